@@ -1,5 +1,6 @@
 import multiprocessing
 import sys
+import threading
 import time
 import weakref
 from collections import Counter
@@ -75,7 +76,7 @@ def test_a_hint_that_finds_no_room_is_taken_up_when_the_reader_moves_on(path, de
     assert {row for row, _ in decoded} == {0, 1, 2}
 
 
-def test_blocks_that_were_left_are_freed(path, decoded, monkeypatch):
+def test_a_pass_holds_two_blocks_of_memory_and_uses_them_again(path, decoded, monkeypatch):
     blocks, allocate = [], ZarrTokens.allocate
 
     def watched(self, number):
@@ -86,7 +87,40 @@ def test_blocks_that_were_left_are_freed(path, decoded, monkeypatch):
     tokens = open_tokens(path)
     for row in range(0, 4 * HEIGHT, HEIGHT):
         tokens.document(row)
-    eventually(lambda: [block() is not None for block in blocks] == [False, False, True, True])
+    eventually(lambda: [block() is not None for block in blocks] == [True, True, False, False])
+
+
+def test_the_memory_of_a_block_that_is_being_read_is_not_used_again(path, decoded):
+    tokens = open_tokens(path)
+    with zarr_blocks.shared().reading(tokens, 0, lambda: range(4)) as block:
+        assert (tokens[BLOCK:] == ROWS[HEIGHT:].ravel()).all()
+        assert (block == ROWS[:HEIGHT]).all()
+
+
+def test_the_memory_of_a_block_that_is_being_filled_is_not_used_again(path, decoded, monkeypatch):
+    begun, go_on, ended = (threading.Event() for _ in range(3))
+    fill = ZarrTokens.fill
+
+    def held_up(self, number, block, column):
+        if number == 0:
+            begun.set()
+            assert go_on.wait(60)
+        fill(self, number, block, column)
+        if number == 0:
+            ended.set()
+
+    monkeypatch.setattr(ZarrTokens, "fill", held_up)
+    tokens = open_tokens(path)
+    tokens.remote = True  # so that there are threads to spare on any machine
+    tokens.prefetch(0, 1)
+    assert begun.wait(60)
+    with zarr_blocks.shared().reading(tokens, 1, lambda: range(4)):
+        pass
+    monkeypatch.setattr(zarr_blocks, "_PATIENCE", 0)
+    with zarr_blocks.shared().reading(tokens, 2, lambda: range(4)) as block:
+        go_on.set()
+        assert ended.wait(60)
+        assert (block == ROWS[2 * HEIGHT : 3 * HEIGHT]).all()
 
 
 def test_threads_that_read_one_block_share_its_decoding(path, decoded):

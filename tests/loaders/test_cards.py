@@ -11,9 +11,10 @@ import yaml
 from tests.support.longcrawl import random_rows, write_array
 from tokenmill.counts import format_bytes
 from tokenmill.exporters import expanded
-from tokenmill.hf.config import CONTEXTS, LoaderConfig
+from tokenmill.hf.config import LoaderConfig
 from tokenmill.hf.load import loader_builder, loader_names
 from tokenmill.recipes import load_recipe
+from tokenmill.tokens.windows import CONTEXTS
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import datasets
@@ -14,7 +16,9 @@ from tokenmill import DataError, StorageError, UsageError, storage
 from tokenmill.formats import zarr_blocks
 from tokenmill.formats.zarr_array import ZarrTokens
 from tokenmill.hf import rows
-from tokenmill.hf.config import CONTEXTS
+from tokenmill.materialize import token_feeds
+from tokenmill.tokens.open import open_corpus
+from tokenmill.tokens.windows import CONTEXTS
 
 CHUNKS = (40, 16)
 TRAIN, HELDOUT = random_rows(3 * 40 + 17, 64), random_rows(45, 64, seed=1)
@@ -233,6 +237,28 @@ def test_build_stores_one_window_a_document(data, tmp_path):
     for split, array in (("train", wide), ("validation", wide[:2])):
         tokens = tokenmill.open_tokens(tmp_path / "out", split)
         assert [tokens.document(i).tolist() for i in range(tokens.num_documents)] == cut(array, 512)
+
+
+@pytest.mark.parametrize("config", [None, "16k"])
+def test_a_build_needs_no_datasets_and_gives_what_the_builder_would(tmp_path, config):
+    data = write_longcrawl(tmp_path / "d", random_rows(5, 65536), random_rows(1, 65536), (2, 8192))
+    given = {"config": config, "data_dir": str(data), "workers": 1}
+    call = f"tokenmill.build('loaders/longcrawl64', {str(tmp_path / 'quick')!r}, **{given})"
+    script = f"import sys, tokenmill; {call}; assert 'datasets' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    tokenmill.build("loaders/longcrawl64", tmp_path / "plain", argument={"partial": False}, **given)
+    quick, plain = (open_corpus(tmp_path / name).manifest for name in ("quick", "plain"))
+    assert (quick.splits, quick.inputs) == (plain.splits, plain.inputs)
+
+
+@pytest.mark.parametrize("budget", [None, 130 * 64])
+def test_a_build_decodes_each_chunk_once(crawl, data, tmp_path, decoded, monkeypatch, budget):
+    monkeypatch.setattr(token_feeds, "UNIT_TOKENS", 1)  # a block to a unit, as in the real data
+    shutil.rmtree(data / "heldout.zarr")
+    given = {"data_dir": data, "argument": {"context_size": 8}, "tokens": budget, "workers": 1}
+    tokenmill.build("loaders/longcrawl64", tmp_path / "out", **given)
+    assert (tokenmill.open_tokens(tmp_path / "out")[:] == TRAIN.ravel()[:budget]).all()
+    assert decoded == {(block, column): 1 for block in range(4) for column in range(4)}
 
 
 def test_a_build_with_a_budget_decodes_only_the_block_that_it_needs(tmp_path, decoded):

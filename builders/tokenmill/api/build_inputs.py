@@ -26,6 +26,7 @@ from tokenmill.order import exact_weights
 from tokenmill.storage.locations import WILDCARD
 from tokenmill.tokenizer import choose_dtype, load_tokenizer
 from tokenmill.tokens.compose import with_bounds
+from tokenmill.tokens.windows import Windows
 
 if TYPE_CHECKING:
     from tokenmill.recipes import Recipe
@@ -143,13 +144,11 @@ def _from_loader(given: Inputs, shape: Shape, out: str, revisions: Mapping[str, 
         name, offered = "tokens", Corpus("", "", "", {"train": {"default": with_bounds(value)}})
     else:
         name = f"loaders/{os.path.basename(os.fspath(value).rstrip('/')).removesuffix('.py')}"
-        offered = loader_builder(
-            value,
-            given.config,
-            data_dir=given.data_dir,
-            file_splits=given.file_splits,
-            **given.loader_arguments,
-        ).build_input()
+        offered = _longcrawl_windows(given) if name == "loaders/longcrawl64" else None
+        if offered is None:
+            arguments = {"data_dir": given.data_dir, "file_splits": given.file_splits}
+            builder = loader_builder(value, given.config, **arguments, **given.loader_arguments)
+            offered = builder.build_input()
     if not isinstance(offered, Corpus | RowInput):
         given = replace(given, data_dir=offered.data_dir, file_splits=offered.file_splits)
         found = _from_recipe(offered.recipe, given, shape, out, revisions)
@@ -164,6 +163,17 @@ def _from_loader(given: Inputs, shape: Shape, out: str, revisions: Mapping[str, 
     weights = _weights(given.weights, sources, own)
     feeds = row_feeds(offered, weights, shape)
     return Found(feeds, shape, True, weights, tokenizer, offered.info, reads)
+
+
+def _longcrawl_windows(given: Inputs) -> Corpus | None:
+    """What its builder offers for a config and a folder alone, less a second of importing."""
+    from tokenmill.loaders.longcrawl64.arrays import CONFIGS, open_arrays
+
+    context = CONFIGS.get("default" if given.config is None else str(given.config))
+    if not (context and given.data_dir) or given.loader_arguments or given.file_splits is not None:
+        return None
+    corpus = open_arrays(storage.pin(given.data_dir))
+    return corpus.map(lambda tokens: Windows(tokens, context))
 
 
 def make_request(found: Found, tokenizer: Any, eos: str | None, dtype: Any) -> Request:

@@ -112,6 +112,9 @@ class _DatasetUnit:
     def key(self) -> str:
         return repr(self.rows)
 
+    def prefetch(self) -> None:
+        pass
+
     def hashes(self) -> list[InputFile]:
         return []
 

@@ -1,6 +1,7 @@
 """What opening a path gives: token sequences by split and source, and how they were recognised."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from tokenmill.errors import UsageError
@@ -17,6 +18,14 @@ class Corpus:
     weights: dict[str, Fraction] | None = None
     tokenizer: str | None = None  # a location that `load_tokenizer` takes
     manifest: Manifest | None = None
+
+    def map(self, view: Callable[[Tokens], Tokens]) -> "Corpus":
+        """The same splits and sources, each seen through `view`."""
+        splits = {
+            split: {name: view(tokens) for name, tokens in sources.items()}
+            for split, sources in self.splits.items()
+        }
+        return replace(self, splits=splits)
 
     def sources(self, split: str = "train", source: str | None = None) -> dict[str, Tokens]:
         """All sources of a split in name order, or just the one named."""

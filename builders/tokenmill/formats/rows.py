@@ -27,6 +27,9 @@ class RowUnit(Protocol):
 
     def read(self) -> Iterator[Rows]: ...
 
+    def prefetch(self) -> None:
+        """Hint that all of it will be read next. It returns at once."""
+
 
 @dataclass(frozen=True)
 class RowInput:

@@ -85,9 +85,10 @@ class ZarrTokens(Tokens):
 
     def read_into(self, out: Ids, start: int) -> None:
         for number, low, high in self._pieces(start, start + len(out)):
-            block = zarr_blocks.shared().read(self, number, partial(self._columns, low, high))
             at = number * self._block_tokens + low - start
-            out[at : at + high - low] = block.reshape(-1)[low:high]
+            columns = partial(self._columns, low, high)
+            with zarr_blocks.shared().reading(self, number, columns) as block:
+                out[at : at + high - low] = block.reshape(-1)[low:high]
 
     def gather(self, starts: Offsets, out: Ids) -> None:
         if not out.size:
@@ -202,8 +203,8 @@ class ZarrTokens(Tokens):
             lefts = set((lows % self._width).tolist())
             return sorted({column for left in lefts for column in self._columns(left, left + size)})
 
-        ids = zarr_blocks.shared().read(self, number, columns)
-        windows: Ids = as_strided(ids, (ids.size - size + 1, size), (ids.itemsize,) * 2)[lows]
+        with zarr_blocks.shared().reading(self, number, columns) as ids:
+            windows: Ids = as_strided(ids, (ids.size - size + 1, size), (ids.itemsize,) * 2)[lows]
         return windows
 
     def allocate(self, number: int) -> Ids:

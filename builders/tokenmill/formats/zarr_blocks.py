@@ -3,9 +3,11 @@
 A block is a row-major array that threads fill one chunk at a time, so a reader waits only for the
 columns it needs, and those go ahead of any that were merely hinted. The budget holds two
 LongCrawl64 blocks: the one in use and the next. To make room, blocks that were read and left go
-first. A hint displaces nothing else: it waits until its reader moves on.
+first. A hint displaces nothing else: it waits until its reader moves on. A new block takes over
+the memory of one that it displaces, since fresh pages cost about as much as decoding into them.
 """
 
+import contextlib
 import itertools
 import os
 import queue
@@ -55,8 +57,13 @@ class _Job:
         else:
             self.done.set_result(None)
 
-    def withdraw(self) -> None:
-        self._work.clear()
+    def withdraw(self) -> bool:
+        """False if it is too late: a thread is at it."""
+        try:
+            self._work.pop()
+        except IndexError:
+            return self.done.done()
+        return True
 
 
 class _Workers:
@@ -86,7 +93,7 @@ class _Block:
         self.missing = set(range(columns))
         self.was_read = False
         self.touched = 0
-        self.waiting = 0
+        self.readers = 0
 
 
 class Blocks:
@@ -100,8 +107,14 @@ class Blocks:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self._local, self._remote = _Workers(min(cores or 1, _CONNECTIONS)), _Workers(_CONNECTIONS)
 
-    def read(self, array: Array, number: int, columns: Callable[[], Iterable[int]]) -> Ids:
-        """A block in which these chunk columns are decoded. After a failure, it tries afresh."""
+    @contextlib.contextmanager
+    def reading(
+        self, array: Array, number: int, columns: Callable[[], Iterable[int]]
+    ) -> Iterator[Ids]:
+        """Lend a block in which these chunk columns are decoded. Copy from it before leaving.
+
+        After a failure, it tries afresh.
+        """
         with self._lock:
             moved = self._current.get(array.key) != number
             self._current[array.key] = number
@@ -112,19 +125,17 @@ class Blocks:
             jobs = self._start(array, number, columns(), hint=False) if block.missing else {}
             if moved and array.key in self._deferred:
                 self._hint(array, *self._deferred.pop(array.key))
-            if not jobs:
-                return block.ids
-            block.waiting += 1
+            block.readers += 1
         try:
             for column, job in jobs.items():
                 if job.done.exception() and block.jobs.get(column) is job:
                     block.jobs.pop(column, None)
                 job.done.result()
                 block.missing.discard(column)
+            yield block.ids
         finally:
             with self._lock:
-                block.waiting -= 1
-        return block.ids
+                block.readers -= 1
 
     def hint(self, array: Array, number: int, columns: Iterable[int]) -> bool:
         """Start on these chunk columns. False if there is no room yet."""
@@ -165,8 +176,9 @@ class Blocks:
                     break
             if hint and excess > 0:
                 return None
-            for victim in victims:
-                self._drop(victim)
+            for spare in map(self._drop, victims):
+                if spare is not None and _alike(spare, block.ids):
+                    block.ids = spare
             self._blocks[key] = block
             self._held += block.cost
         self._blocks.move_to_end(key)
@@ -186,12 +198,18 @@ class Blocks:
         if not hint:
             yield from hinted + in_use
 
-    def _drop(self, key: Key) -> None:
+    def _drop(self, key: Key) -> Ids | None:
+        """Its memory, unless a thread is still reading or filling it."""
         block = self._blocks.pop(key)
         self._held -= block.cost
-        if not block.waiting:
-            for job in block.jobs.values():
-                job.withdraw()
+        if block.readers:
+            return None
+        running = [job for job in block.jobs.values() if not job.withdraw()]
+        return None if running else block.ids
+
+
+def _alike(a: Ids, b: Ids) -> bool:
+    return (a.shape, a.dtype) == (b.shape, b.dtype)
 
 
 _shared = Blocks()

@@ -69,16 +69,9 @@ class TokensBuilder(LoaderBuilder):
     def build_input(self) -> Corpus:
         self.refuse_for_build(max_rows="--tokens", seed="the seed of whatever reads the shards")
         corpus, options = self.corpus(), self.row_options()
-        splits = {
-            split: {
-                name: Windows(tokens, options.context, options.order)
-                if options.context
-                else with_bounds(tokens, options.eos_id)
-                for name, tokens in sources.items()
-            }
-            for split, sources in corpus.splits.items()
-        }
-        return replace(corpus, splits=splits)
+        if context := options.context:
+            return corpus.map(lambda tokens: Windows(tokens, context, options.order))
+        return corpus.map(lambda tokens: with_bounds(tokens, options.eos_id))
 
 
 @dataclass(frozen=True)

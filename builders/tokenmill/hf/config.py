@@ -13,8 +13,7 @@ from tokenmill import storage
 from tokenmill.counts import parse_count
 from tokenmill.errors import UsageError
 from tokenmill.hf.columns import LARGEST_ID
-
-CONTEXTS = {"512": 512} | {f"{k}k": k * 1024 for k in (1, 2, 4, 8, 16, 32, 64)}
+from tokenmill.tokens.windows import CONTEXTS
 
 _LARGEST_CONTEXT = 1 << 28
 _NOT_ARGUMENTS = {"name", "version", "description"}

@@ -44,7 +44,7 @@ class _Stopped(Exception):
 
 
 class _Threads:
-    slots = 2  # one unit is flushed while the next is read
+    slots = 3  # one unit is flushed while the next is read and a third prefetches
 
     def __init__(self, job: Job) -> None:
         self.pool = ThreadPoolExecutor(self.slots, "tokenmill-unit")

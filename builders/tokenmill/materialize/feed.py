@@ -91,6 +91,9 @@ class Unit(Protocol):
 
     def read(self) -> Generator[Batch, None, None]: ...
 
+    def prefetch(self) -> None:
+        """Hint that all of it will be read next. It returns at once."""
+
     def hashes(self) -> list[InputFile]:
         """A hash for each piece of a file that it covers."""
 

@@ -41,6 +41,9 @@ class FileUnit:
     def files(self) -> list[str]:
         return [piece.file.name for piece in self.unit.pieces]
 
+    def prefetch(self) -> None:
+        pass
+
     def hashes(self) -> list[InputFile]:
         return [InputFile(p.file.name, p.file.size, _hash(p)) for p in self.unit.pieces]
 

@@ -57,6 +57,13 @@ class _Documents:
             for a, b in pairwise(sorted({0, *starts.tolist(), len(bounds) - 1})):
                 yield Rows(self.tokens[bounds[a] : bounds[b]], np.diff(bounds[a : b + 1]))
 
+    def prefetch(self) -> None:
+        # A lone block must be decoded whole before its first row, and the disk would stand idle.
+        size = self.size // self.tokens.dtype.itemsize
+        if size <= (self.tokens.info.block_tokens or 0):
+            start = int(self.tokens.bounds(self.first, self.first)[0])
+            self.tokens.prefetch(start, start + size)
+
 
 def _cut(tokens: Tokens) -> list[RowUnit]:
     """Units of whole documents, and of whole blocks where the format has them."""
@@ -100,6 +107,9 @@ class _RowUnit:
 
     def read(self) -> Generator[Batch, None, None]:
         yield from row_batches(self.unit.read(), self.lane)
+
+    def prefetch(self) -> None:
+        self.unit.prefetch()
 
     def hashes(self) -> list[InputFile]:
         return []

@@ -7,8 +7,8 @@ without tokenising them), and does nothing if all is there. Running it twice doe
 
 import threading
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
 
@@ -56,7 +56,7 @@ class Worker:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._turn = threading.Lock()
+        self._next, self._turn = threading.Lock(), threading.Lock()
         self._encoder: Encoder | None = None
 
     def run(self, task: Task, watch: Watch | None = None) -> Outcome:
@@ -101,7 +101,7 @@ class Worker:
             drops: list[Drops] = []
             reached: dict[Lane, int] = {}  # lanes that need no more, and what they cover
 
-            with self._turn, closing(read_ahead(task.unit.read(), Batch.size)) as batches:
+            with self._turn_for(task), closing(read_ahead(task.unit.read(), Batch.size)) as batches:
                 for chunks, position, dropped, _ in batches:
                     if dropped:
                         drops.append(dropped)
@@ -130,6 +130,19 @@ class Worker:
                 writer.finish()
                 progress = record.lanes[lane]
                 progress.covered = max(progress.covered, reached.get(lane, END))
+
+    @contextmanager
+    def _turn_for(self, task: Task) -> Iterator[None]:
+        """Only the unit that is next may prefetch, and only if no cap can stop it early."""
+        caps = (cap for lane, cap in task.caps.items() if lane.split == task.split)
+        with self._next:
+            if all(cap is None or cap >= task.unit.size for cap in caps):
+                task.unit.prefetch()
+            self._turn.acquire()
+        try:
+            yield
+        finally:
+            self._turn.release()
 
     def _fill(
         self, writer: LaneWriter, chunk: Chunk, cap: int | None, work: Counter[str]
@@ -170,7 +183,8 @@ class Worker:
 def _as_stored(ids: Ids, job: Job) -> Ids:
     # A Megatron index calls four-byte ids int32.
     limit = job.vocab_size or (1 << 16 if job.dtype == "uint16" else 1 << 31)
-    for extreme in (int(ids.min()), int(ids.max())) if len(ids) else ():
+    least = int(ids.min(initial=0)) if ids.dtype.kind == "i" else 0
+    for extreme in (least, int(ids.max(initial=0))):
         if not 0 <= extreme < limit:
             what = f"the vocabulary of {limit:,}" if job.vocab_size else f"{job.dtype} shards"
             raise DataError(

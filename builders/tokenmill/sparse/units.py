@@ -31,6 +31,9 @@ class _Unit:
         for _, (indices, lengths, targets) in runs(self.files, self.first, self.last):
             yield Rows(indices.astype(self.dtype), lengths, targets)
 
+    def prefetch(self) -> None:
+        pass
+
 
 def _units(files: Sequence[DenseFile], dtype: np.dtype[Any]) -> Iterator[_Unit]:
     record = files[0].record_bytes

@@ -22,7 +22,8 @@ from tokenmill.storage.locations import TEMPORARY
 LOCK = ".lock" + TEMPORARY
 
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.ENOLCK)
-_WRITE_BEHIND = 128 << 20
+_WRITE_BEHIND = 8 << 20
+_STILL_WRITING = 128 << 20  # how far the disk may lag
 _LONGEST_NAME = 200  # leaves room for the suffix within the usual 255 bytes
 
 
@@ -175,13 +176,13 @@ class _Sink(io.RawIOBase):
                 self.failure = error
                 raise
         self._written += count
-        if self._written >= max(_WRITE_BEHIND, self._advised + _WRITE_BEHIND // 8):
+        if self._written >= self._advised + _WRITE_BEHIND:
             self._write_behind()
         return count
 
     def _write_behind(self) -> None:
         """Start a big file's writeback now, and free the pages that are on the disk already."""
-        start, self._advised = max(0, self._advised - _WRITE_BEHIND), self._written
+        start, self._advised = max(0, self._advised - _STILL_WRITING), self._written
         if hasattr(os, "posix_fadvise"):
             with contextlib.suppress(OSError):
                 size = self._written - start

@@ -1,6 +1,5 @@
 """Open any token data, in place: a built dataset, a zarr array, or other tools' files."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -229,11 +228,5 @@ def _open_several(locations: list[str], reading: Reading) -> Corpus:
 def _completed(corpus: Corpus, reading: Reading) -> Corpus:
     if reading.dtype is None and reading.eos_id is None and reading.vocab_size is None:
         return corpus
-    splits = {
-        split: {
-            source: with_info(tokens, reading.complete(tokens.info, shown(corpus.location)))
-            for source, tokens in sources.items()
-        }
-        for split, sources in corpus.splits.items()
-    }
-    return dataclasses.replace(corpus, splits=splits)
+    name = shown(corpus.location)
+    return corpus.map(lambda tokens: with_info(tokens, reading.complete(tokens.info, name)))

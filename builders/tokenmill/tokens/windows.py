@@ -12,6 +12,7 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Ids, Offsets, Place, Tokens
 from tokenmill.storage.checksums import digest
 
+CONTEXTS = {"512": 512} | {f"{k}k": k * 1024 for k in (1, 2, 4, 8, 16, 32, 64)}
 ORDERS = ("rows", "rectangles")
 
 

@@ -1,0 +1,74 @@
+"""Find and open LongCrawl64's two arrays. It needs no `datasets`, so a build can start without."""
+
+from tokenmill import storage
+from tokenmill.errors import DataError, NotFoundError, StorageError
+from tokenmill.formats.corpus import Corpus
+from tokenmill.formats.protocol import Tokens
+from tokenmill.formats.zarr_layout import METADATA_FILES
+from tokenmill.report import log
+from tokenmill.tokens.open import open_corpus
+from tokenmill.tokens.windows import CONTEXTS
+
+ARRAYS = {"train": "train.zarr", "validation": "heldout.zarr"}
+LOCAL = "data"
+MIRROR = "hf://datasets/clankur/longcrawl64"
+CONFIGS = {"default": 65_536} | CONTEXTS
+EOS_ID = 50_256
+
+
+def local_folder() -> str | None:
+    folder = storage.pin(LOCAL)
+    return folder if _arrays(folder) else None
+
+
+def open_arrays(folder: str | None, partial: bool = False) -> Corpus:
+    """With no folder, the mirror."""
+    if folder is not None:
+        return _open(folder, partial)
+    log.warning("No LongCrawl64 arrays in ./%s: reading the partial mirror %s.", LOCAL, MIRROR)
+    try:
+        return _open(storage.pin(MIRROR), partial=True)
+    except StorageError as error:
+        raise StorageError(
+            f"LongCrawl64 is not in ./{LOCAL}, and its mirror could not be read: {error}\n"
+            "Pass data_dir: a folder or URL that holds train.zarr and heldout.zarr."
+        ) from error
+
+
+def _open(folder: str, partial: bool) -> Corpus:
+    arrays = _arrays(folder)
+    if not arrays:
+        raise NotFoundError(
+            f"{folder} holds neither train.zarr nor heldout.zarr. "
+            "Pass as data_dir the folder or URL that does."
+        )
+    splits: dict[str, dict[str, Tokens]] = {}
+    for split, array in arrays.items():
+        sources = _sources(array, partial)
+        try:
+            len(sources["default"])  # a partial copy is listed here
+        except DataError as error:
+            if not splits and split == list(arrays)[-1]:
+                raise
+            log.warning("The %s split is left out: %s", split, error)
+        else:
+            splits[split] = sources
+    return Corpus(folder, "zarr", "the loader's own layout", splits)
+
+
+def _sources(array: str, partial: bool) -> dict[str, Tokens]:
+    """The ids are GPT-2's, unless the array says otherwise, as `tokenmill export`'s do."""
+    sources = open_corpus(array, partial=partial).sources()
+    info = sources["default"].info
+    if info.eos_id is None:
+        vocab_size = info.vocab_size or EOS_ID + 1
+        return open_corpus(array, partial=partial, eos_id=EOS_ID, vocab_size=vocab_size).sources()
+    return sources
+
+
+def _arrays(folder: str) -> dict[str, str]:
+    return {
+        split: storage.join(folder, name)
+        for split, name in ARRAYS.items()
+        if any(storage.stat(storage.join(folder, name, metadata)) for metadata in METADATA_FILES)
+    }
