@@ -22,8 +22,8 @@ def test_every_package_is_listed_for_the_wheel():
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import tokenmill", {"numpy", "typer"}),
-        ("import tokenmill.cli.main", {"numpy", "pyarrow", "rich"}),
+        ("import tokenmill", {"numpy", "click"}),
+        ("import tokenmill.cli.main", {"numpy", "pyarrow", "pydantic", "rich"}),
         ("from tokenmill import TokenStream, open_tokens", {"pyarrow", "tokenizers"}),
         ("from tokenmill import build", {"pandas", "ray"}),
     ],

@@ -9,7 +9,7 @@ from tokenmill.cli.inspect import inspect
 def test_inspect_lays_out_counts_lengths_and_a_sample(tmp_path, capsys):
     write_megatron(tmp_path / "train", [[7] * 1500, [8, 9], [5, 6, 7]])
     write_megatron(tmp_path / "val", [[1, 2]])
-    inspect([str(tmp_path)])
+    inspect([str(tmp_path)], standalone_mode=False)
     lines = capsys.readouterr().out.splitlines()
     assert lines[1:10] == [
         "  format  megatron (the .idx states uint16)",
@@ -27,7 +27,7 @@ def test_inspect_lays_out_counts_lengths_and_a_sample(tmp_path, capsys):
 
 
 def test_inspect_shows_sources_with_their_weights(two_sources, capsys):
-    inspect([str(two_sources)])
+    inspect([str(two_sources)], standalone_mode=False)
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
     weights = {row[1]: row[4] for row in rows if row[:1] == ["train"] and row[1] != "(all)"}
     assert weights == {"code": "25.0%", "web": "75.0%"}
@@ -35,7 +35,7 @@ def test_inspect_shows_sources_with_their_weights(two_sources, capsys):
 
 def test_inspect_describes_binpack(tmp_path, capsys):
     binpack.write(tmp_path / "a.bin", *binpack.random_records(1200, 40))
-    inspect([str(tmp_path)])
+    inspect([str(tmp_path)], standalone_mode=False)
     assert "positions  1,200" in capsys.readouterr().out
 
 

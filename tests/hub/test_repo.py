@@ -227,7 +227,7 @@ def test_a_dry_run_lists_the_changes_and_makes_none(hub, mix, other_mix, capsys)
     assert REPO not in hub.repos and planned.url == f"hf://datasets/{REPO}"
     assert planned.added == tokenmill.push(mix, REPO, "1k").added
     before, old = sent(hub), hub.files(REPO)
-    command(str(other_mix), REPO, ["2k"], dry_run=True)
+    command([str(other_mix), REPO, "--config", "2k", "--dry-run"], standalone_mode=False)
     assert sent(hub) == before
     listed = re.findall(r"^(add|replace|remove) +(\S+)$", capsys.readouterr().out, re.MULTILINE)
     tokenmill.push(other_mix, REPO, "2k")

@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import typer.main
 import xxhash
 import zarr
 
@@ -95,7 +94,7 @@ def surface():
                 lines += [f"{name}.{member}" for member in vars(value) if member[0] != "_"]
             if inspect.isclass(value) and issubclass(value, ctypes.Structure):
                 lines += [f"{name}.{field[0]} at {at}" for at, field in enumerate(value._fields_)]
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in app.commands.items():
         flags = [flag for option in command.params for flag in option.opts if flag[0] == "-"]
         lines += [f"tokenmill {name}", *(f"tokenmill {name} {flag}" for flag in flags)]
     for name in loader_names():

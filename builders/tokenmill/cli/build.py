@@ -1,82 +1,57 @@
 """`tokenmill build`."""
 
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+import click
 
 import tokenmill
-from tokenmill.cli.flags import Encoding, FileSplits, Recipe, Separator, Sources
+from tokenmill.cli.flags import (
+    argument,
+    encoding,
+    file_splits,
+    option,
+    recipe,
+    separator,
+    sources,
+    switch,
+)
 from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 
-_INPUT = "Files, folders, globs, URLs, hf://datasets/OWNER/NAME[@REV], or loaders/<name>."
 
+@click.command()
+@click.argument("inputs", metavar="[INPUT]...", nargs=-1)
+@option("--out DIR", "The dataset's folder, local or in a bucket.", required=True)
+@option("--tokenizer NAME_OR_PATH", "A Hub name, folder or tokenizer.json.")
+@sources
+@option("--weight NAME=W", "A source's share of the tokens.", multiple=True)
+@recipe
+@option("--config C", "The config of a loader or a Hub dataset.")
+@option("--data-dir DIR", "Where a loader's or recipe's data is.")
+@argument
+@option("--tokens N", "Stop at this many training tokens: 400M.")
+@switch("--in-order", "With --tokens, take the first units, not a sample.")
+@option("--val-ratio R", "The share of documents for validation; 0 for none.", default=0.01)
+@option("--val-tokens N", "The most validation tokens (10M from holdouts).")
+@file_splits
+@option("--text-field F", "The field of text or ids, if not `text`: a.b.")
+@separator
+@encoding
+@option("--on-error fail|skip", "`skip` passes over damage, and records it.", default="fail")
+@option("--eos TOKEN", "The token that ends each document.")
+@switch("--bos", "Start each document with BOS as well.")
+@option("--dtype D", "uint16 or uint32; the narrowest by default.")
+@option("--shard-tokens N", "The most tokens in a shard.", default="100M")
+@option("--workers N", "Processes; one for every four cores by default.", type=int)
+@option("--ray ADDRESS", "Run on a Ray cluster.")
+@option("--part I/N", "Build one share, for a job array; I from 0.")
+@switch("--overwrite", "Replace the dataset, once the new one is whole.")
+@switch("--dry-run", "Estimate tokens, download and disk; write nothing.")
+def build(**flags: Any) -> None:
+    """Turn text or token ids into shards. Run it again to resume.
 
-def build(
-    out: Annotated[str, Option(metavar="DIR", help="The dataset's folder, local or in a bucket.")],
-    inputs: Annotated[list[str] | None, Argument(metavar="INPUT...", help=_INPUT)] = None,
-    tokenizer: Annotated[
-        str | None, Option(metavar="NAME_OR_PATH", help="A Hub name, folder or tokenizer.json.")
-    ] = None,
-    source: Sources = None,
-    weight: Annotated[
-        list[str] | None, Option(metavar="NAME=W", help="A source's share of the tokens.")
-    ] = None,
-    recipe: Recipe = None,
-    config: Annotated[
-        str | None, Option(metavar="C", help="The config of a loader or a Hub dataset.")
-    ] = None,
-    data_dir: Annotated[
-        str | None, Option(metavar="DIR", help="Where a loader's or recipe's data is.")
-    ] = None,
-    argument: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="For the loader: partial=true.")
-    ] = None,
-    tokens: Annotated[
-        str | None, Option(metavar="N", help="Stop at this many training tokens: 400M.")
-    ] = None,
-    in_order: Annotated[
-        bool, Option("--in-order", help="With --tokens, take the first units, not a sample.")
-    ] = False,
-    val_ratio: Annotated[
-        float, Option(metavar="R", help="The share of documents for validation; 0 for none.")
-    ] = 0.01,
-    val_tokens: Annotated[
-        str | None, Option(metavar="N", help="The most validation tokens (10M from holdouts).")
-    ] = None,
-    file_splits: FileSplits = None,
-    text_field: Annotated[
-        str | None, Option(metavar="F", help="The field of text or ids, if not `text`: a.b.")
-    ] = None,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    on_error: Annotated[
-        str, Option(metavar="fail|skip", help="`skip` passes over damage, and records it.")
-    ] = "fail",
-    eos: Annotated[
-        str | None, Option(metavar="TOKEN", help="The token that ends each document.")
-    ] = None,
-    bos: Annotated[bool, Option("--bos", help="Start each document with BOS as well.")] = False,
-    dtype: Annotated[
-        str | None, Option(metavar="D", help="uint16 or uint32; the narrowest by default.")
-    ] = None,
-    shard_tokens: Annotated[str, Option(metavar="N", help="The most tokens in a shard.")] = "100M",
-    workers: Annotated[
-        int | None, Option(metavar="N", help="Processes; one for every four cores by default.")
-    ] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Ray cluster.")] = None,
-    part: Annotated[
-        str | None, Option(metavar="I/N", help="Build one share, for a job array; I from 0.")
-    ] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace the dataset, once the new one is whole.")
-    ] = False,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Estimate tokens, download and disk; write nothing.")
-    ] = False,
-) -> None:
-    """Turn text or token ids into shards. Run it again to resume."""
-    flags = dict(locals())
-    flags["source"] = grouped("--source", source)
-    flags["weight"] = pairs("--weight", weight)
-    flags["argument"] = typed_pairs("--argument", argument)
+    An INPUT is a file, folder, glob, URL, hf://datasets/OWNER/NAME[@REV], or loaders/<name>.
+    """
+    flags["source"] = grouped("--source", flags["source"])
+    flags["weight"] = pairs("--weight", flags["weight"])
+    flags["argument"] = typed_pairs("--argument", flags["argument"])
     print(tokenmill.build(**flags))

@@ -1,16 +1,13 @@
 """`tokenmill demo`."""
 
-from typing import Annotated
-
-from typer import Option
+import click
 
 import tokenmill
+from tokenmill.cli.flags import option
 
 
-def demo(
-    out: Annotated[
-        str, Option(metavar="DIR", help="Where to put what it makes.")
-    ] = "tokenmill-demo",
-) -> None:
+@click.command()
+@option("--out DIR", "Where to put what it makes.", default="tokenmill-demo")
+def demo(out: str) -> None:
     """Try everything on Python's own source and docs, offline."""
     print(tokenmill.demo(out))

@@ -1,17 +1,26 @@
-"""The flags that more than one command has."""
+"""How a flag is declared, and the flags that more than one command has."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Any
 
-from typer import Option
+import click
 
-Sources = Annotated[list[str] | None, Option(metavar="NAME=PATH", help="A named input.")]
-Recipe = Annotated[
-    str | None, Option(metavar="gpt-u|FILE.toml", help="Take sources and weights from it.")
-]
-FileSplits = Annotated[str | None, Option(metavar="F", help="A saved split of a recipe's files.")]
-Separator = Annotated[
-    str | None, Option(metavar="LINE", help="The line that ends a document in plain text.")
-]
-Encoding = Annotated[
-    str | None, Option(metavar="E", help="For text that is not UTF-8 or UTF-16: cp1252.")
-]
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def option(usage: str, help: str, **settings: Any) -> Decorator:
+    """`usage` is its spellings and then its value, as the help shows it: `--out DIR`."""
+    *spellings, value = usage.split()
+    return click.option(*spellings, metavar=value, help=help, show_default=True, **settings)
+
+
+def switch(name: str, help: str) -> Decorator:
+    return click.option(name, is_flag=True, help=help)
+
+
+sources = option("--source NAME=PATH", "A named input.", multiple=True)
+recipe = option("--recipe gpt-u|FILE.toml", "Take sources and weights from it.")
+file_splits = option("--file-splits F", "A saved split of a recipe's files.")
+separator = option("--separator LINE", "The line that ends a document in plain text.")
+encoding = option("--encoding E", "For text that is not UTF-8 or UTF-16: cp1252.")
+argument = option("--argument NAME=VALUE", "For the loader: partial=true.", multiple=True)

@@ -3,52 +3,43 @@
 import json
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from typer import Argument, Option
+import click
 
 import tokenmill
+from tokenmill.cli.flags import Decorator, option, switch
 from tokenmill.report import printable
-
-Paths = Annotated[
-    list[str], Argument(metavar="PATH...", help="A file, prefix, folder, glob or URL.")
-]
-Split = Annotated[str | None, Option(metavar="NAME", help="Only this split.")]
-Source = Annotated[str | None, Option(metavar="NAME", help="Only this source.")]
-Dtype = Annotated[str | None, Option(metavar="D", help="The width of a headerless file's ids.")]
-EosId = Annotated[int | None, Option(metavar="ID", help="For data that does not state its EOS.")]
-Tokenizer = Annotated[
-    str | None, Option(metavar="NAME_OR_PATH", help="For data that does not hold its own.")
-]
-Partial = Annotated[
-    bool, Option("--partial", help="Use the complete row blocks of a partial zarr array.")
-]
 
 _BAR = 32
 _COLUMNS = 96
 
 
-def inspect(
-    paths: Paths,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    split: Split = None,
-    source: Source = None,
-    dtype: Dtype = None,
-    eos_id: EosId = None,
-    tokenizer: Tokenizer = None,
-    partial: Partial = False,
-) -> None:
-    """Say what token data holds: format, counts, document lengths and a sample."""
-    found = tokenmill.inspect(
-        paths,
-        split=split,
-        source=source,
-        dtype=dtype,
-        eos_id=eos_id,
-        tokenizer=tokenizer,
-        partial=partial,
-    )
+def _reading(command: Callable[..., None]) -> Callable[..., None]:
+    declared: list[Decorator] = [
+        click.argument("paths", metavar="PATH...", nargs=-1, required=True),
+        option("--split NAME", "Only this split."),
+        option("--source NAME", "Only this source."),
+        option("--dtype D", "The width of a headerless file's ids."),
+        option("--eos-id ID", "For data that does not state its EOS.", type=int),
+        option("--tokenizer NAME_OR_PATH", "For data that does not hold its own."),
+        switch("--partial", "Use the complete row blocks of a partial zarr array."),
+    ]
+    for declare in reversed(declared):
+        command = declare(command)
+    return command
+
+
+@click.command()
+@_reading
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def inspect(paths: Sequence[str], as_json: bool, **flags: Any) -> None:
+    """Say what token data holds: format, counts, document lengths and a sample.
+
+    PATH is a file, prefix, folder, glob or URL.
+    """
+    found = tokenmill.inspect(paths, **flags)
     if as_json:
         print(json.dumps(found, indent=2))
         return
@@ -58,29 +49,15 @@ def inspect(
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def verify(
-    paths: Paths,
-    split: Split = None,
-    source: Source = None,
-    dtype: Dtype = None,
-    eos_id: EosId = None,
-    vocab_size: Annotated[
-        str | None, Option(metavar="N", help="For data that does not state its vocabulary.")
-    ] = None,
-    tokenizer: Tokenizer = None,
-    partial: Partial = False,
-) -> None:
-    """Read all of the data, and report damage and what would ruin a training run."""
-    found = tokenmill.verify(
-        paths,
-        split=split,
-        source=source,
-        dtype=dtype,
-        eos_id=eos_id,
-        vocab_size=vocab_size,
-        tokenizer=tokenizer,
-        partial=partial,
-    )
+@click.command()
+@_reading
+@option("--vocab-size N", "For data that does not state its vocabulary.")
+def verify(paths: Sequence[str], **flags: Any) -> None:
+    """Read all of the data, and report damage and what would ruin a training run.
+
+    PATH is a file, prefix, folder, glob or URL.
+    """
+    found = tokenmill.verify(paths, **flags)
     counts = [f"{found[noun]:,} {noun}" for noun in ("tokens", "documents") if found[noun]]
     print(f"ok: {' in '.join(counts)}. Checked: {', '.join(found['checked'])}.")
 

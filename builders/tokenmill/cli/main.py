@@ -6,9 +6,9 @@ import io
 import logging
 import os
 import sys
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
+import click
 
 from tokenmill import __version__
 from tokenmill.cli.build import build
@@ -24,34 +24,29 @@ from tokenmill.cli.train_tokenizer import train_tokenizer
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.report import log, printable
 
-app = typer.Typer(
-    help="Tokenise once. Choose context size, mix and number of GPUs when reading.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order given, not the alphabet's
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(130)  # click's own 1 would pass for bad data
+
+
+@click.group(
+    cls=_Program,
+    commands=[
+        *(demo, build, train_tokenizer, inspect, verify, show),
+        *(export, merge, overlap, push, preprocess, merge_expanded),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (
-    *(demo, build, train_tokenizer, inspect, verify, show),
-    *(export, merge, overlap, push, preprocess, merge_expanded),
-):
-    app.command()(_command)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"tokenmill {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
+@click.version_option(__version__, message="tokenmill %(version)s")
+def app() -> None:
+    """Tokenise once. Choose context size, mix and number of GPUs when reading."""
 
 
 class _Notes(logging.Formatter):

@@ -1,42 +1,30 @@
 """`tokenmill overlap`."""
 
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+import click
 
 import tokenmill
+from tokenmill.cli.flags import option
 from tokenmill.report import printable
 
 
-def overlap(
-    path: Annotated[str, Argument(metavar="PATH", help="The data whose documents are reported.")],
-    out: Annotated[str, Option(metavar="RANGES.jsonl", help="Ranges that `merge --skip` takes.")],
-    against: Annotated[
-        str | None, Option(metavar="PATH", help="By default, PATH's validation split.")
-    ] = None,
-    ngram: Annotated[
-        int | None, Option(metavar="N", help="Match on a shared run of N tokens, such as 13.")
-    ] = None,
-    eos_id: Annotated[
-        int | None, Option(metavar="ID", help="Ends each document, if the data has no index.")
-    ] = None,
-    split: Annotated[str | None, Option(metavar="NAME", help="Of PATH.")] = None,
-    source: Annotated[str | None, Option(metavar="NAME", help="Of PATH.")] = None,
-    against_split: Annotated[str | None, Option(metavar="NAME", help="Of the other side.")] = None,
-    dtype: Annotated[str | None, Option(metavar="D", help="Of headerless inputs.")] = None,
-) -> None:
-    """Find the documents that also occur in other token data."""
-    found = tokenmill.overlap(
-        path,
-        out,
-        against=against,
-        ngram=ngram,
-        eos_id=eos_id,
-        split=split,
-        source=source,
-        against_split=against_split,
-        dtype=dtype,
-    )
+@click.command()
+@click.argument("path")
+@option("--out RANGES.jsonl", "Ranges that `merge --skip` takes.", required=True)
+@option("--against PATH", "By default, PATH's validation split.")
+@option("--ngram N", "Match on a shared run of N tokens, such as 13.", type=int)
+@option("--eos-id ID", "Ends each document, if the data has no index.", type=int)
+@option("--split NAME", "Of PATH.")
+@option("--source NAME", "Of PATH.")
+@option("--against-split NAME", "Of the other side.")
+@option("--dtype D", "Of headerless inputs.")
+def overlap(**flags: Any) -> None:
+    """Find the documents that also occur in other token data.
+
+    PATH is the data whose documents are reported.
+    """
+    found = tokenmill.overlap(**flags)
     share = found.tokens / (found.scanned or 1)
     print(
         f"{found.documents:,} documents overlap: {found.tokens:,} of {found.scanned:,} tokens "

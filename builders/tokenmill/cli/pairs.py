@@ -1,14 +1,15 @@
 """Flags of the form NAME=VALUE, which may be repeated."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from tokenmill.errors import UsageError
 
 
-def grouped(flag: str, words: list[str] | None) -> dict[str, list[str]]:
+def grouped(flag: str, words: Sequence[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for word in words or ():
+    for word in words:
         name, _, value = word.partition("=")
         if not (name and value):
             raise UsageError(f"{flag} is {word!r}; write it as NAME=VALUE.")
@@ -16,7 +17,7 @@ def grouped(flag: str, words: list[str] | None) -> dict[str, list[str]]:
     return found
 
 
-def pairs(flag: str, words: list[str] | None) -> dict[str, str]:
+def pairs(flag: str, words: Sequence[str]) -> dict[str, str]:
     """As `grouped`, where a name may come only once."""
     found = grouped(flag, words)
     for name, values in found.items():
@@ -25,7 +26,7 @@ def pairs(flag: str, words: list[str] | None) -> dict[str, str]:
     return {name: value for name, (value,) in found.items()}
 
 
-def typed_pairs(flag: str, words: list[str] | None) -> dict[str, Any]:
+def typed_pairs(flag: str, words: Sequence[str]) -> dict[str, Any]:
     """As `pairs`, with `3` a number and `true` a boolean."""
     return {name: _typed(value) for name, value in pairs(flag, words).items()}
 

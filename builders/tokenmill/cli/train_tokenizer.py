@@ -1,53 +1,42 @@
 """`tokenmill train-tokenizer`."""
 
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+import click
 
 import tokenmill
-from tokenmill.cli.flags import Encoding, FileSplits, Recipe, Separator, Sources
+from tokenmill.cli.flags import encoding, file_splits, option, recipe, separator, sources, switch
 from tokenmill.cli.pairs import grouped, pairs
 
-_INPUT = "Files, folders, globs, URLs or hf://datasets/OWNER/NAME[@REV]."
-_PATTERN = "How text is split: qwen3.5, qwen2, llama3, o200k, nemotron, gpt2, or a regex."
 
+@click.command()
+@click.argument("inputs", metavar="[INPUT]...", nargs=-1)
+@option("--out DIR", "The folder for the tokenizer's files.", required=True)
+@option("--vocab-size N", "Ids in all, special tokens included.", required=True)
+@option("--sample-bytes N", "The most text to train on; it is held in memory.", default="200M")
+@option(
+    "--pattern P",
+    "How text is split: qwen3.5, qwen2, llama3, o200k, nemotron, gpt2, or a regex.",
+    default="qwen3.5",
+)
+@option("--special-token T", "A special token besides <|endoftext|>.", multiple=True)
+@sources
+@option("--weight NAME=W", "A source's share of the sample.", multiple=True)
+@recipe
+@option("--config C", "The config of a Hub dataset.")
+@option("--data-dir DIR", "Where a recipe's data is.")
+@file_splits
+@option("--val-ratio R", "As for `build`, whose validation documents are left out.", default=0.01)
+@option("--text-field F", "The field of text, if not `text`: a.b.")
+@separator
+@encoding
+@option("--on-error fail|skip", "`skip` passes over damage, with a warning.", default="fail")
+@switch("--overwrite", "Replace a tokenizer that is already there.")
+def train_tokenizer(**flags: Any) -> None:
+    """Train a byte-level BPE on a sample of text, in the mix's proportions.
 
-def train_tokenizer(
-    out: Annotated[str, Option(metavar="DIR", help="The folder for the tokenizer's files.")],
-    vocab_size: Annotated[str, Option(metavar="N", help="Ids in all, special tokens included.")],
-    inputs: Annotated[list[str] | None, Argument(metavar="INPUT...", help=_INPUT)] = None,
-    sample_bytes: Annotated[
-        str, Option(metavar="N", help="The most text to train on; it is held in memory.")
-    ] = "200M",
-    pattern: Annotated[str, Option(metavar="P", help=_PATTERN)] = "qwen3.5",
-    special_token: Annotated[
-        list[str] | None, Option(metavar="T", help="A special token besides <|endoftext|>.")
-    ] = None,
-    source: Sources = None,
-    weight: Annotated[
-        list[str] | None, Option(metavar="NAME=W", help="A source's share of the sample.")
-    ] = None,
-    recipe: Recipe = None,
-    config: Annotated[str | None, Option(metavar="C", help="The config of a Hub dataset.")] = None,
-    data_dir: Annotated[str | None, Option(metavar="DIR", help="Where a recipe's data is.")] = None,
-    file_splits: FileSplits = None,
-    val_ratio: Annotated[
-        float, Option(metavar="R", help="As for `build`, whose validation documents are left out.")
-    ] = 0.01,
-    text_field: Annotated[
-        str | None, Option(metavar="F", help="The field of text, if not `text`: a.b.")
-    ] = None,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    on_error: Annotated[
-        str, Option(metavar="fail|skip", help="`skip` passes over damage, with a warning.")
-    ] = "fail",
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace a tokenizer that is already there.")
-    ] = False,
-) -> None:
-    """Train a byte-level BPE on a sample of text, in the mix's proportions."""
-    flags = dict(locals())
-    flags["source"] = grouped("--source", source)
-    flags["weight"] = pairs("--weight", weight)
+    An INPUT is a file, folder, glob, URL, or hf://datasets/OWNER/NAME[@REV].
+    """
+    flags["source"] = grouped("--source", flags["source"])
+    flags["weight"] = pairs("--weight", flags["weight"])
     print(tokenmill.train_tokenizer(**flags))
