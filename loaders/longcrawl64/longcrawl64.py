@@ -3,13 +3,18 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tokenmill.errors import UsageError
+from tokenmill import storage
+from tokenmill.errors import StorageError, UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig
 from tokenmill.hf.rows import RowOptions
-from tokenmill.loaders.longcrawl64.arrays import CONFIGS, local_folder, open_arrays
+from tokenmill.report import log
+from tokenmill.tokens.longcrawl import ROW_LENGTH, find_arrays, open_arrays
 from tokenmill.tokens.windows import ORDERS
+
+LOCAL = "data"
+MIRROR = "hf://datasets/clankur/longcrawl64"
 
 
 @dataclass(eq=False)
@@ -23,7 +28,8 @@ class LongCrawlConfig(TokensConfig):
         super().check()
         if self.order not in ORDERS:
             raise UsageError(f"order is {self.order!r}; it must be 'rows' or 'rectangles'.")
-        self.data_dir: str | None = self.data_dir or local_folder()
+        if self.data_dir is None and find_arrays(storage.pin(LOCAL)):
+            self.data_dir: str | None = storage.pin(LOCAL)
 
 
 class LongCrawl64(TokensBuilder):
@@ -35,15 +41,22 @@ class LongCrawl64(TokensBuilder):
     )
     BUILDER_CONFIG_CLASS = LongCrawlConfig
     BUILDER_CONFIGS: ClassVar = [
-        LongCrawlConfig(
-            name="default", context_size=CONFIGS["default"], description="Whole documents"
-        ),
+        LongCrawlConfig(name="default", context_size=ROW_LENGTH, description="Whole documents"),
         *LongCrawlConfig.contexts(),
     ]
     DEFAULT_CONFIG_NAME = "default"
 
     def corpus(self) -> Corpus:
-        return open_arrays(self.config.data_dir, self.config.partial)
+        if self.config.data_dir is not None:
+            return open_arrays(self.config.data_dir, self.config.partial)
+        log.warning("No LongCrawl64 arrays in ./%s: reading the partial mirror %s.", LOCAL, MIRROR)
+        try:
+            return open_arrays(storage.pin(MIRROR), partial=True)
+        except StorageError as error:
+            raise StorageError(
+                f"LongCrawl64 is not in ./{LOCAL}, and its mirror could not be read: {error}\n"
+                "Pass data_dir: a folder or URL that holds train.zarr and heldout.zarr."
+            ) from error
 
     def row_options(self) -> RowOptions:
         return replace(super().row_options(), order=self.config.order)

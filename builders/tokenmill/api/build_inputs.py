@@ -26,7 +26,8 @@ from tokenmill.order import exact_weights
 from tokenmill.storage.locations import WILDCARD
 from tokenmill.tokenizer import choose_dtype, load_tokenizer
 from tokenmill.tokens.compose import with_bounds
-from tokenmill.tokens.windows import Windows
+from tokenmill.tokens.longcrawl import ROW_LENGTH, open_arrays
+from tokenmill.tokens.windows import CONTEXTS, Windows
 
 if TYPE_CHECKING:
     from tokenmill.recipes import Recipe
@@ -167,9 +168,8 @@ def _from_loader(given: Inputs, shape: Shape, out: str, revisions: Mapping[str, 
 
 def _longcrawl_windows(given: Inputs) -> Corpus | None:
     """What its builder offers for a config and a folder alone, less a second of importing."""
-    from tokenmill.loaders.longcrawl64.arrays import CONFIGS, open_arrays
-
-    context = CONFIGS.get("default" if given.config is None else str(given.config))
+    whole = given.config in (None, "default")
+    context = ROW_LENGTH if whole else CONTEXTS.get(str(given.config), 0)
     if not (context and given.data_dir) or given.loader_arguments or given.file_splits is not None:
         return None
     corpus = open_arrays(storage.pin(given.data_dir))

@@ -1,42 +1,20 @@
 """Find and open LongCrawl64's two arrays. It needs no `datasets`, so a build can start without."""
 
 from tokenmill import storage
-from tokenmill.errors import DataError, NotFoundError, StorageError
+from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.zarr_layout import METADATA_FILES
 from tokenmill.report import log
 from tokenmill.tokens.open import open_corpus
-from tokenmill.tokens.windows import CONTEXTS
 
 ARRAYS = {"train": "train.zarr", "validation": "heldout.zarr"}
-LOCAL = "data"
-MIRROR = "hf://datasets/clankur/longcrawl64"
-CONFIGS = {"default": 65_536} | CONTEXTS
+ROW_LENGTH = 65_536
 EOS_ID = 50_256
 
 
-def local_folder() -> str | None:
-    folder = storage.pin(LOCAL)
-    return folder if _arrays(folder) else None
-
-
-def open_arrays(folder: str | None, partial: bool = False) -> Corpus:
-    """With no folder, the mirror."""
-    if folder is not None:
-        return _open(folder, partial)
-    log.warning("No LongCrawl64 arrays in ./%s: reading the partial mirror %s.", LOCAL, MIRROR)
-    try:
-        return _open(storage.pin(MIRROR), partial=True)
-    except StorageError as error:
-        raise StorageError(
-            f"LongCrawl64 is not in ./{LOCAL}, and its mirror could not be read: {error}\n"
-            "Pass data_dir: a folder or URL that holds train.zarr and heldout.zarr."
-        ) from error
-
-
-def _open(folder: str, partial: bool) -> Corpus:
-    arrays = _arrays(folder)
+def open_arrays(folder: str, partial: bool = False) -> Corpus:
+    arrays = find_arrays(folder)
     if not arrays:
         raise NotFoundError(
             f"{folder} holds neither train.zarr nor heldout.zarr. "
@@ -66,7 +44,7 @@ def _sources(array: str, partial: bool) -> dict[str, Tokens]:
     return sources
 
 
-def _arrays(folder: str) -> dict[str, str]:
+def find_arrays(folder: str) -> dict[str, str]:
     return {
         split: storage.join(folder, name)
         for split, name in ARRAYS.items()
