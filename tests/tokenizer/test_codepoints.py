@@ -1,3 +1,4 @@
+import re
 import unicodedata
 
 import numpy as np
@@ -49,3 +50,12 @@ def test_the_scan_finds_characters_of_every_width_up_to_the_last_byte():
     assert scan("a²") == [[], [1, 3]]
     padding = "a" * ((1 << 19) - 1)  # the character lies across two blocks
     assert scan(padding + "\u088f") == [[len(padding)], []]
+
+
+@pytest.mark.parametrize("spacing", [5, 3000, 4096, 40_000])
+def test_characters_are_found_however_thinly_they_are_spread(spacing):
+    rng, odd = np.random.default_rng(spacing), "\U000e0080".encode()
+    gaps = rng.integers(0, 2 * spacing, min(20_000, 9_000_000 // spacing))
+    text = b"".join(b"a" * gap + ("é".encode(), odd)[gap % 2] for gap in gaps.tolist()) + odd
+    doubtful, _ = Scanner(nfc=False, digits=False).scan(np.frombuffer(text, np.uint8))
+    assert doubtful.tolist() == [found.start() for found in re.finditer(re.escape(odd), text)]

@@ -7,6 +7,7 @@ that touch only the first bytes of characters outside ASCII.
 """
 
 import unicodedata
+from collections.abc import Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -16,6 +17,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from tokenmill.tokenizer.ragged import Offsets
 
 _BLOCK = 1 << 19  # the temporaries stay in the processor's cache
+_PAGE_BITS = 12
 
 # Moved to another class by Unicode 15 to 17.
 _RECLASSED = {0x0295, 0x1171E}
@@ -42,8 +44,7 @@ class Scanner:
     def scan(self, text: npt.NDArray[np.uint8]) -> tuple[Offsets, Offsets]:
         """Where doubtful characters begin, and where numerals begin and end, in valid UTF-8."""
         doubtful, numerals = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        for start in range(0, len(text), _BLOCK):
-            at = np.flatnonzero(text[start : start + _BLOCK] >= 0xC0) + start
+        for at in _leads(text):
             points, widths = _decode(text, at)
             verdicts = self._verdicts.take(points)
             if (odd := np.flatnonzero(verdicts != _Verdict.AGREED.value)).size:
@@ -71,6 +72,22 @@ class Scanner:
             if not same or point in _BECOME_ASCII or point in _NEWLY_COMPOSED:
                 return _Verdict.DOUBTFUL
         return _Verdict.AGREED
+
+
+def _leads(text: npt.NDArray[np.uint8]) -> Iterator[Offsets]:
+    """Where characters outside ASCII begin. A maximum rules a page out faster than a search."""
+    size = 1 << _PAGE_BITS
+    whole = len(text) // size * size
+    pages = text[:whole].reshape(-1, size)
+    mixed = np.flatnonzero(pages.max(axis=1) >= 0xC0)
+    for first in range(0, len(mixed), _BLOCK // size):
+        some = mixed[first : first + _BLOCK // size]
+        if some[-1] - some[0] < 2 * len(some):  # too close together to be worth picking out
+            yield np.flatnonzero(pages[some[0] : some[-1] + 1] >= 0xC0) + some[0] * size
+        else:
+            at = np.flatnonzero(pages[some] >= 0xC0)
+            yield some[at >> _PAGE_BITS] * size + (at & size - 1)
+    yield np.flatnonzero(text[whole:] >= 0xC0) + whole
 
 
 def _decode(
