@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -15,6 +16,7 @@ from tests.support.builds import inodes
 from tests.support.faults import disk_faults
 from tests.support.kills import kill_when, published, start, wait_for
 from tokenmill import StorageError, TokenmillError
+from tokenmill.materialize import token_feeds
 
 SMALL = small_units.PROGRAM
 
@@ -68,6 +70,25 @@ def test_a_disk_fault_at_any_step_is_mended_by_a_rerun(build, corpus, docs, over
         assert readable(out) in ([published(old)] if overwrite else []) + [None, new], nth
         assert published(build(**options)) == new, nth
     assert nth > 50
+
+
+def test_a_write_that_fails_behind_the_tokeniser_fails_the_build(tmp_path, monkeypatch):
+    monkeypatch.setattr(token_feeds, "_BATCH_TOKENS", 600_000)  # each enough for a thread
+    ids = np.random.default_rng(0).integers(1, 50_000, (24, 100_000), np.uint16)
+    np.save(tmp_path / "rows.npy", ids)
+    rows = tokenmill.open_tokens(tmp_path / "rows.npy")
+    with disk_faults(kinds=["write"]) as clean:
+        whole = published(tokenmill.build(rows, tmp_path / "clean", workers=1))
+    writes = [nth for nth, call in enumerate(clean.calls) if call.path.endswith(".bin")]
+    assert len(writes) >= 4
+    for nth in writes:
+        out = tmp_path / str(nth)
+        with disk_faults(nth, kinds=["write"]), pytest.raises(StorageError, match="Free some"):
+            tokenmill.build(rows, out, workers=1)
+        assert not list(out.rglob("*.bin*"))
+        assert published(tokenmill.build(rows, out, workers=1)) == whole
+    assert (tokenmill.open_tokens(out)[:] == ids.ravel()).all()
+    assert tokenmill.verify(out)["tokens"] == ids.size
 
 
 @pytest.mark.parametrize("kills", [2, pytest.param(35, marks=pytest.mark.full)])

@@ -1,10 +1,12 @@
 """Write the shards of one lane of one unit, and trim the last of them to a budget.
 
-Ids go straight to a temporary file and are hashed on the way. Memory is 24 bytes a document of
-the open shard. Where shards are cut depends on the documents alone, never on how they are batched.
+Ids go straight to a temporary file and are hashed on the way, while the next batch is tokenised.
+Memory is 24 bytes a document of the open shard. Where shards are cut depends on the documents
+alone, never on how they are batched.
 """
 
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -26,6 +28,7 @@ from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
 MAX_SHARD_DOCUMENTS = 1 << 22
 MAX_SHARDS = 100_000  # of one unit in one lane: the names have five digits for them
 _COPY = 16 * BLOCK
+_WORTH_A_THREAD = range(BLOCK, 64 * BLOCK)  # a huge document must not stay on beside the next
 
 
 class Seal:
@@ -55,13 +58,29 @@ class _ShardFiles:
         self.table_path = _table_path(job, task, lane, part) if capped else None
         self.stack = ExitStack()
         self._bin = self.stack.enter_context(storage.atomic_write(job.path(f"{self.path}.bin")))
+        self._writer = self.stack.enter_context(ThreadPoolExecutor(1, "tokenmill-write"))
+        self._writing: Future[None] | None = None
+        self.stack.callback(self._settle)
         self._sums, self._tail = bytearray(), b""
         self._tables: list[Offsets] = []
         self._targets: list[NDArray[np.float32]] = []
         self.tokens = self.documents = 0
 
     def write(self, data: Any) -> None:
+        """`data` must not change afterwards. A failure may surface at the next call."""
+        self._settle()
         view = memoryview(data).cast("B")
+        if len(view) in _WORTH_A_THREAD:
+            self._writing = self._writer.submit(self._store, view)
+        else:
+            self._store(view)
+
+    def _settle(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _store(self, view: memoryview) -> None:
         self._bin.write(view)
         head = -len(self._tail) % BLOCK
         self._tail += view[:head]
