@@ -53,20 +53,16 @@ def read_delimited(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> It
     rows = _records(
         reading, header, islice(lines, header.line, None), _never_quotes(header, start, head)
     )
-    collector = Collector(reading, layout)
     last_needed = max(columns.values())
-    try:
+
+    def sound() -> Iterator[tuple[dict[str, Cell], int]]:
         for cells, line in rows:
             if damage := _fault(header, cells, last_needed, line):
                 reading.lose(damage, "the row")
             elif not _blank(cells) and not _repeats(header, cells):
-                collector.add({name: cells[index] for name, index in columns.items()}, line)
-            if collector.size >= limits.CHUNK_BYTES:
-                yield collector.take()
-    except Damage:
-        yield collector.take()
-        raise
-    yield collector.take()
+                yield {name: cells[index] for name, index in columns.items()}, line
+
+    yield from Collector(reading, layout).gather(sound())
 
 
 def _records(

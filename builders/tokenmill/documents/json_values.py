@@ -44,15 +44,7 @@ def read_json_values(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows
                 return
 
     collector = Collector(reading, find_layout(reading, probe()))
-    try:
-        for row, line in itertools.chain(seen, rows):
-            collector.add(row, line)
-            if collector.size >= limits.CHUNK_BYTES:
-                yield collector.take()
-    except Damage:
-        yield collector.take()
-        raise
-    yield collector.take()
+    yield from collector.gather(itertools.chain(seen, rows))
 
 
 def _rows(window: "_Window", name: str) -> Iterator[tuple[Any, int]]:

@@ -1,10 +1,11 @@
 """Take documents from rows that Python parsed: the plain way, which the fast ways must equal."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from tokenmill.documents import arrays
+from tokenmill.documents import arrays, limits
 from tokenmill.documents.fields import Layout, find, follow, text_name
 from tokenmill.documents.json_strings import Utf8
 from tokenmill.documents.reading import Damage, Reading, Rows
@@ -27,7 +28,19 @@ class Collector:
         self._reading, self._layout = reading, layout
         self._texts: list[bytes | None] = []
         self._passes: list[list[bool]] = []
-        self.size = 0
+        self._size = 0
+
+    def gather(self, rows: Iterable[tuple[Any, int]]) -> Iterator[Rows]:
+        """Rows with their lines, in chunks. What came before any damage is not lost."""
+        try:
+            for row, line in rows:
+                self.add(row, line)
+                if self._size >= limits.CHUNK_BYTES:
+                    yield self.take()
+        except Damage:
+            yield self.take()
+            raise
+        yield self.take()
 
     def add(self, row: Any, line: int) -> None:
         """Add all of a row's documents, or none of them."""
@@ -42,13 +55,13 @@ class Collector:
         for text in texts:
             data = None if text is None else self._encoded(text)
             self._texts.append(data)
-            self.size += len(data or b"") + 64  # so that rows without text fill a batch too
+            self._size += len(data or b"") + 64  # so that rows without text fill a batch too
 
     def take(self) -> Rows:
         filters = self._reading.filters
         passes = np.array(self._passes, np.bool_).reshape(len(self._texts), len(filters))
         rows = Rows(arrays.from_bytes(self._texts), dict(zip(filters, passes.T, strict=True)))
-        self._texts, self._passes, self.size = [], [], 0
+        self._texts, self._passes, self._size = [], [], 0
         return rows
 
     def _elements(self, row: Any) -> list[Any]:
