@@ -7,7 +7,8 @@ the offsets that are read are held to the lengths, which say the same thing twic
 
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -23,6 +24,8 @@ from tokenmill.storage.checksums import BLOCK
 MAGIC = b"MMIDIDX\0\0"
 HEADER = struct.Struct("<9sQBQQ")
 MAX_LENGTH = 2**31 - 1
+
+Peek = Callable[[int, int], bytes]  # so many bytes from an offset
 
 _BATCH = 1 << 20
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
@@ -68,11 +71,19 @@ class _Header(NamedTuple):
 class Index:
     """Document bounds from an `.idx`. Nothing is read until it is asked for."""
 
-    def __init__(self, blob: storage.Blob, name: str, url: str | None = None) -> None:
-        """With `url`, the few bytes that opening needs are fetched alone, not in whole blocks."""
+    def __init__(self, blob: storage.Blob, name: str) -> None:
         self._blob = blob
         self._name = name
-        self._url = url
+
+    def check(self, peek: Peek) -> None:
+        """Read the header and the end now, through what is cheaper than the blob for so little."""
+
+        def whole(offset: int, size: int) -> bytes:
+            data = peek(offset, size)
+            return data if len(data) == size else self._blob.read(offset, size)
+
+        self._header = self._read_header(whole)
+        self.tokens = self._read_tokens(whole)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -85,14 +96,17 @@ class Index:
     @lazy
     def tokens(self) -> int:
         """How many tokens the `.bin` must hold."""
+        return self._read_tokens(self._blob.read)
+
+    def _read_tokens(self, peek: Peek) -> int:
         dtype, sequences, documents = self._header
-        (end,) = struct.unpack("<q", self._peek(self._firsts_at + 8 * documents, 8))
+        (end,) = struct.unpack("<q", peek(self._firsts_at + 8 * documents, 8))
         if end != sequences:
             raise self._damaged(f"its documents end at sequence {end:,} of {sequences:,}")
         if not sequences:
             return 0
-        (length,) = struct.unpack("<i", self._peek(self._offsets_at - 4, 4))
-        (offset,) = struct.unpack("<q", self._peek(self._firsts_at - 8, 8))
+        (length,) = struct.unpack("<i", peek(self._offsets_at - 4, 4))
+        (offset,) = struct.unpack("<q", peek(self._firsts_at - 8, 8))
         if length < 0 or offset < 0 or offset % dtype.itemsize:
             raise self._damaged(f"its last sequence has length {length:,} at byte {offset:,}")
         return int(offset // dtype.itemsize + length)
@@ -125,8 +139,11 @@ class Index:
 
     @lazy
     def _header(self) -> _Header:
+        return self._read_header(self._blob.read)
+
+    def _read_header(self, peek: Peek) -> _Header:
         size = self._blob.size
-        head = self._peek(0, min(size, HEADER.size))
+        head = peek(0, min(size, HEADER.size))
         if not MAGIC.startswith(head[: len(MAGIC)]):
             raise DataError(
                 f"{self._name} is not a Megatron index: it starts with {head[:9]!r}, not "
@@ -155,10 +172,6 @@ class Index:
     def _firsts_at(self) -> int:
         return HEADER.size + 12 * self._header.sequences
 
-    def _peek(self, offset: int, size: int) -> bytes:
-        data = storage.read_bytes(self._url, offset, offset + size) if self._url else b""
-        return data if len(data) == size else self._blob.read(offset, size)
-
     def _read(self, dtype: str, offset: int, count: int) -> Offsets:
         out = np.empty(count, dtype)
         self._blob.read_into(out, offset)
@@ -168,9 +181,21 @@ class Index:
         return DataError(f"{self._name} is damaged: {cause}. Fetch it again, or rebuild it.")
 
 
+def _read_at(stream: BinaryIO, offset: int, size: int) -> bytes:
+    try:
+        stream.seek(offset)
+        return stream.read(size)
+    except OSError:
+        return b""  # the blob tries again, and names the cause
+
+
 def layout(file: storage.File, index_file: storage.File, reading: Reading) -> Layout:
     url = index_file.url
-    costly = index_file.size > BLOCK and storage.is_remote(url)
-    index = Index(reading.blob(index_file), shown(url), url if costly else None)
+    index = Index(reading.blob(index_file), shown(url))
+    if not storage.is_remote(url):
+        with storage.open_read(index_file) as stream:  # a blob would keep every index open
+            index.check(partial(_read_at, stream))
+    elif index_file.size > BLOCK:  # a blob would fetch whole blocks
+        index.check(lambda offset, size: storage.read_bytes(url, offset, offset + size))
     check_size(file, index.tokens, index.dtype, "its index")
     return Layout(file, "megatron", index.dtype, "the .idx", bounds=index, index_file=index_file)

@@ -76,9 +76,8 @@ def list_files(path: str) -> list[File]:
     return [_file(path, os.path.basename(path), status)]
 
 
-def _listed(path: str) -> os.stat_result | None:
+def _listed(path: str, name: str) -> os.stat_result | None:
     """The status of a name that a listing gave. A broken link may stand for missing data."""
-    name = os.path.basename(path)
     if name.endswith(TEMPORARY):
         return None
     status = _status(path)
@@ -94,9 +93,10 @@ def _walk(folder: str, prefix: str, above: _Folders) -> Iterator[File]:
     """Follow links, except those that lead back to a folder `above`."""
     with _reading(folder):
         names = os.listdir(folder)
+    inside = os.path.join(folder, "")
     for name in names:
-        path = os.path.join(folder, name)
-        if (status := _listed(path)) is None:
+        path = inside + name
+        if (status := _listed(path, name)) is None:
             continue
         if modes.S_ISREG(status.st_mode):
             yield _file(path, prefix + name, status)
@@ -133,19 +133,30 @@ def _glob(folder: str, prefix: str, patterns: list[str], above: _Folders) -> Ite
         path = os.path.join(folder, name)
         if rest:
             yield from _glob(path, f"{prefix}{name}/", rest, above | {key})
-        elif (status := _listed(path)) and modes.S_ISREG(status.st_mode):
+        elif (status := _listed(path, name)) and modes.S_ISREG(status.st_mode):
             yield _file(path, prefix + name, status)
 
 
 def read_bytes(path: str, start: int, stop: int | None) -> bytes:
-    with _reading(path), open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        file.seek(min(start, size))
-        return file.read(max(0, (size if stop is None else min(stop, size)) - start))
+    try:
+        with open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if start:
+                file.seek(min(start, size))
+            wanted = max(0, (size if stop is None else min(stop, size)) - start)
+            data = file.read(wanted)
+            while len(data) < wanted and (more := file.read(wanted - len(data))):
+                data += more
+            return data
+    except OSError as error:
+        raise read_error(path, error) from error
 
 
 def open_read(path: str, start: int) -> BinaryIO:
-    with _reading(path):
+    try:
         file = open(path, "rb")  # noqa: SIM115 (the caller closes it)
-        file.seek(start)
+        if start:
+            file.seek(start)
         return file
+    except OSError as error:
+        raise read_error(path, error) from error

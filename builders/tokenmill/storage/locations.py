@@ -27,7 +27,7 @@ def scheme(location: Location) -> str:
 
 
 def is_remote(location: Location) -> bool:
-    return scheme(location) != "file"
+    return "://" in os.fspath(location) and scheme(location) != "file"
 
 
 def fits(name: str, pattern: str) -> bool:

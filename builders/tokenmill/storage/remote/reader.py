@@ -3,8 +3,8 @@
 The file is fetched in segments, each a ranged request on its own thread. Reading a segment starts
 those that follow it among the ranges still expected, so interleaved readers (the columns of a
 Parquet row group) each get their own read-ahead. Segments grow with the run of bytes before them.
-What is fetched ahead stays within READ_AHEAD and a tenth of the bytes consumed, so a consumer
-that itself reads a batch ahead, and then stops, has fetched under 1.2 x its need + READ_AHEAD.
+What is fetched ahead stays within READ_AHEAD and a tenth of the bytes consumed. So a consumer
+that stops has fetched at most 1.1 x what it took, its own read-ahead included, plus READ_AHEAD.
 """
 
 import bisect
