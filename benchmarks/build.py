@@ -19,7 +19,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from benchmarks.corpus import ensure
-from benchmarks.harness import DATA, TOKENMILL, Command, at_least, at_most, compare
+from benchmarks.harness import DATA, TOKENMILL, Command, at_least, at_most, compare, warm
 
 PEERS = Path(__file__).parent / "peers"
 GPT2, EOS = "openai-community/gpt2", 50256
@@ -113,7 +113,12 @@ def _race(source: Path, targets: dict[str, float | None], repeats: dict[str, int
         (work / "gpt2.json").write_text(json.dumps(config | {"added_tokens": []}))
         commands = {"tokenmill": build_command(source, GPT2, work / "tokenmill")}
         commands |= {peer: _peer_command(peer, source, work) for peer in targets}
-        runs = compare(commands, repeats, before=lambda name: remove(work / name))
+
+        def before(name: str) -> None:
+            remove(work / name)
+            warm(source)
+
+        runs = compare(commands, repeats, before)
         for peer in targets:
             _check(peer, work)
     for peer, target in targets.items():

@@ -73,6 +73,15 @@ def compare(
     return results
 
 
+def warm(place: Path) -> None:
+    """Bring a file, or all in a folder, into the page cache, so that no rival reads it cold."""
+    buffer = bytearray(1 << 20)
+    for path in filter(Path.is_file, [place, *place.rglob("*")]):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
 def at_least(claim: str, value: float, target: float, unit: str = "x") -> None:
     _verdict(f"{claim}: {value:,.2f}{unit}, target at least {target:g}{unit}", value >= target)
 

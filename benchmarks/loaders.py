@@ -17,13 +17,22 @@ from pathlib import Path
 import numpy as np
 
 import tokenmill
-from benchmarks.harness import DATA, at_least, compare, run
+from benchmarks.harness import DATA, at_least, compare, run, warm
 from benchmarks.longcrawl import CHUNK, CONTEXT, ROW, real_tokens, write_longcrawl
 
 EOS = 50256
 BLOCKS = 3  # with fewer, importing `datasets` is most of our time
 STREAMED_ROWS = {"python": 2048, "arrow": 256, "numpy": 8, "torch": 8}
 OURSELVES = [sys.executable, "-m", "benchmarks.loaders"]
+# What any builder must do: import `datasets`, and write eight bytes a token.
+FLOOR = """
+import datasets, os, sys
+os.mkdir(sys.argv[1])
+block = os.urandom(1 << 20)
+with open(sys.argv[1] + "/rows", "wb") as file:
+    for _ in range(int(sys.argv[2]) // len(block)):
+        file.write(block)
+"""
 
 
 def _windows(loader: str, folder: str):
@@ -109,11 +118,16 @@ def _write(work: str, blocks: str) -> None:
 def _measure(loader: str, work: Path, blocks: int) -> None:
     sides = ("tokenmill", "lists")
     print(f"{loader}, preparing {blocks * CHUNK * ROW / 1e6:.0f}M tokens")
-    prepared = compare(
-        {side: [*OURSELVES, "prepare", side, loader, work] for side in sides},
-        {"tokenmill": 3, "lists": 1},
-        lambda _: shutil.rmtree(work / "cache", ignore_errors=True),
-    )
+
+    def before(name: str) -> None:
+        shutil.rmtree(work / "cache", ignore_errors=True)
+        warm(work / loader)
+
+    commands = {side: [*OURSELVES, "prepare", side, loader, work] for side in sides}
+    commands["floor"] = [sys.executable, "-c", FLOOR, work / "cache", str(8 * blocks * CHUNK * ROW)]
+    prepared = compare(commands, 3, before)
+    ceiling = prepared["lists"].median / prepared.pop("floor").median
+    print(f"       {loader}, importing and writing alone: {ceiling:.2f}x")
     if len({line for runs in prepared.values() for line in runs.stdout}) != 1:
         sys.exit("The two sides prepared different rows.")
     at_least(f"{loader} prepared", prepared["lists"].median / prepared["tokenmill"].median, 10)

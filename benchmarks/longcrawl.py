@@ -14,7 +14,7 @@ import xxhash
 
 import tokenmill
 from benchmarks import corpus
-from benchmarks.harness import DATA, TOKENMILL, at_least, at_most, compare, run
+from benchmarks.harness import DATA, TOKENMILL, at_least, at_most, compare, run, warm
 
 ROW, CHUNK, LAST_BLOCK, CONTEXT = 65_536, 2048, 931, 16_384
 
@@ -44,6 +44,18 @@ import sys, tokenmill
 stream = tokenmill.TokenStream(sys.argv[1], context_size=16384, batch_size=4, epochs=1)
 print(sum(int(batch["targets"][:, ::64].sum()) for batch in stream))
 """
+# What the disk allows a build: as many bytes, written back as they come and flushed.
+DISK = """
+import os, sys
+block, size = os.urandom(8 << 20), int(sys.argv[2])
+with open(sys.argv[1], "wb", buffering=0) as file:
+    for start in range(0, size, len(block)):
+        file.write(block[: size - start])
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    os.fsync(file.fileno())
+"""
+REPEATS = 5
 
 
 def real_tokens(out: Path) -> np.ndarray:
@@ -92,20 +104,26 @@ def _measure(work: Path, rows: int) -> None:
     python = [sys.executable, "-c"]
     build = [*TOKENMILL, "build", "loaders/longcrawl64", "--config", "16k", "--data-dir", data]
     commands = {
+        "zarr, row by row": [*python, ROWS, data],
         "zarr, whole blocks": [*python, BLOCKS, data],
         "streaming": [*python, STREAMING, data, "rows"],
         "streaming, rectangles": [*python, STREAMING, data, "rectangles"],
         "TokenStream": [*python, TOKEN_STREAM, data],
-        "build": [*build, "--out", out],
+        "build": [*build, "--out", out / "built"],
+        "the disk alone": [*python, DISK, out / "plain", str(2 * tokens)],
     }
-    results = compare(
-        commands,
-        dict.fromkeys(commands, 3) | {"streaming": 2, "streaming, rectangles": 1},
-        lambda name: name == "build" and shutil.rmtree(out, ignore_errors=True),
-    )
-    by_row = float(np.median([float(run([*python, ROWS, data]).stdout[0]) for _ in range(2)]))
-    sums = {line for name, runs in results.items() if name != "build" for line in runs.stdout}
-    if len(sums) != 1 or _built_hash(out) != content.strip():
+
+    def before(name: str) -> None:
+        if name == "zarr, row by row":  # well ahead of the writers, as freeing keeps a disk busy
+            shutil.rmtree(out, ignore_errors=True)
+            out.mkdir()
+        warm(data)
+
+    results = compare(commands, REPEATS, before)
+    by_row = float(np.median(list(map(float, results.pop("zarr, row by row").stdout))))
+    readers = results.keys() - {"build", "the disk alone"}
+    sums = {line for name in readers for line in results[name].stdout}
+    if len(sums) != 1 or _built_hash(out / "built") != content.strip():
         sys.exit("The readers gave different tokens.")
 
     rate = {name: tokens / runs.median for name, runs in results.items()}
@@ -117,7 +135,8 @@ def _measure(work: Path, rows: int) -> None:
         at_least(
             f"{name} against zarr in whole blocks", rate[name] / rate["zarr, whole blocks"], 0.5
         )
-    for name in list(commands)[1:]:
+    print(f"       build against the disk alone: {rate['build'] / rate['the disk alone']:.2f}x")
+    for name in ("streaming", "streaming, rectangles", "TokenStream", "build"):
         at_most(f"{name}, peak memory", results[name].peak_mb, 1000)
 
 

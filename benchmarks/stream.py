@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import corpus
-from benchmarks.harness import DATA, TOKENMILL, Runs, at_least, compare, run
+from benchmarks.harness import DATA, TOKENMILL, Runs, at_least, compare, run, warm
 
 PEERS = {
     "nanogpt": "nanoGPT get_batch",
@@ -26,6 +26,8 @@ PEERS = {
     "litdata": "litdata",
     "datasets": "datasets streaming",
 }
+# No rivals, but the most that each way to fetch random rows allows: no order, state or checks.
+BOUNDS = {"preads": "bare loop, one pread a row", "mapped": "bare loop, a memory map"}
 SIDES = {"tokenmill": "TokenStream", **PEERS}
 # Installed without their dependencies, so that they share this environment's torch.
 PACKAGES = ["megatron-core==0.16.1", "litdata==0.2.76", "lightning-utilities", "tifffile"]
@@ -50,7 +52,8 @@ def _install_peers() -> None:
 
 def _commands(job: str, work: Path) -> dict[str, list[str | Path]]:
     reader = [sys.executable, "-m", "benchmarks.stream_readers"]
-    return {label: [*reader, name, job, work] for name, label in SIDES.items()}
+    sides = SIDES | BOUNDS if job == "read" else SIDES
+    return {label: [*reader, name, job, work] for name, label in sides.items()}
 
 
 def _reported(runs: Runs, key: str) -> list[Any]:
@@ -63,14 +66,6 @@ def _prepare(work: Path) -> None:
     for name, command in _commands("prepare", work).items():
         if name != PEERS["nanogpt"]:
             run(command)
-
-
-def warm(folder: Path) -> None:
-    buffer = bytearray(1 << 20)
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
 
 
 def _check(work: Path, name: str, rows: list[list[int]]) -> None:

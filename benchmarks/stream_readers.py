@@ -6,6 +6,7 @@ int64 tensors. All read the same tokens, each from its own best format, with no 
 
 import itertools
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -72,6 +73,32 @@ def nanogpt(folder, prepare):
             yield stacked(ids, starts), stacked(ids, starts + 1)
 
     return batches
+
+
+def _bare(folder, fetch):
+    def batches(step):
+        rows = ((folder / "train.bin").stat().st_size // 2 - 1) // CONTEXT
+        order = np.random.default_rng(0).permutation(rows)[: rows // ROWS * ROWS]
+        for starts in itertools.cycle(order.reshape(-1, ROWS) * CONTEXT):
+            ids = fetch(starts)
+            yield tuple(torch.from_numpy(x.astype(np.int64)) for x in (ids[:, :-1], ids[:, 1:]))
+
+    return batches
+
+
+def preads(folder, prepare):
+    files, sizes = [os.open(folder / "train.bin", os.O_RDONLY)] * ROWS, [2 * CONTEXT + 2] * ROWS
+
+    def fetch(starts):
+        data = b"".join(map(os.pread, files, sizes, (2 * starts).tolist()))
+        return np.frombuffer(data, np.uint16).reshape(ROWS, -1)
+
+    return _bare(folder, fetch)
+
+
+def mapped(folder, prepare):
+    ids = np.asarray(np.memmap(folder / "train.bin", np.uint16, "r"))
+    return _bare(folder, np.lib.stride_tricks.sliding_window_view(ids, CONTEXT + 1).__getitem__)
 
 
 def megatron(folder, prepare):

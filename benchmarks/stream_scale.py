@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 import tokenmill
-from benchmarks.harness import DATA, at_most, compare
-from benchmarks.stream import build_corpus, warm
+from benchmarks.harness import DATA, at_most, compare, warm
+from benchmarks.stream import build_corpus
 
 READ = """
 import sys, time, tokenmill
