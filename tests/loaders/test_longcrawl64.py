@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 import datasets
@@ -38,7 +39,7 @@ def data(pristine, tmp_path):
 def crawl(load, data, monkeypatch):
     """Small arrays under the real limits: memory for two blocks, and many tables a block."""
     monkeypatch.setattr(zarr_blocks, "_shared", zarr_blocks.Blocks(2 * (40 * 128 + 4 * 2048)))
-    monkeypatch.setattr(rows, "TABLE_TOKENS", 32)
+    monkeypatch.setattr(rows, "TABLE_TOKENS", 16)
     given = {"data_dir": data, "context_size": 8, "split": "train", "streaming": True}
     return lambda **more: load("loaders/longcrawl64", **given | more)
 
@@ -228,6 +229,15 @@ def test_the_next_block_is_asked_for_before_it_is_needed(crawl, monkeypatch):
 def test_a_few_rectangles_decode_one_chunk(crawl, decoded):
     assert len(column(crawl(order="rectangles", max_rows=50))) == 50
     assert list(decoded) == [(0, 0)]
+
+
+def test_a_state_saved_with_smaller_tables_continues_in_the_same_order(crawl, monkeypatch):
+    before = crawl()
+    begun = [row["tokens"] for row in islice(before, 43)]
+    monkeypatch.setattr(rows, "TABLE_TOKENS", 64)
+    after = crawl()
+    after.load_state_dict(before.state_dict())
+    assert begun + column(after) == cut(TRAIN, 8)
 
 
 def test_build_stores_one_window_a_document(data, tmp_path):

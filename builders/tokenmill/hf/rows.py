@@ -118,6 +118,7 @@ class TokenFeed(NumberedFeed):
         self.block_rows = _block_rows(self.parts[0]) if len(self.parts) == 1 else 0
         if self.block_rows:
             self.shards = self._block_spans()
+            self.table_rows *= 4  # finding rows in blocks and looking ahead are paid by the table
 
     def part(self, tokens: Tokens) -> Tokens:
         """A source as documents, each of which is a row."""
