@@ -14,6 +14,7 @@ from tests.support.documents import (
     write,
 )
 from tokenmill import DataError
+from tokenmill.documents import Filter, ReadReport
 
 CLEAN = delimited(TEXTS)
 SAVED = {
@@ -31,6 +32,10 @@ SAVED = {
     "trailing cells.csv": CLEAN.replace("\r\n", ",,\r\n"),
     "no final newline.csv": CLEAN.rstrip(),
     "joined.csv": delimited(TEXTS[:2]) + delimited(TEXTS[2:]),
+    "joined from excel.csv": "\ufeff" + delimited(TEXTS[:2]) + "\ufeff" + delimited(TEXTS[2:]),
+    "joined and quoted.csv": "".join(
+        "\ufeff" + delimited(part, quoting=csv.QUOTE_ALL) for part in (TEXTS[:2], TEXTS[2:])
+    ),
 }
 
 
@@ -97,3 +102,29 @@ def test_a_mutated_file_gives_cells_that_csv_gives_or_an_error(tmp_path):
         rows = [row for row in csv.reader(io.StringIO(data.decode(), "")) if "".join(row).strip()]
         assert documents == [row[1] for row in rows if row[1]]
     assert accepted > 50
+
+
+def test_a_row_that_holds_the_word_text_is_not_taken_for_the_header_in_silence(tmp_path):
+    path = write(tmp_path / "a.csv", "id,type,body\n1,text,hello\n2,code,x\n")
+    with pytest.raises(DataError, match=r"(?s)'id', 'type', 'body'.*--text-field"):
+        read(path)
+    assert read(path, text_field="body") == ["hello", "x"]
+    report = ReadReport()
+    assert read(write(path, "Exported,today\nid,text\n1,a\n"), report=report) == ["a"]
+    assert "line 2 as its header" in report.notes[0]
+
+
+def test_the_rows_that_an_open_quote_swallows_are_all_recorded(tmp_path):
+    documents, (loss,) = skipping(write(tmp_path / "a.csv", 'id,text\n0,a\n1,"oops\n2,b\n3,c\n'))
+    assert documents == ["a"] and loss.endswith("skipped lines 3 to 5")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_filter_tells_long_ids_from_their_neighbours(tmp_path, name):
+    ids = [1234567890123456788, 1234567890123456789]
+    line = "{0},{1}\n" if name == "a.csv" else '{{"id": {0}, "text": "{1}"}}\n'
+    path = write(
+        tmp_path / name, "id,text\n" * (name == "a.csv") + "".join(map(line.format, ids, "ab"))
+    )
+    assert read(path, filters=[Filter("id", "not_in", (ids[1],))]) == ["a"]
+    assert read(path, filters=[Filter("id", "in", (ids[1],))]) == ["b"]

@@ -103,8 +103,8 @@ def test_a_bad_line_is_named_or_skipped_alone(tmp_path, line, cause, unit_bytes)
 def test_a_bad_line_in_a_big_block_leaves_the_rest_to_arrow(tmp_path, monkeypatch):
     texts = ["x" * 1000] * 2000
     path = write(tmp_path / "a.jsonl", jsonl(texts) + "oops\n" + jsonl(texts))
-    parsed, parse = [], json_lines._parse_line
-    monkeypatch.setattr(json_lines, "_parse_line", lambda line: parsed.append(1) or parse(line))
+    parsed, parse = [], json_lines.parse_line
+    monkeypatch.setattr(json_lines, "parse_line", lambda line: parsed.append(1) or parse(line))
     documents, (loss,) = skipping(path)
     assert (documents, "line 2001:" in loss) == (texts * 2, True)
     assert len(parsed) < 300

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from tokenmill import documents
 from tokenmill.documents import ReadOptions, ReadReport
-from tokenmill.documents.fields import Path, follow
-from tokenmill.documents.objects import ID_NAMES, as_column, as_id_lists, content_of, content_path
+from tokenmill.documents.fields import ID_NAMES, Path, follow
+from tokenmill.documents.objects import as_column, as_id_lists, content_of, content_path
 from tokenmill.documents.tables import is_list
 from tokenmill.documents.tables import shape as shape_of
 from tokenmill.errors import DataError, UsageError

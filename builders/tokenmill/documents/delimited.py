@@ -90,7 +90,9 @@ def _records(
             cause = f"the row's quotes do not pair up ({error})"
             if "limit" in str(error):
                 raise too_long("the cell", f"line {line}") from None
-            reading.lose(Damage(cause, place=f"line {line}"), "the row")
+            last = line + reader.line_num - 1  # an open quote swallows the rows after it
+            what = f"lines {line} to {last}" if last > line else "the row"
+            reading.lose(Damage(cause, place=f"line {line}"), what)
         first, line = line, line + reader.line_num
         del reader
         try:
@@ -130,6 +132,14 @@ def _find_header(reading: Reading, start: list[str]) -> _Header | None:
         headers = [_Header(number, *pair) for pair in zip(delimiters, readings, strict=True)]
         if fitting := [header for header in headers if _has(header, name)]:
             header = max(fitting, key=lambda header: len(header.names))
+            if first and len(first.names) == len(header.names) > 1 and all(first.names):
+                # Not a title row but a header, perhaps, and this a row with such a value in it.
+                if any(cell.strip().isdecimal() for cell in header.names):
+                    return first
+                reading.note(
+                    f"was read with line {number} as its header. If line {first.line} is, "
+                    "name one of its columns with --text-field."
+                )
             return replace(header, spaced=_is_spaced(header, start[number - 1 : number + 1]))
         widest = max(headers, key=lambda header: len(header.names))
         if _UNDECODED.search(line) and not first:
@@ -152,6 +162,10 @@ def _is_spaced(header: _Header, lines: list[str]) -> bool:
 def _repeats(header: _Header, cells: list[Cell]) -> bool:
     """Joined files repeat their header. In a single column, it could be a document."""
     names = [cell.lstrip(" ") if isinstance(cell, str) else cell for cell in cells]
+    if isinstance(names[0], str) and names[0].startswith("\ufeff"):  # which hides its quotes
+        names[0] = names[0][1:].strip('"')
+        if names == header.names:
+            return True
     return len(cells) > 1 and names == header.names
 
 

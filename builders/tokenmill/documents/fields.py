@@ -12,6 +12,7 @@ from tokenmill.documents.reading import Damage, Reading
 
 Path = tuple[str, ...]
 
+ID_NAMES = ("tokens", "input_ids", "token_ids")
 _LISTED_KEYS = 30
 
 

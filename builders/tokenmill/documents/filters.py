@@ -32,6 +32,13 @@ def _sort(value: object) -> type:
     return float if type(value) is int else type(value)
 
 
+def _number(word: str) -> int | float:
+    try:
+        return int(word)  # a float would round a long id
+    except ValueError:
+        return float(word)
+
+
 @dataclass(frozen=True)
 class Filter:
     """A null or missing value is in no list and within no bound, so it passes `not_in` alone."""
@@ -78,7 +85,7 @@ class Filter:
             if isinstance(value, str):
                 if not (word := value.strip().lower()):
                     return None
-                return _TRUTH[word] if self.sort is bool else float(word)
+                return _TRUTH[word] if self.sort is bool else _number(word)
             if self.sort is bool and isinstance(value, int | float):
                 return _TRUTH[value]
         except (KeyError, ValueError):

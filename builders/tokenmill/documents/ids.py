@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.documents import arrays, limits
-from tokenmill.documents.fields import Path, find, follow
+from tokenmill.documents.fields import ID_NAMES, Path, find, follow
 from tokenmill.documents.kinds import Kind, named_kind
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.reader import table_source
@@ -19,8 +19,6 @@ from tokenmill.documents.units import Piece, Unit
 from tokenmill.errors import DataError
 
 IdRows = tuple[NDArray[np.integer[Any]], NDArray[np.int64]]
-
-_USUAL_NAMES = ("tokens", "input_ids", "token_ids")
 
 
 def id_field(file: storage.File, options: ReadOptions) -> str | None:
@@ -35,7 +33,7 @@ def id_field(file: storage.File, options: ReadOptions) -> str | None:
     except Damage:
         return None  # reading it will say why
     row = shape(schema)
-    names = [options.text_field] if options.text_field else ["text", *_USUAL_NAMES]
+    names = [options.text_field] if options.text_field else ["text", *ID_NAMES]
     name = next((name for name in names if find(name, row)), None)
     return name if name and _id_path(name, row) else None
 

@@ -8,8 +8,6 @@ and a part that fails is parsed line by line in Python.
 
 import collections
 import itertools
-import json
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,7 +18,7 @@ import pyarrow.json
 from tokenmill.documents import arrays, limits
 from tokenmill.documents.content import Block, blocks, line_offsets, owned_text
 from tokenmill.documents.fields import Layout, Path, find, find_layout, text_name
-from tokenmill.documents.json_strings import without_long_strings
+from tokenmill.documents.json_parsing import invalid_json, parse_line
 from tokenmill.documents.reading import Damage, Reading, Rows
 from tokenmill.documents.records import Collector
 from tokenmill.documents.tables import rows_of
@@ -28,74 +26,7 @@ from tokenmill.documents.tables import rows_of
 _PART_BYTES = 256 << 10
 _CHECKS_UTF8 = int(pa.__version__.partition(".")[0]) >= 25
 _ARROW_TYPES = {bool: pa.bool_(), float: pa.float64(), str: pa.large_string()}
-_SPACE = re.compile("[ \t\r\n\ufeff]*")  # joining files leaves byte order marks inside
-
-
-def _integer(digits: str) -> int | float:
-    return int(digits) if len(digits) < 40 else float(digits)  # `int` refuses long ones
-
-
-_DECODER = json.JSONDecoder(parse_int=_integer)
-
-
-class TooDeep(ValueError):
-    def __str__(self) -> str:
-        return f"the JSON is nested more than {limits.NESTING} levels deep"
-
-
-def skip_space(text: str, at: int) -> int:
-    return _SPACE.match(text, at).end()  # type: ignore[union-attr]
-
-
-def parse_value(text: str, at: int, decoder: json.JSONDecoder = _DECODER) -> tuple[Any, int]:
-    """The JSON value that starts at `at`, and where it ends."""
-    try:
-        value, end = decoder.raw_decode(text, at)
-    except RecursionError:
-        raise TooDeep from None
-    level = [value]
-    for _ in range(limits.NESTING + 1):
-        nested = [item for item in level if isinstance(item, dict | list)]
-        if not nested:
-            return value, end
-        level = [inner for item in nested for inner in _children(item)]
-    raise TooDeep
-
-
-def _children(item: dict[str, Any] | list[Any]) -> Iterable[Any]:
-    return item.values() if isinstance(item, dict) else item
-
-
-def invalid_json(error: ValueError) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"it is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
-    return str(error)
-
-
-def _parse_line(line: bytes) -> list[Any]:
-    """Usually one value. Joining files that lack a final newline puts two on a line."""
-    return parse_huge(line) if len(line) > limits.HUGE_BYTES else _values(line.decode())
-
-
-def parse_huge(data: bytes | bytearray) -> list[Any]:
-    """The values in `data`, whose long strings come as `Utf8`."""
-
-    def constant(name: str) -> Any:
-        return next(taken) if name == "NaN" else float(name)
-
-    try:
-        text, taken = without_long_strings(data)
-        return _values(text, json.JSONDecoder(parse_int=_integer, parse_constant=constant))
-    except json.JSONDecodeError as error:  # its column is not the file's
-        raise ValueError(f"it is not valid JSON ({error.msg.removesuffix(' at')})") from None
-
-
-def _values(text: str, decoder: json.JSONDecoder = _DECODER) -> list[Any]:
-    values, at = [], 0
-    while (at := skip_space(text, at)) < len(text):
-        value, at = parse_value(text, at, decoder)
-        values.append(value)
-    return values
+_EXACT_FLOATS = 2**53  # Arrow would parse larger integers into their neighbours
 
 
 def read_json_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]:
@@ -139,7 +70,7 @@ def _objects(start: Iterable[Block]) -> Iterator[Any]:
         while at < min(len(block.data), room):
             end = block.data.find(b"\n", at) + 1 or len(block.data)
             try:
-                values = _parse_line(block.data[at:end])
+                values = parse_line(block.data[at:end])
             except ValueError:
                 values = []
             yield from (value for value in values if isinstance(value, dict))
@@ -154,6 +85,8 @@ def _schema(reading: Reading, layout: Layout) -> pa.Schema | None:
         return None
     wanted: dict[Path, pa.DataType] = {layout.text: pa.large_string()}
     for test in reading.filters:
+        if any(type(value) is int and abs(value) >= _EXACT_FLOATS for value in test.values):
+            return None
         path = layout.filters[test.field][1]
         if wanted.setdefault(path, _ARROW_TYPES[test.sort]) != _ARROW_TYPES[test.sort]:
             return None
@@ -202,7 +135,7 @@ def _by_arrow(reading: Reading, layout: Layout, schema: pa.Schema, block: Block)
     name = text_name(reading)
     for index in absent:
         try:
-            (row,) = _parse_line(data[offsets[index] : offsets[index + 1]])
+            (row,) = parse_line(data[offsets[index] : offsets[index + 1]])
         except ValueError:
             return None
         if not isinstance(row, dict) or find(name, row) not in (None, layout.text):
@@ -223,7 +156,7 @@ def _by_python(reading: Reading, layout: Layout, block: Block) -> Rows:
     collector = Collector(reading, layout)
     for number, line in enumerate(block.data.split(b"\n"), block.first_line):
         try:
-            values = _parse_line(line)
+            values = parse_line(line)
         except UnicodeDecodeError:
             reading.lose(reading.undecodable(reading.line(number)), "the line")
         except ValueError as error:

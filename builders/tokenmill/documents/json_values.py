@@ -13,7 +13,7 @@ from typing import Any
 
 from tokenmill.documents import kinds, limits
 from tokenmill.documents.fields import find_layout, text_name
-from tokenmill.documents.json_lines import TooDeep, parse_huge, parse_value, skip_space
+from tokenmill.documents.json_parsing import TooDeep, parse_huge, parse_value, skip_space
 from tokenmill.documents.json_strings import Utf8, value_end
 from tokenmill.documents.reading import Damage, Reading, Rows, too_long
 from tokenmill.documents.records import Collector

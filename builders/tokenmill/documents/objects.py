@@ -5,13 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenmill.documents.fields import Path, find
+from tokenmill.documents.fields import ID_NAMES, Path, find
 from tokenmill.documents.json_strings import Utf8
 from tokenmill.documents.options import ReadReport
 from tokenmill.documents.tables import column, shape
 from tokenmill.errors import DataError
-
-ID_NAMES = ("tokens", "input_ids", "token_ids")
 
 
 def content_path(rows: Sequence[dict[str, Any]], field: str | None, name: str) -> Path:

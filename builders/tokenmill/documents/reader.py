@@ -137,6 +137,7 @@ def _read_piece(reading: Reading) -> Generator[Rows, None, None]:
             reading.lose(damage, f"the rest of bytes {piece.start} to {piece.stop}")
         elif not piece.start or reading.options.on_error == "fail":
             reading.lose(damage, "the rest of the file" if began else "the file")
+    reading.finish()
 
 
 def _rows(reading: Reading) -> Iterator[Rows]:

@@ -92,9 +92,10 @@ class Reading:
             way_out = damage.way_out if self.may_skip else damage.way_out.replace(OR_SKIP, ".")
             raise DataError(printable(f"{where}{detail}.\n{way_out}")) from None
         self.lost += 1
-        if self.lost > limits.LISTED_LOSSES + 1:
-            self.report.losses.pop()
-        if (unlisted := self.lost - limits.LISTED_LOSSES) > 0:
-            self.report.losses.append(printable(f"{self.file.name}: {unlisted:,} more losses"))
-        else:
+        if self.lost <= limits.LISTED_LOSSES:
             self.report.losses.append(printable(f"{self.file.name}{detail}; skipped {what}"))
+
+    def finish(self) -> None:
+        if (unlisted := self.lost - limits.LISTED_LOSSES) > 0:
+            name = self.file.name + (f", from byte {self.piece.start}" if self.piece.start else "")
+            self.report.losses.append(printable(f"{name}: {unlisted:,} more losses"))

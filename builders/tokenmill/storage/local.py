@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from tokenmill.errors import NotFoundError, StorageError, UsageError
+from tokenmill.report import log
 from tokenmill.storage.locations import TEMPORARY, WILDCARD, File, Location, fits
 
 _Folders = set[tuple[int, int]]  # by device and inode
@@ -132,6 +133,8 @@ def _glob(folder: str, prefix: str, patterns: list[str], above: _Folders) -> Ite
     for name in names:
         path = os.path.join(folder, name)
         if rest:
+            if WILDCARD.search(first) and os.path.islink(path) and not os.path.exists(path):
+                log.warning("%s is a link to nothing, so no files were matched below it.", path)
             yield from _glob(path, f"{prefix}{name}/", rest, above | {key})
         elif (status := _listed(path, name)) and modes.S_ISREG(status.st_mode):
             yield _file(path, prefix + name, status)

@@ -82,3 +82,21 @@ def test_a_mutated_index_never_leads_out_of_its_folder(hub):
         with mock.patch.object(hub, "_route", index_or_file), contextlib.suppress(TokenmillError):
             found |= {file.url for file in storage.list_files(folder)}
     assert found == {folder + "/a.txt"}
+
+
+def test_a_listed_folder_that_is_forbidden_is_not_left_out_in_silence(tmp_path, caplog):
+    class Forbidding(Quiet):
+        def do_GET(self):
+            self.send_error(403) if self.path == "/b/" else super().do_GET()
+
+    for name in ("a/1.txt", "b/2.txt"):
+        storage.write_bytes(tmp_path / name, b"x")
+    handler = functools.partial(Forbidding, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            files = storage.list_files(f"http://127.0.0.1:{server.server_port}")
+        finally:
+            server.shutdown()
+    assert [file.name for file in files] == ["a/1.txt"]
+    assert "/b, so its files are left out" in caplog.text

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
 
 from tokenmill.errors import NotFoundError, StorageError, UsageError
+from tokenmill.report import log
 from tokenmill.storage.locations import File, join
 from tokenmill.storage.remote import transport
 from tokenmill.storage.remote.retry import retrying, shown, warn_once
@@ -97,13 +98,15 @@ class _Index(HTMLParser):
                 self.names.add(name)
 
 
-def _index(url: str) -> list[str]:
+def _index(url: str, listed: bool) -> list[str]:
     path, mark, query = url.partition("?")
     response = transport.send("GET", path.rstrip("/") + "/" + mark + query, url)
     if response.status_code == 401:
         raise transport.refusal(response, url)
     if not (response.ok and _is_folder(response)):
         transport.finish(response)
+        if listed and response.status_code == 403:
+            log.warning("The server refuses to list %s, so its files are left out.", shown(url))
         return []
     index = _Index(unquote(urlsplit(response.url).path))
     try:
@@ -116,7 +119,7 @@ def _index(url: str) -> list[str]:
 def entries(url: str, recursive: bool, depth: int = 0) -> dict[str, File | None]:
     if depth > _DEEPEST:
         raise StorageError(f"{shown(url)} lies over {_DEEPEST} folders deep. Name the files.")
-    names = retrying(url, lambda: _index(url))
+    names = retrying(url, lambda: _index(url, listed=depth > 0))
     with ThreadPoolExecutor(8) as pool:
         files = pool.map(lambda name: None if name.endswith("/") else stat(join(url, name)), names)
         found = {name.rstrip("/"): file for name, file in zip(names, files, strict=True)}
