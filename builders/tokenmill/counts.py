@@ -1,6 +1,7 @@
 """Counts and sizes as people type and read them."""
 
 import operator
+import os
 import re
 from decimal import Decimal
 from typing import SupportsIndex
@@ -34,3 +35,7 @@ def format_bytes(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "B" or size >= 99.95 else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

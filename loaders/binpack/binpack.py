@@ -11,6 +11,7 @@ from tokenmill.formats.rows import RowInput
 from tokenmill.hf.builder import LoaderBuilder
 from tokenmill.hf.config import LoaderConfig
 from tokenmill.hf.feed import Feed, NumberedFeed
+from tokenmill.report import log
 from tokenmill.sparse import files, units
 from tokenmill.sparse.positions import Reader, identity, run_length
 
@@ -69,4 +70,6 @@ class Binpack(LoaderBuilder):
         return [file for location in self.locations() for file in storage.list_files(location)]
 
     def build_input(self) -> RowInput:
+        if self.config.max_rows is not None:
+            log.warning("max_rows does not bound the shards. Use --tokens.")
         return units.row_input(self.readers())

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.exporters.expanded import VALIDATION_FILE, Parts, expanded, open_part
+from tokenmill.exporters.expanded import OS_REPEAT, VALIDATION_FILE, Parts, expanded, open_part
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig, whole
@@ -13,7 +13,7 @@ from tokenmill.hf.config import TokensConfig, whole
 
 @dataclass(eq=False)
 class GollemConfig(TokensConfig):
-    os_repeat: int = 4
+    os_repeat: int = OS_REPEAT
 
     TAKES_FILES: ClassVar[bool] = False
 

@@ -1,4 +1,5 @@
 import logging
+import os
 import pickletools
 
 import numpy as np
@@ -353,3 +354,22 @@ def test_an_open_view_is_training_data_unless_it_is_called_validation(tmp_path):
 def test_a_seed_that_shuffles_nothing_gets_a_warning(data, tmp_path, caplog):
     export(data, "raw", tmp_path / "out.bin", seed=3)
     assert "no effect without --shuffle" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["nanogpt", "llmc", "zarr"])
+def test_a_third_split_gets_files_of_its_own(tmp_path, kind):
+    (tmp_path / "in").mkdir()
+    for name, token in {"train": 7, "val": 8, "test": 9}.items():
+        write_raw(tmp_path / "in" / f"{name}.bin", ([token] * 15 + [EOS]) * 4)
+    given = {"input_dtype": "uint16", "eos_id": EOS} | ({"row_length": 8} if kind == "zarr" else {})
+    export(tmp_path / "in", kind, tmp_path / "out", **given)
+    before = tree(tmp_path / "out", hidden=False)
+    (file,) = export(tmp_path / "in", kind, tmp_path / "out", split="test", **given).files
+    assert before.items() <= tree(tmp_path / "out", hidden=False).items()
+    assert "test" in os.path.basename(file)
+    assert set(tokenmill.open_tokens(file, dtype="uint16")[:].tolist()) - {EOS} == {9}
+
+
+def test_parquet_reports_the_width_that_it_wrote(data, tmp_path, caplog):
+    assert export(data, "parquet", tmp_path / "out", dtype="uint32").dtype == "uint16"
+    assert "--dtype does not apply to parquet" in caplog.text

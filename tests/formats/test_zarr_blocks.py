@@ -160,3 +160,17 @@ def test_a_child_forked_in_the_middle_of_decoding_reads_on(path):
     child.join(60)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_a_waiting_hint_is_not_overtaken_when_a_reader_passes_to_another_array(path, decoded):
+    first, second = open_tokens(path), open_tokens(path)
+    first.document(2 * HEIGHT)
+    first.prefetch(3 * BLOCK, 4 * BLOCK)
+    second.prefetch(0, BLOCK)  # no room yet
+    first.document(3 * HEIGHT)
+    second.prefetch(BLOCK, 2 * BLOCK)
+    eventually(lambda: decoded.total() == 12)
+    assert {row for row, _ in decoded} == {2, 3, 0}
+    second.document(0)
+    second.document(HEIGHT)
+    assert set(decoded.values()) == {1}

@@ -12,7 +12,7 @@ from tokenmill.documents import ReadOptions, plan_units
 from tokenmill.formats.array import ArrayTokens
 from tokenmill.hf import text
 from tokenmill.hf.columns import Columns
-from tokenmill.hf.rows import row_tables
+from tokenmill.hf.rows import RowOptions, token_feed
 from tokenmill.hf.text_source import TextSource
 from tokenmill.tokenizer import Encoder, load_tokenizer
 
@@ -56,8 +56,8 @@ def test_mixed_windows_equal_those_of_the_stored_tokens(window_feed):
         name: ArrayTokens(encoder.encode(pa.array(texts, pa.large_string())).ids)
         for name, texts in TEXTS.items()
     }
-    tables = row_tables(stored, WEIGHTS, 64, window_feed.tokenizer.eos_id)
-    assert rows_of(window_feed) == [row for table in tables for row in table.to_pylist()]
+    feed = token_feed(stored, WEIGHTS, RowOptions(64, window_feed.tokenizer.eos_id, src=True))
+    assert rows_of(window_feed) == rows_of(feed)
 
 
 def test_every_shard_holds_the_mixs_shares(window_feed):

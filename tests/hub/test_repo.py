@@ -286,3 +286,10 @@ def test_wrong_arguments_create_no_repository(hub, mix, repo_id, options, messag
     with pytest.raises(UsageError, match=message):
         tokenmill.push(mix, repo_id, **options)
     assert not hub.repos
+
+
+@pytest.mark.parametrize("split", [None, "val", "validation"])
+def test_a_validation_file_is_never_published_as_training_data(hub, mix, tmp_path, split):
+    tokenmill.export(mix, "raw", tmp_path / "val.bin", split="validation")
+    tokenmill.push(tmp_path / "val.bin", REPO, split=split, dtype="uint16", eos_id=256)
+    assert {name.split("/")[0] for name in hub.files(REPO) if ".bin" in name} == {"validation"}

@@ -8,10 +8,18 @@ import pytest
 import tokenmill
 from tests.support import binpack
 from tests.support.gpt_u import write_gpt_u
-from tests.support.published import REPO, byte_tokenizer, files_in, write_texts
+from tests.support.published import (
+    REPO,
+    byte_tokenizer,
+    files_in,
+    loader_rows,
+    parquet_rows,
+    write_texts,
+)
 from tokenmill import DataError, UsageError
 from tokenmill.hub import unbuilt
 from tokenmill.materialize.worker import Worker
+from tokenmill.tokens.open import open_corpus
 
 UNIT_BYTES, KEPT_BYTES = 20_000, 100_000
 
@@ -105,3 +113,18 @@ def test_text_with_no_documents_or_no_tokenizer_creates_nothing(hub, texts):
     with pytest.raises(DataError, match="no documents"):
         tokenmill.push("loaders/text_corpus", REPO, **texts)
     assert not hub.repos
+
+
+def test_a_tokenizer_given_as_an_argument_makes_the_parquet_too(hub, texts):
+    given = {"data_dir": texts["data_dir"], "argument": {"tokenizer": str(texts["tokenizer"])}}
+    tokenmill.push("loaders/text_corpus", REPO, "512", **given)
+    rows = loader_rows("loaders/text_corpus", "512", "train", **texts)
+    assert parquet_rows(hub.files(REPO), "512", "train") == rows
+
+
+def test_a_card_gives_no_command_that_would_build_other_data(texts, tmp_path):
+    argument = {"data_files": ["a.jsonl"]}
+    out = tokenmill.build("loaders/text_corpus", tmp_path / "out", argument=argument, **texts)
+    assert not open_corpus(out).manifest.command
+    with pytest.raises(UsageError, match="as --data-dir"):
+        tokenmill.build("loaders/text_corpus", tmp_path / "other", argument=texts)

@@ -69,3 +69,9 @@ def test_bad_input_is_an_error_before_any_row(load, data):
     binpack.write(data / "val.binpack", [[1, 0]], [0])
     with pytest.raises(DataError, match=r"val\.binpack has 2 features"):
         load(data_dir=data, streaming=True)
+
+
+def test_a_build_says_that_max_rows_does_not_bound_it(data, tmp_path, caplog):
+    given = {"data_dir": data, "argument": {"max_rows": 5}, "workers": 1}
+    out = tokenmill.build("loaders/binpack", tmp_path / "out", **given)
+    assert tokenmill.open_tokens(out).num_documents == 50 and "Use --tokens" in caplog.text

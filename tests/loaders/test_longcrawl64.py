@@ -264,11 +264,11 @@ def test_a_build_needs_no_datasets_and_gives_what_the_builder_would(tmp_path, co
 @pytest.mark.parametrize("budget", [None, 130 * 64])
 def test_a_build_decodes_each_chunk_once(crawl, data, tmp_path, decoded, monkeypatch, budget):
     monkeypatch.setattr(token_feeds, "UNIT_TOKENS", 1)  # a block to a unit, as in the real data
-    shutil.rmtree(data / "heldout.zarr")
     given = {"data_dir": data, "argument": {"context_size": 8}, "tokens": budget, "workers": 1}
     tokenmill.build("loaders/longcrawl64", tmp_path / "out", **given)
     assert (tokenmill.open_tokens(tmp_path / "out")[:] == TRAIN.ravel()[:budget]).all()
-    assert decoded == {(block, column): 1 for block in range(4) for column in range(4)}
+    # Counts are by place, and both arrays have blocks 0 and 1.
+    assert decoded == {(row, column): 1 + (row < 2) for row in range(4) for column in range(4)}
 
 
 def test_a_build_with_a_budget_decodes_only_the_block_that_it_needs(tmp_path, decoded):
@@ -306,3 +306,12 @@ def test_the_script_runs_as_a_stock_script(data, tmp_path, monkeypatch, streamin
         trust_remote_code=True,
     )
     assert column(dataset) == cut(TRAIN, 8)
+
+
+def test_an_array_of_another_vocabulary_is_not_given_gpt2s_eos(crawl, data):
+    zarr.open(data / "train.zarr").attrs["vocab_size"] = 50_304
+    assert next(iter(crawl()))["input_ids"][0] == EOS
+    zarr.open(data / "train.zarr").attrs["vocab_size"] = 65_000
+    with pytest.raises(UsageError, match="does not state its EOS"):
+        crawl()
+    assert next(iter(crawl(columns="hf")))["labels"] == TRAIN[0, :8].tolist()

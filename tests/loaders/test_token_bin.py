@@ -6,8 +6,6 @@ from tests.support.loading import EOS, column, cut, resumed, write_ids
 from tests.support.longcrawl import write_array
 from tokenmill import UsageError, open_tokens
 from tokenmill.formats import megatron
-from tokenmill.hf.rows import row_tables
-from tokenmill.tokens.open import open_corpus
 
 
 @pytest.fixture
@@ -77,12 +75,6 @@ def test_documents_come_whole_and_once(stream, two_sources, seed):
     assert all(row["input_ids"] == [tokens.eos_id, *row["tokens"][:-1]] for row in rows)
     assert list(stream("documents", seed=seed, streaming=False)) == rows
     assert resumed(lambda: stream("documents", seed=seed), [7, 300]) == rows
-
-
-def test_row_tables_are_the_loaders_rows(stream, two_sources):
-    corpus = open_corpus(two_sources)
-    tables = row_tables(corpus.sources(), corpus.weights, 512)
-    assert [row for table in tables for row in table.to_pylist()] == list(stream())
 
 
 @pytest.mark.parametrize("kind", ["raw", "nanogpt", "llmc", "megatron", "datatrove"])
@@ -193,3 +185,11 @@ def test_remote_data_is_kept_in_cache_dir_within_cache_limit(stream, hub, tmp_pa
     assert hub.bytes_sent("train.bin") < 1.2 * ids.nbytes
     with pytest.raises(UsageError, match="shuffle='blocks'"):
         stream(seed=0, **given)
+
+
+def test_the_weights_of_one_split_leave_out_no_source_of_another(load, two_sources, tmp_path):
+    eos_id = open_tokens(two_sources).eos_id
+    (ids := np.arange(1, 2049, dtype="<u2") % 200).tofile(tmp_path / "held.bin")
+    files = {"train": two_sources, "validation": tmp_path / "held.bin"}
+    given = {"data_files": files, "eos_id": eos_id, "dtype": "uint16", "streaming": True}
+    assert column(load("loaders/token_bin", "512", split="validation", **given)) == cut(ids, 512)

@@ -203,3 +203,13 @@ def test_a_filter_on_files_of_ids_is_refused_and_not_ignored(build, tmp_path):
     recipe.write_text('[sources.a]\nfiles = "ids.parquet"\nfilters = [{field = "n", equals = 1}]\n')
     with pytest.raises(UsageError, match="holds ids"):
         build(inputs=recipe)
+
+
+@pytest.mark.parametrize("word", ["val", "validation", "dev", "eval", "heldout", "holdout"])
+def test_files_of_ids_that_are_named_as_held_out_stay_out_of_training(tmp_path, word):
+    (tmp_path / "in").mkdir()
+    for name, rows in {"train": [[1, 2, 3]], word: [[4, 5]]}.items():
+        pq.write_table(pa.table({"tokens": rows}), tmp_path / "in" / f"{name}-00000.parquet")
+    out = tokenmill.build(tmp_path / "in", tmp_path / "out", workers=1)
+    assert tokenmill.open_tokens(out)[:].tolist() == [1, 2, 3]
+    assert tokenmill.open_tokens(out, "validation")[:].tolist() == [4, 5]

@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import shutil
 
 import pytest
@@ -8,6 +10,8 @@ from tests.support import builds
 from tests.support.builds import inodes, stored
 from tests.support.kills import published
 from tokenmill import DataError, TokenmillError, UsageError, storage
+from tokenmill.documents import limits
+from tokenmill.materialize.plan import BOS, load_plan, save_plan
 
 
 def test_a_rerun_touches_nothing_even_if_the_input_was_copied(build, corpus, tmp_path):
@@ -136,3 +140,27 @@ def test_parts_and_a_last_plain_run_give_a_local_builds_bytes(build, options):
     before = {name: made for name, made in inodes(out).items() if name.startswith("train")}
     assert published(build(**options)) == published(build("local", **options))
     assert {n: made for n, made in inodes(out).items() if n.startswith("train")} == before
+
+
+def test_another_bos_is_refused_but_a_plan_that_names_none_resumes(build, tok, tmp_path):
+    own = shutil.copytree(tok, tmp_path / "own")
+    config = own / "tokenizer_config.json"
+    config.write_text(json.dumps({"eos_token": builds.EOS, "bos_token": "a"}))
+    before = inodes(out := build(tokenizer=own, bos=True))
+    saved = load_plan(str(out))
+    config.write_text(json.dumps({"eos_token": builds.EOS, "bos_token": "b"}))
+    with pytest.raises(UsageError, match="the BOS id was"):
+        build(tokenizer=own, bos=True)
+    config.write_text(json.dumps({"eos_token": builds.EOS, "bos_token": "a"}))
+    del saved.settings[BOS]
+    save_plan(str(out), saved)
+    assert inodes(build(tokenizer=own, bos=True)) == before
+
+
+def test_losses_past_the_limit_are_counted_over_all_batches(build, corpus, docs, monkeypatch):
+    monkeypatch.setattr(limits, "LISTED_LOSSES", 2)
+    monkeypatch.setattr(limits, "CHUNK_BYTES", limits.BATCH_BYTES)
+    corpus.write_text("".join(json.dumps({"text": text}) + "\noops\n" for text in docs))
+    losses = json.loads((build(on_error="skip") / "manifest.json").read_text())["losses"]
+    counted = [re.search(r"(\d+) more losses", loss) for loss in losses]
+    assert sum(int(found[1]) if found else 1 for found in counted) == len(docs)

@@ -14,7 +14,6 @@ from tokenmill.tokenizer import (
     Encoder,
     decode,
     load_tokenizer,
-    special_ids,
     token_bytes,
     tokenizer_files,
 )
@@ -250,7 +249,6 @@ def test_decoding_spells_out_special_tokens_and_refuses_foreign_ids():
     spec = published("gpt2")
     assert decode(spec, [15496, 995, 50256]) == f"Hello world{EOS}"
     assert decode(spec, []) == ""
-    assert special_ids(spec) == {50256: EOS}
     with pytest.raises(DataError, match="50257 is not among"):
         decode(spec, [1, 50257])
 

@@ -60,11 +60,7 @@ def build(
     for name, value in {"source": source, "weight": weight, "argument": argument}.items():
         if not isinstance(value, Mapping | None):
             raise UsageError(f"`{name}` is a dict by name, not a {type(value).__name__}.")
-    listed = (
-        list(inputs) if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
-    )
-    if recipe is None and len(listed) == 1 and is_recipe(listed[0]):
-        recipe = listed.pop()
+    listed, recipe = inputs_and_recipe(inputs, recipe)
     given = Inputs(
         inputs=listed,
         sources=source or {},
@@ -104,7 +100,16 @@ def build(
     return estimate(request, folder) if dry_run else run_build(request, folder, placement, swapped)
 
 
-def is_recipe(value: Any) -> bool:
+def inputs_and_recipe(inputs: Any, recipe: Path | None) -> tuple[list[Any], Path | None]:
+    """The inputs as a list. One that stands alone may be a recipe."""
+    if not isinstance(inputs, list | tuple):
+        inputs = [] if inputs is None else [inputs]
+    if recipe is None and len(inputs) == 1 and _is_recipe(inputs[0]):
+        return [], inputs[0]
+    return list(inputs), recipe
+
+
+def _is_recipe(value: Any) -> bool:
     if not isinstance(value, str | os.PathLike):
         return False
     name = os.fspath(value)
@@ -120,6 +125,9 @@ def rebuild_command(given: Inputs, request: Request, eos: str | None, dtype: Any
     ]
     if not all(isinstance(v, str | os.PathLike) for v in [*given.inputs, *(p for _, p in sources)]):
         return []  # a Python object has no name on a command line
+    compound = (list, tuple, dict)  # which may hold private paths
+    if any(isinstance(v, compound) for v in [given.file_splits, *given.loader_arguments.values()]):
+        return []
     words = ["tokenmill", "build", *map(public_name, given.inputs)]
     words += [
         word for name, path in sources for word in ("--source", f"{name}={public_name(path)}")
@@ -128,9 +136,7 @@ def rebuild_command(given: Inputs, request: Request, eos: str | None, dtype: Any
         words += ["--weight", f"{name}={(request.weights or {}).get(name, 0)}"]
     for name, value in given.loader_arguments.items():
         named = isinstance(value, os.PathLike) or (isinstance(value, str) and os.sep in value)
-        words += ["--argument", f"{name}={public_name(value) if named else value}"] * (
-            not isinstance(value, list | tuple | dict)
-        )
+        words += ["--argument", f"{name}={public_name(value) if named else value}"]
     paths = {"recipe": given.recipe, "data_dir": given.data_dir, "file_splits": given.file_splits}
     flags: dict[str, Any] = {
         **{k: public_name(v) for k, v in paths.items() if isinstance(v, str | os.PathLike)},

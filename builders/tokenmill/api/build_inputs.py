@@ -148,6 +148,8 @@ def _from_loader(given: Inputs, shape: Shape, out: str, revisions: Mapping[str, 
         offered = _longcrawl_windows(given) if name == "loaders/longcrawl64" else None
         if offered is None:
             arguments = {"data_dir": given.data_dir, "file_splits": given.file_splits}
+            for key in sorted(arguments.keys() & given.loader_arguments.keys()):
+                raise UsageError(f"Pass {key} as --{key.replace('_', '-')}, not as an --argument.")
             builder = loader_builder(value, given.config, **arguments, **given.loader_arguments)
             offered = builder.build_input()
     if not isinstance(offered, Corpus | RowInput):

@@ -19,6 +19,7 @@ from tokenmill.exporters.landing import local_output
 from tokenmill.exporters.options import ExportOptions, Written
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.layout import parse_dtype
+from tokenmill.formats.manifest import read_manifest
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.width import UnknownWidthError
 from tokenmill.hf.load import is_loader, loader_builder
@@ -124,9 +125,13 @@ def _export_parquet(corpus: Corpus, options: ExportOptions, out: str) -> Written
     names = export_parquet(corpus, out, list(options.config), options.columns)
     parts = [part for sources in corpus.splits.values() for part in sources.values()]
     counts = [part.num_documents for part in parts]
+    manifest = read_manifest(out)
+    assert manifest is not None
+    if options.dtype is not None and options.dtype.name != manifest.dtype:
+        log.warning("--dtype does not apply to parquet: its shards are %s.", manifest.dtype)
     return Written(
         [storage.join(out, name) for name in names],
-        parts[0].dtype.name,
+        manifest.dtype,
         sum(map(len, parts)),
         None if None in counts else sum(count or 0 for count in counts),
         {split: {k: len(v) for k, v in found.items()} for split, found in corpus.splits.items()},

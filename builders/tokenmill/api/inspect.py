@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from tokenmill import storage
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import DataError, NotFoundError, TokenmillError
-from tokenmill.formats.built import check_built
+from tokenmill.formats.built_check import check_built
 from tokenmill.formats.corpus import Corpus
 from tokenmill.report import log
 from tokenmill.storage import shown

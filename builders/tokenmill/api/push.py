@@ -26,7 +26,7 @@ from tokenmill.materialize.options import VAL_RATIO, Shape
 from tokenmill.materialize.request import Request
 from tokenmill.report import log
 from tokenmill.tokenizer import load_tokenizer
-from tokenmill.tokens.open import Data, open_corpus
+from tokenmill.tokens.open import Data, open_corpus, under_own_split
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,9 @@ def _from_tokens(path: Data, request: _Request, split: str | None) -> Publicatio
     corpus = open_corpus(path, dtype=dtype, eos_id=eos_id)
     if spec and all(t.eos_id is None for of in corpus.splits.values() for t in of.values()):
         corpus = open_corpus(corpus, eos_id=spec.eos_id)
+    corpus, split = under_own_split(corpus, split)
     if split is not None:
-        name = "validation" if split == "val" and split not in corpus.splits else split
-        corpus = replace(corpus, splits={name: corpus.sources(split)})
+        corpus = replace(corpus, splits={corpus.split_named(split): corpus.sources(split)})
     if source is not None:
         corpus = select(corpus, source, None)
     return plan(corpus, stored_feeds(corpus, request.configs, request.columns), tokenizer=spec)
@@ -123,7 +123,7 @@ def _from_loader(path: str, request: _Request, scratch: str) -> Publication:
 
     builder = loader_builder(path, None, **request.arguments)
     extra: dict[str, Any] = {"columns": request.columns} if request.columns != "default" else {}
-    if isinstance(builder, TextBuilder):
+    if isinstance(builder, TextBuilder) and request.tokenizer is not None:
         extra["tokenizer"] = request.tokenizer
     builders = {
         name: loader_builder(path, name, **request.arguments | extra) for name in request.configs

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from tokenmill import recipes, storage
-from tokenmill.api.build import is_recipe
+from tokenmill.api.build import inputs_and_recipe
 from tokenmill.api.tokenizer_sample import Sample, Texts, draw
 from tokenmill.counts import Count, format_bytes, parse_count
 from tokenmill.documents import ReadOptions
@@ -128,14 +128,10 @@ def _out_folder(out: Path | None, overwrite: bool) -> str:
 
 
 def _recipe(inputs: Any, source: Any, recipe: Path | None, config: str | None) -> recipes.Recipe:
-    listed = (
-        list(inputs) if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]
-    )
+    listed, recipe = inputs_and_recipe(inputs, recipe)
     for value in listed:
         if not isinstance(value, str | os.PathLike):
             raise UsageError(f"An input is a path, a glob or a URL, not {type(value).__name__}.")
-    if recipe is None and len(listed) == 1 and is_recipe(listed[0]):
-        recipe = listed.pop()
     if recipe is None:
         return recipes.from_inputs(listed, source, config=config)
     if listed or source or config:

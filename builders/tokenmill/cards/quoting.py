@@ -35,7 +35,7 @@ def fenced(language: str, lines: Iterable[str]) -> str:
     return f"{fence}{language}\n{text}\n{fence}"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int = 99) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int) -> str:
     """Cells are Markdown already. Columns from `numbers_from` on are aligned to the right."""
     rule = ["--:" if column >= numbers_from else "---" for column in range(len(header))]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))

@@ -26,14 +26,13 @@ from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.order import derive_key, permute
 from tokenmill.report import log, progress
 from tokenmill.tokens.compose import scan_bounds
+from tokenmill.tokens.longcrawl import ARRAYS, ROW_LENGTH
 
-ROW_LENGTH = 65_536
 CHUNK = 2048
 
 _BAND_CHUNKS = 4
 _HELD_OUT = 100  # without validation rows, one training row in this many takes their place
 _CODEC = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1, "blocksize": 0}
-_ARRAYS = {selection.TRAIN: "train.zarr", selection.VALIDATION: "heldout.zarr"}
 _MEMBERS = r"/(\.z\w+|zarr\.json|(c/)?\d+[./]\d+)"
 
 
@@ -60,8 +59,9 @@ def export_zarr(corpus: Corpus, options: ExportOptions, out: str, inputs: Inputs
         )
 
     taken = {}
-    names = {split: _ARRAYS.get(split, _ARRAYS[selection.TRAIN]) for split in rows}
-    replaced = tuple((names if options.split else _ARRAYS).values())
+    roles = {split: selection.role(corpus, options, split) for split in rows}
+    names = {split: ARRAYS.get(role, f"{role}.zarr") for split, role in roles.items()}
+    replaced = tuple((names if options.split else ARRAYS).values())
     family = Family("zarr", f"({'|'.join(map(re.escape, replaced))}){_MEMBERS}", below=replaced)
     with land_folder(out, inputs, family) as stage:
         for split, (found, spans) in rows.items():

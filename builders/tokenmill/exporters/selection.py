@@ -11,6 +11,7 @@ from tokenmill.exporters import arrangement as feeds
 from tokenmill.exporters.arrangement import Arrangement, Feed
 from tokenmill.exporters.options import ExportOptions
 from tokenmill.formats.corpus import Corpus
+from tokenmill.formats.manifest import NAME
 from tokenmill.formats.protocol import Tokens
 from tokenmill.report import log
 from tokenmill.tokens import compose
@@ -24,7 +25,17 @@ def only_or_train(corpus: Corpus, split: str | None) -> str:
     """The split that was named, else the only one, else the training split."""
     if split is None:
         return next(iter(corpus.splits)) if len(corpus.splits) == 1 else TRAIN
-    return VALIDATION if split == "val" and split not in corpus.splits else split
+    return corpus.split_named(split)
+
+
+def role(corpus: Corpus, options: ExportOptions, split: str) -> str:
+    """What a format with fixed names calls a split. A third one must not replace training data."""
+    third = options.split is not None and (split == "test" or TRAIN in corpus.splits)
+    if split != VALIDATION and not third:
+        return TRAIN
+    if not NAME.fullmatch(split):
+        raise UsageError(f"The split {split!r} cannot name a file. Export it as raw or megatron.")
+    return split
 
 
 def mix_weights(corpus: Corpus, options: ExportOptions) -> Mapping[str, Fraction] | None:

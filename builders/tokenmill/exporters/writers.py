@@ -20,7 +20,7 @@ from tokenmill.exporters.copying import Cutter, read_ids
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import Family, Stage, land_file, land_folder
 from tokenmill.exporters.options import ExportOptions
-from tokenmill.exporters.selection import VALIDATION
+from tokenmill.exporters.selection import VALIDATION, role
 from tokenmill.formats import datatrove, dolma, llmc, megatron, raw
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, TokenInfo
@@ -65,7 +65,11 @@ class Job:
         """A pattern for the splits whose files are replaced: both, unless one was named."""
         if self.options.split is None:
             return "(train|val)"
-        return "val" if VALIDATION in self.splits else "train"
+        return re.escape(self.word(next(iter(self.splits))))
+
+    def word(self, split: str) -> str:
+        """What nanoGPT's and llm.c's file names call a split."""
+        return "val" if split == VALIDATION else role(self.corpus, self.options, split)
 
     def land(self, label: str, pattern: str) -> AbstractContextManager[Stage]:
         return land_folder(self.out, self.inputs, Family(label, pattern))
@@ -189,10 +193,10 @@ def _running_totals(lengths: Iterable[Ids]) -> Iterator[Ids]:
 
 def write_nanogpt(job: Job) -> list[str]:
     largest = 0
-    meta = "" if job.scope == "val" else r"|meta\.pkl"
+    meta = r"|meta\.pkl" if "train" in map(job.word, job.splits) or not job.options.split else ""
     with job.land("nanogpt", rf"{job.scope}\.(bin|idx)|preprocess_meta\.txt{meta}") as stage:
         for split, arrangement in job.splits.items():
-            with stage.open("val.bin" if split == VALIDATION else "train.bin") as file:
+            with stage.open(f"{job.word(split)}.bin") as file:
                 for ids in read_ids(arrangement, job.dtype):
                     file.write(ids.data)
                     largest = max(largest, int(ids.max()))
@@ -221,7 +225,7 @@ def write_llmc(job: Job) -> list[str]:
             ids = Cutter(_delimiter_first(job, arrangement))
             sizes = _llmc_shards(arrangement.size, job.options.shard_tokens or LLMC_SHARD_TOKENS)
             for number, size in enumerate(sizes):
-                file = llmc.shard_name(name, split if split == VALIDATION else "train", number)
+                file = llmc.shard_name(name, job.word(split), number)
                 header = llmc.header_bytes(size, job.dtype)
                 _write(stage, file, itertools.chain([header], ids.take(size)))
     if job.dtype == np.uint32:

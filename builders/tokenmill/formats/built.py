@@ -3,7 +3,6 @@
 Opening reads the manifest alone. A shard's files are touched when one of its tokens is asked for.
 """
 
-from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 
@@ -11,20 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill import storage
-from tokenmill.errors import DataError, NotFoundError
+from tokenmill.errors import DataError
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.flat import FlatTokens
 from tokenmill.formats.manifest import Manifest, Shard, blocks, read_manifest, refuse_incomplete
 from tokenmill.formats.megatron import Index
 from tokenmill.formats.protocol import Offsets, TokenInfo, Tokens
-from tokenmill.report import progress
-from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
-
-_READ = 16 * BLOCK
 
 
-class _Shards:
+class ShardFiles:
     """Opens the files of a dataset's shards."""
 
     def __init__(self, folder: str, manifest: Manifest, cache: storage.Cache) -> None:
@@ -50,7 +45,7 @@ class _Shards:
 class _ShardIndex:
     """Made on first use: a dataset may have 100,000 shards and read none of their indexes."""
 
-    def __init__(self, shards: _Shards, shard: Shard) -> None:
+    def __init__(self, shards: ShardFiles, shard: Shard) -> None:
         self._shards, self._shard = shards, shard
         self._index: Index | None = None
 
@@ -62,7 +57,7 @@ class _ShardIndex:
 
 
 class BuiltSource(Concat):
-    def __init__(self, files: _Shards, shards: list[Shard], info: TokenInfo) -> None:
+    def __init__(self, files: ShardFiles, shards: list[Shard], info: TokenInfo) -> None:
         self.files, self.shards = files, shards
         parts = [
             FlatTokens(
@@ -79,13 +74,13 @@ class BuiltSource(Concat):
         super().__init__(parts)
 
 
-def open_built(folder: str, cache: storage.Cache | None = None) -> Corpus | None:
+def open_built(folder: str, cache: storage.Cache) -> Corpus | None:
     """The dataset in `folder`, which must be pinned, or None if there is none of ours."""
     refuse_incomplete(folder)
     manifest = read_manifest(folder)
     if manifest is None:
         return None
-    cache, remote = cache or storage.Cache(), storage.is_remote(folder)
+    remote = storage.is_remote(folder)
     info = TokenInfo(
         dtype=np.dtype(f"<u{manifest.width}"),
         vocab_size=manifest.vocab_size,
@@ -95,7 +90,7 @@ def open_built(folder: str, cache: storage.Cache | None = None) -> Corpus | None
         remote=remote,
         cache_limit=cache.capacity if remote else None,
     )
-    files = _Shards(folder, manifest, cache)
+    files = ShardFiles(folder, manifest, cache)
     splits: dict[str, dict[str, Tokens]] = {
         split: {name: BuiltSource(files, source.shards, info) for name, source in sources.items()}
         for split, sources in manifest.splits.items()
@@ -124,62 +119,3 @@ def read_targets(tokens: Tokens, first: int, last: int) -> NDArray[np.float32]:
             blob.read_into(out[low - first : high - first], 4 * (low - base))
         base += shard.documents
     return out
-
-
-def check_built(corpus: Corpus) -> Iterator[str]:
-    """Every way in which the files differ from the manifest. It reads them all, uncached."""
-    manifest = corpus.manifest
-    assert manifest is not None
-    for name, checksum in manifest.files.items():
-        try:
-            if digest(storage.read_bytes(storage.join(corpus.location, name))) != checksum:
-                yield f"{name} fails its checksum. Delete it and run the build again."
-        except NotFoundError:
-            yield f"{name} is missing. Run the build again."
-    files = _Shards(corpus.location, manifest, storage.Cache())
-    with progress("checksums", sum(shard.tokens for shard in manifest.shards())) as advance:
-        for shard in manifest.shards():
-            problem = _check_files(corpus.location, manifest, shard)
-            problem = problem or _check_index(files, manifest, shard)
-            if problem:
-                yield f"{problem} Delete it and run the build again: only its unit is redone."
-            advance(shard.tokens)
-
-
-def _check_files(folder: str, manifest: Manifest, shard: Shard) -> str | None:
-    sizes = shard.sizes(manifest.width, manifest.targets)
-    for suffix, size in sizes.items():
-        file = storage.stat(storage.join(folder, shard.path + suffix))
-        if file is None:
-            return f"{shard.path}{suffix} is missing."
-        if file.size != size:
-            return f"{shard.path}{suffix} is {file.size:,} bytes; the manifest says {size:,}."
-    sums = storage.read_bytes(storage.join(folder, f"{shard.path}.sum"))
-    if digest(sums) != shard.checksum:
-        return f"{shard.path}.sum fails its checksum."
-    del sizes[".sum"]
-    at = 0
-    for suffix, size in sizes.items():
-        for start in range(0, size, _READ):
-            location = storage.join(folder, shard.path + suffix)
-            found = block_sums(storage.read_bytes(location, start, start + _READ))
-            wrong = np.frombuffer(found, "<u8") != np.frombuffer(
-                sums, "<u8", len(found) // ENTRY, at
-            )
-            if wrong.any():
-                byte = start + int(wrong.argmax()) * BLOCK
-                return f"{shard.path}{suffix} fails its checksum in the MiB from byte {byte:,}."
-            at += len(found)
-    return None
-
-
-def _check_index(files: _Shards, manifest: Manifest, shard: Shard) -> str | None:
-    name = f"{shard.path}.idx"
-    index = Index(files.blob(shard, ".idx"), name)
-    try:
-        found = index.dtype.itemsize, index.num_documents, int(index.bounds(0, shard.documents)[-1])
-    except DataError as error:
-        return str(error)
-    if found != (manifest.width, shard.documents, shard.tokens):
-        return f"{name} disagrees with the manifest on the width, documents or tokens of its shard."
-    return None

@@ -27,9 +27,12 @@ class Corpus:
         }
         return replace(self, splits=splits)
 
+    def split_named(self, split: str) -> str:
+        return "validation" if split == "val" and not self.splits.get(split) else split
+
     def sources(self, split: str = "train", source: str | None = None) -> dict[str, Tokens]:
         """All sources of a split in name order, or just the one named."""
-        found = self.splits.get(split) or self.splits.get("validation" if split == "val" else split)
+        found = self.splits.get(self.split_named(split))
         if not found:
             raise UsageError(
                 f"{self.location} has no split {split!r}. It has: {', '.join(self.splits)}."

@@ -1,6 +1,7 @@
 """What other tools' formats share: what the reader was told, and what a file turned out to be."""
 
 import operator
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tokenmill import storage
+from tokenmill.counts import Count, parse_count
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.flat import Bounds
 from tokenmill.formats.protocol import TokenInfo
@@ -68,6 +70,13 @@ def parse_dtype(dtype: DTypeLike | None) -> np.dtype[Any] | None:
     if parsed is None or parsed.kind not in "iu" or not parsed.isnative:
         raise UsageError(f"dtype is {dtype!r}. Give an integer type such as uint16 or uint32.")
     return parsed
+
+
+def parse_cache(folder: str | os.PathLike[str] | None, limit: Count | None) -> storage.Cache:
+    return storage.Cache(
+        None if folder is None else os.fspath(folder),
+        None if limit is None else parse_count(limit, "cache_limit"),
+    )
 
 
 def parse_id(value: Any, name: str, minimum: int = 0) -> int | None:

@@ -33,7 +33,7 @@ _SPLIT_FOLDERS = {
 _USUAL_MEMBERS = ("tokens", "data", "input_ids", "0.0", "0")  # for servers that cannot list
 _WEB = ("http://", "https://")
 _MAX_PROBED = 100_000
-_GPT2 = {"eos_id": 50256, "vocab_size": 50257}
+GPT2 = {"eos_id": 50256, "vocab_size": 50257}
 
 
 class ZarrTokens(Tokens):
@@ -47,12 +47,12 @@ class ZarrTokens(Tokens):
         self._block_rows = _block_rows(layout)
         self._block_tokens = self._block_rows * self._width
 
-        stated = {key: layout.attributes.get(key) for key in _GPT2}
+        stated = {key: layout.attributes.get(key) for key in GPT2}
         stated = {key: n for key, n in stated.items() if type(n) is int and n >= 0}
         self.evidence = f"zarr v{layout.version} metadata states {dtype}"
-        agrees = all(getattr(reading, key) in (None, value) for key, value in _GPT2.items())
+        agrees = all(getattr(reading, key) in (None, value) for key, value in GPT2.items())
         if not stated and agrees and _is_longcrawl(layout):
-            stated = dict(_GPT2)
+            stated = dict(GPT2)
             self.evidence += ", with LongCrawl64's name and rows, so the ids are GPT-2's"
         info = TokenInfo(
             dtype,

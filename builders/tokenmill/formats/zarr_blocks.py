@@ -2,9 +2,9 @@
 
 A block is a row-major array that threads fill one chunk at a time, so a reader waits only for the
 columns it needs, and those go ahead of any that were merely hinted. The budget holds two
-LongCrawl64 blocks: the one in use and the next. To make room, blocks that were read and left go
-first. A hint displaces nothing else: it waits until its reader moves on. A new block takes over
-the memory of one that it displaces, since fresh pages cost about as much as decoding into them.
+LongCrawl64 blocks: the one in use and the next. To make room, blocks that were read and left, or
+long untouched, go first. A hint displaces nothing else: it waits until its reader moves on. A new
+block takes over the memory of one that it displaces: fresh pages cost as much as decoding does.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Protocol
 
+from tokenmill.counts import cores
 from tokenmill.formats.protocol import Ids
 
 BUDGET = 1 << 29
@@ -104,8 +105,7 @@ class Blocks:
         self._current: dict[int, int] = {}
         self._deferred: dict[int, tuple[int, Iterable[int]]] = {}
         self._held = self._moves = 0
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self._local, self._remote = _Workers(min(cores or 1, _CONNECTIONS)), _Workers(_CONNECTIONS)
+        self._local, self._remote = _Workers(min(cores(), _CONNECTIONS)), _Workers(_CONNECTIONS)
 
     @contextlib.contextmanager
     def reading(
@@ -128,8 +128,10 @@ class Blocks:
             block.readers += 1
         try:
             for column, job in jobs.items():
-                if job.done.exception() and block.jobs.get(column) is job:
-                    block.jobs.pop(column, None)
+                if job.done.exception():
+                    with self._lock:
+                        if block.jobs.get(column) is job:
+                            del block.jobs[column]
                 job.done.result()
                 block.missing.discard(column)
             yield block.ids
@@ -140,6 +142,8 @@ class Blocks:
     def hint(self, array: Array, number: int, columns: Iterable[int]) -> bool:
         """Start on these chunk columns. False if there is no room yet."""
         with self._lock:
+            if array.key in self._deferred:  # it is needed sooner, so it must not be overtaken
+                self._hint(array, *self._deferred.pop(array.key))
             return self._hint(array, number, columns)
 
     def _hint(self, array: Array, number: int, columns: Iterable[int]) -> bool:

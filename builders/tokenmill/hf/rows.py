@@ -5,7 +5,7 @@ that is decoded by block is sharded by block, and the next block is asked for ha
 """
 
 import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
@@ -45,20 +45,7 @@ class RowOptions:
     seed: int | None = None
     blocks: bool = False  # with a seed, shuffle long runs rather than single rows
     max_rows: int | None = None
-    src: bool | None = None  # None: if there are several sources
-
-
-def row_tables(
-    sources: Mapping[str, Tokens],
-    weights: Weights,
-    context: int | None,
-    eos_id: int | None = None,
-    columns: str = "default",
-    src: bool | None = None,
-) -> Iterator[pa.Table]:
-    """The rows that `loaders/token_bin` gives for these sources."""
-    feed = token_feed(sources, weights, RowOptions(context, eos_id, columns, src=src))
-    return (table for table, _ in feed.read(feed.shards))
+    src: bool = False  # whether there is a column that names each row's source
 
 
 def token_feed(sources: Mapping[str, Tokens], weights: Weights, options: RowOptions) -> "TokenFeed":
@@ -108,8 +95,7 @@ class TokenFeed(NumberedFeed):
         ]
         self.interleave = Interleave(sizes, self.shares)
         self.shuffles = [self._shuffle(name, parts[name]) for name in self.names]
-        src = len(sources) > 1 if options.src is None else options.src
-        labels = (self.names or ("",)) if src else ()
+        labels = (self.names or ("",)) if options.src else ()
         self.columns = Columns(options.columns, options.context, options.eos_id, labels)
 
         mean = max(1, sum(map(len, self.parts)) // max(1, sum(sizes)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from fractions import Fraction
 
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
@@ -17,9 +18,13 @@ def named_splits(opened: Mapping[str, Corpus]) -> Corpus:
         split: corpus.sources(next(iter(corpus.splits)) if len(corpus.splits) == 1 else split)
         for split, corpus in opened.items()
     }
-    return Corpus(
-        first.location, first.format, first.evidence, splits, first.weights, first.tokenizer
-    )
+    weights = first.weights
+    for split, sources in splits.items() if weights else ():
+        # A source without a weight would be left out.
+        total = sum(map(len, sources.values())) or 1
+        by_size = {name: Fraction(len(tokens), total) for name, tokens in sources.items()}
+        weights = (opened[split].weights or by_size) | (weights or {})
+    return Corpus(first.location, first.format, first.evidence, splits, weights, first.tokenizer)
 
 
 def select(corpus: Corpus, source: str | None, weights: Mapping[str, float] | None) -> Corpus:

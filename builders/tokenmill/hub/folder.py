@@ -46,7 +46,7 @@ class _Folder:
     def _remove(self, name: str) -> None:
         storage.remove(storage.join(self.name, name))
         with contextlib.suppress(OSError):  # the first folder that is not empty ends this
-            while (name := os.path.dirname(name)) and not storage.is_remote(self.name):
+            while name := os.path.dirname(name):
                 os.rmdir(os.path.join(self.name, name))
 
 
@@ -66,7 +66,7 @@ def export_parquet(
     default = "sparse" if corpus.manifest and corpus.manifest.targets else "documents"
     feeds = stored_feeds(corpus, config_names(configs) or [default], check_columns(columns))
     publication = plan(corpus, feeds)
-    with contextlib.nullcontext() if storage.is_remote(location) else storage.lock(location):
+    with storage.lock(location):
         folder = _Folder(location)
         for step in sync.compare(publication, folder).steps:
             folder.apply(step)

@@ -15,7 +15,8 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import DataError, TokenmillError, UsageError
-from tokenmill.formats.built import check_built, open_built
+from tokenmill.formats.built import open_built
+from tokenmill.formats.built_check import check_built
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import NAME, Input, Manifest, Shard, Source, shard_path
 from tokenmill.formats.megatron import MAX_LENGTH, index_bytes

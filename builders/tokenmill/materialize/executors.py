@@ -10,6 +10,7 @@ from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Protocol
 
+from tokenmill.counts import cores
 from tokenmill.errors import TokenmillError
 from tokenmill.materialize.job import Job, Task
 from tokenmill.materialize.worker import Outcome, Watch, Worker
@@ -25,10 +26,6 @@ class Executor(Protocol):
 
     def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
         """`watch` is called only where the task runs in this process."""
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_workers() -> int:

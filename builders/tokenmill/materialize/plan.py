@@ -15,6 +15,7 @@ from tokenmill.materialize.schedule import task_for
 from tokenmill.storage.checksums import digest
 
 PLAN = f"{WORK}/plan.json"
+BOS = "the BOS id"  # a saved plan may lack it, and must then still resume
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Plan:
 
     @property
     def key(self) -> str:
-        return digest(json.dumps(self.settings, sort_keys=True).encode())
+        keyed = {name: value for name, value in self.settings.items() if name != BOS}
+        return digest(json.dumps(keyed, sort_keys=True).encode())
 
 
 def make_plan(feeds: Sequence[Feed], settings: dict[str, Any], tokens: int | None) -> Plan:
@@ -63,6 +65,8 @@ def load_plan(folder: str) -> Plan | None:
 def difference(old: Plan, new: Plan, finished: bool) -> str | None:
     """Why `new` cannot continue `old`, if it cannot."""
     for name in [*new.settings, *old.settings]:
+        if name == BOS and not (BOS in old.settings and BOS in new.settings):
+            continue
         if old.settings.get(name) != new.settings.get(name):
             return _was(name, old.settings.get(name), new.settings.get(name))
     if (old.tokens is None) != (new.tokens is None) or (new.tokens or 0) < (old.tokens or 0):

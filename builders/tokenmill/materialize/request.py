@@ -12,7 +12,7 @@ from tokenmill.formats.protocol import TokenInfo
 from tokenmill.materialize.feed import Feed
 from tokenmill.materialize.job import Job
 from tokenmill.materialize.options import Shape
-from tokenmill.materialize.plan import Plan, make_plan
+from tokenmill.materialize.plan import BOS, Plan, make_plan
 from tokenmill.materialize.schedule import Tally
 from tokenmill.storage.checksums import digest
 from tokenmill.tokenizer import TokenizerSpec, tokenizer_files
@@ -42,6 +42,8 @@ class Request:
             "--weight": self._weights,
             "the row length": self.info.row_length,
         }
+        if self.tokenizer and self.shape.bos:
+            settings[BOS] = self.tokenizer.bos_id
         for name, value in asdict(self.shape).items():
             if name != "tokens":
                 settings[f"--{name.replace('_', '-')}"] = value

@@ -26,11 +26,11 @@ from tokenmill.materialize.text_feeds import (
 from tokenmill.recipes import Group
 from tokenmill.storage import File
 from tokenmill.storage.checksums import digest
+from tokenmill.tokens.names import SPLIT_WORDS
 
 UNIT_TOKENS = 1 << 26
 _BATCH_TOKENS = 1 << 22
 _BATCH_DOCUMENTS = 1 << 16
-_SPLIT_WORDS = {"validation": VALIDATION, "valid": VALIDATION, "val": VALIDATION, "test": "test"}
 
 
 def row_batches(rows: Iterable[Rows], lane: Lane) -> Generator[Batch, None, None]:
@@ -163,11 +163,17 @@ def row_feeds(rows: RowInput, weights: Mapping[str, Fraction] | None, shape: Sha
     ]
 
 
-def _split_of(file: File) -> str:
-    """Files of ids keep the split that their names give, as on the Hub: `val-00000.parquet`."""
-    words = (re.split(r"[-_. 0-9]", part.lower())[0] for part in reversed(file.name.split("/")))
-    named = (word for word in words if word == "train" or word in _SPLIT_WORDS)
-    return _SPLIT_WORDS.get(next(named, "train"), "train")
+def _splits_of(files: Sequence[File]) -> list[str]:
+    """Files of ids keep the split that their names begin with: `val-00000.parquet`."""
+
+    def word(file: File) -> str | None:
+        starts = (re.split(r"[-_. 0-9]", part)[0] for part in file.name.lower().split("/")[::-1])
+        return next((start for start in starts if start in SPLIT_WORDS), None)
+
+    words = list(map(word, files))
+    if "train" not in words and "training" not in words:  # alone, these may be mere topics
+        words = [None if word in ("dev", "eval") else word for word in words]
+    return [SPLIT_WORDS[word or "train"] for word in words]
 
 
 def id_file_feeds(groups: Sequence[Group], fields: Sequence[str], shape: Shape) -> list[Feed]:
@@ -180,8 +186,8 @@ def id_file_feeds(groups: Sequence[Group], fields: Sequence[str], shape: Shape) 
             )
         for source in group.selections:
             origins[source] = group, field
-            for file in group.train:
-                files.setdefault(Lane(_split_of(file), source), []).append(file)
+            for file, split in zip(group.train, _splits_of(group.train), strict=True):
+                files.setdefault(Lane(split, source), []).append(file)
             for file in group.holdout or ():
                 files.setdefault(Lane(VALIDATION, source), []).append(file)
     sizes = {lane: sum(file.size for file in held) for lane, held in files.items()}

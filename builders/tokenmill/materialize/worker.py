@@ -102,6 +102,8 @@ class Worker:
             reached: dict[Lane, int] = {}  # lanes that need no more, and what they cover
 
             with self._turn_for(task), closing(read_ahead(task.unit.read(), Batch.size)) as batches:
+                if watch:  # the build may have been stopped while this unit waited
+                    watch(0, 0)
                 for chunks, position, dropped, _ in batches:
                     if dropped:
                         drops.append(dropped)
@@ -133,7 +135,10 @@ class Worker:
 
     @contextmanager
     def _turn_for(self, task: Task) -> Iterator[None]:
-        """Only the unit that is next may prefetch, and only if no cap can stop it early."""
+        """Only the unit that is next may prefetch, and only if no cap can stop it early.
+
+        A stored token takes a byte or more, so a unit's size bounds its tokens.
+        """
         caps = (cap for lane, cap in task.caps.items() if lane.split == task.split)
         with self._next:
             if all(cap is None or cap >= task.unit.size for cap in caps):

@@ -73,7 +73,7 @@ class Recipe:
         options: ReadOptions | None = None,
         only: Sequence[str] | None = None,
     ) -> "Recipe":
-        """Apply `--weight` and the reading flags that were given, and keep `only` some sources."""
+        """Apply `--weight` and reading flags other than defaults, and keep `only` some sources."""
         names = [source.name for source in self.sources]
         if unknown := [name for name in (*(weights or ()), *(only or ())) if name not in names]:
             raise UsageError(f"There is no source {unknown[0]!r}; there are {_listed(names)}.")

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tokenmill import storage
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import UsageError
-from tokenmill.formats.layout import parse_dtype, parse_id
+from tokenmill.formats.layout import parse_cache, parse_dtype, parse_id
 
 ShuffleMode = bool | Literal["blocks", "offsets"]
 Packing = Literal["concat", "windows", "documents", "best-fit"]
@@ -106,9 +106,6 @@ def parse_reading(
     cache_limit: Count | None,
 ) -> Reading:
     width = parse_dtype(dtype)
-    cache = storage.Cache(
-        None if cache_dir is None else os.fspath(cache_dir),
-        None if cache_limit is None else parse_count(cache_limit, "cache_limit"),
-    )
+    cache = parse_cache(cache_dir, cache_limit)
     name = None if width is None else width.name
     return Reading(split, source, name, parse_id(eos_id, "eos_id"), bool(partial), cache)

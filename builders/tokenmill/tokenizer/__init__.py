@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tokenmill.tokenizer.decoding import decode, special_ids, token_bytes
+from tokenmill.tokenizer.decoding import decode, token_bytes
 from tokenmill.tokenizer.load import load_tokenizer
 from tokenmill.tokenizer.spec import TokenizerSpec, tokenizer_files
 
@@ -24,7 +24,6 @@ __all__ = [
     "choose_dtype",
     "decode",
     "load_tokenizer",
-    "special_ids",
     "token_bytes",
     "tokenizer_files",
 ]

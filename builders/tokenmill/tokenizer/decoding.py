@@ -22,12 +22,6 @@ def decode(spec: TokenizerSpec, ids: npt.ArrayLike) -> str:
     return str(backend(spec.json, False).decode(values.tolist(), skip_special_tokens=False))
 
 
-def special_ids(spec: TokenizerSpec) -> dict[int, str]:
-    """Each special token, by id."""
-    added = backend(spec.json, False).get_added_tokens_decoder()
-    return {i: token.content for i, token in sorted(added.items()) if token.special}
-
-
 def token_bytes(spec: TokenizerSpec) -> npt.NDArray[np.int64]:
     """The bytes of text that each id stands for; 0 for special tokens.
 

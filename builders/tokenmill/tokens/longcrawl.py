@@ -4,13 +4,15 @@ from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
+from tokenmill.formats.zarr_array import GPT2
 from tokenmill.formats.zarr_layout import METADATA_FILES
 from tokenmill.report import log
 from tokenmill.tokens.open import open_corpus
 
 ARRAYS = {"train": "train.zarr", "validation": "heldout.zarr"}
 ROW_LENGTH = 65_536
-EOS_ID = 50_256
+
+_PADDED = 51_200  # the most that trainers round GPT-2's vocabulary up to
 
 
 def open_arrays(folder: str, partial: bool = False) -> Corpus:
@@ -38,9 +40,15 @@ def _sources(array: str, partial: bool) -> dict[str, Tokens]:
     """The ids are GPT-2's, unless the array says otherwise, as `tokenmill export`'s do."""
     sources = open_corpus(array, partial=partial).sources()
     info = sources["default"].info
-    if info.eos_id is None:
-        vocab_size = info.vocab_size or EOS_ID + 1
-        return open_corpus(array, partial=partial, eos_id=EOS_ID, vocab_size=vocab_size).sources()
+    size = info.vocab_size or GPT2["vocab_size"]
+    if info.eos_id is not None:
+        return sources
+    if GPT2["vocab_size"] <= size <= _PADDED:
+        return open_corpus(array, partial=partial, eos_id=GPT2["eos_id"], vocab_size=size).sources()
+    log.warning(
+        "%s states %d ids, so they are not GPT-2's, but no EOS. loaders/token_bin takes an eos_id.",
+        *(storage.public(array), size),
+    )
     return sources
 
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from tokenmill.formats.detect import SUFFIXES
 
-_SPLITS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
+SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
     ("val", "valid", "validation", "heldout", "holdout", "eval", "dev"), "validation"
 )
 _COMMON_WORDS = ("test", "dev", "eval")  # they name a split only beside files that say "train"
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLITS)})(?![a-z])")
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])")
 _NUMBER = re.compile("([0-9]+)")
 _SHARD_NUMBER = re.compile(r"(.*?)([0-9]{1,9})((?:-of-[0-9]+)?[^0-9]*)")
-_AFTER_PREFIX = re.compile(rf"[-_.]?({'|'.join(_SPLITS)}|text_document)?[-_.0-9]*(of-[0-9]+)?")
+_AFTER_PREFIX = re.compile(rf"[-_.]?({'|'.join(SPLIT_WORDS)}|text_document)?[-_.0-9]*(of-[0-9]+)?")
 _SIDECARS = (".idx", ".index", ".metadata", ".loss", ".csv.gz", ".sum", ".tgt", ".pkl")
 
 
@@ -55,11 +55,11 @@ def splits_of(names: Sequence[str]) -> list[str | None]:
     words = [_split_word(name.lower()) for name in names]
     if "train" not in words and "training" not in words:
         words = [None if word in _COMMON_WORDS else word for word in words]
-    return [word and _SPLITS[word] for word in words]
+    return [word and SPLIT_WORDS[word] for word in words]
 
 
 def _split_word(name: str) -> str | None:
-    folders = [folder for folder in name.split("/")[:-1] if folder in _SPLITS]
+    folders = [folder for folder in name.split("/")[:-1] if folder in SPLIT_WORDS]
     found: list[str] = folders[:1] or _SPLIT_WORD.findall(name)
     return found[-1] if found else None
 

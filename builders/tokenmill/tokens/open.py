@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from numpy.typing import DTypeLike
 
 from tokenmill import storage
-from tokenmill.counts import Count, parse_count
+from tokenmill.counts import Count
 from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.formats import detect
 from tokenmill.formats.built import open_built
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.layout import Layout, Reading, parse_dtype, parse_id
+from tokenmill.formats.layout import Layout, Reading, parse_cache, parse_dtype, parse_id
 from tokenmill.formats.manifest import MANIFEST, refuse_incomplete
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.zarr_array import open_zarr
@@ -45,10 +45,7 @@ def open_tokens(
     `path` is a file, prefix, folder, glob or URL, or a list of them. `dtype` is for headerless
     files whose width does not show. `partial` takes the complete row blocks of a zarr array.
     """
-    cache = storage.Cache(
-        None if cache_dir is None else os.fspath(cache_dir),
-        None if cache_limit is None else parse_count(cache_limit, "cache_limit"),
-    )
+    cache = parse_cache(cache_dir, cache_limit)
     corpus = open_corpus(path, dtype=dtype, eos_id=eos_id, partial=partial, cache=cache)
     return concatenate(list(corpus.sources(split, source).values()))
 

@@ -1,0 +1,75 @@
+"""Hold the files of a built dataset to its manifest: sizes, checksums and indexes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.errors import DataError, NotFoundError
+from tokenmill.formats.built import ShardFiles
+from tokenmill.formats.corpus import Corpus
+from tokenmill.formats.manifest import Manifest, Shard
+from tokenmill.formats.megatron import Index
+from tokenmill.report import progress
+from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
+
+_READ = 16 * BLOCK
+
+
+def check_built(corpus: Corpus) -> Iterator[str]:
+    """Every way in which the files differ from the manifest. It reads them all, uncached."""
+    manifest = corpus.manifest
+    assert manifest is not None
+    for name, checksum in manifest.files.items():
+        try:
+            if digest(storage.read_bytes(storage.join(corpus.location, name))) != checksum:
+                yield f"{name} fails its checksum. Delete it and run the build again."
+        except NotFoundError:
+            yield f"{name} is missing. Run the build again."
+    files = ShardFiles(corpus.location, manifest, storage.Cache())
+    with progress("checksums", sum(shard.tokens for shard in manifest.shards())) as advance:
+        for shard in manifest.shards():
+            problem = _check_files(corpus.location, manifest, shard)
+            problem = problem or _check_index(files, manifest, shard)
+            if problem:
+                yield f"{problem} Delete it and run the build again: only its unit is redone."
+            advance(shard.tokens)
+
+
+def _check_files(folder: str, manifest: Manifest, shard: Shard) -> str | None:
+    sizes = shard.sizes(manifest.width, manifest.targets)
+    for suffix, size in sizes.items():
+        file = storage.stat(storage.join(folder, shard.path + suffix))
+        if file is None:
+            return f"{shard.path}{suffix} is missing."
+        if file.size != size:
+            return f"{shard.path}{suffix} is {file.size:,} bytes; the manifest says {size:,}."
+    sums = storage.read_bytes(storage.join(folder, f"{shard.path}.sum"))
+    if digest(sums) != shard.checksum:
+        return f"{shard.path}.sum fails its checksum."
+    del sizes[".sum"]
+    at = 0
+    for suffix, size in sizes.items():
+        for start in range(0, size, _READ):
+            location = storage.join(folder, shard.path + suffix)
+            found = block_sums(storage.read_bytes(location, start, start + _READ))
+            wrong = np.frombuffer(found, "<u8") != np.frombuffer(
+                sums, "<u8", len(found) // ENTRY, at
+            )
+            if wrong.any():
+                byte = start + int(wrong.argmax()) * BLOCK
+                return f"{shard.path}{suffix} fails its checksum in the MiB from byte {byte:,}."
+            at += len(found)
+    return None
+
+
+def _check_index(files: ShardFiles, manifest: Manifest, shard: Shard) -> str | None:
+    name = f"{shard.path}.idx"
+    index = Index(files.blob(shard, ".idx"), name)
+    try:
+        found = index.dtype.itemsize, index.num_documents, int(index.bounds(0, shard.documents)[-1])
+    except DataError as error:
+        return str(error)
+    if found != (manifest.width, shard.documents, shard.tokens):
+        return f"{name} disagrees with the manifest on the width, documents or tokens of its shard."
+    return None
