@@ -23,7 +23,7 @@ def read_ahead(
     batches: Generator[T, None, None], size: Callable[[T], int]
 ) -> Generator[T, None, None]:
     """The same batches, with one more held in memory, except beside a huge one."""
-    return read_in_lanes([batches], lambda batch: 1 + (size(batch) > _HUGE_BYTES), room=2)
+    return read_in_lanes([batches], lambda b: bool(size(b)) + (size(b) > _HUGE_BYTES), room=2)
 
 
 def read_in_lanes(

@@ -7,8 +7,8 @@ without tokenising them), and does nothing if all is there. Running it twice doe
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass, field
 
@@ -52,11 +52,12 @@ class Outcome:
 
 
 class Worker:
-    """One to a process. Units take turns to read and tokenise, and flush side by side."""
+    """One to a process. Units take turns to read, and to tokenise, and flush side by side."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self._next, self._turn = threading.Lock(), threading.Lock()
+        self._encoding = threading.Lock()
         self._encoder: Encoder | None = None
 
     def run(self, task: Task, watch: Watch | None = None) -> Outcome:
@@ -101,9 +102,7 @@ class Worker:
             drops: list[Drops] = []
             reached: dict[Lane, int] = {}  # lanes that need no more, and what they cover
 
-            with self._turn_for(task), closing(read_ahead(task.unit.read(), Batch.size)) as batches:
-                if watch:  # the build may have been stopped while this unit waited
-                    watch(0, 0)
+            with closing(read_ahead(self._in_turn(task, watch), Batch.size)) as batches:
                 for chunks, position, dropped, _ in batches:
                     if dropped:
                         drops.append(dropped)
@@ -133,11 +132,11 @@ class Worker:
                 progress = record.lanes[lane]
                 progress.covered = max(progress.covered, reached.get(lane, END))
 
-    @contextmanager
-    def _turn_for(self, task: Task) -> Iterator[None]:
-        """Only the unit that is next may prefetch, and only if no cap can stop it early.
+    def _in_turn(self, task: Task, watch: Watch | None) -> Generator[Batch, None, None]:
+        """The unit's batches. Its turn ends with its input, so the next one's reading overlaps.
 
-        A stored token takes a byte or more, so a unit's size bounds its tokens.
+        Only the unit that is next may prefetch, and only if no cap can stop it early: a stored
+        token takes a byte or more, so a unit's size bounds its tokens.
         """
         caps = (cap for lane, cap in task.caps.items() if lane.split == task.split)
         with self._next:
@@ -145,7 +144,9 @@ class Worker:
                 task.unit.prefetch()
             self._turn.acquire()
         try:
-            yield
+            if watch:  # the build may have been stopped while this unit waited
+                watch(0, 0)
+            yield from task.unit.read()
         finally:
             self._turn.release()
 
@@ -170,7 +171,12 @@ class Worker:
         if job.tokenizer is None:
             work["copied"] += len(chunk)
             return _as_stored(chunk.data, job), chunk.lengths
-        texts = as_texts(chunk)
+        with self._encoding:
+            return self._encode(chunk, work)
+
+    def _encode(self, chunk: Chunk, work: Counter[str]) -> tuple[Ids, Offsets]:
+        job, texts = self.job, as_texts(chunk)
+        assert job.tokenizer is not None
         if self._encoder is None:
             encoder = Encoder(
                 job.tokenizer, dtype=np.dtype(job.dtype), bos=job.bos, threads=job.threads

@@ -22,6 +22,7 @@ from tokenmill.tokenizer.translate import Unsupported, translate
 
 # The cache's tables double, which for a moment triples them, so a peak may be far above this.
 GROWTH_LIMIT = 320 << 20
+_LOWEST_CEILING = 600 << 20  # a process that starts small may grow more: a cold cache is slow
 # Memory may be high for other reasons. This much text cannot have filled the cache by itself.
 MIN_BYTES_BETWEEN_RENEWALS = 24 << 20
 
@@ -40,7 +41,7 @@ class Fast:
         plan = translate(spec, tokenizer, parse_special)
         self._engine = Engine(json.dumps(plan.config, ensure_ascii=False), threads)
         self._scanner = Scanner(plan.nfc, plan.digits) if plan.by_class else None
-        self._first_tripwire = spec.vocab_size
+        self._first_tripwire, self._has_tripwires = spec.vocab_size, plan.tripwires
         self._recast: tuple[Recast, Engine] | None = None
         if not plan.by_class:
             with contextlib.suppress(Unsupported):
@@ -54,7 +55,8 @@ class Fast:
             offsets = np.sort(np.concatenate([texts.offsets, cuts]), kind="stable")
             pieces = self._engine.encode(Ragged(texts.values, offsets))
             rows = Ragged(pieces.values, pieces.offsets[np.searchsorted(offsets, texts.offsets)])
-            return rows, sorted({*texts.rows_at(doubtful).tolist(), *self._tripped(rows)})
+            tripped = self._tripped(rows) if self._has_tripwires else []
+            return rows, sorted({*texts.rows_at(doubtful).tolist(), *tripped})
         if self._recast:
             recast, engine = self._recast
             rows = recast.mend(engine.encode(recast.prepare(texts)))
@@ -79,7 +81,8 @@ class Engine:
     def __init__(self, text: str, threads: int | None) -> None:
         self._json, self._threads = text, threads
         self._renew()
-        self._ceiling = self._first_ceiling = _resident_bytes() + GROWTH_LIMIT
+        self._first_ceiling = max(_resident_bytes() + GROWTH_LIMIT, _LOWEST_CEILING)
+        self._ceiling = self._first_ceiling
 
     def _renew(self) -> None:
         import gigatoken

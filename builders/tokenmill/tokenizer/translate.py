@@ -34,6 +34,7 @@ class Translation:
     by_class: bool  # splits depend on Unicode's character classes
     nfc: bool
     digits: bool  # the caller must cut around numerals outside ASCII
+    tripwires: bool  # whether it has any
 
 
 def translate(spec: TokenizerSpec, tokenizer: Tokenizer, parse_special: bool) -> Translation:
@@ -74,7 +75,7 @@ def translate(spec: TokenizerSpec, tokenizer: Tokenizer, parse_special: bool) ->
         "pre_tokenizer": _sequence("pretokenizers", splitters),
     }
     nfc = byte_level and bool(normalizers)
-    return Translation(rewritten, byte_level, nfc, digits)
+    return Translation(rewritten, byte_level, nfc, digits, next(tripwires) > spec.vocab_size)
 
 
 def _sequence(key: str, steps: list[Json]) -> Json | None:
