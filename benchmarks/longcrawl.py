@@ -1,7 +1,8 @@
 """LongCrawl64 at 16k: streaming, `TokenStream` and `build`, against reading with zarr itself.
 
 The array is real text as GPT-2 tokens, in the published chunk layout, with a short last block.
-Rates are those of whole processes, except that zarr's row-by-row rate leaves out its start-up.
+Rates are those of whole processes. zarr's row-by-row rate is from a sample, and so leaves out its
+start-up. Streaming is held to it in the same way, after imports, and as a whole process too.
 `python -m benchmarks.longcrawl [WHOLE_BLOCKS]`
 """
 
@@ -32,12 +33,16 @@ began = time.perf_counter()
 print(sum(len(array[row]) for row in range(1, 9)) / (time.perf_counter() - began))
 """
 STREAMING = """
-import sys, tokenmill
+import importlib.util, sys, time, datasets, tokenmill
+if importlib.util.find_spec("torch"):  # `datasets` would import it later
+    import torch
+began = time.perf_counter()
 rows = tokenmill.load_dataset(
     "loaders/longcrawl64", "16k", data_dir=sys.argv[1], split="train", streaming=True,
     order=sys.argv[2], cache_dir=sys.argv[1] + "-cache",
 )
 print(sum(int(batch["tokens"][:, ::64].sum()) for batch in rows.with_format("numpy").iter(8)))
+print(time.perf_counter() - began)
 """
 TOKEN_STREAM = """
 import sys, tokenmill
@@ -122,7 +127,7 @@ def _measure(work: Path, rows: int) -> None:
     results = compare(commands, REPEATS, before)
     by_row = float(np.median(list(map(float, results.pop("zarr, row by row").stdout))))
     readers = results.keys() - {"build", "the disk alone"}
-    sums = {line for name in readers for line in results[name].stdout}
+    sums = {out.split()[0] for name in readers for out in results[name].stdout}
     if len(sums) != 1 or _built_hash(out / "built") != content.strip():
         sys.exit("The readers gave different tokens.")
 
@@ -130,7 +135,10 @@ def _measure(work: Path, rows: int) -> None:
     for name, value in {"zarr, row by row": by_row, **rate}.items():
         print(f"  {name:32}{value / 1e6:8.2f} Mtok/s")
     for name in ("streaming", "streaming, rectangles"):
-        at_least(f"{name}, numpy batches, against zarr row by row", rate[name] / by_row, 200)
+        working = tokens / float(np.median([float(out.split()[1]) for out in results[name].stdout]))
+        print(f"       {name}, as a whole process: {rate[name] / by_row:.0f}x zarr row by row")
+        claim = f"{name}, {working / 1e6:.0f} Mtok/s after imports, against zarr row by row"
+        at_least(claim, working / by_row, 200)
     for name in ("TokenStream", "build"):
         at_least(
             f"{name} against zarr in whole blocks", rate[name] / rate["zarr, whole blocks"], 0.5
