@@ -60,6 +60,7 @@ def test_a_space_after_every_delimiter_is_no_part_of_the_text(tmp_path):
         " two, too",
     ]
     assert read(write(tmp_path / "a.csv", "id, text\n1,one\n2,  two\n")) == ["one", "  two"]
+    assert read(write(tmp_path / "a.csv", 'id, text\n1," a,b"\n2, two\n')) == [" a,b", "two"]
 
 
 def test_tsv_without_quoting_keeps_its_quotation_marks(tmp_path):

@@ -140,7 +140,7 @@ def _find_header(reading: Reading, start: list[str]) -> _Header | None:
                     f"was read with line {number} as its header. If line {first.line} is, "
                     "name one of its columns with --text-field."
                 )
-            return replace(header, spaced=_is_spaced(header, start[number - 1 : number + 1]))
+            return replace(header, spaced=_is_spaced(header, start[number - 1 :]))
         widest = max(headers, key=lambda header: len(header.names))
         if _UNDECODED.search(line) and not first:
             raise reading.undecodable(f"line {number}")
@@ -150,12 +150,16 @@ def _find_header(reading: Reading, start: list[str]) -> _Header | None:
 
 
 def _is_spaced(header: _Header, lines: list[str]) -> bool:
-    """Whether the header and the row after it both go `a, b, c`."""
-    names, *rows = (line.rstrip("\r\n").split(header.delimiter) for line in lines)
+    """Whether the header and the first row that shows it both go `a, b, c`.
+
+    Some writers leave the space out before a quotation mark, so such a row shows nothing.
+    """
+    names, *rows = (line.rstrip("\r\n").split(header.delimiter) for line in lines[:_TITLE_LINES])
+    telling = [row[1] for row in rows if len(row) > 1 and not row[1].startswith('"')]
     return (
         names == [names[0].strip(), *(f" {name.strip()}" for name in names[1:])]
         and len(names) > 1
-        and all(row[1][:1] == " " for row in rows if len(row) > 1)
+        and all(cell.startswith(" ") for cell in telling[:1])
     )
 
 
