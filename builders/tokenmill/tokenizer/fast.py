@@ -22,7 +22,6 @@ from tokenmill.tokenizer.translate import Unsupported, translate
 
 # The cache's tables double, which for a moment triples them, so a peak may be far above this.
 GROWTH_LIMIT = 320 << 20
-_LOWEST_CEILING = 600 << 20  # a process that starts small may grow more: a cold cache is slow
 # Memory may be high for other reasons. This much text cannot have filled the cache by itself.
 MIN_BYTES_BETWEEN_RENEWALS = 24 << 20
 
@@ -81,8 +80,7 @@ class Engine:
     def __init__(self, text: str, threads: int | None) -> None:
         self._json, self._threads = text, threads
         self._renew()
-        self._first_ceiling = max(_resident_bytes() + GROWTH_LIMIT, _LOWEST_CEILING)
-        self._ceiling = self._first_ceiling
+        self._ceiling = self._first_ceiling = _resident_bytes() + GROWTH_LIMIT
 
     def _renew(self) -> None:
         import gigatoken
