@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+import weakref
 from itertools import islice
 from pathlib import Path
 
@@ -238,6 +239,18 @@ def test_a_state_saved_with_smaller_tables_continues_in_the_same_order(crawl, mo
     after = crawl()
     after.load_state_dict(before.state_dict())
     assert begun + column(after) == cut(TRAIN, 8)
+
+
+def test_preparing_leaves_no_decoded_block_in_memory(crawl, monkeypatch):
+    blocks, allocate = [], ZarrTokens.allocate
+
+    def watched(self, number):
+        blocks.append(weakref.ref(block := allocate(self, number)))
+        return block
+
+    monkeypatch.setattr(ZarrTokens, "allocate", watched)
+    assert column(crawl(streaming=False)) == cut(TRAIN, 8)
+    assert blocks and not any(block() is not None for block in blocks)
 
 
 def test_build_stores_one_window_a_document(data, tmp_path):

@@ -146,6 +146,18 @@ class Blocks:
                 self._hint(array, *self._deferred.pop(array.key))
             return self._hint(array, number, columns)
 
+    @contextlib.contextmanager
+    def one_pass(self) -> Iterator[None]:
+        """Free the blocks that are decoded inside, since nothing will come back to them."""
+        with self._lock:
+            before = set(self._blocks)
+        try:
+            yield
+        finally:
+            with self._lock:
+                for key in self._blocks.keys() - before:
+                    self._drop(key)
+
     def _hint(self, array: Array, number: int, columns: Iterable[int]) -> bool:
         if (block := self._admit(array, number, hint=True)) is None:
             self._deferred[array.key] = number, columns

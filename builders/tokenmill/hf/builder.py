@@ -21,6 +21,7 @@ from datasets.exceptions import DatasetGenerationError
 from tokenmill import __version__, storage
 from tokenmill.counts import format_bytes
 from tokenmill.errors import StorageError, TokenmillError, UsageError
+from tokenmill.formats import zarr_blocks
 from tokenmill.hf.config import LoaderConfig, files_by_split
 from tokenmill.hf.feed import Feed
 from tokenmill.hf.iterable import FeedIterable
@@ -172,7 +173,8 @@ class LoaderBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         if self.info.splits is not None:  # prepared before: the files may have changed since
             self._feeds = self.info.splits = None
         self._file_under_fingerprint()
-        super().download_and_prepare(*arguments, **keywords)
+        with zarr_blocks.shared().one_pass():
+            super().download_and_prepare(*arguments, **keywords)
 
     def as_dataset(self, split: Any = None, *arguments: Any, **keywords: Any) -> Any:
         if self.info.splits is None:
