@@ -63,13 +63,16 @@ def compare(
     """`before(name)` runs untimed ahead of each run, to clear its output."""
     times = dict.fromkeys(commands, repeats) if isinstance(repeats, int) else repeats
     results = {name: Runs() for name in commands}
-    for turn in range(max(times.values())):
-        for name, command in commands.items():
-            if turn < times[name]:
-                before(name)
-                run(command, results[name])
-    for name, runs in results.items():
-        print(f"  {name:32}{runs}", flush=True)
+    try:
+        for turn in range(max(times.values())):
+            for name, command in commands.items():
+                if turn < times[name]:
+                    before(name)
+                    run(command, results[name])
+    finally:  # one rival's failure must not cost the hour that the others took
+        for name, runs in results.items():
+            if runs.seconds:
+                print(f"  {name:32}{runs}", flush=True)
     return results
 
 
