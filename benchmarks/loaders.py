@@ -23,6 +23,7 @@ from benchmarks.longcrawl import CHUNK, CONTEXT, ROW, real_tokens, write_longcra
 EOS = 50256
 BLOCKS = 3  # with fewer, importing `datasets` is most of our time
 STREAMED_ROWS = {"python": 2048, "arrow": 256, "numpy": 8, "torch": 8}
+SIDES = ("tokenmill", "lists")
 OURSELVES = [sys.executable, "-m", "benchmarks.loaders"]
 # What any builder must do: import `datasets`, and write eight bytes a token.
 FLOOR = """
@@ -115,15 +116,14 @@ def _write(work: str, blocks: str) -> None:
     np.resize(ids, int(blocks) * CHUNK * ROW).tofile(Path(work, "token_bin", "train.bin"))
 
 
-def _measure(loader: str, work: Path, blocks: int) -> None:
-    sides = ("tokenmill", "lists")
+def _race_preparing(loader: str, work: Path, blocks: int) -> None:
     print(f"{loader}, preparing {blocks * CHUNK * ROW / 1e6:.0f}M tokens")
 
     def before(name: str) -> None:
         shutil.rmtree(work / "cache", ignore_errors=True)
         warm(work / loader)
 
-    commands = {side: [*OURSELVES, "prepare", side, loader, work] for side in sides}
+    commands = {side: [*OURSELVES, "prepare", side, loader, work] for side in SIDES}
     commands["floor"] = [sys.executable, "-c", FLOOR, work / "cache", str(8 * blocks * CHUNK * ROW)]
     prepared = compare(commands, 3, before)
     ceiling = prepared["lists"].median / prepared.pop("floor").median
@@ -132,13 +132,19 @@ def _measure(loader: str, work: Path, blocks: int) -> None:
         sys.exit("The two sides prepared different rows.")
     at_least(f"{loader} prepared", prepared["lists"].median / prepared["tokenmill"].median, 10)
 
-    ours, lists = (
-        json.loads(run([*OURSELVES, "stream", s, loader, work]).stdout[0]) for s in sides
-    )
-    for kind, (seconds, ends) in ours.items():
-        if ends != lists[kind][1]:
+
+def _race_streaming(loader: str, work: Path) -> None:
+    print(f"{loader}, streaming")
+    commands = {side: [*OURSELVES, "stream", side, loader, work] for side in SIDES}
+    streamed = compare(commands, 5, lambda name: warm(work / loader))
+    ours, lists = (list(map(json.loads, streamed[side].stdout)) for side in SIDES)
+    for kind, (_, ends) in ours[0].items():
+        if any(result[kind][1] != ends for result in ours + lists):
             sys.exit("The two sides streamed different rows.")
-        at_least(f"{loader} streamed, {len(ends):,} rows as {kind}", lists[kind][0] / seconds, 1)
+        ratios = [theirs[kind][0] / mine[kind][0] for mine, theirs in zip(ours, lists, strict=True)]
+        spread = f"{min(ratios):.2f}x to {max(ratios):.2f}x"
+        claim = f"{loader} streamed, {len(ends):,} rows as {kind} ({spread})"
+        at_least(claim, statistics.median(ratios), 1)
 
 
 def main(arguments: list[str]) -> None:
@@ -151,7 +157,8 @@ def main(arguments: list[str]) -> None:
     try:
         run([*OURSELVES, "write", work, blocks])
         for loader in ("token_bin", "longcrawl64"):
-            _measure(loader, work, blocks)
+            _race_preparing(loader, work, blocks)
+            _race_streaming(loader, work)
     finally:
         shutil.rmtree(work, ignore_errors=True)
 
