@@ -1,7 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
-import tomllib
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -9,14 +10,25 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def test_every_package_is_listed_for_the_wheel():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = {
-        ".".join([*prefix, *path.parent.relative_to(ROOT / top).parts])
-        for top, prefix in (("builders", []), ("loaders", ["tokenmill", "loaders"]))
-        for path in (ROOT / top).rglob("*.py")
+def test_the_wheel_holds_every_module_recipe_and_card(tmp_path):
+    places = {
+        "builders/tokenmill": "tokenmill",
+        "loaders": "tokenmill/loaders",
+        "dataset_cards": "tokenmill/dataset_cards",
     }
-    assert set(listed) == found
+    for top in places:
+        shutil.copytree(ROOT / top, tmp_path / top, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.py", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    wanted = {
+        f"{place}/{path.relative_to(tmp_path / top)}"
+        for top, place in places.items()
+        for path in (tmp_path / top).rglob("*.*")
+    }
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "."]
+    subprocess.run(pip, cwd=tmp_path, check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert wanted == {name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name}
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""The card of each loader, shipped with the library."""
