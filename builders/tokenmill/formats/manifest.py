@@ -6,9 +6,12 @@ its bytes, so line ends and indentation may change), which makes any other edit 
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
@@ -20,6 +23,9 @@ INCOMPLETE = "INCOMPLETE"
 WORK = ".tokenmill"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 MAX_MANIFEST_BYTES = 1 << 30
+
+TARGET = "target"  # the column that holds a sparse position's score
+COLUMN_FILES = {TARGET: (".tgt", np.dtype("<f4"))}  # the suffix and type that each is stored with
 
 NAME = re.compile(r"\w[\w.+-]{0,99}")  # of a split or a source: safe as a folder everywhere
 _SHARD = re.compile(rf"{NAME.pattern}/{NAME.pattern}/[0-9]{{4,}}/[0-9]{{7,}}-[0-9]{{5}}")
@@ -71,6 +77,11 @@ class Source:
     @property
     def text_bytes(self) -> int:
         return sum(shard.text_bytes for shard in self.shards)
+
+
+def add_histograms(*histograms: Sequence[int]) -> list[int]:
+    """The `Source.lengths` of several shards or sources together."""
+    return list(map(sum, zip_longest(*histograms, fillvalue=0)))
 
 
 class InputFile(NamedTuple):

@@ -1,0 +1,109 @@
+"""`Documents`: the one record that goes from a reader, through the tokenizer, to a shard.
+
+Whatever else is known about a document travels with it as a named column. Code that cuts, filters
+or joins documents does the same to every column, and needs to know none of them by name.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from tokenmill.ragged import Offsets, Ragged
+
+# An array has a value for each document. A `Ragged` has a row for each, with a value for each id.
+Column = NDArray[Any] | pa.Array | Ragged
+
+
+@dataclass(frozen=True)
+class Documents:
+    content: Ragged  # a row for each document: its UTF-8 bytes, or its ids
+    is_text: bool
+    columns: Mapping[str, Column] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, column in self.columns.items():
+            if len(column) != len(self):
+                raise ValueError(f"The column {name!r} has {len(column)} rows, not {len(self)}.")
+
+    @classmethod
+    def from_texts(cls, texts: pa.Array, columns: Mapping[str, Column] | None = None) -> Self:
+        """A view of Arrow strings, which must be valid UTF-8 and never null."""
+        return cls(Ragged.from_valid_arrow(texts), True, columns or {})
+
+    @classmethod
+    def from_ids(
+        cls, ids: NDArray[Any], lengths: ArrayLike, columns: Mapping[str, Column] | None = None
+    ) -> Self:
+        return cls(Ragged.from_lengths(ids, lengths), False, columns or {})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """`parts` is not empty, and all have the same columns."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = {name: _join([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return cls(Ragged.concatenate([part.content for part in parts]), parts[0].is_text, columns)
+
+    def __len__(self) -> int:
+        return len(self.content)
+
+    @property
+    def lengths(self) -> Offsets:
+        return self.content.lengths
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the text or the ids."""
+        return self.content.values.nbytes
+
+    @property
+    def texts(self) -> pa.LargeStringArray:
+        """A view of the text."""
+        return self.content.to_arrow(pa.large_string())
+
+    def with_columns(self, columns: Mapping[str, Column]) -> Self:
+        return replace(self, columns={**self.columns, **columns})
+
+    def with_ids(self, ids: Ragged) -> Self:
+        """The same documents, tokenised."""
+        return replace(self, content=ids, is_text=False)
+
+    def span(self, first: int, last: int) -> Self:
+        """A view of documents `first` to `last - 1`, or to the end if there are fewer."""
+        first, last = min(first, len(self)), min(last, len(self))
+        if first == 0 and last == len(self):
+            return self
+        columns = {
+            name: column.span(first, last) if isinstance(column, Ragged) else column[first:last]
+            for name, column in self.columns.items()
+        }
+        return type(self)(self.content.span(first, last), self.is_text, columns)
+
+    def split(self, count: int) -> tuple[Self, Self]:
+        """The first `count` documents, and the rest."""
+        return self.span(0, count), self.span(count, len(self))
+
+    def take(self, rows: Offsets) -> Self:
+        """A copy of the documents with these numbers, in the order given."""
+        columns = {name: _take(column, rows) for name, column in self.columns.items()}
+        return type(self)(self.content.take(rows), self.is_text, columns)
+
+    def keep(self, mask: NDArray[np.bool_]) -> Self:
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+
+def _take(column: Column, rows: Offsets) -> Column:
+    if isinstance(column, pa.Array):  # `pa.array` would import pandas
+        buffer = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
+        return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, buffer]))
+    return column.take(rows)
+
+
+def _join(parts: Sequence[Any]) -> Column:
+    if isinstance(parts[0], Ragged):
+        return Ragged.concatenate(parts)
+    return pa.concat_arrays(parts) if isinstance(parts[0], pa.Array) else np.concatenate(parts)

@@ -1,0 +1,92 @@
+"""Write one shard of ours: the `.bin`, its Megatron `.idx`, a file for each column, and the `.sum`.
+
+Ids pass straight through to the caller's file and are hashed on the way, so memory is the lengths
+and the columns alone. With no file, the writer only learns what the shard would be.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tokenmill.errors import UsageError
+from tokenmill.formats.manifest import COLUMN_FILES, Shard
+from tokenmill.formats.megatron import index_bytes
+from tokenmill.formats.protocol import Ids, Offsets
+from tokenmill.storage.checksums import BLOCK, block_sums, digest
+
+MAX_SHARD_DOCUMENTS = 1 << 22
+
+
+class WrittenShard(NamedTuple):
+    shard: Shard  # its entry in the manifest
+    files: dict[str, bytes]  # all but the `.bin`, by suffix. The `.sum` comes last.
+    lengths: list[int]  # a histogram, as in `Source.lengths`
+    columns: list[str]
+
+
+class ShardWriter:
+    """`write` takes the ids, in pieces of any size, and `describe` the documents that they make."""
+
+    def __init__(
+        self, path: str, dtype: DTypeLike, sink: Callable[[memoryview], object] | None = None
+    ) -> None:
+        self.path, self.dtype, self._sink = path, np.dtype(dtype), sink
+        self.tokens = self.documents = self.text_bytes = 0
+        self._sums = bytearray()
+        self._open_block = b""
+        self._lengths: list[Offsets] = []
+        self._columns: dict[str, list[NDArray[Any]]] = {}
+
+    def write(self, ids: Ids) -> None:
+        """The ids must fit the dtype: see `first_outside`."""
+        if not len(ids):
+            return
+        view = np.ascontiguousarray(ids, self.dtype).data.cast("B")
+        if self._sink:
+            self._sink(view)
+        missing = -len(self._open_block) % BLOCK
+        self._open_block += view[:missing]
+        if len(self._open_block) % BLOCK == 0:
+            whole = missing + (len(view) - missing) // BLOCK * BLOCK
+            self._sums += block_sums(self._open_block) + block_sums(view[missing:whole])
+            self._open_block = bytes(view[whole:])
+
+    def describe(
+        self, lengths: Offsets, columns: Mapping[str, Any] | None = None, text_bytes: int = 0
+    ) -> None:
+        """Add documents to the index. `text_bytes` is the size of the text that they came from."""
+        self._lengths.append(lengths)
+        self.tokens += int(lengths.sum())
+        self.documents += len(lengths)
+        self.text_bytes += text_bytes
+        for name, values in (columns or {}).items():
+            if name not in COLUMN_FILES:
+                raise UsageError(f"A shard has no place for the column {name!r}.")
+            self._columns.setdefault(name, []).append(values)
+
+    def finish(self) -> WrittenShard:
+        lengths = np.concatenate(self._lengths)
+        files = {".idx": index_bytes(lengths, self.dtype)}
+        columns = [name for name in COLUMN_FILES if name in self._columns]
+        for name in columns:
+            suffix, dtype = COLUMN_FILES[name]
+            files[suffix] = np.concatenate(self._columns[name]).astype(dtype).tobytes()
+        sums = b"".join([self._sums, *map(block_sums, [self._open_block, *files.values()])])
+        shard = Shard(self.path, self.tokens, self.documents, self.text_bytes, digest(sums))
+        histogram = np.bincount(np.frexp(lengths)[1]).tolist()
+        return WrittenShard(shard, files | {".sum": sums}, histogram, columns)
+
+
+def id_limit(dtype: DTypeLike, vocab_size: int | None) -> int:
+    """Every id in a shard is below this. A Megatron index calls four-byte ids int32."""
+    return vocab_size or (1 << 16 if np.dtype(dtype).itemsize == 2 else 1 << 31)
+
+
+def first_outside(ids: Ids, limit: int) -> int | None:
+    """The place of the first id that is negative, or `limit` or more."""
+    negative = ids.dtype.kind == "i" and ids.min(initial=0) < 0
+    if negative or int(ids.max(initial=0)) >= limit:
+        return int(np.argmax((ids < 0) | (ids >= limit)))
+    return None
