@@ -17,6 +17,7 @@ from tokenmill.hf.columns import TABLE_TOKENS, Columns, source_column
 from tokenmill.hf.feed import Cursor, Feed, even_spans, shard_count
 from tokenmill.hf.text_source import Documents, TextSource, TokenRuns
 from tokenmill.order import Mix
+from tokenmill.order.interleave import SizeMix, Turn
 from tokenmill.report import log
 from tokenmill.storage import is_remote
 from tokenmill.storage.checksums import digest
@@ -82,42 +83,32 @@ class TextFeed(_SourcesFeed):
         count = len(self.sources)
         cursor = cursor or [0] * (3 * count + 1)
         *given, rows = cursor[2 * count :]
+        mix = SizeMix([float(source.weight) for source in self.sources], "start", given)
         live = list(range(count))
         with self.documents(shards, cursor) as readers:
             while rows != self.max_rows:
-                for number in [number for number in live if not len(readers[number].peek())]:
-                    live.remove(number)
-                    self.note_end(number, len(live))
-                if not live:
+                for number in [number for number in live if not mix.waiting(number)]:
+                    if len(texts := readers[number].peek()):
+                        mix.offer(number, pc.binary_length(texts).to_numpy())
+                    else:
+                        live.remove(number)
+                        self.note_end(number, len(live))
+                if (turn := mix.take()) is None:
                     return
-                texts, source = self._merge({number: readers[number] for number in live}, given)
-                columns = [texts.cast(pa.string())]
-                if "src" in self.schema.names:
-                    columns.append(source_column([each.name for each in self.sources], source))
-                table = pa.Table.from_arrays(columns, schema=self.schema)
-                table = table.slice(0, self.max_rows and self.max_rows - rows)
+                table = self._table(readers, turn).slice(0, self.max_rows and self.max_rows - rows)
                 rows += len(table)
                 places = [part for reader in readers for part in (reader.unit, reader.done)]
-                yield table, [*places, *given, rows]
+                yield table, [*places, *mix.given, rows]
 
-    def _merge(self, readers: dict[int, Documents], given: list[int]) -> tuple[pa.Array, Offsets]:
-        """Take the documents that are due before any source needs another batch."""
-        edges, due = {}, {}
-        for number, reader in readers.items():
-            lengths = pc.binary_length(reader.peek()).to_numpy()
-            edges[number] = given[number] + np.concatenate([[0], np.cumsum(lengths)])
-            due[number] = edges[number] / float(self.sources[number].weight)
-        horizon = min(times[-1] for times in due.values())
-        taken = {n: int(np.searchsorted(times[:-1], horizon)) for n, times in due.items()}
-        texts = [readers[number].peek()[:count] for number, count in taken.items()]
-        for number, count in taken.items():
+    def _table(self, readers: list[Documents], turn: Turn) -> pa.Table:
+        parts = [readers[number].peek()[:count] for number, count in turn.counts.items()]
+        for number, count in turn.counts.items():
             readers[number].advance(count)
-            given[number] = int(edges[number][count])
-        source = np.repeat(list(taken), list(taken.values()))
-        if len(texts) == 1:
-            return texts[0], source
-        order = np.argsort(np.concatenate([due[n][:c] for n, c in taken.items()]), kind="stable")
-        return pa.concat_arrays(texts).take(order), source[order]
+        texts = parts[0] if len(parts) == 1 else pa.concat_arrays(parts).take(turn.order)
+        columns = [texts.cast(pa.string())]
+        if "src" in self.schema.names:
+            columns.append(source_column([each.name for each in self.sources], turn.sources))
+        return pa.Table.from_arrays(columns, schema=self.schema)
 
 
 class TextWindowFeed(_SourcesFeed):
