@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.support.token_files import documents, flat, write_raw
-from tokenmill import DataError, UsageError, open_tokens
-from tokenmill.formats.width import judge
+from tokenmill import UsageError, open_tokens
+from tokenmill.formats.width import WidthError, judge
 from tokenmill.tokens.open import open_corpus
 
 random = np.random.default_rng(0)
@@ -42,14 +42,14 @@ def test_where_the_bytes_fit_either_width_the_user_is_asked(tmp_path, ids):
 @pytest.mark.parametrize(("stored", "given"), [("uint32", "uint16"), ("uint16", "uint32")])
 def test_a_dtype_that_the_bytes_deny_is_refused(tmp_path, stored, given):
     path = write_raw(tmp_path / "x", [flat(documents(40))[:800]], stored)
-    with pytest.raises(DataError, match=f"holds {stored}, not {given}"):
+    with pytest.raises(WidthError, match=f"holds {stored}, not {given}"):
         open_tokens(path, dtype=given)
 
 
 def test_one_shard_of_another_width_is_named(tmp_path):
     for number in range(40):
         write_raw(tmp_path / f"s{number}", documents(30, number), "<u4" if number == 22 else "<u2")
-    with pytest.raises(DataError, match=r"s22\.bin holds uint32, not uint16"):
+    with pytest.raises(WidthError, match=r"s22\.bin holds uint32, not uint16"):
         open_tokens(tmp_path)
 
 
@@ -57,7 +57,7 @@ def test_one_shard_of_another_width_is_named(tmp_path):
 def test_a_file_cut_inside_a_token_is_refused(tmp_path, dtype, cut):
     path = write_raw(tmp_path / "x", documents(40), dtype)
     path.write_bytes(path.read_bytes()[:-cut])
-    with pytest.raises(DataError, match=f"not a whole number of {dtype} tokens"):
+    with pytest.raises(WidthError, match=f"not a whole number of {dtype} tokens"):
         open_tokens(path)
 
 

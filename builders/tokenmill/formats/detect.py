@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.errors import DataError
 from tokenmill.formats import datatrove, dolma, llmc, megatron, npy, raw, width
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.flat import FlatTokens
@@ -134,10 +133,10 @@ def _with_dtypes(
     dtype, sampled = _sampled_dtype(silent, dtype)
     for file, _ in silent:
         if file.size % dtype.itemsize:
-            raise DataError(
-                f"{shown(file.url)} is {file.size:,} bytes, not a whole number of {dtype} "
-                "tokens. The copy may have been cut short: fetch it again, or pass --dtype if it "
-                f"is not {dtype}."
+            raise width.WidthError(
+                f"{shown(file.url)} is {file.size:,} bytes, not a whole number of {dtype} tokens.",
+                "The copy may have been cut short: fetch it again, or pass --dtype if it is not "
+                f"{dtype}.",
             )
     filled = [one._replace(dtype=dtype) if one.dtype is None else one for one in layouts]
     return filled, sampled or how
@@ -175,8 +174,8 @@ def _sampled_dtype(
                 if verdicts is pooled
                 else "Files of different widths must be opened apart."
             )
-            raise DataError(
-                f"{name} holds {width.DTYPES[found]}, not {claimed}: "
-                f"{width.REASONS[found]}. {way_out}"
+            raise width.WidthError(
+                f"{name} holds {width.DTYPES[found]}, not {claimed}: {width.REASONS[found]}.",
+                way_out,
             )
     return claimed, how

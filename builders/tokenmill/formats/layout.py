@@ -14,6 +14,7 @@ from tokenmill.counts import Count, parse_count
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.flat import Bounds
 from tokenmill.formats.protocol import TokenInfo
+from tokenmill.formats.width import WidthError
 from tokenmill.storage import shown
 
 T = TypeVar("T")
@@ -39,8 +40,8 @@ class Reading:
     def complete(self, info: TokenInfo, name: str) -> TokenInfo:
         """`info`, as the data at `name` states it, with its gaps filled."""
         if self.dtype is not None and self.dtype.itemsize != info.dtype.itemsize:
-            raise DataError(
-                f"{name} states that it holds {info.dtype}, not {self.dtype}. Leave dtype out."
+            raise WidthError(
+                f"{name} states that it holds {info.dtype}, not {self.dtype}.", "Leave dtype out."
             )
         values = dict(vars(info))
         for key in ("eos_id", "vocab_size"):

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from tokenmill import storage
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.layout import Layout, check_size
+from tokenmill.formats.width import WidthError
 from tokenmill.storage import shown
 
 HEADER_BYTES = 1024
@@ -53,10 +54,10 @@ def layout(file: storage.File, head: bytes) -> Layout:
         raise DataError(f"{shown(file.url)} ends inside its llm.c header. Fetch it again.")
     magic, version, tokens = _FIELDS.unpack_from(head)
     if (dtype := _DTYPES.get((magic, version))) is None:
-        raise DataError(
+        raise WidthError(
             f"{shown(file.url)} has an llm.c header with magic {magic} and version {version}. "
-            "Token files have 20240520 and 1, or 20240801 and 7. If it is damaged, fetch it again; "
-            "if it has no header, pass dtype (--dtype)."
+            "Token files have 20240520 and 1, or 20240801 and 7.",
+            "If it is damaged, fetch it again; if it has no header, pass dtype (--dtype).",
         )
     check_size(file, tokens, dtype, "its header", HEADER_BYTES)
     return Layout(file, "llmc", dtype, "the llm.c header", HEADER_BYTES)

@@ -13,6 +13,7 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.layout import Layout, check_size, sidecar_lines
+from tokenmill.formats.width import WidthError
 from tokenmill.storage import shown
 
 META = "preprocess_meta.txt"
@@ -58,9 +59,10 @@ def refuse_other_content(file: storage.File, head: bytes, width_given: bool) -> 
     if name.endswith(_OTHER_SUFFIXES):
         raise DataError(f"{shown(file.url)} is not a file of token ids. {_BUILD}")
     if not width_given and len(head) >= 64 and _is_text(head):
-        raise DataError(
-            f"{shown(file.url)} holds text, not token ids. {_BUILD} If it does hold ids, pass "
-            "dtype (--dtype), such as uint8 for a byte-level vocabulary."
+        raise WidthError(
+            f"{shown(file.url)} holds text, not token ids.",
+            f"{_BUILD} If it does hold ids, pass dtype (--dtype), such as uint8 for a byte-level "
+            "vocabulary.",
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.errors import UsageError
+from tokenmill.errors import DataError, UsageError
 
 DTYPES: dict[int, np.dtype[Any]] = {2: np.dtype("<u2"), 4: np.dtype("<u4"), 8: np.dtype("<i8")}
 REASONS = {
@@ -26,6 +26,20 @@ _PLAIN = 32  # ids that it takes to contradict what someone stated
 
 class UnknownWidthError(UsageError):
     """Only the user can say how wide the ids are."""
+
+
+class WidthError(DataError):
+    """The bytes do not fit the width that was given or assumed, and another `dtype` might.
+
+    A caller that takes no `dtype` can pair `cause` with a way out of its own.
+    """
+
+    def __init__(self, cause: str, way_out: str) -> None:
+        super().__init__(cause, way_out)
+        self.cause, self.way_out = cause, way_out
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.way_out}"
 
 
 class Verdicts(NamedTuple):
