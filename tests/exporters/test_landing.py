@@ -213,7 +213,7 @@ def test_a_file_of_the_users_that_would_be_replaced_or_read_along_is_refused(
         export(data, format, tmp_path)
     (tmp_path / name).write_bytes(b"the user's own")
     before = tree(tmp_path)
-    with pytest.raises(UsageError, match=f"{name} is not from an earlier run"):
+    with pytest.raises(UsageError, match=f"holds {name}, which tokenmill did not write"):
         export(data, format, tmp_path)
     assert tree(tmp_path) == before
 

@@ -53,7 +53,7 @@ def test_only_files_of_an_earlier_push_are_removed(hub, mix, other_mix, request,
 @pytest.mark.parametrize("name", ["tokenizer.json", "manifest.json", "INCOMPLETE"])
 def test_a_file_of_the_owners_that_is_in_the_way_is_not_overwritten(hub, mix, name):
     hub.add(REPO, {name: b"{}"})
-    with pytest.raises(UsageError, match=f"did not put there, such as {name}"):
+    with pytest.raises(UsageError, match=f"holds {name}, which tokenmill did not write"):
         tokenmill.push(mix, REPO)
     assert hub.files(REPO) == {name: b"{}"}
 

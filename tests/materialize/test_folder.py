@@ -20,7 +20,7 @@ def stop_at(monkeypatch, step, ending):
         if str(location).endswith(ending):
             monkeypatch.setattr(storage, step, real)
             raise StorageError("stopped")
-        real(location, *rest)
+        return real(location, *rest)
 
     monkeypatch.setattr(storage, step, fail)
     return pytest.raises(StorageError, match="stopped")
@@ -50,7 +50,7 @@ def test_every_edit_of_the_card_or_tokenizer_is_kept(build, monkeypatch):
 
 
 def test_a_card_written_just_before_a_kill_is_not_taken_for_an_edit(build, monkeypatch):
-    with stop_at(monkeypatch, "write_bytes", "manifest.json"):
+    with stop_at(monkeypatch, "atomic_write", "manifest.json"):
         build(tokens=2000)
     assert published(build(tokens=3000)) == published(build("fresh", tokens=3000))
 
@@ -94,7 +94,7 @@ def test_an_extension_that_meets_damage_can_be_given_up(build, corpus):
 
 @pytest.mark.parametrize("damage", ["missing", "edited"])
 def test_an_unfinished_build_with_no_sound_plan_can_be_overwritten(build, monkeypatch, damage):
-    with stop_at(monkeypatch, "write_bytes", "README.md"):
+    with stop_at(monkeypatch, "atomic_write", "README.md"):
         build(tokens=3000)
     out = build("fresh", tokens=2000).with_name("out")
     plan = out / ".tokenmill" / "plan.json"

@@ -1,10 +1,9 @@
-"""How output lands: stage every file, take the old ones away, then move the new ones in.
+"""How an export lands: stage every file, take the old ones away, then move the new ones in.
 
 Files are written and flushed in a hidden folder beside their destination while the old output stays
-whole. Only then do the old files go, the one that readers open first; the new ones arrive in the
-opposite order. So at any moment the visible files are all old or all new, and while any is missing
-so is that key file. A folder also holds an INCOMPLETE marker during the swap. A rerun starts
-afresh. It costs the space of both outputs until the swap.
+whole. Other tools do not know our marker, so the order matters too: the file that a reader opens
+first (the key) is the first to go and the last to arrive. A rerun starts afresh. It costs the space
+of both outputs until the swap.
 """
 
 import contextlib
@@ -19,9 +18,9 @@ from typing import BinaryIO
 from tokenmill import storage
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.exporters.guard import Inputs
-from tokenmill.formats.manifest import INCOMPLETE
-from tokenmill.storage import disk
+from tokenmill.storage import commit, disk
 from tokenmill.storage.checksums import digest
+from tokenmill.storage.commit import INCOMPLETE, Change, Move, NewFile
 from tokenmill.storage.locations import TEMPORARY
 
 RECORD = ".tokenmill-files.json"
@@ -38,9 +37,7 @@ class Family:
     label: str
     pattern: str = ""
     fixed: tuple[str, ...] = ()
-    below: tuple[
-        str, ...
-    ] = ()  # the sub-folders that hold the files, if the folder itself does not
+    below: tuple[str, ...] = ()  # the sub-folders that hold the files, if any
 
     def holds(self, name: str) -> bool:
         return re.fullmatch(self.pattern, name) is not None
@@ -81,9 +78,9 @@ class Stage:
         except OSError as error:
             raise StorageError(f"Cannot write {path}: {error.strerror}.") from error
 
-    def move_in(self) -> None:
-        for name in reversed(self.names):
-            storage.move(self.staged(name), os.path.join(self.folder, name))
+    def moves(self) -> list[Move]:
+        files = os.path.join(os.path.basename(self.aside), "files")
+        return [Move(os.path.join(files, name), name) for name in reversed(self.names)]
 
 
 def local_output(out: str | os.PathLike[str]) -> str:
@@ -113,10 +110,9 @@ def land_file(
             )
     with _staging(os.path.dirname(path), os.path.basename(path), inputs) as stage:
         yield stage
-        if companions:  # a lone file is replaced in one step
-            for target in (path, *companions):
-                storage.remove(target)
-        stage.move_in()
+        # A lone file is replaced in one step. The folder is not ours, so it gets no marker.
+        old = map(os.path.basename, (path, *companions) if companions else ())
+        commit.apply(stage.folder, [*old, *stage.moves()])
 
 
 @contextlib.contextmanager
@@ -126,7 +122,7 @@ def land_folder(folder: str, inputs: Inputs, family: Family) -> Iterator[Stage]:
     marker = os.path.join(folder, INCOMPLETE)
     notice = f"tokenmill is writing {family.label} here. Run it again to finish.\n".encode()
     with _kept_if_used(folder), storage.lock(folder):
-        if os.path.lexists(marker) and storage.read_bytes(marker, 0, 1000) != notice:
+        if os.path.lexists(marker) and not commit.is_marked_with(folder, notice):
             raise UsageError(
                 f"{folder} holds the unfinished output of another command (see {marker}). "
                 "Finish that one, or choose another output."
@@ -138,17 +134,14 @@ def land_folder(folder: str, inputs: Inputs, family: Family) -> Iterator[Stage]:
             _refuse_special(os.path.join(folder, name))
         with _staging(folder, family.label, inputs) as stage:
             yield stage
-            storage.write_bytes(marker, notice)
-            for name in old:
-                storage.remove(os.path.join(folder, name))
+            changes: list[Change] = [*old]
             if not family.fixed:
                 sizes = {name: os.path.getsize(stage.staged(name)) for name in stage.names}
                 others = record.get(family.label, {}).items()  # the split that was not asked for
                 record[family.label] = sizes | {n: s for n, s in others if not family.holds(n)}
                 text = json.dumps(dict(sorted(record.items())), indent=1) + "\n"
-                storage.write_bytes(os.path.join(folder, RECORD), text.encode())
-            stage.move_in()
-            storage.remove(marker)
+                changes.append(NewFile.of_bytes(RECORD, text.encode()))
+            commit.commit(folder, notice, [*changes, *stage.moves()])
 
 
 @contextlib.contextmanager
@@ -211,11 +204,6 @@ def _owned(folder: str, family: Family, recorded: dict[str, int]) -> list[str]:
         ]
     files = {name: storage.stat(os.path.join(folder, name)) for name in filter(family.holds, names)}
     present = {name: file.size if file else -1 for name, file in files.items()}
-    for name, size in present.items():
-        if recorded.get(name) != size:
-            raise UsageError(
-                f"{os.path.join(folder, name)} is not from an earlier run of this export, and it "
-                "would be replaced or read along with the new files. Move it, or choose another "
-                "output."
-            )
-    return [name for name in recorded if name in present]
+    ours = [name for name, size in recorded.items() if name in present and present[name] == size]
+    commit.refuse_foreign(folder, present, ours)
+    return ours

@@ -1,6 +1,5 @@
 """Write the files of a Hub repository to a folder, a file at a time and each atomically."""
 
-import contextlib
 import os
 from collections.abc import Collection, Sequence
 
@@ -9,9 +8,10 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import MANIFEST
 from tokenmill.hub import sync
-from tokenmill.hub.items import Item, from_file
 from tokenmill.hub.publication import CARD, check_columns, config_names, plan, stored_feeds
 from tokenmill.report import progress
+from tokenmill.storage import commit
+from tokenmill.storage.commit import NewFile
 
 
 class _Folder:
@@ -28,26 +28,16 @@ class _Folder:
     def read(self, name: str) -> bytes:
         return storage.read_bytes(self._files[name].url)
 
-    def holds(self, item: Item) -> bool:
+    def holds(self, item: NewFile) -> bool:
         file = self._files[item.name]
-        there = from_file(file.name, file.url, file.size)
+        there = NewFile.copy_of(file.name, file.url, file.size)
         return file.size == item.size and there.hash("sha256") == item.hash("sha256")
 
     def apply(self, step: sync.Step) -> None:
         with progress("Writing", len(step.changes), "files") as advance:
             for change in step.changes:
-                if isinstance(change, str):
-                    self._remove(change)
-                else:
-                    with storage.atomic_write(storage.join(self.name, change.name)) as file:
-                        change.write(file)
+                commit.apply(self.name, [change])
                 advance(1)
-
-    def _remove(self, name: str) -> None:
-        storage.remove(storage.join(self.name, name))
-        with contextlib.suppress(OSError):  # the first folder that is not empty ends this
-            while name := os.path.dirname(name):
-                os.rmdir(os.path.join(self.name, name))
 
 
 def export_parquet(

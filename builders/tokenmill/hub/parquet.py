@@ -17,9 +17,9 @@ import xxhash
 from tokenmill.cards import ParquetConfig
 from tokenmill.errors import UsageError
 from tokenmill.hf.feed import Cursor, Feed, NumberedFeed
-from tokenmill.hub.items import Item
 from tokenmill.report import progress
 from tokenmill.storage.checksums import digest
+from tokenmill.storage.commit import NewFile
 
 FILE_BYTES = 512 << 20  # of Arrow data; the file is about a third of that
 ROW_GROUP_BYTES = 64 << 20
@@ -36,7 +36,7 @@ def is_parquet_file(name: str) -> bool:
 
 def plan_config(
     name: str, feeds: Mapping[str, Feed], content: Mapping[str, str]
-) -> tuple[ParquetConfig, list[Item]]:
+) -> tuple[ParquetConfig, list[NewFile]]:
     """`content[split]` is a hash of all the data under that feed, where one is known."""
     rows, patterns, items = {}, {}, []
     for split, feed in feeds.items():
@@ -52,7 +52,7 @@ def plan_config(
         rows[split], patterns[split] = count, f"{folder}/*/*.parquet"
         for number, tables in enumerate(files):
             path = f"{folder}/{number // 1000:04d}/{number:07d}.parquet"
-            items.append(Item(path, functools.partial(_write, feed.schema, tables)))
+            items.append(NewFile(path, functools.partial(_write, feed.schema, tables)))
     if not rows:
         raise UsageError(
             f"The data is too short for one row of config {name}. Choose a smaller one."

@@ -13,13 +13,13 @@ from tokenmill.formats.manifest import Manifest
 from tokenmill.hf.feed import Feed
 from tokenmill.hf.load import loader_builder
 from tokenmill.hf.rows import RowOptions, corpus_feeds
-from tokenmill.hub.items import Item
 from tokenmill.hub.ledger import LEDGER, parse_ledger
 from tokenmill.hub.parquet import plan_config
 from tokenmill.hub.shards import as_built
 from tokenmill.hub.unbuilt import as_if_built
 from tokenmill.materialize.request import Request
 from tokenmill.storage.checksums import digest
+from tokenmill.storage.commit import NewFile
 from tokenmill.tokenizer import TokenizerSpec
 
 CARD = "README.md"
@@ -32,7 +32,7 @@ _CONTEXT = re.compile(r"([1-9][0-9]{0,7})(k?)")
 @dataclass(frozen=True)
 class Publication:
     manifest: Manifest
-    items: list[Item]  # all but the manifest and the card
+    items: list[NewFile]  # all but the manifest and the card
     configs: list[ParquetConfig]
     writing: Writing  # what the owner added to the card of the dataset that is being published
 

@@ -19,9 +19,9 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from tokenmill import storage
 from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.hub.client import LOG_IN, MOVED, call
-from tokenmill.hub.items import Item
 from tokenmill.hub.sync import Step
 from tokenmill.report import log, progress
+from tokenmill.storage.commit import NewFile
 
 COMMIT_FILES = 100
 COMMITS_AN_HOUR = 120
@@ -84,7 +84,7 @@ class HubRepo:
     def read(self, name: str) -> bytes:
         return storage.read_bytes(self._files[name].url)
 
-    def holds(self, item: Item) -> bool:
+    def holds(self, item: NewFile) -> bool:
         file = self._files[item.name]
         if file.size != item.size:
             return False
@@ -93,7 +93,7 @@ class HubRepo:
             return file.version == item.hash("sha1", as_git_blob)
         return any(file.version == item.hash("sha256", prefix) for prefix in (b"", as_git_blob))
 
-    def prepare(self, items: Collection[Item], card: str) -> None:
+    def prepare(self, items: Collection[NewFile], card: str) -> None:
         """Refuse now what the Hub would refuse after the upload, then create the repository."""
         for item in items:
             if (item.size or 0) > FILE_BYTES:
@@ -148,7 +148,7 @@ class HubRepo:
                     advance(len(operations))
                     operations, sizes = [], Counter()
 
-    def _stage(self, item: Item) -> str:
+    def _stage(self, item: NewFile) -> str:
         path = os.path.join(self._scratch, item.name.replace("/", "--"))
         with storage.atomic_write(path) as file:
             item.write(file)

@@ -21,9 +21,9 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import NAME, Input, Manifest, Shard, Source, shard_path
 from tokenmill.formats.megatron import MAX_LENGTH, index_bytes
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
-from tokenmill.hub.items import Item, from_bytes, from_file
 from tokenmill.report import log, progress
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
+from tokenmill.storage.commit import NewFile
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer, tokenizer_files
 from tokenmill.tokens.compose import with_bounds
 
@@ -36,7 +36,7 @@ _READ_BYTES = 16 * BLOCK
 
 def as_built(
     corpus: Corpus, name: str, tokenizer: TokenizerSpec | None = None
-) -> tuple[Manifest, list[Item]]:
+) -> tuple[Manifest, list[NewFile]]:
     """`name` is what the card calls an input that has no manifest of its own."""
     built = open_built(corpus.location, storage.Cache()) if corpus.format == "tokenmill" else None
     if built and built.manifest and _is_part_of(corpus, built):
@@ -63,7 +63,7 @@ def _weights(corpus: Corpus) -> dict[str, str] | None:
     return {name: str(w) for name, w in (corpus.weights or {}).items() if name in names} or None
 
 
-def _stored(corpus: Corpus, built: Corpus, whole: Manifest) -> tuple[Manifest, list[Item]]:
+def _stored(corpus: Corpus, built: Corpus, whole: Manifest) -> tuple[Manifest, list[NewFile]]:
     if problem := next(check_built(built), None):
         raise DataError(f"{problem}\nNothing was published. `tokenmill verify` lists every fault.")
     manifest = whole
@@ -83,11 +83,11 @@ def _stored(corpus: Corpus, built: Corpus, whole: Manifest) -> tuple[Manifest, l
     files = manifest.shard_files()
     manifest, published = within_folder_limit(manifest)
     items = [
-        from_file(published[name], storage.join(built.location, name), size)
+        NewFile.copy_of(published[name], storage.join(built.location, name), size)
         for name, size in files.items()
     ]
     for name in whole.files:
-        items.append(from_bytes(name, storage.read_bytes(storage.join(built.location, name))))
+        items.append(NewFile.of_bytes(name, storage.read_bytes(storage.join(built.location, name))))
     return manifest, items
 
 
@@ -192,7 +192,7 @@ def _cut(tokens: Tokens) -> Iterator[tuple[int, int, tuple[int, int] | None]]:
 
 def _converted(
     corpus: Corpus, origin: str, tokenizer: TokenizerSpec | None
-) -> tuple[Manifest, list[Item]]:
+) -> tuple[Manifest, list[NewFile]]:
     parts = _all_tokens(corpus)
     if not any(map(len, parts)):
         raise DataError(f"{corpus.location} holds no tokens, so there is nothing to publish.")
@@ -202,7 +202,7 @@ def _converted(
     bounded = all(t.num_documents is not None or t.eos_id is not None for t in parts)
     if not bounded:
         log.warning("The data has no index and no known EOS: pass --eos-id to keep its documents.")
-    items: list[Item] = []
+    items: list[NewFile] = []
     splits: dict[str, dict[str, Source]] = {}
     with progress("Hashing", sum(map(len, parts))) as advance:
         for split, name, tokens in _sources(corpus):
@@ -214,9 +214,9 @@ def _converted(
                 shard = Shard(path, run.stop - run.start, len(lengths), 0, digest(sums))
                 sizes = shard.sizes(np.dtype(dtype).itemsize)
                 items += [
-                    Item(f"{path}.bin", functools.partial(run.write, sums), sizes[".bin"]),
-                    Item(f"{path}.idx", run.write_index, sizes[".idx"]),
-                    from_bytes(f"{path}.sum", sums),
+                    NewFile(f"{path}.bin", functools.partial(run.write, sums), sizes[".bin"]),
+                    NewFile(f"{path}.idx", run.write_index, sizes[".idx"]),
+                    NewFile.of_bytes(f"{path}.sum", sums),
                 ]
                 shards.append(shard)
                 histogram += np.bincount(np.frexp(lengths)[1], minlength=64)
@@ -240,7 +240,7 @@ def _converted(
         inputs=[Input(origin, sorted({name for names in splits.values() for name in names}))],
         files={name: digest(data) for name, data in files.items()},
     )
-    return manifest, items + [from_bytes(name, data) for name, data in files.items()]
+    return manifest, items + [NewFile.of_bytes(name, data) for name, data in files.items()]
 
 
 def _sources(corpus: Corpus) -> Iterator[tuple[str, str, Tokens]]:

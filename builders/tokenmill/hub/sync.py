@@ -16,19 +16,19 @@ from typing import NamedTuple, Protocol
 
 from tokenmill.cards import render_card
 from tokenmill.cards.merge import Metadata, merge_card, owners_part, split_card
-from tokenmill.errors import UsageError
-from tokenmill.formats.manifest import INCOMPLETE, MANIFEST
-from tokenmill.hub.items import Item, from_bytes
+from tokenmill.formats.manifest import MANIFEST
 from tokenmill.hub.ledger import LEDGER, Ledger, parse_ledger
 from tokenmill.hub.parquet import is_parquet_file
 from tokenmill.hub.publication import CARD, Publication
 from tokenmill.report import progress
+from tokenmill.storage import commit
+from tokenmill.storage.commit import INCOMPLETE, NewFile
 
-Change = Item | str  # a file to write, or the name of one to remove
+Change = NewFile | str  # a file to write, or the name of one to remove
 
 _ONE_COMMIT_BYTES = 64 << 20
 _PUBLISH = "Publish the dataset"
-_MARKER = b"tokenmill has not finished writing this dataset. Run the same command again.\n"
+_NOTICE = b"tokenmill has not finished writing this dataset. Run the same command again.\n"
 
 
 class Step(NamedTuple):
@@ -46,7 +46,7 @@ class Target(Protocol):
 
     def read(self, name: str) -> bytes: ...
 
-    def holds(self, item: Item) -> bool:
+    def holds(self, item: NewFile) -> bool:
         """Whether the file of this name, which exists, has the item's bytes."""
 
     def apply(self, step: Step) -> None:
@@ -63,8 +63,8 @@ class Changes:
     steps: list[Step]
 
 
-def _differing(target: Target, items: Sequence[Item], present: Collection[str]) -> list[Item]:
-    def differs(item: Item) -> bool:
+def _differing(target: Target, items: Sequence[NewFile], present: Collection[str]) -> list[NewFile]:
+    def differs(item: NewFile) -> bool:
         return item.name not in present or (item.size is not None and not target.holds(item))
 
     found = []
@@ -79,7 +79,7 @@ def _differing(target: Target, items: Sequence[Item], present: Collection[str]) 
     return found
 
 
-def _is_small(items: Sequence[Item]) -> bool:
+def _is_small(items: Sequence[NewFile]) -> bool:
     """Whether little is lost if a single commit of them never happens."""
     guess = _ONE_COMMIT_BYTES // 16
     return sum(guess if item.size is None else item.size for item in items) <= _ONE_COMMIT_BYTES
@@ -104,22 +104,18 @@ def compare(publication: Publication, target: Target) -> Changes:
         writing = owners_part(target.read(CARD), old.metadata, card_name).over(writing)
     card = merge_card(generated, writing, card_name)
 
-    manifest = from_bytes(MANIFEST, publication.manifest.to_bytes())
+    manifest = NewFile.of_bytes(MANIFEST, publication.manifest.to_bytes())
     wanted = {item.name for item in publication.items} | {MANIFEST}
     data = _differing(target, publication.items, present)
-    last = _differing(target, [from_bytes(CARD, card.encode()), manifest], present)
+    last = _differing(target, [NewFile.of_bytes(CARD, card.encode()), manifest], present)
     written = {item.name for item in data + last}
-    if theirs := sorted((written | {INCOMPLETE}) & present - owned - {CARD}):
-        raise UsageError(
-            f"{target.name} has {len(theirs):,} file(s) in the way that tokenmill did not put "
-            f"there, such as {theirs[0]}. Move or delete them, or publish somewhere else."
-        )
+    commit.refuse_foreign(target.name, (written | {INCOMPLETE}) & present, owned | {CARD})
     stale = sorted(owned - wanted - {INCOMPLETE})
     ours = (owned | written) & wanted
     metadata = split_card(generated)[0]
 
-    def ledger(*more: str) -> Item:
-        return from_bytes(LEDGER, Ledger(frozenset({*ours, *more}), metadata).to_bytes())
+    def ledger(*more: str) -> NewFile:
+        return NewFile.of_bytes(LEDGER, Ledger(frozenset({*ours, *more}), metadata).to_bytes())
 
     late = [name for name in stale if is_parquet_file(name)]
     early: list[Change] = [name for name in stale if not is_parquet_file(name)]
@@ -129,17 +125,21 @@ def compare(publication: Publication, target: Target) -> Changes:
         steps = [Step(_PUBLISH, [*early, *data, *final], together=True)]
     else:
         claim = Ledger(frozenset(owned - {INCOMPLETE} | ours), _either(old.metadata, metadata))
-        opening = [from_bytes(LEDGER, claim.to_bytes()), from_bytes(INCOMPLETE, _MARKER)]
-        begin: list[Change] = [
-            *_differing(target, opening, present),
-            *[MANIFEST] * (MANIFEST in present),
-        ]
-        steps = [Step("Upload data; the dataset is incomplete", [*begin, *early, *data])]
         last = [item for item in last if item is not manifest] + [manifest]
-        if len(late) + len(last) + 2 <= target.atomic or not late:
-            steps.append(Step(_PUBLISH, [*last, *late, ledger(), INCOMPLETE], together=True))
-        else:
-            steps.append(Step(_PUBLISH, [*last, ledger(*late), INCOMPLETE], together=True))
+        at_once = len(late) + len(last) + 2 <= target.atomic or not late
+        closing: list[Change] = [*last, *late, ledger()] if at_once else [*last, ledger(*late)]
+        changes = commit.under_marker(
+            _NOTICE,
+            [*[MANIFEST] * (MANIFEST in present), *early, *data, *closing],
+            marked=INCOMPLETE in present,
+        )
+        claiming = _differing(target, [NewFile.of_bytes(LEDGER, claim.to_bytes())], present)
+        cut = len(changes) - len(closing) - 1
+        steps = [
+            Step("Upload data; the dataset is incomplete", [*claiming, *changes[:cut]]),
+            Step(_PUBLISH, changes[cut:], together=True),
+        ]
+        if not at_once:
             steps.append(Step("Remove Parquet files that are no longer used", [*late, ledger()]))
     return Changes(
         added=sorted(written - present),

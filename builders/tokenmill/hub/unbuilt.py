@@ -14,12 +14,12 @@ from typing import BinaryIO, NamedTuple
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.manifest import Manifest
-from tokenmill.hub.items import Item, from_bytes, from_file
 from tokenmill.hub.shards import within_folder_limit
 from tokenmill.materialize.job import Job, Task
 from tokenmill.materialize.request import Request
 from tokenmill.materialize.schedule import run_feeds
 from tokenmill.materialize.worker import Outcome, Watch, Worker
+from tokenmill.storage.commit import NewFile
 
 KEPT_BYTES = 1 << 30
 
@@ -59,7 +59,7 @@ class _Workshop:
                         "published. Run this again once nothing writes to it."
                     )
                 self._keep(number)
-            from_file(name, self._job.path(name), files[name]).write(file)
+            NewFile.copy_of(name, self._job.path(name), files[name]).write(file)
 
     def _files(self, outcome: Outcome) -> Iterator[tuple[str, int]]:
         for shards in outcome.shards.values():
@@ -76,7 +76,7 @@ class _Workshop:
                 storage.remove(self._job.path(name))
 
 
-def as_if_built(request: Request, scratch: str) -> tuple[Manifest, list[Item]]:
+def as_if_built(request: Request, scratch: str) -> tuple[Manifest, list[NewFile]]:
     """The items come unit by unit, so that sending them in order makes each unit once more."""
     job = request.job(scratch)
     workshop = _Workshop(job)
@@ -85,8 +85,8 @@ def as_if_built(request: Request, scratch: str) -> tuple[Manifest, list[Item]]:
         raise DataError("The loader gives no documents, so there is nothing to publish.")
     manifest, names = within_folder_limit(manifest)
     items = [
-        Item(names[name], functools.partial(workshop.write, number, name), size)
+        NewFile(names[name], functools.partial(workshop.write, number, name), size)
         for number, unit in enumerate(workshop.units)
         for name, size in unit.files.items()
     ]
-    return manifest, items + [from_bytes(name, data) for name, data in request.extras.items()]
+    return manifest, items + [NewFile.of_bytes(name, data) for name, data in request.extras.items()]

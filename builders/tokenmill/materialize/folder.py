@@ -1,10 +1,9 @@
-"""The output folder: whose files are whose, the marker, and swapping a new dataset in.
+"""A build's output folder: which files are ours, and the changes that publish or replace them.
 
-From the marker's writing to its removal every reader refuses the folder, and each step between can
-be done again, so a kill at any moment is mended by a rerun. No step needs an atomic rename.
+A build works in place, under the marker of `storage.commit`. A dataset that replaces a finished
+one is built aside instead, and swapped in when it is whole.
 """
 
-import contextlib
 import itertools
 import os
 from collections.abc import Collection, Iterable, Mapping
@@ -13,12 +12,10 @@ from tokenmill import storage
 from tokenmill.cards import render_card
 from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.formats.manifest import (
-    INCOMPLETE,
     MANIFEST,
     TOKENIZER_FILES,
     WORK,
     Manifest,
-    is_incomplete,
     is_shard_file,
     read_manifest,
 )
@@ -26,14 +23,16 @@ from tokenmill.materialize.job import RECORDS
 from tokenmill.materialize.plan import PLAN, load_plan
 from tokenmill.materialize.records import read_checked, write_checked
 from tokenmill.report import log
+from tokenmill.storage import commit
 from tokenmill.storage.checksums import digest
+from tokenmill.storage.commit import INCOMPLETE, Change, Move, NewFile
 
 CARD = "README.md"
 ASIDE = f"{WORK}/next"
 _SWAP = f"{WORK}/swap"
 _WRITTEN = f"{WORK}/written"  # hashes of the cards and tokenizer files that builds wrote here
 _TOP = (MANIFEST, CARD, *TOKENIZER_FILES)
-_MARK = b"tokenmill is building this dataset, or was interrupted. Run the same command again.\n"
+_NOTICE = b"tokenmill is building this dataset, or was interrupted. Run the same command again.\n"
 
 
 def sizes(folder: str) -> dict[str, int]:
@@ -60,20 +59,16 @@ def is_claimed(folder: str) -> bool:
     manifest = storage.join(folder, MANIFEST)
     return (
         storage.stat(storage.join(folder, PLAN)) is not None
-        or _read(folder, INCOMPLETE) == _MARK
+        or commit.is_marked_with(folder, _NOTICE)
         or bool(storage.stat(manifest) and b'"tokenmill"' in storage.read_bytes(manifest, 0, 64))
     )
 
 
 def refuse_strangers(folder: str, names: Iterable[str], extras: Mapping[str, bytes]) -> None:
     """In a folder that no build has claimed, a file with one of our names is somebody else's."""
-    for name in names:
-        clash = name in (*_TOP, INCOMPLETE) or is_shard_file(name)
-        if clash and (name not in extras or _read(folder, name) != extras[name]):
-            raise UsageError(
-                f"{folder} holds {name}, which tokenmill did not write and would replace. "
-                "Move it, or choose another --out."
-            )
+    clashes = [name for name in names if name in (*_TOP, INCOMPLETE) or is_shard_file(name)]
+    same = [name for name in clashes if name in extras and _read(folder, name) == extras[name]]
+    commit.refuse_foreign(folder, clashes, same)
 
 
 def refuse_inputs_inside(folder: str, inputs: Iterable[str]) -> None:
@@ -90,28 +85,29 @@ def refuse_inputs_inside(folder: str, inputs: Iterable[str]) -> None:
 
 
 def mark(folder: str) -> None:
-    if not is_incomplete(folder):
-        storage.write_bytes(storage.join(folder, INCOMPLETE), _MARK)
+    commit.mark(folder, _NOTICE)
 
 
 def _written(folder: str) -> set[str]:
     return set(read_checked(storage.join(folder, _WRITTEN)) or ())
 
 
-def _keep_edits(folder: str, coming: Mapping[str, bytes | None]) -> None:
+def _keep_edits(folder: str, coming: Mapping[str, bytes | None]) -> list[Move]:
     """Move aside a card or tokenizer that no build wrote, before it is replaced or removed."""
     present = {name: _read(folder, name) for name in coming}
     changing = {name: data for name, data in present.items() if data not in (None, coming[name])}
     written = _written(folder)
     if changing and (manifest := last_manifest(folder)):  # the work records may be gone
         written |= {*manifest.files.values(), digest(render_card(manifest).encode())}
+    moves = []
     for name, data in changing.items():
         if digest(data or b"") not in written:
             stem, suffix = os.path.splitext(name)
             names = (f"{stem}.old{n if n > 1 else ''}{suffix}" for n in itertools.count(1))
             kept = next(other for other in names if _read(folder, other) in (None, data))
-            storage.move(storage.join(folder, name), storage.join(folder, kept))
+            moves.append(Move(name, kept))
             log.info("%s is not as tokenmill wrote it. It is kept as %s.", name, kept)
+    return moves
 
 
 def is_whole(folder: str, manifest: Manifest, extras: Mapping[str, bytes]) -> bool:
@@ -133,27 +129,14 @@ def publish(folder: str, manifest: Manifest, extras: Mapping[str, bytes]) -> Non
             )
     # Units that ran ahead of a budget and were not needed.
     lanes = _lanes(folder, manifest)
-    _remove(folder, (name for name in found if name not in wanted and _is_shard(name, lanes)))
+    surplus = [name for name in found if name not in wanted and _is_shard(name, lanes)]
     files = {**extras, CARD: render_card(manifest).encode()}
-    _keep_edits(folder, files)
+    edits = _keep_edits(folder, files)
     hashes = _written(folder) | set(map(digest, files.values()))
     write_checked(storage.join(folder, _WRITTEN), sorted(hashes))
-    for name, data in {**files, MANIFEST: manifest.to_bytes()}.items():
-        storage.write_bytes(storage.join(folder, name), data)
-    storage.remove(storage.join(folder, INCOMPLETE))
-
-
-def _remove(folder: str, names: Iterable[str]) -> None:
-    """Remove files, and the folders that only they were in."""
-    parents = set()
-    for name in names:
-        storage.remove(storage.join(folder, name))
-        while name := name.rpartition("/")[0]:
-            parents.add(name)
-    if not storage.is_remote(folder):
-        for name in sorted(parents, reverse=True):
-            with contextlib.suppress(OSError):
-                os.rmdir(os.path.join(folder, name))
+    files[MANIFEST] = manifest.to_bytes()
+    new = [NewFile.of_bytes(name, data) for name, data in files.items()]
+    commit.commit(folder, _NOTICE, [*surplus, *edits, *new])
 
 
 def _lanes(folder: str, manifest: Manifest | None) -> set[str]:
@@ -177,7 +160,7 @@ def has_work(names: Iterable[str]) -> bool:
 def release(folder: str) -> None:
     """Give up a folder in which nothing was built."""
     storage.remove_temporaries(folder)
-    _remove(folder, [*filter(_is_record, sizes(folder)), PLAN, INCOMPLETE])
+    commit.apply(folder, [*filter(_is_record, sizes(folder)), PLAN, INCOMPLETE])
 
 
 def _contents(aside: str) -> list[str]:
@@ -186,18 +169,17 @@ def _contents(aside: str) -> list[str]:
 
 
 def clear(aside: str) -> None:
-    _remove(aside, _contents(aside))
+    commit.apply(aside, _contents(aside))
 
 
-def _remove_replaced(folder: str, aside: str) -> None:
+def _clearing(folder: str, aside: str) -> list[Change]:
     """The manifest and the plan say what is ours, so they go last."""
     old, names = last_manifest(folder), sizes(folder)
     coming = {name: _read(aside, name) for name in (CARD, *TOKENIZER_FILES)}
     coming = {name: data for name, data in coming.items() if data or (old and name in old.files)}
-    _keep_edits(folder, coming)
     lanes = _lanes(folder, old) | _lanes(aside, None)
     work = [name for name in names if _is_shard(name, lanes) or _is_record(name)]
-    _remove(folder, [*work, *coming, MANIFEST, PLAN])
+    return [*_keep_edits(folder, coming), *work, *coming, MANIFEST, PLAN]
 
 
 def swap_in(folder: str) -> None:
@@ -216,14 +198,10 @@ def finish_swap(folder: str) -> bool:
     if step is None:
         return False
     aside = storage.join(folder, ASIDE)
-    mark(folder)
+    changes: list[Change] = []
     if step == b"clear":
-        _remove_replaced(folder, aside)
-        storage.write_bytes(storage.join(folder, _SWAP), b"move")
-    moved = _contents(aside)
-    for name in moved:
-        storage.move(storage.join(aside, name), storage.join(folder, name))
-    _remove(folder, (f"{ASIDE}/{name}" for name in moved))
-    storage.remove(storage.join(folder, INCOMPLETE))
+        changes += [*_clearing(folder, aside), NewFile.of_bytes(_SWAP, b"move")]
+    changes += [Move(f"{ASIDE}/{name}", name) for name in _contents(aside)]
+    commit.commit(folder, _NOTICE, changes)
     storage.remove(storage.join(folder, _SWAP))
     return True
