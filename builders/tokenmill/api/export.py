@@ -110,7 +110,7 @@ def _behind_loader(name: str, arguments: Mapping[str, Any]) -> Corpus:
 
 
 def _export_parquet(corpus: Corpus, options: ExportOptions, out: str) -> Written:
-    from tokenmill.hub.folder import export_parquet
+    from tokenmill.publish.folder import export_parquet
 
     if options.split or options.source or options.weights:
         main = selection.choose_splits(corpus, options, paired=True)[0]

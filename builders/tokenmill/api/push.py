@@ -11,8 +11,10 @@ from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.hf.load import is_loader, loader_builder
 from tokenmill.hf.selection import select
-from tokenmill.hub import sync
-from tokenmill.hub.publication import (
+from tokenmill.materialize.options import VAL_RATIO, Shape
+from tokenmill.materialize.request import Request
+from tokenmill.publish import sync
+from tokenmill.publish.publication import (
     Publication,
     check_columns,
     config_names,
@@ -20,10 +22,7 @@ from tokenmill.hub.publication import (
     plan_unbuilt,
     stored_feeds,
 )
-from tokenmill.hub.repo import HubRepo
-from tokenmill.hub.scratch import scratch_folder
-from tokenmill.materialize.options import VAL_RATIO, Shape
-from tokenmill.materialize.request import Request
+from tokenmill.publish.repo import HubRepo, scratch_folder
 from tokenmill.report import log
 from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokens.open import Data, open_corpus, under_own_split

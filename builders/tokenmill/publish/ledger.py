@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tokenmill.errors import DataError
 from tokenmill.formats.manifest import MANIFEST, TOKENIZER_FILES, is_shard_file
-from tokenmill.hub.parquet import is_parquet_file
+from tokenmill.publish.parquet import is_parquet_file
 
 LEDGER = ".tokenmill-push.json"
 

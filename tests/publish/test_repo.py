@@ -15,7 +15,7 @@ import pytest
 import tokenmill
 from tests.support.published import REPO, build_mix, files_in, loader_rows, parquet_rows
 from tokenmill import DataError, StorageError, UsageError
-from tokenmill.hub import repo as repo_module
+from tokenmill.publish import repo as repo_module
 
 COMMIT = "POST .*/commit/"
 
@@ -197,7 +197,7 @@ def test_someone_elses_commit_stops_the_push_and_survives_the_rerun(hub, mix, sm
 
 def test_scratch_is_bounded_whatever_the_size_of_the_parquet(hub, mix, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr("tokenmill.hub.parquet.FILE_BYTES", 100_000)
+    monkeypatch.setattr("tokenmill.publish.parquet.FILE_BYTES", 100_000)
     monkeypatch.setattr(repo_module, "SCRATCH_BYTES", 30_000)
     used = []
     hub.fail(
@@ -211,7 +211,7 @@ def test_scratch_is_bounded_whatever_the_size_of_the_parquet(hub, mix, tmp_path,
 
 
 def test_a_folder_past_the_hubs_limit_is_spread_out(hub, mix, monkeypatch):
-    monkeypatch.setattr("tokenmill.hub.shards.FOLDER_ENTRIES", 9)
+    monkeypatch.setattr("tokenmill.publish.shards.FOLDER_ENTRIES", 9)
     pushed = tokenmill.push(mix, REPO)
     shards = [name for name in hub.files(REPO) if name.endswith(".bin")]
     assert all(name.endswith("-00000.bin") for name in shards)

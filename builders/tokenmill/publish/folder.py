@@ -7,8 +7,8 @@ from tokenmill import storage
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import MANIFEST
-from tokenmill.hub import sync
-from tokenmill.hub.publication import CARD, check_columns, config_names, plan, stored_feeds
+from tokenmill.publish import sync
+from tokenmill.publish.publication import CARD, check_columns, config_names, plan, stored_feeds
 from tokenmill.report import progress
 from tokenmill.storage import commit
 from tokenmill.storage.commit import NewFile

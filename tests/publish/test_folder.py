@@ -7,7 +7,7 @@ import tokenmill
 from tests.support.faults import disk_faults
 from tests.support.published import REPO, files_in, loader_rows
 from tokenmill import DataError, StorageError
-from tokenmill.hub.ledger import LEDGER
+from tokenmill.publish.ledger import LEDGER
 
 
 def export(data, out, config="1k", **options):

@@ -5,21 +5,26 @@ scratch holds `SCRATCH_BYTES` and one more file at most. Each commit names its p
 reply was lost cannot be applied twice, and nobody else's commit is overwritten.
 """
 
+import contextlib
 import functools
 import os
+import shutil
+import tempfile
 import time
 from collections import Counter, deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, DatasetInfo, HfApi, get_token
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from tokenmill import storage
 from tokenmill.errors import NotFoundError, StorageError, UsageError
-from tokenmill.hub.client import LOG_IN, MOVED, call
-from tokenmill.hub.sync import Step
+from tokenmill.publish.client import LOG_IN, MOVED, call
+from tokenmill.publish.sync import Step
 from tokenmill.report import log, progress
 from tokenmill.storage.commit import NewFile
 
@@ -32,6 +37,21 @@ _BYTES_TO_A_COMMIT = 8 << 30  # so that a kill costs little work
 _INLINE_BYTES = 10_000_000  # a smaller file may travel inside the commit itself
 _INLINE_BYTES_TO_A_COMMIT = 64 << 20
 _HOUR = 3600
+
+_PREFIX = "tokenmill-push-"
+_LOCK = "lock"
+_CLAIMED = "claimed"  # made only once the lock is held, so a folder is never taken from a live push
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[str]:
+    """A temporary folder for a push. The next push clears away what a killed one left."""
+    for claim in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_CLAIMED}"):
+        with contextlib.suppress(OSError), FileLock(claim.with_name(_LOCK), timeout=0):
+            shutil.rmtree(claim.parent)
+    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder, FileLock(Path(folder, _LOCK)):
+        Path(folder, _CLAIMED).touch()
+        yield folder
 
 
 class HubRepo:

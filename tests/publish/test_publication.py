@@ -22,7 +22,7 @@ from tests.support.published import (
     write_texts,
 )
 from tokenmill import DataError, UsageError
-from tokenmill.hub import publication, shards
+from tokenmill.publish import publication, shards
 from tokenmill.tokens.open import open_corpus
 
 SPLITS = ("train", "validation")
@@ -69,7 +69,7 @@ def test_the_parquet_rows_are_the_loaders_mix_included(hub, mix, small_commits, 
 
 
 def test_row_groups_are_bounded_and_have_a_page_index(hub, mix, monkeypatch):
-    monkeypatch.setattr("tokenmill.hub.parquet.ROW_GROUP_BYTES", 100_000)
+    monkeypatch.setattr("tokenmill.publish.parquet.ROW_GROUP_BYTES", 100_000)
     monkeypatch.setattr("tokenmill.hf.rows.TABLE_TOKENS", 4096)
     tokenmill.push(mix, REPO, "1k", split="train")
     (data,) = (data for name, data in hub.files(REPO).items() if name.endswith(".parquet"))
@@ -170,7 +170,7 @@ def test_a_zarr_loader_is_pushed_as_its_rows_and_its_windows(hub, tmp_path):
 def test_a_text_loader_is_pushed_as_shards_and_its_own_rows(
     hub, tmp_path, small_commits, monkeypatch
 ):
-    monkeypatch.setattr("tokenmill.hub.parquet.FILE_BYTES", 1)
+    monkeypatch.setattr("tokenmill.publish.parquet.FILE_BYTES", 1)
     for name in "ab":
         texts = write_texts(tmp_path / "texts" / f"{name}.jsonl", 1200, name).parent
     given = {"data_dir": texts, "tokenizer": byte_tokenizer(tmp_path / "tokenizer")}

@@ -17,9 +17,9 @@ from typing import NamedTuple, Protocol
 from tokenmill.cards import render_card
 from tokenmill.cards.merge import Metadata, merge_card, owners_part, split_card
 from tokenmill.formats.manifest import MANIFEST
-from tokenmill.hub.ledger import LEDGER, Ledger, parse_ledger
-from tokenmill.hub.parquet import is_parquet_file
-from tokenmill.hub.publication import CARD, Publication
+from tokenmill.publish.ledger import LEDGER, Ledger, parse_ledger
+from tokenmill.publish.parquet import is_parquet_file
+from tokenmill.publish.publication import CARD, Publication
 from tokenmill.report import progress
 from tokenmill.storage import commit
 from tokenmill.storage.commit import INCOMPLETE, NewFile

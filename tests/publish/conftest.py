@@ -18,5 +18,5 @@ def other_mix(tmp_path_factory):
 def small_commits(hub, monkeypatch):
     """Limits under which a small dataset takes many commits and many Parquet files."""
     hub.limits.commit_files = 8
-    monkeypatch.setattr("tokenmill.hub.repo.COMMIT_FILES", 8)
-    monkeypatch.setattr("tokenmill.hub.parquet.FILE_BYTES", 150_000)
+    monkeypatch.setattr("tokenmill.publish.repo.COMMIT_FILES", 8)
+    monkeypatch.setattr("tokenmill.publish.parquet.FILE_BYTES", 150_000)

@@ -13,11 +13,11 @@ from tokenmill.formats.manifest import Manifest
 from tokenmill.hf.feed import Feed
 from tokenmill.hf.load import loader_builder
 from tokenmill.hf.rows import RowOptions, corpus_feeds
-from tokenmill.hub.ledger import LEDGER, parse_ledger
-from tokenmill.hub.parquet import plan_config
-from tokenmill.hub.shards import as_built
-from tokenmill.hub.unbuilt import as_if_built
 from tokenmill.materialize.request import Request
+from tokenmill.publish.ledger import LEDGER, parse_ledger
+from tokenmill.publish.parquet import plan_config
+from tokenmill.publish.shards import as_built
+from tokenmill.publish.unbuilt import as_if_built
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
 from tokenmill.tokenizer import TokenizerSpec

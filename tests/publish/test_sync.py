@@ -9,7 +9,7 @@ import pytest
 import tokenmill
 from tests.support.published import REPO, metadata
 from tokenmill import DataError, TokenmillError, UsageError
-from tokenmill.hub.ledger import LEDGER, parse_ledger
+from tokenmill.publish.ledger import LEDGER, parse_ledger
 
 THEIRS = {
     "LICENSE": b"Terms",

@@ -14,11 +14,11 @@ from typing import BinaryIO, NamedTuple
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.manifest import Manifest
-from tokenmill.hub.shards import within_folder_limit
 from tokenmill.materialize.job import Job, Task
 from tokenmill.materialize.request import Request
 from tokenmill.materialize.schedule import run_feeds
 from tokenmill.materialize.worker import Outcome, Watch, Worker
+from tokenmill.publish.shards import within_folder_limit
 from tokenmill.storage.commit import NewFile
 
 KEPT_BYTES = 1 << 30

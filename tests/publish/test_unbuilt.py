@@ -17,8 +17,8 @@ from tests.support.published import (
     write_texts,
 )
 from tokenmill import DataError, UsageError
-from tokenmill.hub import unbuilt
 from tokenmill.materialize.worker import Worker
+from tokenmill.publish import unbuilt
 from tokenmill.tokens.open import open_corpus
 
 UNIT_BYTES, KEPT_BYTES = 20_000, 100_000
@@ -30,7 +30,7 @@ def runs(tmp_path, monkeypatch):
     monkeypatch.setattr("tokenmill.documents.UNIT_BYTES", UNIT_BYTES)
     monkeypatch.setattr("tokenmill.sparse.units.UNIT_BYTES", 400)
     monkeypatch.setattr(unbuilt, "KEPT_BYTES", KEPT_BYTES)
-    monkeypatch.setattr("tokenmill.hub.repo.SCRATCH_BYTES", UNIT_BYTES)
+    monkeypatch.setattr("tokenmill.publish.repo.SCRATCH_BYTES", UNIT_BYTES)
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     sizes = []
