@@ -20,19 +20,39 @@ from tokenmill.storage.files import (
     will_read,
     write_bytes,
 )
-from tokenmill.storage.locations import File, is_remote, join, parent, public, shown
+from tokenmill.storage.globs import is_glob, matches
+from tokenmill.storage.hub_address import HubAddress, with_revision
+from tokenmill.storage.hub_login import HubLogin
+from tokenmill.storage.locations import (
+    File,
+    is_hub,
+    is_remote,
+    is_web,
+    is_writable,
+    join,
+    parent,
+    public,
+    shown,
+)
 
 __all__ = [
     "Blob",
     "Cache",
     "File",
+    "HubAddress",
+    "HubLogin",
     "Sums",
     "atomic_write",
     "gather",
+    "is_glob",
+    "is_hub",
     "is_remote",
+    "is_web",
+    "is_writable",
     "join",
     "list_files",
     "lock",
+    "matches",
     "move",
     "open_blob",
     "open_read",
@@ -45,5 +65,6 @@ __all__ = [
     "shown",
     "stat",
     "will_read",
+    "with_revision",
     "write_bytes",
 ]

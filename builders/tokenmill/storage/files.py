@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 from tokenmill.errors import UsageError
 from tokenmill.storage import disk, local
 from tokenmill.storage.blob import Blob, Cache, LocalBlob, Sums
-from tokenmill.storage.locations import File, Location, is_remote, public, scheme
+from tokenmill.storage.locations import (
+    File,
+    Location,
+    is_hub,
+    is_remote,
+    is_writable,
+    public,
+    scheme,
+)
 from tokenmill.storage.remote.server import Target, server_of
 
 if TYPE_CHECKING:
@@ -81,8 +89,8 @@ def open_blob(
 
 
 def _writable(location: Location) -> str:
-    if scheme(location) in ("hf", "http", "https"):
-        way_out = ", then publish it with `tokenmill push`" if scheme(location) == "hf" else ""
+    if not is_writable(location):
+        way_out = ", then publish it with `tokenmill push`" if is_hub(location) else ""
         raise UsageError(
             f"{public(location)} cannot be written to. Write to a folder or a bucket{way_out}."
         )

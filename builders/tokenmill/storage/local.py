@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.report import log
-from tokenmill.storage.locations import TEMPORARY, WILDCARD, File, Location, fits
+from tokenmill.storage.globs import WILDCARD, Glob
+from tokenmill.storage.locations import TEMPORARY, File, Location
 
 _Folders = set[tuple[int, int]]  # by device and inode
 
@@ -113,31 +114,24 @@ def _match(pattern: str) -> list[File]:
     root = os.path.dirname(pattern)
     while not os.path.isdir(root) and root != os.path.dirname(root):
         root = os.path.dirname(root)  # so brackets in a folder that exists are only brackets
-    patterns = pattern[len(root) :].strip(os.sep).split(os.sep)
-    return list(set(_glob(root, "", patterns, set())))
+    return list(_glob(root, "", Glob.of(pattern[len(root) :].split(os.sep)), set()))
 
 
-def _glob(folder: str, prefix: str, patterns: list[str], above: _Folders) -> Iterator[File]:
-    first, *rest = patterns
+def _glob(folder: str, prefix: str, glob: Glob, above: _Folders) -> Iterator[File]:
     if (here := _status(folder)) is None or not modes.S_ISDIR(here.st_mode):
         return
     if (key := (here.st_dev, here.st_ino)) in above:
         return
-    if first == "**":
-        yield from _glob(folder, prefix, rest or ["*"], above)
-        rest = patterns
-    names = [first]
-    if WILDCARD.search(first):
-        with _reading(folder):
-            names = [name for name in os.listdir(folder) if fits(name, first)]
+    with _reading(folder):
+        names = os.listdir(folder) if glob.names is None else glob.names
     for name in names:
-        path = os.path.join(folder, name)
-        if rest:
-            if WILDCARD.search(first) and os.path.islink(path) and not os.path.exists(path):
+        path, rest = os.path.join(folder, name), glob.below(name)
+        if rest.is_complete and (status := _listed(path, name)) and modes.S_ISREG(status.st_mode):
+            yield _file(path, prefix + name, status)
+        elif rest.goes_deeper:
+            if glob.names is None and os.path.islink(path) and not os.path.exists(path):
                 log.warning("%s is a link to nothing, so no files were matched below it.", path)
             yield from _glob(path, f"{prefix}{name}/", rest, above | {key})
-        elif (status := _listed(path, name)) and modes.S_ISREG(status.st_mode):
-            yield _file(path, prefix + name, status)
 
 
 def read_bytes(path: str, start: int, stop: int | None) -> bytes:

@@ -2,8 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, replace
+from urllib.parse import quote
+
+from tokenmill.storage.hub_address import HubAddress
 
 Location = str | os.PathLike[str]
 
@@ -30,14 +32,23 @@ def is_remote(location: Location) -> bool:
     return "://" in os.fspath(location) and scheme(location) != "file"
 
 
-def fits(name: str, pattern: str) -> bool:
-    """Match one part of a path as a shell does: a wildcard skips names that start with a dot."""
-    return fnmatchcase(name, pattern) and (pattern[0] == "." or not name.startswith("."))
+def is_web(location: Location) -> bool:
+    return scheme(location) in ("http", "https")
+
+
+def is_hub(location: Location) -> bool:
+    """Whether it is an `hf://` URL, as every Hub location is once it has been pinned."""
+    return scheme(location) == "hf"
+
+
+def is_writable(location: Location) -> bool:
+    """Whether it is on a disk or in a bucket."""
+    return not (is_hub(location) or is_web(location))
 
 
 def _split_query(url: str) -> tuple[str, str]:
     """Only a web URL has a query. Elsewhere `?` is a wildcard or part of a name."""
-    if scheme(url) not in ("http", "https"):
+    if not is_web(url):
         return url, ""
     path, mark, query = url.partition("#")[0].partition("?")
     return path, mark + query
@@ -48,9 +59,7 @@ def join(location: Location, *parts: str) -> str:
     parts = tuple(part for part in parts if part)
     if not is_remote(location):
         return os.path.join(location, *parts)
-    if scheme(location) in ("http", "https"):
-        from urllib.parse import quote
-
+    if is_web(location):
         parts = tuple(quote(part, safe="/*[]") for part in parts)
     path, query = _split_query(location)
     return "/".join([path.rstrip("/"), *(part.strip("/") for part in parts)]) + query
@@ -61,10 +70,11 @@ def parent(location: Location) -> str:
     location = os.fspath(location)
     if not is_remote(location):
         return os.path.dirname(os.path.abspath(location))
+    if is_hub(location) and (address := HubAddress.parse(location)):
+        return replace(address, path=address.path.rpartition("/")[0]).url
     path, query = _split_query(location)
     parts = path.rstrip("/").split("/")
-    root = 3 if parts[0] != "hf:" else 5 if parts[2:3] == ["datasets"] else 4
-    return "/".join(parts[: max(root, len(parts) - 1)]) + query
+    return "/".join(parts[: max(3, len(parts) - 1)]) + query
 
 
 def public(location: Location) -> str:

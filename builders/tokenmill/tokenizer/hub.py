@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill.errors import StorageError, UsageError
+from tokenmill.storage import HubAddress, hub_login
 
 _PATIENCE_SECONDS = 3
 
@@ -102,12 +103,13 @@ class Download:
     def read(self, member: str) -> bytes | None:
         import huggingface_hub as hub
 
+        token = hub_login.token_for(HubAddress(self.repo, kind="models")) or False
         try:
             if member != "tokenizer.json":
                 known = hub.try_to_load_from_cache(self.repo, member, revision=self.revision)
                 if known is hub._CACHED_NO_EXIST:
                     return None
-            path = Path(hub.hf_hub_download(self.repo, member, revision=self.revision))
+            path = Path(hub.hf_hub_download(self.repo, member, revision=self.revision, token=token))
         except Exception as error:
             if self._is_absent(hub, member, error):
                 return None

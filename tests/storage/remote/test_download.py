@@ -4,6 +4,7 @@ import math
 import random
 import time
 import traceback
+from concurrent.futures import CancelledError
 
 import pytest
 
@@ -116,11 +117,11 @@ def test_no_credential_reaches_a_message_or_a_traceback(hub, url, fault, monkeyp
 def test_closing_a_stream_ends_its_retries(hub, url):
     stream = storage.open_read(storage.stat(url))
     hub.fail(503, CONTENT, times=math.inf, skip=0)
-    segment = stream._begin(0, 10, None)
+    task = stream._begin(0, 10, None).download
     time.sleep(0.1)
     stream.close()
-    segment.thread.join(5)
-    assert not segment.thread.is_alive()
+    with pytest.raises(CancelledError):
+        task.result()
 
 
 @pytest.mark.parametrize("value", ["soon", "-1", "nan"])

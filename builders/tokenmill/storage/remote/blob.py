@@ -11,22 +11,24 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
 from tokenmill.errors import DataError, NotFoundError
+from tokenmill.storage import pool
 from tokenmill.storage.blob import Cache, Sums, check_range
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
-from tokenmill.storage.locations import scheme
-from tokenmill.storage.remote import prefetch
+from tokenmill.storage.locations import is_hub
 from tokenmill.storage.remote.cache import BlockCache, make_key
 from tokenmill.storage.remote.download import chunks, fetch
-from tokenmill.storage.remote.retry import Cancelled, mark_reached, shown, stall_seconds
+from tokenmill.storage.remote.retry import mark_reached, shown, stall_seconds
 from tokenmill.storage.remote.server import Target, server_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _BLOCKS_A_REQUEST = 4
+_CONNECTIONS = 12
 _TRIES = 3
 _SEQUENTIAL_AHEAD = 32 << 20
 
@@ -51,7 +53,7 @@ def _turns(cancel: threading.Event | None) -> Iterator[bool]:
         yield time.monotonic() > deadline
         time.sleep(pause)
         pause = min(0.02, 2 * pause)
-    raise Cancelled
+    raise CancelledError
 
 
 class RemoteBlob:
@@ -81,7 +83,7 @@ class RemoteBlob:
         mark_reached(self.url)
         if self._sums:
             return make_key(self._sums.checksum, self._sums.first, self.size)
-        if scheme(self.url) == "hf":
+        if is_hub(self.url):
             return make_key(self.url, self.size)
         if not self._version:
             if (file := server.stat(self.url)) is None:
@@ -200,7 +202,7 @@ class RemoteBlob:
 
         if missing := [block for block in parts if not is_cached(block)]:
             cancel = threading.Event()
-            prefetch.run_all([functools.partial(obtain, run) for run in _runs(missing)], cancel)
+            pool.each(obtain, _runs(missing), _CONNECTIONS, cancel)
 
     def _follow(self, start: int, stop: int) -> None:
         """Fetch ahead of a reader that goes straight on, a quarter of the way it has come."""
@@ -244,4 +246,4 @@ class RemoteBlob:
             blocks = [block for block in blocks if not is_cached(block)]
         for run in _runs(blocks):
             job = functools.partial(self._fetch_unclaimed, run, is_cached, lambda *_: None)
-            prefetch.submit((self.url, run), job, urgent=stop - offset <= BLOCK)
+            pool.hint(job, (self.url, run), urgent=stop - offset <= BLOCK)

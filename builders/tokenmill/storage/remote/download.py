@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Generator
+from concurrent.futures import CancelledError
 
 from tokenmill.errors import DataError, StorageError
-from tokenmill.storage.remote.retry import Cancelled, Transient, retrying, shown, warn_once
+from tokenmill.storage.remote.retry import Transient, retrying, shown, warn_once
 from tokenmill.storage.remote.server import Body, Target, server_of
 
 _CHUNK = 1 << 20
@@ -73,7 +74,7 @@ def chunks(
     try:
         while download.left != 0:
             if cancel and cancel.is_set():
-                raise Cancelled
+                raise CancelledError
             if not (chunk := retrying(target.url, download.attempt, cancel=cancel)):
                 return
             yield chunk

@@ -12,96 +12,63 @@ import re
 import threading
 from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
-from huggingface_hub import constants, get_token
+from huggingface_hub import constants
 
-from tokenmill.errors import NotFoundError, StorageError, UsageError
+from tokenmill.errors import NotFoundError, StorageError
 from tokenmill.report import printable
+from tokenmill.storage import hub_login
+from tokenmill.storage.hub_address import COMMIT, HubAddress, endpoint
 from tokenmill.storage.locations import File
 from tokenmill.storage.remote import transport
 from tokenmill.storage.remote.retry import Transient, retrying, shown
 from tokenmill.storage.remote.server import Body, Target
 
-_URL = re.compile(
-    r"(?i:hf)://(?:(datasets|models)/)?([\w.-]+/[\w.-]+)"
-    r"(?:@(refs/(?:convert|pr)/[^/]+|[^/]+))?(?:/(.*))?",
-    re.DOTALL,
-)
-_COMMIT = re.compile("[0-9a-f]{40}")
 _PINNED = re.compile(r"hf://datasets/\w[\w.-]*/[\w.-]+@[0-9a-f]{40}(?:/[^/.][^/]*)*")
 _WORTH_A_LINK = 1 << 20
 _LOG_IN = "run `hf auth login`, or set HF_TOKEN"
 
 
-@dataclass(frozen=True)
-class _Place:
-    kind: str
-    repo: str
-    revision: str
-    path: str
-
-    @property
-    def _prefixed(self) -> str:
-        return f"datasets/{self.repo}" if self.kind == "datasets" else self.repo
-
-    @property
-    def url(self) -> str:
-        return f"hf://{self._prefixed}@{self.revision}/{self.path}".removesuffix("/")
-
-    @property
-    def page(self) -> str:
-        return f"{_endpoint()}/{self._prefixed}"
-
-    @property
-    def address(self) -> str:
-        return f"{self.page}/resolve/{self.revision}/{quote(self.path)}"
-
-    def api(self, route: str) -> str:
-        return f"{_endpoint()}/api/{self.kind}/{self.repo}/{route}/{quote(self.revision, safe='')}"
+def _parse(url: str) -> HubAddress:
+    place = HubAddress.parse(url)
+    assert place
+    return place
 
 
-def _parse(url: str) -> _Place:
-    match = _URL.fullmatch(url)
-    if not match or match[2].startswith("datasets/") or ".." in url.split("/"):
-        raise UsageError(
-            f"{shown(url)} is not a Hub location. Write hf://datasets/OWNER/NAME[@REVISION]/PATH."
-        )
-    revision = unquote(match[3] or "main").replace("~parquet", "refs/convert/parquet")
-    path = "/".join(part for part in (match[4] or "").split("/") if part not in ("", "."))
-    return _Place(match[1] or "models", match[2], revision, path)
+def _revision(place: HubAddress) -> str:
+    return quote((place.revision or "main").replace("~parquet", "refs/convert/parquet"), safe="")
 
 
-def _endpoint() -> str:
-    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+def _page(place: HubAddress) -> str:
+    return f"{endpoint()}/{place.site_path}"
 
 
-def from_web(url: str) -> str | None:
-    """The hf:// form of an address copied from a dataset's pages."""
-    pattern = r"/datasets/([^/]+/[^/]+)(?:/(?:resolve|blob|tree)/([^/]+)(/.*)?)?/?"
-    if match := re.fullmatch(re.escape(_endpoint()) + pattern, url.partition("?")[0]):
-        return f"hf://datasets/{match[1]}@{match[2] or 'main'}{unquote(match[3] or '')}"
-    return None
+def _resolve(place: HubAddress) -> str:
+    return f"{_page(place)}/resolve/{_revision(place)}/{quote(place.path)}"
+
+
+def _api(place: HubAddress, route: str) -> str:
+    return f"{endpoint()}/api/{place.kind}/{place.repo}/{route}/{_revision(place)}"
 
 
 def _is_own(address: str) -> bool:
-    return urlsplit(address)[:2] == urlsplit(_endpoint())[:2]
+    return urlsplit(address)[:2] == urlsplit(endpoint())[:2]
 
 
 def _send(method: str, address: str, url: str, **options: Any) -> transport.Response:
     if constants.HF_HUB_OFFLINE:
         raise StorageError(f"Cannot read {shown(url)} while HF_HUB_OFFLINE is set. Unset it.")
-    with_token = _is_own(address) and not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN
-    token = get_token() if with_token else None
+    token = hub_login.token_for(_parse(url)) if _is_own(address) else None
     return transport.send(method, address, url, token=token, **options)
 
 
-def _refusal(response: transport.Response, place: _Place, url: str) -> StorageError:
+def _refusal(response: transport.Response, place: HubAddress, url: str) -> StorageError:
     status, code = response.status_code, response.headers.get("X-Error-Code")
     if code == "GatedRepo":
-        cause = f"the repo is gated. Accept its terms at {shown(place.page)}, then {_LOG_IN}"
+        cause = f"the repo is gated. Accept its terms at {shown(_page(place))}, then {_LOG_IN}"
     elif code == "RevisionNotFound":
-        cause = f"the repo has no branch, tag or commit {printable(place.revision)!r}"
+        cause = f"the repo has no branch, tag or commit {printable(place.revision or 'main')!r}"
     elif "Invalid credentials" in response.headers.get("X-Error-Message", ""):
         cause = f"the Hub refused your token. Make a new one, then {_LOG_IN}"
     elif code == "RepoNotFound" or status == 401:
@@ -116,7 +83,7 @@ def _refusal(response: transport.Response, place: _Place, url: str) -> StorageEr
     return StorageError(f"Cannot read {shown(url)}: {cause}.")
 
 
-def _ask(address: str, place: _Place, url: str, parse: Any) -> tuple[Any, str | None]:
+def _ask(address: str, place: HubAddress, url: str, parse: Any) -> tuple[Any, str | None]:
     """One page from the API, parsed, and the address of the next."""
 
     def attempt() -> tuple[Any, str | None]:
@@ -134,18 +101,18 @@ def _ask(address: str, place: _Place, url: str, parse: Any) -> tuple[Any, str | 
 
 
 def _commit_of(info: Any) -> str:
-    if not _COMMIT.fullmatch(info["sha"]):
+    if not COMMIT.fullmatch(info["sha"]):
         raise ValueError
     return str(info["sha"])
 
 
 def pin(url: str) -> str:
-    if _PINNED.fullmatch(url):
+    if _PINNED.fullmatch(url) and not hub_login.is_active():
         return url
-    place = _parse(url)
-    if not _COMMIT.fullmatch(place.revision):
-        commit, _ = _ask(place.api("revision") + "?expand=sha", place, url, _commit_of)
-        place = replace(place, revision=commit)
+    hub_login.adopt(place := _parse(url))
+    if not place.is_pinned:
+        commit, _ = _ask(_api(place, "revision") + "?expand=sha", place, url, _commit_of)
+        place = place.at(commit)
     return place.url
 
 
@@ -166,7 +133,7 @@ def entries(url: str, recursive: bool) -> dict[str, File | None]:
         return found
 
     folder = place.path and "/" + quote(place.path, safe="")
-    address: str | None = f"{place.api('tree')}{folder}?recursive={str(recursive).lower()}"
+    address: str | None = f"{_api(place, 'tree')}{folder}?recursive={str(recursive).lower()}"
     found: dict[str, File | None] = {}
     seen = set()
     while address and address not in seen:
@@ -194,9 +161,9 @@ def _link(address: str, process: int) -> _Link:
     return _Link()
 
 
-def _look_up(place: _Place, url: str) -> tuple[File, str]:
+def _look_up(place: HubAddress, url: str) -> tuple[File, str]:
     """A file's facts, and the address of its bytes."""
-    address = place.address
+    address = _resolve(place)
     for _ in range(10):  # a renamed repo, or a small file, redirects within the Hub
         response = _send("HEAD", address, url, follow=False)
         if not response.ok:
@@ -224,13 +191,13 @@ def stat(url: str) -> File | None:
         file, address = retrying(url, lambda: _look_up(place, url))
     except NotFoundError:
         return None
-    _link(place.address, os.getpid()).address = address
+    _link(_resolve(place), os.getpid()).address = address
     return file
 
 
 def get(target: Target, start: int, stop: int | None) -> Body:
     url, place = target.url, _parse(target.url)
-    address, link = place.address, _link(place.address, os.getpid())
+    address, link = _resolve(place), _link(_resolve(place), os.getpid())
     with link.lock:
         if not link.address and (target.size or 0) > _WORTH_A_LINK:
             link.address = _look_up(place, url)[1]

@@ -1,26 +1,17 @@
 """Expand a remote file, folder or glob, listing only the folders that the glob can match.
 
 Where a wildcard matches many folders, one recursive listing replaces a request for each.
-Wildcards mean what they do on a local disk.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from urllib.parse import unquote
 
-from tokenmill.storage.locations import TEMPORARY, WILDCARD, File, fits, join, parent, public
+from tokenmill.storage.globs import WILDCARD, Glob
+from tokenmill.storage.locations import TEMPORARY, File, is_web, join, parent, public
 from tokenmill.storage.remote.server import server_of
 
 _SEVERAL, _MANY = 8, 100
-
-
-def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    if not names or not patterns:
-        return not names and not patterns
-    if patterns[0] == "**":
-        rest = patterns[1:] or ["*"]
-        return _matches(names, rest) or (fits(names[0], "*") and _matches(names[1:], patterns))
-    return fits(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
 
 
 def _files(folder: str) -> Iterator[tuple[str, File]]:
@@ -29,33 +20,30 @@ def _files(folder: str) -> Iterator[tuple[str, File]]:
 
 
 def _walk(
-    folder: str, patterns: list[str], entries: dict[str, File | None] | None = None
+    folder: str, glob: Glob, entries: dict[str, File | None] | None = None
 ) -> Iterator[tuple[str, File]]:
-    first, *rest = patterns
-    if first != "**":
-        if rest and not WILDCARD.search(first):
-            entries = {first: None}
+    if not glob.is_recursive:
+        if glob.names and not any(map(glob.finds, glob.names)):  # folders that need no listing
+            entries = dict.fromkeys(glob.names)
         elif entries is None:
             entries = server_of(folder).entries(folder, False)
-        if not rest:
-            yield from ((n, file) for n, file in entries.items() if file and fits(n, first))
-            return
         folders = [name for name, file in entries.items() if not file]
-        chosen = [name for name in folders if fits(name, first)]
+        chosen = [name for name in folders if glob.below(name).goes_deeper]
         if len(chosen) < min(_MANY, max(_SEVERAL, len(folders) / 2)):
+            yield from ((name, file) for name, file in entries.items() if file and glob.finds(name))
             for name in chosen:
-                yield from ((f"{name}/{n}", file) for n, file in _walk(join(folder, name), rest))
+                below = _walk(join(folder, name), glob.below(name))
+                yield from ((f"{name}/{inner}", file) for inner, file in below)
             return
-    yield from ((n, file) for n, file in _files(folder) if _matches(n.split("/"), patterns))
+    yield from ((name, file) for name, file in _files(folder) if glob.finds(name))
 
 
 def _split(url: str) -> tuple[str, list[str]]:
     """The folder before the first wildcard, and the patterns after it."""
     patterns: list[str] = []
-    is_web = url[:4].lower() == "http"
     while WILDCARD.search(public(url).split("/", 3)[-1]) and parent(url) != url:
         name = public(url).rstrip("/").rpartition("/")[2]
-        url, patterns = parent(url), [unquote(name) if is_web else name, *patterns]
+        url, patterns = parent(url), [unquote(name) if is_web(url) else name, *patterns]
     return url, [pattern for pattern in patterns if pattern]
 
 
@@ -69,7 +57,7 @@ def _find(url: str) -> Iterator[tuple[str, File]]:
         if WILDCARD.search(patterns[0]):
             entries = None if patterns[0] == "**" else server.entries(folder, False)
             if entries is None or patterns[0] not in entries:
-                return _walk(folder, patterns, entries)
+                return _walk(folder, Glob.of(patterns), entries)
             if len(patterns) == 1 and (file := entries[patterns[0]]):
                 return iter([(patterns[0], file)])
         folder = join(folder, patterns.pop(0))

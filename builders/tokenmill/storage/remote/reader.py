@@ -1,6 +1,6 @@
 """A remote file as a seekable stream that downloads ahead of its consumer.
 
-The file is fetched in segments, each a ranged request on its own thread. Reading a segment starts
+The file is fetched in segments, each a ranged request in the pool. Reading a segment starts
 those that follow it among the ranges still expected, so interleaved readers (the columns of a
 Parquet row group) each get their own read-ahead. Segments grow with the run of bytes before them.
 What is fetched ahead stays within READ_AHEAD and a tenth of the bytes consumed. So a consumer
@@ -8,12 +8,14 @@ that stops has fetched at most 1.1 x what it took, its own read-ahead included, 
 """
 
 import bisect
+import functools
 import io
 import os
 import threading
 from collections.abc import Iterable
 from typing import Any
 
+from tokenmill.storage import pool
 from tokenmill.storage.locations import File
 from tokenmill.storage.remote.download import fetch
 from tokenmill.storage.remote.retry import mark_reached
@@ -34,18 +36,11 @@ class _Segment:
         self.unforeseen = 0  # bytes, up to its end, that were all fetched only when asked for
         self.following: _Segment | None = None
         self.cancel = threading.Event()
-        self.outcome: bytes | Exception = b""
-        self.thread = threading.Thread(target=self._fetch, args=(target,), daemon=True)
-        self.thread.start()
+        call = functools.partial(fetch, target, start, stop, self.cancel)
+        self.download: pool.Task[bytes] | None = pool.submit(call)  # until it is dropped
 
     def __len__(self) -> int:
         return self.stop - self.start
-
-    def _fetch(self, target: Target) -> None:
-        try:
-            self.outcome = fetch(target, self.start, self.stop, self.cancel)
-        except Exception as error:  # raised if, and only if, the bytes are asked for
-            self.outcome = error
 
 
 class RemoteReader(io.BufferedIOBase):
@@ -92,7 +87,7 @@ class RemoteReader(io.BufferedIOBase):
     def _drop(self, segment: _Segment) -> None:
         self._held.remove(segment)
         segment.cancel.set()
-        segment.outcome, segment.following = b"", None
+        segment.download = segment.following = None
 
     def _read_ahead(self, segment: _Segment) -> None:
         size = min(_LARGEST, max(_SMALLEST, segment.run + len(segment)))
@@ -144,14 +139,16 @@ class RemoteReader(io.BufferedIOBase):
         self._consumed += count * consume
         if segment.served or count >= _SMALLEST // 8:  # a peek at a header starts nothing
             self._read_ahead(segment)
-        segment.thread.join()
-        if isinstance(outcome := segment.outcome, Exception):
-            self._drop(segment)
-            raise outcome
+        assert segment.download
+        try:
+            data = segment.download.result()
+        except Exception:
+            self._drop(segment)  # so that another read tries again
+            raise
         if consume:
             segment.served += count
             self._position += count
-        return memoryview(outcome)[first : first + count]
+        return memoryview(data)[first : first + count]
 
     def read(self, size: int | None = -1) -> bytes:
         left = self._size if size is None or size < 0 else size

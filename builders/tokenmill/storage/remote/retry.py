@@ -8,6 +8,7 @@ import os
 import random
 import threading
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import TypeVar
 
 import tenacity
@@ -34,10 +35,6 @@ class Transient(Exception):
     def __init__(self, cause: str, wait: float = 0, *, unreachable: bool = False) -> None:
         super().__init__(cause)
         self.wait, self.unreachable = wait, unreachable
-
-
-class Cancelled(Exception):
-    """Nobody wants the bytes any more."""
 
 
 def shown(url: str) -> str:
@@ -101,7 +98,7 @@ def retrying(
 
     def sleep(seconds: float) -> None:
         if (cancel or threading.Event()).wait(seconds):
-            raise Cancelled
+            raise CancelledError
 
     def give_up(state: tenacity.RetryCallState) -> None:
         error = failure(state)

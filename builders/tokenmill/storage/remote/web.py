@@ -1,15 +1,16 @@
 """Files on a plain web server. A folder can be listed only if the server shows an index page."""
 
-from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
 
 from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.report import log
+from tokenmill.storage import pool
+from tokenmill.storage.hub_address import HubAddress
 from tokenmill.storage.locations import File, join
 from tokenmill.storage.remote import transport
 from tokenmill.storage.remote.retry import retrying, shown, warn_once
-from tokenmill.storage.remote.server import Body, Target
+from tokenmill.storage.remote.server import Body, Target, server_of
 
 _DEEPEST = 20  # a link to its own folder makes an index endless
 _LARGEST_UNSIZED = 256 << 20
@@ -23,11 +24,8 @@ def pin(url: str) -> str:
         valid = False
     if not valid:
         raise UsageError(f"{shown(url)} is not a valid URL.")
-    if parts.path.startswith("/datasets/"):
-        from tokenmill.storage.remote import hub
-
-        if own := hub.from_web(url):
-            return hub.pin(own)
+    if address := HubAddress.parse(url):
+        return server_of(address.url).pin(address.url)
     return url
 
 
@@ -120,9 +118,8 @@ def entries(url: str, recursive: bool, depth: int = 0) -> dict[str, File | None]
     if depth > _DEEPEST:
         raise StorageError(f"{shown(url)} lies over {_DEEPEST} folders deep. Name the files.")
     names = retrying(url, lambda: _index(url, listed=depth > 0))
-    with ThreadPoolExecutor(8) as pool:
-        files = pool.map(lambda name: None if name.endswith("/") else stat(join(url, name)), names)
-        found = {name.rstrip("/"): file for name, file in zip(names, files, strict=True)}
+    files = pool.each(lambda name: None if name.endswith("/") else stat(join(url, name)), names, 8)
+    found = {name.rstrip("/"): file for name, file in zip(names, files, strict=True)}
     for folder in [name for name, file in found.items() if recursive and not file]:
         inside = entries(join(url, folder), True, depth + 1)
         found |= {f"{folder}/{name}": file for name, file in inside.items()}
