@@ -176,6 +176,24 @@ def test_a_remixed_run_resumes_with_the_script_that_remixed_it(remix, step):
     assert third.state_dict() == second.state_dict()
 
 
+def test_a_state_saved_after_seeking_back_before_a_remix_still_guards_the_remixed_mix():
+    second = loaded(saved_at(make(), 9), remix=True, weights={"a": 5, "c": 2})
+    state = saved_at(second, 3)
+    with pytest.raises(UsageError, match="at step 9"):
+        loaded(state, weights={"b": 1})
+    assert of_source(firsts(loaded(state, remix=True, weights={"b": 1}), range(3, 9)), 0) == []
+
+
+@pytest.mark.parametrize("field", ["block_rows", "window_blocks"])
+def test_the_same_tokens_in_blocks_of_another_shape_are_refused(field):
+    # Blocks of 40 and 41 tokens both hold 10 rows, but not as many of them make a window.
+    # Blocks of 2**24 tokens and of 4,000 fewer hold other rows, but two of either make a window.
+    then, now = {"block_rows": (2**24, 2**24 - 4000), "window_blocks": (40, 41)}[field]
+    state = saved_at(make(counting(801, block_tokens=then)), 5)
+    with pytest.raises(UsageError, match=field):
+        loaded(state, counting(801, block_tokens=now))
+
+
 def test_a_dropped_source_can_come_back_and_continue():
     first = make()
     second = loaded(saved_at(first, 4), remix=True, source="a")
