@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tokenmill import UsageError
-from tokenmill.counts import format_bytes, parse_count
+from tokenmill.counts import CONTEXTS, format_bytes, parse_context, parse_count
 
 
 @pytest.mark.parametrize(
@@ -38,3 +38,17 @@ def test_sizes_have_three_figures():
         "1.0 MB",
         "250.0 TB",
     ]
+
+
+@pytest.mark.parametrize(
+    ("written", "size"),
+    [*CONTEXTS.items(), ("3K", 3072), ("1000", 1000), (np.int32(77), 77), (2**28, 2**28)],
+)
+def test_in_a_context_size_k_is_1024(written, size):
+    assert parse_context(written) == size
+
+
+@pytest.mark.parametrize("written", ["0k", "k", "documents", 0, True, 2**28 + 1, "9" * 5000 + "k"])
+def test_what_is_no_context_size_names_the_option(written):
+    with pytest.raises(UsageError, match="--config"):
+        parse_context(written, "--config")

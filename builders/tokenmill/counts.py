@@ -10,6 +10,11 @@ from tokenmill.errors import UsageError
 
 Count = int | float | str
 
+# The context sizes that every loader has a config for.
+CONTEXTS = {"512": 512} | {f"{k}k": k * 1024 for k in (1, 2, 4, 8, 16, 32, 64, 128)}
+MAX_CONTEXT_SIZE = 1 << 28
+
+_CONTEXT_IN_K = re.compile(r"(\d{1,18})[kK]", re.ASCII)
 _COUNT = re.compile(r"(\d+\.?\d*(?:e\+?\d{1,2})?) ?(k|m|b|g|t|[kmgt]i?b)?", re.ASCII)
 _POWERS = {"k": 1, "m": 2, "b": 3, "g": 3, "t": 4}
 
@@ -27,6 +32,15 @@ def parse_count(value: Count, name: str, minimum: int = 1) -> int:
     if count != count.to_integral_value() or not minimum <= count < 2**63:
         raise UsageError(f"{name} is {value!r}; it must be a whole number of at least {minimum}.")
     return int(count)
+
+
+def parse_context(value: Count, name: str = "context_size", most: int = MAX_CONTEXT_SIZE) -> int:
+    """A context size. As in the names of configs, and unlike in other counts, "2k" is 2,048."""
+    if isinstance(value, str) and (match := _CONTEXT_IN_K.fullmatch(value.strip())):
+        value = int(match[1]) * 1024
+    if (size := parse_count(value, name)) > most:
+        raise UsageError(f"{name} is {size:,}; the most is {most:,}.")
+    return size
 
 
 def format_bytes(size: float) -> str:

@@ -1,11 +1,9 @@
 from fractions import Fraction
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenmill import UsageError
 from tokenmill.order import Mix, exact_weights
 
 mixes = st.lists(st.integers(0, 20) | st.integers(0, 10**12), min_size=1, max_size=12).filter(any)
@@ -60,18 +58,11 @@ def test_only_ratios_matter():
     assert (small.pick(range(50))[0] == large.pick(range(50))[0]).all()
 
 
-def test_weights_are_read_as_written():
-    given = {"a": 0.1, "b": "1/3", "c": np.float32(0.1), "d": "2e-3", "e": 0}
-    tenth = Fraction(1, 10)
-    assert list(exact_weights(given).values()) == [tenth, Fraction(1, 3), tenth, tenth / 50, 0]
-
-
-@pytest.mark.parametrize("bad", [-1, float("nan"), float("inf"), "x", "1/0", "1e999999999", None])
-def test_a_bad_weight_is_named(bad):
-    with pytest.raises(UsageError, match="'code'"):
-        exact_weights({"web": 1, "code": bad})
-
-
-def test_weights_cannot_all_be_zero():
-    with pytest.raises(UsageError, match="Every weight is 0"):
-        exact_weights({"web": 0})
+@given(st.lists(st.integers(1, 10**6), min_size=1, max_size=6), st.integers(0, 2**60))
+def test_the_row_of_an_ordinal_is_the_inverse_of_picking(weights, row):
+    mix = Mix(weights)
+    (source,), (ordinal,) = mix.pick([row])
+    asked = [int(ordinal) if number == source else None for number in range(len(weights))]
+    assert mix.first_row(asked) == row
+    assert mix.first_row(mix.counts(row)) == row
+    assert mix.first_row([None] * len(weights)) is None

@@ -4,9 +4,11 @@ Saved states depend on every bit of these results, so golden tests pin them. Not
 NumPy or Python random generator, or a float.
 """
 
-from tokenmill.order.mix import Mix, exact_weights
+from tokenmill.order.capped_mix import CappedMix
+from tokenmill.order.mix import Mix
 from tokenmill.order.permutation import derive_key, permute
 from tokenmill.order.ranks import rank_slice
 from tokenmill.order.shuffle import Shuffle
+from tokenmill.order.weights import exact_weights
 
-__all__ = ["Mix", "Shuffle", "derive_key", "exact_weights", "permute", "rank_slice"]
+__all__ = ["CappedMix", "Mix", "Shuffle", "derive_key", "exact_weights", "permute", "rank_slice"]

@@ -8,7 +8,7 @@ rows of its share. A row costs the depth of its leaf, and all of it is in intege
 
 import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -19,25 +19,6 @@ from tokenmill.errors import UsageError
 
 _U64 = np.uint64
 _LOW, _HALF = _U64(2**32 - 1), _U64(32)
-
-
-def exact_weights(weights: Mapping[str, float | str | Fraction]) -> dict[str, Fraction]:
-    """Weights as they were written: 0.1 is one tenth, not the float nearest to it."""
-    exact = {name: _exact(name, weight) for name, weight in weights.items()}
-    if not any(exact.values()):
-        raise UsageError("Every weight is 0. Give at least one source a weight above 0.")
-    return exact
-
-
-def _exact(name: str, weight: float | str | Fraction) -> Fraction:
-    try:
-        text = str(weight)
-        # Fraction would work out every digit of 1e999999999.
-        if abs(int(text.lower().partition("e")[2] or 0)) <= 400 and (exact := Fraction(text)) >= 0:
-            return exact
-    except (ValueError, ZeroDivisionError):
-        pass
-    raise UsageError(f"The weight of {name!r} is {weight!r}; it must be a number of at least 0.")
 
 
 class _Fork(NamedTuple):
@@ -51,8 +32,9 @@ class Mix:
 
     def __init__(self, weights: Sequence[Fraction | int]) -> None:
         self._sources = len(weights)
-        heap: list[tuple[Fraction, int, _Fork | int]] = [
-            (Fraction(str(weight)), source, source)
+        scale = math.lcm(*(int(weight.denominator) for weight in weights))
+        heap: list[tuple[int, int, _Fork | int]] = [
+            (int(weight.numerator) * (scale // int(weight.denominator)), source, source)
             for source, weight in enumerate(weights)
             if weight > 0
         ]
@@ -61,7 +43,7 @@ class Mix:
         heapq.heapify(heap)
         for age in range(len(weights), len(weights) + len(heap) - 1):
             (less, _, light), (more, _, heavy) = heapq.heappop(heap), heapq.heappop(heap)
-            share = math.ceil(less / (less + more) * 2**64)
+            share = -(-(less << 64) // (less + more))
             heapq.heappush(heap, (less + more, age, _Fork(share, light, heavy)))
         self._root = heap[0][2]
 
@@ -93,6 +75,25 @@ class Mix:
                 light = (rows * node.share + 2**63) >> 64
                 pending += [(node.light, light), (node.heavy, rows - light)]
         return counts
+
+    def first_row(self, ordinals: Sequence[int | None]) -> int | None:
+        """The first row at which any source gives the row that `ordinals` names for it.
+
+        This is the inverse of `pick`. A source with None is not asked about.
+        """
+
+        def among(node: _Fork | int) -> int | None:
+            """The answer, counted among the rows that reach `node`."""
+            if isinstance(node, int):
+                return ordinals[node]
+            rows = []
+            if (light := among(node.light)) is not None:
+                rows.append((((light + 1) << 64) - 2**63 - 1) // node.share)
+            if (heavy := among(node.heavy)) is not None:
+                rows.append(((heavy << 64) + 2**63) // (2**64 - node.share))
+            return min(rows, default=None)
+
+        return among(self._root)
 
 
 def _rounded(numbers: NDArray[np.uint64], share: int) -> NDArray[np.uint64]:

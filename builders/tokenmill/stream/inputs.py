@@ -11,7 +11,7 @@ from typing import Any
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
-from tokenmill.order import exact_weights
+from tokenmill.order.weights import Weights, check_sources, replace_weights, shares_of
 from tokenmill.report import log
 from tokenmill.stream.options import Reading
 from tokenmill.tokens.open import open_corpus
@@ -19,7 +19,6 @@ from tokenmill.tokens.open import open_corpus
 Location = str | os.PathLike[str]
 Entry = Location | Sequence[Location] | Tokens
 Data = Entry | Mapping[str, Entry]
-Weights = Mapping[str, float | str | Fraction]
 
 _HUB = re.compile(r"(hf://(?:datasets/)?[^/@]+/[^/@]+)(?:@(refs/\w+/[^/]+|[^/]+))?(/.*)?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -58,7 +57,7 @@ def open_inputs(data: Data, reading: Reading, revisions: Iterable[str] = ()) -> 
             inputs[name] = Input(name, tokens, entry, weight, corpus.tokenizer, revision)
     chosen = [inputs[name] for name in sorted(inputs)]
     if reading.source is not None:
-        chosen = _named(chosen, reading.source)
+        chosen = named(chosen, reading.source)
         if len(chosen) == 1:
             chosen = [dataclasses.replace(chosen[0], weight=None)]
     _check_tokenizers(chosen)
@@ -73,43 +72,31 @@ def follows_a_branch(data: Data) -> bool:
 def shares(inputs: list[Input], rows: list[int], weights: Weights | None) -> tuple[Fraction, ...]:
     """Each source's share of rows. Without `weights`: its manifest's, else by size."""
     sizes = {one.name: count for one, count in zip(inputs, rows, strict=True)}
-    natural: dict[str, Fraction] = {}
+    entries: dict[str, dict[str, Fraction]] = {}
     for entry in {one.entry for one in inputs}:
-        members = [one for one in inputs if one.entry == entry]
-        size = sum(sizes[one.name] for one in members)
-        total = sum(one.weight or 0 for one in members)
-        for one in members:
-            natural[one.name] = (
-                Fraction(size * (one.weight or 0), total) if total else Fraction(sizes[one.name])
-            )
-    found = natural
-    if weights is not None:
-        if not isinstance(weights, Mapping):
-            raise UsageError(
-                f"weights is {weights!r}; it must be a dict of source names to numbers. "
-                f"The sources are: {', '.join(sizes)}."
-            )
-        found = {}
-        for name, weight in exact_weights(weights).items():
-            names = [one.name for one in _named(inputs, name)]
-            if twice := found.keys() & names:
-                raise UsageError(f"weights names the source {min(twice)!r} twice. Keep one.")
-            total = sum(natural[name] for name in names)
-            for member in names:
-                found[member] = weight * natural[member] / total if total else weight
-        if left_out := [name for name in sizes if name not in found]:
-            log.info("These sources have no weight, so they are left out: %s", ", ".join(left_out))
-    whole = sum(found.values()) or 1
-    return tuple(found.get(name, Fraction(0)) / whole for name in sizes)
+        own = {one.name: one.weight or 0 for one in inputs if one.entry == entry}
+        own_sizes = {name: sizes[name] for name in own}
+        size = sum(own_sizes.values())
+        ratios = shares_of(own if any(own.values()) else own_sizes)
+        entries[entry] = {name: size * share for name, share in ratios.items()}
+    if weights is None:
+        found = {name: size for members in entries.values() for name, size in members.items()}
+    else:
+        entries.pop("", None)
+        found = replace_weights(weights, sizes, entries)
+    found = shares_of(found)
+    if left_out := [name for name in sizes if name not in found]:
+        log.info("These sources have no weight, so they are left out: %s", ", ".join(left_out))
+    return tuple(found.get(name, Fraction(0)) for name in sizes)
 
 
-def _named(inputs: list[Input], name: str) -> list[Input]:
+def named(inputs: list[Input], name: str) -> list[Input]:
     """The source of this name, or else the sources nested under it."""
     found = [one for one in inputs if one.name == name]
-    if found := found or [one for one in inputs if name and one.entry == name]:
-        return found
-    names = ", ".join(one.name for one in inputs)
-    raise UsageError(f"There is no source {name!r}. The sources are: {names}.")
+    found = found or [one for one in inputs if name and one.entry == name]
+    if not found:
+        check_sources([name], [one.name for one in inputs])
+    return found
 
 
 def _branch(where: Entry) -> re.Match[str] | None:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from tokenmill import storage
 from tokenmill.counts import Count, parse_count
+from tokenmill.counts import parse_context as parse_context
 from tokenmill.errors import UsageError
 from tokenmill.formats.layout import parse_cache, parse_dtype, parse_id
 
@@ -19,7 +20,6 @@ Packing = Literal["concat", "windows", "documents", "best-fit"]
 
 PACKINGS = ("concat", "windows", "documents", "best-fit")
 MAX_BATCH_SIZE = 1 << 22
-MAX_CONTEXT_SIZE = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -60,22 +60,12 @@ class Options:
             )
 
 
-def parse_context(value: Count) -> int:
-    """A context size. As in the loaders' configs, and unlike in other counts, "2k" is 2,048."""
-    if isinstance(value, str) and value[-1:] in ("k", "K") and value[:-1].isdecimal():
-        value = int(value[:-1]) * 1024
-    return _bounded(value, "context_size", MAX_CONTEXT_SIZE)
-
-
 def parse_batch_size(value: Count) -> int:
-    return _bounded(value, "batch_size", MAX_BATCH_SIZE)
-
-
-def _bounded(value: Count, name: str, most: int) -> int:
-    if (count := parse_count(value, name)) > most:
-        unit = " It counts rows, not tokens." if name == "batch_size" else ""
-        raise UsageError(f"{name} is {count:,}; the most is {most:,}.{unit}")
-    return count
+    if (size := parse_count(value, "batch_size")) > MAX_BATCH_SIZE:
+        raise UsageError(
+            f"batch_size is {size:,}; the most is {MAX_BATCH_SIZE:,}. It counts rows, not tokens."
+        )
+    return size
 
 
 def parse_seed(seed: int) -> int:

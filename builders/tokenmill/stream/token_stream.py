@@ -14,13 +14,13 @@ from numpy.typing import DTypeLike
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import UsageError
 from tokenmill.order import rank_slice
+from tokenmill.order.weights import Weights
 from tokenmill.report import log
 from tokenmill.stream.batches import Batch, micro_batches
 from tokenmill.stream.inputs import (
     Data,
     Input,
     Location,
-    Weights,
     follows_a_branch,
     open_inputs,
     shares,
