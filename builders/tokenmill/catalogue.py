@@ -1,0 +1,93 @@
+"""The bundled loaders by name, and what their folders hold. Nothing here imports `datasets`.
+
+`loaders/NAME/` holds the script `NAME.py`. Beside it may lie a recipe, and for stored tokens a
+`corpus.py` whose `open_stored` lets the name stand wherever a path to tokens does.
+"""
+
+import functools
+import importlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tokenmill.errors import UsageError
+
+_PACKAGE = "tokenmill.loaders"
+_PATH = re.compile(r"(?:\./)?loaders/(\w+)(?:/|/\1\.py)?")
+
+
+@functools.cache
+def loader_names() -> tuple[str, ...]:
+    folders = _root().iterdir()
+    return tuple(sorted(each.name for each in folders if (each / f"{each.name}.py").is_file()))
+
+
+def spelled_name(path: object) -> str | None:
+    """The NAME in `loaders/NAME`, whether or not there is such a loader."""
+    if not isinstance(path, str | os.PathLike):
+        return None
+    match = _PATH.fullmatch(os.fspath(path).replace(os.sep, "/"))
+    return match[1] if match else None
+
+
+def bundled_name(path: object) -> str | None:
+    name = spelled_name(path)
+    return name if name in loader_names() else None
+
+
+def script_module(name: str) -> str:
+    return f"{_PACKAGE}.{name}.{name}"
+
+
+def recipe_files() -> dict[str, str]:
+    """The bundled recipes, by the name that `--recipe` takes."""
+    return {file.stem: str(file) for file in sorted(_root().glob("*/*.toml"))}
+
+
+def edited_copy(name: str) -> Path | None:
+    """A file in `./loaders/NAME/` that differs from the installed loader's."""
+    for ours in sorted((_root() / name).iterdir()):
+        theirs = Path("loaders", name, ours.name)
+        # Lines are compared, since a checkout on Windows ends them differently.
+        if (
+            ours.is_file()
+            and theirs.is_file()
+            and theirs.read_bytes().splitlines() != ours.read_bytes().splitlines()
+        ):
+            return theirs
+    return None
+
+
+def is_token_corpus(path: object) -> bool:
+    name = bundled_name(path)
+    return name is not None and (_root() / name / "corpus.py").is_file()
+
+
+def corpus_module(name: str) -> Any:
+    return importlib.import_module(f"{_PACKAGE}.{name}.corpus")
+
+
+def corpus_opener(path: object) -> Callable[..., Any] | None:
+    """The `open_stored` of the token corpus that `path` names. None if it names no loader."""
+    name = bundled_name(path)
+    if name is None:
+        return None
+    if not is_token_corpus(path):
+        raise UsageError(
+            f"loaders/{name} does not name stored tokens. Make some with "
+            f"`tokenmill build loaders/{name} --out FOLDER`, and pass that folder."
+        )
+    if copy := edited_copy(name):
+        raise UsageError(
+            f"{copy} differs from the installed loader's, and a path to tokens runs no script. "
+            f"Pass the files' own location, or build loaders/{name} with --trust-remote-code. "
+            "For the installed loader, rename your copy."
+        )
+    opener: Callable[..., Any] = corpus_module(name).open_stored
+    return opener
+
+
+def _root() -> Path:
+    return Path(importlib.import_module(_PACKAGE).__path__[0])
