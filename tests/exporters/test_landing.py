@@ -12,7 +12,7 @@ from tests.support import kills
 from tests.support.exports import build_two_sources, tree, write_megatron, write_raw
 from tests.support.faults import disk_faults
 from tokenmill import StorageError, TokenmillError, UsageError, export, merge
-from tokenmill.exporters import landing, longcrawl
+from tokenmill.exporters import landing, zarr_rows
 from tokenmill.exporters.guard import Inputs
 from tokenmill.storage import disk
 
@@ -79,7 +79,7 @@ def prepared(command, data, folder):
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(longcrawl, "CHUNK", 100)
+    monkeypatch.setattr(zarr_rows, "CHUNK", 100)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

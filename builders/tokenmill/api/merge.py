@@ -11,9 +11,9 @@ from tokenmill import storage
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters.expanded import OS_REPEAT, Parts, expanded
+from tokenmill.exporters.export import write_merged
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import local_output
-from tokenmill.exporters.merge import write_merged
 from tokenmill.exporters.options import Written
 from tokenmill.exporters.ranges import read_ranges
 from tokenmill.exporters.selection import joined

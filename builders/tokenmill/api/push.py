@@ -46,7 +46,7 @@ class Pushed:
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Options:
     configs: list[str]
     columns: str
     tokenizer: Any
@@ -76,35 +76,35 @@ def push(
     """
     given = {"dtype": dtype, "eos_id": eos_id, "source": source, "data_dir": data_dir}
     given = {name: value for name, value in given.items() if value is not None}
-    request = _Request(
+    options = _Options(
         config_names(config), check_columns(columns), tokenizer, {**(argument or {}), **given}
     )
     if not is_loader(path) and (data_dir is not None or argument):
         raise UsageError("--data-dir and --argument are for a loader, such as loaders/longcrawl64.")
     if is_loader(path) and split is not None:
         raise UsageError("A loader is pushed with all of its splits. Leave out --split.")
-    if columns and not request.configs:
+    if columns and not options.configs:
         raise UsageError("--columns applies to Parquet. Add --config, such as --config 1k.")
 
     with scratch_folder() as scratch:
         repo = HubRepo(repo_id, scratch, private=private, dry_run=dry_run)
         if is_loader(path):
-            publication = _from_loader(str(path), request, os.path.join(scratch, "built"))
+            publication = _from_loader(str(path), options, os.path.join(scratch, "built"))
         else:
-            publication = _from_tokens(path, request, split)
+            publication = _from_tokens(path, options, split)
         changes = sync.compare(publication, repo)
         if changes.steps and not dry_run:
             repo.prepare(publication.items, changes.card)
             for step in changes.steps:
                 repo.apply(step)
-    if not request.configs:
+    if not options.configs:
         log.info("Only tokenmill can load this dataset. For `datasets`, add a --config.")
     return Pushed(repo.url, changes.added, changes.replaced, changes.removed, changes.unchanged)
 
 
-def _from_tokens(path: Data, request: _Request, split: str | None) -> Publication:
-    spec = None if request.tokenizer is None else load_tokenizer(request.tokenizer)
-    dtype, eos_id, source = map(request.arguments.get, ("dtype", "eos_id", "source"))
+def _from_tokens(path: Data, options: _Options, split: str | None) -> Publication:
+    spec = None if options.tokenizer is None else load_tokenizer(options.tokenizer)
+    dtype, eos_id, source = map(options.arguments.get, ("dtype", "eos_id", "source"))
     corpus = open_corpus(path, dtype=dtype, eos_id=eos_id)
     if spec and all(t.eos_id is None for of in corpus.splits.values() for t in of.values()):
         corpus = open_corpus(corpus, eos_id=spec.eos_id)
@@ -113,31 +113,31 @@ def _from_tokens(path: Data, request: _Request, split: str | None) -> Publicatio
         corpus = replace(corpus, splits={corpus.split_named(split): corpus.sources(split)})
     if source is not None:
         corpus = select(corpus, source, None)
-    return plan(corpus, stored_feeds(corpus, request.configs, request.columns), tokenizer=spec)
+    return plan(corpus, stored_feeds(corpus, options.configs, options.columns), tokenizer=spec)
 
 
-def _from_loader(path: str, request: _Request, scratch: str) -> Publication:
+def _from_loader(path: str, options: _Options, scratch: str) -> Publication:
     """The shards hold what the loader reads, and the Parquet holds the rows that it gives."""
     from tokenmill.hf.base import TextBuilder, TokensBuilder
 
-    builder = loader_builder(path, None, **request.arguments)
-    extra: dict[str, Any] = {"columns": request.columns} if request.columns != "default" else {}
-    if isinstance(builder, TextBuilder) and request.tokenizer is not None:
-        extra["tokenizer"] = request.tokenizer
+    builder = loader_builder(path, None, **options.arguments)
+    extra: dict[str, Any] = {"columns": options.columns} if options.columns != "default" else {}
+    if isinstance(builder, TextBuilder) and options.tokenizer is not None:
+        extra["tokenizer"] = options.tokenizer
     builders = {
-        name: loader_builder(path, name, **request.arguments | extra) for name in request.configs
+        name: loader_builder(path, name, **options.arguments | extra) for name in options.configs
     }
     feeds = {name: each.opened() for name, each in builders.items()}
     if isinstance(builder, TokensBuilder):
-        spec = None if request.tokenizer is None else load_tokenizer(request.tokenizer)
+        spec = None if options.tokenizer is None else load_tokenizer(options.tokenizer)
         name = f"loaders/{type(builder).__module__.rpartition('.')[2]}"
         return plan(builder.corpus(), feeds, name=name, tokenizer=spec)
-    return plan_unbuilt(_build_request(path, request, scratch), scratch, feeds)
+    return plan_unbuilt(_build_request(path, options, scratch), scratch, feeds)
 
 
-def _build_request(path: str, request: _Request, scratch: str) -> Request:
+def _build_request(path: str, options: _Options, scratch: str) -> Request:
     """What `tokenmill build` would be asked. It takes some of a loader's arguments as flags."""
-    arguments = dict(request.arguments)
+    arguments = dict(options.arguments)
     data_dir, eos = arguments.pop("data_dir", None), arguments.pop("eos", None)
     shape = Shape(val_ratio=arguments.pop("val_ratio", VAL_RATIO))
     given = Inputs(
@@ -151,5 +151,5 @@ def _build_request(path: str, request: _Request, scratch: str) -> Request:
         reading=ReadOptions(),
         loader_arguments=arguments,
     )
-    wanted = make_request(find(given, shape, scratch, {}), request.tokenizer, eos, None)
+    wanted = make_request(find(given, shape, scratch, {}), options.tokenizer, eos, None)
     return replace(wanted, command=rebuild_command(given, wanted, eos, None))

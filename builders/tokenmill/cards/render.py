@@ -16,6 +16,7 @@ import yaml
 from tokenmill.cards.quoting import code, fenced, shell_word, table
 from tokenmill.counts import format_bytes
 from tokenmill.formats.manifest import Manifest, Source
+from tokenmill.splits import TRAIN
 
 BEGIN = "<!-- tokenmill:begin. Text up to the end marker is generated; write yours outside. -->"
 END = "<!-- tokenmill:end -->"
@@ -132,9 +133,9 @@ def _usage(
         yield "From inside this folder:"
     if configs:
         yield from _parquet(repo_id, configs)
-    split = "train" if "train" in manifest.splits else next(iter(manifest.splits))
+    split = TRAIN if TRAIN in manifest.splits else next(iter(manifest.splits))
     arguments = json.dumps(f"hf://datasets/{repo_id}" if repo_id else ".")
-    if split != "train":
+    if split != TRAIN:
         arguments += f", split={json.dumps(split, ensure_ascii=False)}"
     blocks = ', shuffle="blocks"' if repo_id else ""
     if manifest.targets:

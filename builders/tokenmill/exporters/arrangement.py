@@ -1,21 +1,20 @@
 """Which documents an export holds, and in what order. Only indexes are read, never ids.
 
-Sources are interleaved on one clock: a document is due when its source has reached the document's
-middle, at a speed of the source's weight. Writing documents as they fall due keeps every source
-within about half a document of its share at every point of the file. The order is made again, batch
-by batch, each time it is walked. A shuffle holds 8 bytes for each document.
+Sources are interleaved by `order.interleave`, which keeps each within about half a document of its
+share at every point of the file. The order is made again, batch by batch, each time it is walked.
+A shuffle holds 8 bytes for each document.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.order import derive_key, permute
+from tokenmill.order.interleave import interleave_spans
 from tokenmill.tokens.compose import scan_bounds
 
 BATCH = 1 << 16
@@ -33,7 +32,7 @@ class Spans(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Feed:
+class Offer:
     """The documents that one source offers: batches of starts and lengths, `size` tokens in all."""
 
     tokens: Tokens
@@ -41,14 +40,16 @@ class Feed:
     batches: Callable[[], Iterator[tuple[Offsets, Offsets]]]
 
 
-def whole(tokens: Tokens, limit: int | None = None) -> Feed:
+def whole(tokens: Tokens, limit: int | None = None) -> Offer:
     """Tokens without an index, as one stretch."""
     size = min(len(tokens), limit or len(tokens))
-    return Feed(tokens, size, lambda: iter([(np.array([0]), np.array([size]))]))
+    return Offer(tokens, size, lambda: iter([(np.array([0]), np.array([size]))]))
 
 
-def in_order(tokens: Tokens) -> Feed:
-    return Feed(tokens, len(tokens), lambda: ((b[:-1], np.diff(b)) for _, b in scan_bounds(tokens)))
+def in_order(tokens: Tokens) -> Offer:
+    return Offer(
+        tokens, len(tokens), lambda: ((b[:-1], np.diff(b)) for _, b in scan_bounds(tokens))
+    )
 
 
 def shuffled_numbers(count: int, seed: int, name: str) -> Iterator[Offsets]:
@@ -57,7 +58,7 @@ def shuffled_numbers(count: int, seed: int, name: str) -> Iterator[Offsets]:
         yield permute(np.arange(first, min(first + BATCH, count)), count, key)
 
 
-def shuffled(tokens: Tokens, seed: int, name: str) -> Feed:
+def shuffled(tokens: Tokens, seed: int, name: str) -> Offer:
     count = tokens.num_documents or 0
     bounds = np.zeros(count + 1, np.int64)
     for first, batch in scan_bounds(tokens):
@@ -67,7 +68,7 @@ def shuffled(tokens: Tokens, seed: int, name: str) -> Feed:
         for picks in shuffled_numbers(count, seed, name):
             yield bounds[picks], bounds[picks + 1] - bounds[picks]
 
-    return Feed(tokens, len(tokens), batches)
+    return Offer(tokens, len(tokens), batches)
 
 
 class Arrangement:
@@ -79,31 +80,31 @@ class Arrangement:
 
     def __init__(
         self,
-        feeds: Mapping[str, Feed],
+        offers: Mapping[str, Offer],
         weights: Mapping[str, Fraction] | None = None,
         limit: int | None = None,
     ) -> None:
-        self.names = list(feeds)
-        self.sources = [feed.tokens for feed in feeds.values()]
-        self._feeds, self._limit = list(feeds.values()), limit
+        self.names = list(offers)
+        self.sources = [offer.tokens for offer in offers.values()]
+        self._offers, self._limit = list(offers.values()), limit
         # A source's pace is how many of its tokens pass while the clock goes from 0 to 1.
-        self._paces = [float(feed.size) for feed in self._feeds]
+        self._paces = [float(offer.size) for offer in self._offers]
         scarcest = None
         if weights:
-            scarcest = min(feeds, key=lambda name: feeds[name].size / weights[name])
-            scale = feeds[scarcest].size / weights[scarcest]
-            self._paces = [float(weights[name] * scale) for name in feeds]
+            scarcest = min(offers, key=lambda name: offers[name].size / weights[name])
+            scale = offers[scarcest].size / weights[scarcest]
+            self._paces = [float(weights[name] * scale) for name in offers]
 
-        taken, self.documents = np.zeros(len(feeds), np.int64), 0
+        taken, self.documents = np.zeros(len(offers), np.int64), 0
         self.longest, self._last = 0, (0, -1)
         for spans in self.spans():
             self.longest = max(self.longest, int(spans.lengths.max()))
             self._last = int(spans.source[-1]), int(spans.starts[-1] + spans.lengths[-1] - 1)
             np.add.at(taken, spans.source, spans.lengths)
             self.documents += len(spans.source)
-        self.taken: dict[str, int] = dict(zip(feeds, taken.tolist(), strict=True))
+        self.taken: dict[str, int] = dict(zip(offers, taken.tolist(), strict=True))
         self.size = int(taken.sum())
-        self.left_over = sum(feed.size for feed in self._feeds) - self.size
+        self.left_over = sum(offer.size for offer in self._offers) - self.size
         self.ran_out = scarcest if self.left_over and (not limit or self.size < limit) else None
 
     def last_id(self) -> int:
@@ -112,7 +113,8 @@ class Arrangement:
 
     def spans(self) -> Iterator[Spans]:
         room = self._limit
-        for spans in _interleave(self._feeds, self._paces):
+        batches = [offer.batches() for offer in self._offers]
+        for spans in map(Spans._make, interleave_spans(batches, self._paces)):
             if room is not None:
                 reached = np.cumsum(spans.lengths)
                 if reached[-1] >= room:
@@ -123,34 +125,3 @@ class Arrangement:
 
     def lengths(self) -> Iterator[Offsets]:
         return (spans.lengths for spans in self.spans())
-
-
-def _timed(feed: Feed, number: int, pace: float) -> Iterator[tuple[NDArray[np.float64], Spans]]:
-    """A source's documents with the times at which they fall due, up to the end of the clock."""
-    done = 0
-    for starts, lengths in feed.batches() if pace else ():
-        ends = done + np.cumsum(lengths)
-        due = (ends - lengths / 2) / pace
-        count = int(np.searchsorted(due, 1, side="right"))
-        if count:
-            yield due[:count], Spans(np.full(count, number), starts[:count], lengths[:count])
-        if count < len(due):
-            return
-        done = int(ends[-1])
-
-
-def _interleave(feeds: Sequence[Feed], paces: Sequence[float]) -> Iterator[Spans]:
-    streams = [_timed(feed, number, paces[number]) for number, feed in enumerate(feeds)]
-    heads = [next(stream, None) for stream in streams]
-    while live := [(number, head) for number, head in enumerate(heads) if head]:
-        # No batch still unread can hold a document that is due before this.
-        now = min(due[-1] for _, (due, _) in live)
-        times, parts = [], []
-        for number, (due, spans) in live:
-            cut = int(np.searchsorted(due, now, side="right"))
-            times.append(due[:cut])
-            parts.append(spans.part(slice(cut)))
-            rest = due[cut:], spans.part(slice(cut, None))
-            heads[number] = rest if cut < len(due) else next(streams[number], None)
-        merged = Spans(*map(np.concatenate, zip(*parts, strict=True)))
-        yield merged.part(np.argsort(np.concatenate(times), kind="stable"))

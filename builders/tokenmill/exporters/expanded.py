@@ -13,6 +13,7 @@ from tokenmill.counts import parse_count
 from tokenmill.errors import DataError
 from tokenmill.exporters.ranges import read_ranges
 from tokenmill.formats.protocol import Tokens
+from tokenmill.formats.width import WidthError
 from tokenmill.report import log
 from tokenmill.tokens import compose
 from tokenmill.tokens.open import open_tokens
@@ -53,11 +54,10 @@ def open_part(location: str) -> Tokens:
     """One headerless uint16 file. It has no documents: EOS also occurs inside them."""
     try:
         tokens = open_tokens(location, dtype="uint16")
-    except DataError as error:
-        if "--dtype" not in str(error):
-            raise
+    except WidthError as error:
         raise DataError(
-            f"{error}\nGoLLeM's parts are always uint16: only `tokenmill merge` takes --dtype."
+            f"{error.cause}\nGoLLeM's parts are always uint16: fetch this one again, or join other "
+            "files with `tokenmill merge`, which takes --dtype."
         ) from error
     info = dataclasses.replace(tokens.info, vocab_size=VOCAB_SIZE, eos_id=EOS_ID)
     return compose.with_info(tokens, info)

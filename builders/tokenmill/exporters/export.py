@@ -1,10 +1,14 @@
-"""Export a corpus: choose its documents and their order from the indexes, then write them once."""
+"""Export or merge: choose the documents and their order from the indexes, then write them once."""
 
-from tokenmill.exporters import selection, writers
+import numpy as np
+
+from tokenmill.errors import DataError
+from tokenmill.exporters import arrangement, selection, writers
 from tokenmill.exporters.guard import Inputs
-from tokenmill.exporters.longcrawl import export_zarr
 from tokenmill.exporters.options import ExportOptions, Written
+from tokenmill.exporters.zarr_rows import export_zarr
 from tokenmill.formats.corpus import Corpus
+from tokenmill.formats.protocol import Tokens
 from tokenmill.report import log
 
 _WRITERS = {
@@ -27,12 +31,12 @@ def export_corpus(
     source = next(iter(selection.chosen_sources(corpus, options, names[0]).values()))
     dtype = selection.output_dtype(source, options)
     splits = {name: selection.arrange(corpus, options, name) for name in names}
-    job = writers.Job(corpus, options, splits, dtype, out, into_folder, inputs)
-    files = _WRITERS[options.format](job)
+    export = writers.Export(corpus, options, splits, dtype, out, into_folder, inputs)
+    files = _WRITERS[options.format](export)
 
     if options.seed and not options.shuffle:
         log.warning("--seed has no effect without --shuffle: the documents are in their order.")
-    indexed = job.main.sources[0].num_documents is not None
+    indexed = export.main.sources[0].num_documents is not None
     if indexed and not options.shuffle and options.format in _READ_IN_ORDER:
         log.info(
             "%s a shard from start to end. Unless the documents are in random order already, "
@@ -46,3 +50,19 @@ def export_corpus(
         sum(split.documents for split in splits.values()) if indexed else None,
         {name: split.taken for name, split in splits.items()},
     )
+
+
+def write_merged(view: Tokens, out: str, inputs: Inputs) -> Written:
+    """One headerless file, with a Megatron index if the view knows its documents."""
+    if not len(view):
+        raise DataError("The merge has no tokens, so nothing was written.")
+    indexed = view.num_documents is not None
+    if indexed and not out.endswith(".bin"):
+        log.warning("An index is found only beside a .bin, so %s gets no document bounds.", out)
+        indexed = False
+    offer = arrangement.in_order(view) if indexed else arrangement.whole(view)
+    ids = arrangement.Arrangement({"": offer})
+    narrow = view.dtype.itemsize <= 2
+    dtype = np.dtype("<u2" if narrow else "<u4")
+    files = (writers.write_pair if indexed else writers.write_ids)(out, ids, dtype, inputs)
+    return Written(files, dtype.name, ids.size, ids.documents if indexed else None)

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from tokenmill.errors import DataError, UsageError
-from tokenmill.exporters import arrangement as feeds
-from tokenmill.exporters.arrangement import Arrangement, Feed
+from tokenmill.exporters import arrangement
+from tokenmill.exporters.arrangement import Arrangement, Offer
 from tokenmill.exporters.options import ExportOptions
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import NAME
 from tokenmill.formats.protocol import Tokens
 from tokenmill.report import log
+from tokenmill.splits import TEST, TRAIN, VALIDATION
 from tokenmill.tokens import compose
-
-TRAIN, VALIDATION = "train", "validation"
 
 _UINT16_IDS = 1 << 16
 
@@ -30,7 +29,7 @@ def only_or_train(corpus: Corpus, split: str | None) -> str:
 
 def role(corpus: Corpus, options: ExportOptions, split: str) -> str:
     """What a format with fixed names calls a split. A third one must not replace training data."""
-    third = options.split is not None and (split == "test" or TRAIN in corpus.splits)
+    third = options.split is not None and (split == TEST or TRAIN in corpus.splits)
     if split != VALIDATION and not third:
         return TRAIN
     if not NAME.fullmatch(split):
@@ -128,11 +127,11 @@ def arrange(corpus: Corpus, options: ExportOptions, split: str) -> Arrangement:
     offered = {}
     for name, tokens in sources.items():
         if tokens.num_documents is None and not needs_documents:
-            offered[name] = feeds.whole(tokens, _limit(corpus, options, split))
+            offered[name] = arrangement.whole(tokens, _limit(corpus, options, split))
         elif options.shuffle:
-            offered[name] = feeds.shuffled(documented(corpus, tokens), options.seed, name)
+            offered[name] = arrangement.shuffled(documented(corpus, tokens), options.seed, name)
         else:
-            offered[name] = feeds.in_order(documented(corpus, tokens))
+            offered[name] = arrangement.in_order(documented(corpus, tokens))
     return interleave(corpus, options, split, offered)
 
 
@@ -141,12 +140,12 @@ def _limit(corpus: Corpus, options: ExportOptions, split: str) -> int | None:
 
 
 def interleave(
-    corpus: Corpus, options: ExportOptions, split: str, offered: Mapping[str, Feed]
+    corpus: Corpus, options: ExportOptions, split: str, offered: Mapping[str, Offer]
 ) -> Arrangement:
     """Validation is kept whole, so that losses stay comparable between mixes and budgets."""
     asked_for = split == only_or_train(corpus, options.split) and options.weights is not None
     weights = mix_weights(corpus, options) if split != VALIDATION or asked_for else None
-    if weights and (empty := [name for name, feed in offered.items() if not feed.size]):
+    if weights and (empty := [name for name, offer in offered.items() if not offer.size]):
         raise DataError(
             f"The source {empty[0]} has nothing to export, so the mix cannot hold its share. "
             f"Leave it out with --weight {empty[0]}=0, and a --weight for each other source."

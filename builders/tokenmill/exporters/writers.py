@@ -20,11 +20,12 @@ from tokenmill.exporters.copying import Cutter, read_ids
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import Family, Stage, land_file, land_folder
 from tokenmill.exporters.options import ExportOptions
-from tokenmill.exporters.selection import VALIDATION, role
+from tokenmill.exporters.selection import role
 from tokenmill.formats import datatrove, dolma, llmc, megatron, raw
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, TokenInfo
 from tokenmill.report import log
+from tokenmill.splits import TRAIN, VALIDATION
 
 LLMC_SHARD_TOKENS = 100_000_000
 
@@ -32,7 +33,9 @@ _GPT2 = (50257, 50256)  # its vocabulary size and EOS
 
 
 @dataclass(frozen=True)
-class Job:
+class Export:
+    """What a writer is given: the documents of each split, and where they go."""
+
     corpus: Corpus
     options: ExportOptions
     splits: Mapping[str, Arrangement]  # the main split comes first
@@ -118,22 +121,22 @@ def write_pair(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs
     return stage.paths
 
 
-def write_megatron(job: Job) -> list[str]:
-    prefix = re.sub(r"\.(bin|idx)$", "", job.file(".bin"))
-    return write_pair(f"{prefix}.bin", job.main, job.dtype, job.inputs)
+def write_megatron(export: Export) -> list[str]:
+    prefix = re.sub(r"\.(bin|idx)$", "", export.file(".bin"))
+    return write_pair(f"{prefix}.bin", export.main, export.dtype, export.inputs)
 
 
-def write_raw(job: Job) -> list[str]:
-    if not (most := job.options.shard_tokens):
-        return write_ids(job.file(".bin"), job.main, job.dtype, job.inputs)
-    if job.main.sources[0].num_documents is None and job.main.documents == 1:
-        sizes = [min(most, job.main.size - start) for start in range(0, job.main.size, most)]
+def write_raw(export: Export) -> list[str]:
+    if not (most := export.options.shard_tokens):
+        return write_ids(export.file(".bin"), export.main, export.dtype, export.inputs)
+    if export.main.sources[0].num_documents is None and export.main.documents == 1:
+        sizes = [min(most, export.main.size - start) for start in range(0, export.main.size, most)]
     else:
-        sizes = [size for _, size in _whole_document_shards(job.main.lengths(), most)]
-    ids = Cutter(read_ids(job.main, job.dtype))
-    with job.land(f"raw {job.name}", rf"{re.escape(job.name)}_\d+\.(bin|idx)") as stage:
+        sizes = [size for _, size in _whole_document_shards(export.main.lengths(), most)]
+    ids = Cutter(read_ids(export.main, export.dtype))
+    with export.land(f"raw {export.name}", rf"{re.escape(export.name)}_\d+\.(bin|idx)") as stage:
         for number, size in enumerate(sizes):
-            _write(stage, f"{job.name}_{number:05d}.bin", ids.take(size))
+            _write(stage, f"{export.name}_{number:05d}.bin", ids.take(size))
     return stage.paths
 
 
@@ -154,29 +157,29 @@ def _whole_document_shards(lengths: Iterable[Offsets], most: int) -> list[tuple[
     return [*shards, (documents, size)]
 
 
-def write_datatrove(job: Job) -> list[str]:
-    most = job.options.shard_tokens
-    shards = _whole_document_shards(job.main.lengths(), most or job.main.size)
+def write_datatrove(export: Export) -> list[str]:
+    most = export.options.shard_tokens
+    shards = _whole_document_shards(export.main.lengths(), most or export.main.size)
     landing: AbstractContextManager[Stage]
-    if job.out.endswith(".ds") and not job.into_folder:
-        if most or job.options.name:
+    if export.out.endswith(".ds") and not export.into_folder:
+        if most or export.options.name:
             raise UsageError("With --shard-tokens or --name, --out is a folder, not a .ds file.")
-        names = [os.path.basename(job.out)]
-        beside = [job.out + datatrove.INDEX, job.out + datatrove.METADATA]
-        landing = land_file(job.out, job.inputs, beside, [f"{job.out}.loss"])
+        names = [os.path.basename(export.out)]
+        beside = [export.out + datatrove.INDEX, export.out + datatrove.METADATA]
+        landing = land_file(export.out, export.inputs, beside, [f"{export.out}.loss"])
     else:
-        names = [f"{number:05d}_{job.name}.ds" for number in range(len(shards))]
-        pattern = rf"\d+_{re.escape(job.name)}\.ds(\.index|\.metadata|\.loss)?"
-        landing = job.land(f"datatrove {job.name}", pattern)
+        names = [f"{number:05d}_{export.name}.ds" for number in range(len(shards))]
+        pattern = rf"\d+_{re.escape(export.name)}\.ds(\.index|\.metadata|\.loss)?"
+        landing = export.land(f"datatrove {export.name}", pattern)
 
-    tokenizer = job.corpus.manifest.tokenizer_name if job.corpus.manifest else None
-    ids, lengths = Cutter(read_ids(job.main, job.dtype)), Cutter(job.main.lengths())
+    tokenizer = export.corpus.manifest.tokenizer_name if export.corpus.manifest else None
+    ids, lengths = Cutter(read_ids(export.main, export.dtype)), Cutter(export.main.lengths())
     with landing as stage:
         for name, (documents, size) in zip(names, shards, strict=True):
             _write(stage, name, ids.take(size))
             ends = _running_totals(lengths.take(documents))
             _write(stage, name + datatrove.INDEX, map(datatrove.index_bytes, ends))
-            metadata = datatrove.metadata_bytes(tokenizer, size, job.dtype)
+            metadata = datatrove.metadata_bytes(tokenizer, size, export.dtype)
             stage.write(name + datatrove.METADATA, metadata)
     if others := {name for name in os.listdir(stage.folder) if name.endswith(".ds")} - {*names}:
         log.warning("A trainer given %s reads %s too.", stage.folder, min(others))
@@ -191,58 +194,62 @@ def _running_totals(lengths: Iterable[Ids]) -> Iterator[Ids]:
         yield ends
 
 
-def write_nanogpt(job: Job) -> list[str]:
+def write_nanogpt(export: Export) -> list[str]:
     largest = 0
-    meta = r"|meta\.pkl" if "train" in map(job.word, job.splits) or not job.options.split else ""
-    with job.land("nanogpt", rf"{job.scope}\.(bin|idx)|preprocess_meta\.txt{meta}") as stage:
-        for split, arrangement in job.splits.items():
-            with stage.open(f"{job.word(split)}.bin") as file:
-                for ids in read_ids(arrangement, job.dtype):
+    meta = (
+        r"|meta\.pkl"
+        if TRAIN in map(export.word, export.splits) or not export.options.split
+        else ""
+    )
+    with export.land("nanogpt", rf"{export.scope}\.(bin|idx)|preprocess_meta\.txt{meta}") as stage:
+        for split, arrangement in export.splits.items():
+            with stage.open(f"{export.word(split)}.bin") as file:
+                for ids in read_ids(arrangement, export.dtype):
                     file.write(ids.data)
                     largest = max(largest, int(ids.max()))
-        vocabulary = job.info.vocab_size
+        vocabulary = export.info.vocab_size
         if meta and vocabulary is None and largest >= _GPT2[0]:
             vocabulary = largest + 1
             log.warning("The data does not state its vocabulary: meta.pkl says %d.", vocabulary)
         if vocabulary is not None and largest >= vocabulary:
             raise DataError(
-                f"{job.corpus.location} holds the id {largest:,}, past its vocabulary of "
+                f"{export.corpus.location} holds the id {largest:,}, past its vocabulary of "
                 f"{vocabulary:,}. Run `tokenmill verify` on it."
             )
-        if meta and vocabulary is not None and (vocabulary, job.info.eos_id) != _GPT2:
+        if meta and vocabulary is not None and (vocabulary, export.info.eos_id) != _GPT2:
             stage.write("meta.pkl", pickle.dumps({"vocab_size": vocabulary}, protocol=4))
-    if job.dtype == np.uint32:
+    if export.dtype == np.uint32:
         log.warning("Stock nanoGPT reads uint16: change it to np.uint32 in get_batch, in train.py.")
-    _note_missing_validation(job, "nanoGPT needs a val.bin")
+    _note_missing_validation(export, "nanoGPT needs a val.bin")
     return stage.paths
 
 
-def write_llmc(job: Job) -> list[str]:
-    name = job.options.name or "data"
-    with job.land(f"llmc {name}", rf"{re.escape(name)}_{job.scope}_\d+\.bin") as stage:
+def write_llmc(export: Export) -> list[str]:
+    name = export.options.name or "data"
+    with export.land(f"llmc {name}", rf"{re.escape(name)}_{export.scope}_\d+\.bin") as stage:
         # The trainer does not start without validation shards, so they land last.
-        for split, arrangement in reversed(list(job.splits.items())):
-            ids = Cutter(_delimiter_first(job, arrangement))
-            sizes = _llmc_shards(arrangement.size, job.options.shard_tokens or LLMC_SHARD_TOKENS)
+        for split, arrangement in reversed(list(export.splits.items())):
+            ids = Cutter(_delimiter_first(export, arrangement))
+            sizes = _llmc_shards(arrangement.size, export.options.shard_tokens or LLMC_SHARD_TOKENS)
             for number, size in enumerate(sizes):
-                file = llmc.shard_name(name, job.word(split), number)
-                header = llmc.header_bytes(size, job.dtype)
+                file = llmc.shard_name(name, export.word(split), number)
+                header = llmc.header_bytes(size, export.dtype)
                 _write(stage, file, itertools.chain([header], ids.take(size)))
-    if job.dtype == np.uint32:
+    if export.dtype == np.uint32:
         log.info(
             "These shards are uint32, which llm.c's Llama 3 trainer reads. "
             "Its GPT-2 trainer and modded-nanogpt need --dtype uint16."
         )
-    _note_missing_validation(job, "llm.c needs validation shards")
+    _note_missing_validation(export, "llm.c needs validation shards")
     return stage.paths
 
 
-def _delimiter_first(job: Job, arrangement: Arrangement) -> Iterator[Ids]:
+def _delimiter_first(export: Export, arrangement: Arrangement) -> Iterator[Ids]:
     """One EOS ahead of the ids. The shards end one token early, which drops the last EOS."""
-    already = job.corpus.format == "llmc" and arrangement.sources[0].num_documents is None
-    if not already and not job.info.row_length and arrangement.last_id() == job.info.eos_id:
-        yield np.array([job.info.eos_id], job.dtype)
-    yield from read_ids(arrangement, job.dtype)
+    already = export.corpus.format == "llmc" and arrangement.sources[0].num_documents is None
+    if not already and not export.info.row_length and arrangement.last_id() == export.info.eos_id:
+        yield np.array([export.info.eos_id], export.dtype)
+    yield from read_ids(arrangement, export.dtype)
 
 
 def _llmc_shards(total: int, most: int) -> list[int]:
@@ -253,6 +260,6 @@ def _llmc_shards(total: int, most: int) -> list[int]:
     return [most] * full + [rest] * bool(rest)
 
 
-def _note_missing_validation(job: Job, need: str) -> None:
-    if VALIDATION not in job.splits and job.options.split is None:
+def _note_missing_validation(export: Export, need: str) -> None:
+    if VALIDATION not in export.splits and export.options.split is None:
         log.warning("%s, and this export has no validation tokens.", need)

@@ -18,20 +18,32 @@ from tokenmill.errors import DataError, TokenmillError, UsageError
 from tokenmill.formats.built import open_built
 from tokenmill.formats.built_check import check_built
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.manifest import NAME, Input, Manifest, Shard, Source, shard_path
-from tokenmill.formats.megatron import MAX_LENGTH, index_bytes
-from tokenmill.formats.protocol import Ids, Offsets, Tokens
+from tokenmill.formats.manifest import (
+    NAME,
+    Input,
+    Manifest,
+    Shard,
+    Source,
+    add_histograms,
+    shard_path,
+)
+from tokenmill.formats.megatron import index_bytes
+from tokenmill.formats.protocol import Offsets, Tokens
+from tokenmill.formats.shard_writer import (
+    MAX_SHARD_DOCUMENTS,
+    ShardWriter,
+    WrittenShard,
+    first_outside,
+    id_limit,
+)
 from tokenmill.report import log, progress
-from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
+from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer, tokenizer_files
-from tokenmill.tokens.compose import with_bounds
+from tokenmill.tokens.compose import scan, span, with_bounds
 
 SHARD_TOKENS = 1 << 27
-SHARD_DOCUMENTS = 1 << 22
 FOLDER_ENTRIES = 10_000
-
-_READ_BYTES = 16 * BLOCK
 
 
 def as_built(
@@ -131,7 +143,7 @@ def _shared(corpus: Corpus, fact: str) -> int | None:
 
 
 @dataclass(frozen=True)
-class _Run:
+class _PlannedShard:
     """Tokens `start` to `stop - 1`, which are the documents in `documents`, or else just one."""
 
     tokens: Tokens
@@ -146,33 +158,29 @@ class _Run:
             return np.array([self.stop - self.start])
         return np.diff(self.tokens.bounds(*self.documents))
 
-    def index(self) -> bytes:
-        return index_bytes(self.lengths(), self.dtype)
-
-    def pieces(self) -> Iterator[Ids]:
-        step = _READ_BYTES // np.dtype(self.dtype).itemsize
-        for start in range(self.start, self.stop, step):
-            ids = self.tokens[start : min(start + step, self.stop)]
-            if ids.min() < 0 or ids.max() >= self.id_limit:
-                at = int(np.argmax((ids < 0) | (ids >= self.id_limit)))
-                file, offset = self.tokens.locate(start + at)
+    def make(self, path: str, file: BinaryIO | None = None) -> WrittenShard:
+        """With no `file` for the ids, this only hashes them."""
+        writer = ShardWriter(path, self.dtype, file.write if file else None)
+        for start, ids in scan(span(self.tokens, self.start, self.stop)):
+            if (at := first_outside(ids, self.id_limit)) is not None:
+                stored_in, offset = self.tokens.locate(self.start + start + at)
                 raise DataError(
-                    f"{file or 'The data'} has the id {ids[at]:,} at token {offset:,}, outside "
-                    f"0 to {self.id_limit - 1:,}. Check --dtype and --tokenizer."
+                    f"{stored_in or 'The data'} has the id {ids[at]:,} at token {offset:,}, "
+                    f"outside 0 to {self.id_limit - 1:,}. Check --dtype and --tokenizer."
                 )
-            yield ids.astype(self.dtype, copy=False)
+            writer.write(ids)
+        writer.describe(self.lengths())
+        return writer.finish()
 
-    def write(self, sums: bytes, file: BinaryIO) -> None:
-        for number, ids in enumerate(self.pieces()):
-            if not sums.startswith(block_sums(ids), number * _READ_BYTES // BLOCK * ENTRY):
-                raise DataError(
-                    f"{self.tokens.locate(self.start).file or 'The data'} changed while it was "
-                    "being published. Run this again once nothing writes to it."
-                )
-            file.write(ids.data)
+    def write(self, hashed: Shard, file: BinaryIO) -> None:
+        if self.make(hashed.path, file).shard != hashed:
+            raise DataError(
+                f"{self.tokens.locate(self.start).file or 'The data'} changed while it was "
+                "being published. Run this again once nothing writes to it."
+            )
 
     def write_index(self, file: BinaryIO) -> None:
-        file.write(self.index())
+        file.write(index_bytes(self.lengths(), self.dtype))
 
 
 def _cut(tokens: Tokens) -> Iterator[tuple[int, int, tuple[int, int] | None]]:
@@ -182,7 +190,7 @@ def _cut(tokens: Tokens) -> Iterator[tuple[int, int, tuple[int, int] | None]]:
         return
     count = tokens.num_documents or 0
     firsts = {tokens.document_at(at) for at in range(SHARD_TOKENS, len(tokens), SHARD_TOKENS)}
-    edges = sorted({*firsts, *range(0, count, SHARD_DOCUMENTS), count})
+    edges = sorted({*firsts, *range(0, count, MAX_SHARD_DOCUMENTS), count})
     starts = [int(tokens.bounds(edge, edge)[0]) for edge in edges]
     # Empty documents join a neighbour's shard, since other tools cannot open an empty `.bin`.
     kept = [n for n in range(len(edges) - 1) if n == 0 or starts[n - 1] < starts[n] < len(tokens)]
@@ -206,24 +214,21 @@ def _converted(
     splits: dict[str, dict[str, Source]] = {}
     with progress("Hashing", sum(map(len, parts))) as advance:
         for split, name, tokens in _sources(corpus):
-            shards, histogram = [], np.zeros(64, np.int64)
+            shards, histograms = [], []
             for number, cut in enumerate(_cut(tokens)):
-                run = _Run(tokens, *cut, dtype, vocab_size or MAX_LENGTH + 1)
-                sums = b"".join([*map(block_sums, run.pieces()), block_sums(run.index())])
-                lengths, path = run.lengths(), shard_path(split, name, number, 0)
-                shard = Shard(path, run.stop - run.start, len(lengths), 0, digest(sums))
-                sizes = shard.sizes(np.dtype(dtype).itemsize)
+                planned = _PlannedShard(tokens, *cut, dtype, id_limit(dtype, vocab_size))
+                made = planned.make(path := shard_path(split, name, number, 0))
+                sizes = made.shard.sizes(np.dtype(dtype).itemsize)
+                write_ids = functools.partial(planned.write, made.shard)
                 items += [
-                    NewFile(f"{path}.bin", functools.partial(run.write, sums), sizes[".bin"]),
-                    NewFile(f"{path}.idx", run.write_index, sizes[".idx"]),
-                    NewFile.of_bytes(f"{path}.sum", sums),
+                    NewFile(f"{path}.bin", write_ids, sizes[".bin"]),
+                    NewFile(f"{path}.idx", planned.write_index, sizes[".idx"]),
+                    NewFile.of_bytes(f"{path}.sum", made.files[".sum"]),
                 ]
-                shards.append(shard)
-                histogram += np.bincount(np.frexp(lengths)[1], minlength=64)
-                advance(shard.tokens)
-            splits.setdefault(split, {})[name] = Source(
-                shards, np.trim_zeros(histogram, "b").tolist()
-            )
+                shards.append(made.shard)
+                histograms.append(made.lengths)
+                advance(made.shard.tokens)
+            splits.setdefault(split, {})[name] = Source(shards, add_histograms(histograms))
 
     files = tokenizer_files(tokenizer) if tokenizer else {}
     manifest = Manifest(

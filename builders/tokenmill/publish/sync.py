@@ -37,7 +37,7 @@ class Step(NamedTuple):
     together: bool = False  # they must be one commit, where there are commits
 
 
-class Target(Protocol):
+class Destination(Protocol):
     name: str
     repo_id: str | None
     atomic: int  # how many changes it can make as one
@@ -63,7 +63,9 @@ class Changes:
     steps: list[Step]
 
 
-def _differing(target: Target, items: Sequence[NewFile], present: Collection[str]) -> list[NewFile]:
+def _differing(
+    target: Destination, items: Sequence[NewFile], present: Collection[str]
+) -> list[NewFile]:
     def differs(item: NewFile) -> bool:
         return item.name not in present or (item.size is not None and not target.holds(item))
 
@@ -91,7 +93,7 @@ def _either(old: Metadata, new: Metadata) -> Metadata:
     return old | {"configs": configs + [c for c in new.get("configs", ()) if c not in configs]}
 
 
-def compare(publication: Publication, target: Target) -> Changes:
+def compare(publication: Publication, target: Destination) -> Changes:
     """What it takes to get there. Nothing is written."""
     present = set(target.names())
     old = Ledger(frozenset(), {})

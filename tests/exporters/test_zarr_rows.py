@@ -7,7 +7,7 @@ import zarr
 import tokenmill
 from tests.support.exports import build_two_sources, documents, tree
 from tokenmill import DataError, UsageError, export
-from tokenmill.exporters import longcrawl
+from tokenmill.exporters import zarr_rows
 from tokenmill.formats.array import ArrayTokens
 
 
@@ -28,7 +28,7 @@ def unrolled(rows):
 
 @pytest.mark.parametrize("length", [1, 16, 37, 150])
 def test_rows_are_the_long_documents_truncated_shuffled_and_rolled(tmp_path, monkeypatch, length):
-    monkeypatch.setattr(longcrawl, "CHUNK", 16)
+    monkeypatch.setattr(zarr_rows, "CHUNK", 16)
     lengths = np.random.default_rng(0).integers(1, 300, 120)
     source = ArrayTokens(np.arange(lengths.sum(), dtype="u2"), lengths)
     written = export(source, "zarr", tmp_path, row_length=length, split="train")

@@ -1,7 +1,7 @@
-"""LongCrawl64-style arrays: the long documents, truncated to one length, shuffled and rolled.
+"""Zarr arrays of rows: the long documents, truncated to one length, shuffled and rolled.
 
-A row is a document's first `row_length` ids, rotated by a seeded amount. The array is zarr v2 with
-LongCrawl64's chunks and codec. It is written in bands of a few chunks, each gathered straight from
+A row is a document's first `row_length` ids, rotated by a seeded amount. The array is zarr v2, in
+square chunks of Blosc's LZ4. It is written in bands of a few chunks, each gathered straight from
 the source, so memory is one band whatever the row length, plus 24 bytes a row.
 """
 
@@ -16,8 +16,8 @@ import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill.exporters import selection
-from tokenmill.exporters.arrangement import Arrangement, Feed, Spans, shuffled_numbers
-from tokenmill.exporters.copying import common_dtype, converted, read_runs
+from tokenmill.exporters.arrangement import Arrangement, Offer, Spans, shuffled_numbers
+from tokenmill.exporters.copying import common_dtype, converted, read_stretches
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import Family, Stage, land_folder
 from tokenmill.exporters.options import ExportOptions, Written
@@ -25,10 +25,12 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.order import derive_key, permute
 from tokenmill.report import log, progress
+from tokenmill.splits import TRAIN, VALIDATION
 from tokenmill.tokens.compose import scan_bounds
-from tokenmill.tokens.longcrawl import ARRAYS, ROW_LENGTH
 
 CHUNK = 2048
+ROW_LENGTH = 65_536
+ARRAYS = {TRAIN: "train.zarr", VALIDATION: "heldout.zarr"}
 
 _BAND_CHUNKS = 4
 _HELD_OUT = 100  # without validation rows, one training row in this many takes their place
@@ -47,11 +49,11 @@ def export_zarr(corpus: Corpus, options: ExportOptions, out: str, inputs: Inputs
         for split, found in arranged.items()
         if found.documents
     }
-    if options.split is None and selection.VALIDATION not in rows and main.documents > 1:
+    if options.split is None and VALIDATION not in rows and main.documents > 1:
         cut, spans = main.documents - max(1, main.documents // _HELD_OUT), rows[splits[0]][1]
         rows = {
             splits[0]: (main, spans.part(slice(cut))),
-            selection.VALIDATION: (main, spans.part(slice(cut, None))),
+            VALIDATION: (main, spans.part(slice(cut, None))),
         }
         log.info(
             "No validation document is long enough, so the last %s training rows are held out.",
@@ -79,7 +81,7 @@ def roll_shifts(rows: int, length: int, key: int) -> Offsets:
 
 
 def _long_documents(corpus: Corpus, options: ExportOptions, split: str, length: int) -> Arrangement:
-    offered: dict[str, Feed] = {}
+    offered: dict[str, Offer] = {}
     documents = longest = 0
     for name, tokens in selection.chosen_sources(corpus, options, split).items():
         tokens = selection.documented(corpus, tokens)
@@ -94,7 +96,7 @@ def _long_documents(corpus: Corpus, options: ExportOptions, split: str, length: 
             f"No document in the {split} split of {corpus.location} has {length:,} tokens: the "
             f"longest has {longest:,}. Pass a smaller --row-length."
         )
-    kept = sum(feed.size for feed in offered.values()) // length
+    kept = sum(offer.size for offer in offered.values()) // length
     log.info(
         "%s: %s of %s documents have %s tokens or more.",
         *(split, f"{kept:,}", f"{documents:,}", f"{length:,}"),
@@ -102,12 +104,12 @@ def _long_documents(corpus: Corpus, options: ExportOptions, split: str, length: 
     return selection.interleave(corpus, options, split, offered)
 
 
-def _shuffled_rows(tokens: Tokens, starts: Offsets, length: int, seed: int, name: str) -> Feed:
+def _shuffled_rows(tokens: Tokens, starts: Offsets, length: int, seed: int, name: str) -> Offer:
     def batches() -> Iterator[tuple[Offsets, Offsets]]:
         for picks in shuffled_numbers(len(starts), seed, name):
             yield starts[picks], np.full(len(picks), length)
 
-    return Feed(tokens, len(starts) * length, batches)
+    return Offer(tokens, len(starts) * length, batches)
 
 
 def _as_json(value: Mapping[str, object]) -> bytes:
@@ -154,13 +156,13 @@ def _write_array(
 def _read_band(
     sources: list[Tokens], rows: Spans, shifts: Offsets, columns: range, dtype: np.dtype[Any]
 ) -> Ids:
-    """These columns of the rolled rows. Where the roll wraps, a row is two runs."""
-    runs = []
+    """These columns of the rolled rows. Where the roll wraps, a row is two stretches."""
+    stretches = []
     for source, start, length, shift in np.column_stack([*rows, shifts]).tolist():
         first = (columns.start - shift) % length
         before_wrap = min(len(columns), length - first)
-        runs.append((sources[source], start + first, before_wrap))
+        stretches.append((sources[source], start + first, before_wrap))
         if before_wrap < len(columns):
-            runs.append((sources[source], start, len(columns) - before_wrap))
-    ids = read_runs(runs, np.empty(len(shifts) * len(columns), common_dtype(sources)))
-    return converted(ids, dtype, runs).reshape(len(shifts), len(columns))
+            stretches.append((sources[source], start, len(columns) - before_wrap))
+    ids = read_stretches(stretches, np.empty(len(shifts) * len(columns), common_dtype(sources)))
+    return converted(ids, dtype, stretches).reshape(len(shifts), len(columns))
