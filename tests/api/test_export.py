@@ -267,7 +267,7 @@ def test_damaged_input_is_refused_before_a_byte_is_written(tmp_path, damage):
     ("options", "message"),
     [
         ({"format": "tfrecord"}, "Choose: raw, nanogpt"),
-        ({"weight": {"web": 1}}, "no weight for code"),
+        ({"weight": {"web": 1}}, "No weight is given for 'code'"),
         ({"weight": {"web": 1, "cod": 1}}, "sources are: code, web"),
         ({"weight": {"web": 1, "code": -1}}, "code"),
         ({"weight": {"web": 1, "code": 1}, "source": "web"}, "--source"),

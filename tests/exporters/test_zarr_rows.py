@@ -91,6 +91,6 @@ def test_documents_that_are_all_too_short_are_an_error(data, tmp_path, options, 
 def test_an_array_that_someone_else_wrote_is_never_replaced(data, tmp_path):
     zarr.create_array(tmp_path / "train.zarr", data=np.ones((4, 4), "u2"), zarr_format=2)
     before = tree(tmp_path)
-    with pytest.raises(UsageError, match="not from an earlier run"):
+    with pytest.raises(UsageError, match="which tokenmill did not write"):
         export(data, "zarr", tmp_path, row_length=64)
     assert tree(tmp_path) == before

@@ -93,7 +93,7 @@ def test_one_source_keeps_its_shards_and_loses_the_command(hub, mix):
 @pytest.mark.parametrize("form", ["nanogpt", "megatron", "llmc", "datatrove"])
 def test_other_tools_files_become_a_built_dataset(hub, mix, tmp_path, monkeypatch, form):
     monkeypatch.setattr(shards, "SHARD_TOKENS", 30_000)
-    monkeypatch.setattr(shards, "SHARD_DOCUMENTS", 70)
+    monkeypatch.setattr(shards, "MAX_SHARD_DOCUMENTS", 70)
     out = tmp_path / "private-folder" / "tokens"
     tokenmill.export(mix, format=form, out=out)
     pushed = tokenmill.push(out, REPO, "1k", tokenizer=mix)
@@ -116,7 +116,6 @@ def test_tokens_with_no_known_eos_are_pushed_whole_but_cannot_be_shifted(
     hub, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(shards, "SHARD_TOKENS", 700_000)
-    monkeypatch.setattr(shards, "_READ_BYTES", 1 << 20)
     ids = random_ids(1_000_000) + 70_000
     np.save(tmp_path / "ids.npy", ids)
     with pytest.raises(UsageError, match="eos_id"):

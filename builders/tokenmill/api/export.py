@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -23,7 +22,7 @@ from tokenmill.formats.manifest import read_manifest
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.width import UnknownWidthError
 from tokenmill.hf.load import is_loader, loader_builder
-from tokenmill.order import exact_weights
+from tokenmill.order.weights import Weights, exact_weights
 from tokenmill.report import log
 from tokenmill.tokens.open import open_corpus, under_own_split
 
@@ -35,7 +34,7 @@ def export(
     *,
     split: str | None = None,
     source: str | None = None,
-    weight: Mapping[str, float | str | Fraction] | None = None,
+    weight: Weights | None = None,
     tokens: Count | None = None,
     shuffle: bool = False,
     seed: int = 0,

@@ -4,7 +4,6 @@ The generated text lies between two marker lines; `merge.py` replaces only that 
 """
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -17,6 +16,7 @@ from tokenmill.cards.quoting import code, fenced, shell_word, table
 from tokenmill.counts import format_bytes
 from tokenmill.formats.manifest import Manifest, Source
 from tokenmill.splits import TRAIN
+from tokenmill.storage.hub_address import REPO_ID, HubAddress
 
 BEGIN = "<!-- tokenmill:begin. Text up to the end marker is generated; write yours outside. -->"
 END = "<!-- tokenmill:end -->"
@@ -30,7 +30,6 @@ _LICENSES = {
     *("odc-by", "odbl", "pddl", "cdla-permissive-2.0", "cdla-sharing-1.0", "openrail"),
 }
 _LOSSES_SHOWN = 10
-_REPO = re.compile(r"[\w.-]+/[\w.-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ def _metadata(manifest: Manifest, configs: Sequence[ParquetConfig]) -> dict[str,
     if licenses and _LICENSES.issuperset(licenses):
         metadata["license"] = licenses[0] if len(licenses) == 1 else licenses
     if repos := sorted(
-        {str(entry.repo) for entry in manifest.inputs if _REPO.fullmatch(entry.repo or "")}
+        {str(entry.repo) for entry in manifest.inputs if REPO_ID.fullmatch(entry.repo or "")}
     ):
         metadata["source_datasets"] = repos
     if not configs:
@@ -134,7 +133,7 @@ def _usage(
     if configs:
         yield from _parquet(repo_id, configs)
     split = TRAIN if TRAIN in manifest.splits else next(iter(manifest.splits))
-    arguments = json.dumps(f"hf://datasets/{repo_id}" if repo_id else ".")
+    arguments = json.dumps(HubAddress(repo_id).url if repo_id else ".")
     if split != TRAIN:
         arguments += f", split={json.dumps(split, ensure_ascii=False)}"
     blocks = ', shuffle="blocks"' if repo_id else ""

@@ -1,7 +1,7 @@
 """Read an arrangement's ids in order, in the output's type, through one small buffer.
 
-Neighbouring documents of a source are read as one stretch. Where the output's type cannot hold every
-value of the input's, every id is checked, at the cost of one pass over a buffer that is in cache.
+Neighbouring documents of a source are read as one stretch. Where the output's type is narrower than
+the input's, every id is checked, at the cost of one pass over a buffer that is in cache.
 """
 
 from collections.abc import Iterable, Iterator
@@ -60,7 +60,7 @@ def read_stretches(stretches: Iterable[_Stretch], out: Ids) -> Ids:
 
 
 def converted(ids: Ids, dtype: np.dtype[Any], stretches: Iterable[_Stretch]) -> Ids:
-    """`ids`, read from `stretches`, as `dtype`. An id that does not fit is an error with its place."""
+    """`ids`, read from `stretches`, as `dtype`. An error says where one does not fit."""
     largest = np.iinfo(dtype).max
     if (np.iinfo(ids.dtype).max > largest and ids.max() > largest) or (
         ids.dtype.kind == "i" and ids.min() < 0

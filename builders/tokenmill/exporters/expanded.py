@@ -56,8 +56,8 @@ def open_part(location: str) -> Tokens:
         tokens = open_tokens(location, dtype="uint16")
     except WidthError as error:
         raise DataError(
-            f"{error.cause}\nGoLLeM's parts are always uint16: fetch this one again, or join other "
-            "files with `tokenmill merge`, which takes --dtype."
+            f"{error.cause}\nGoLLeM's parts are always uint16, so fetch this one again: "
+            "only `tokenmill merge` takes --dtype."
         ) from error
     info = dataclasses.replace(tokens.info, vocab_size=VOCAB_SIZE, eos_id=EOS_ID)
     return compose.with_info(tokens, info)

@@ -4,7 +4,6 @@ Files are compared by device and inode, so symbolic links, hard links and other 
 all count as the same file. It costs one `stat` for each input file.
 """
 
-import fnmatch
 import os
 import re
 from collections import deque
@@ -14,7 +13,7 @@ from pathlib import PurePath
 from tokenmill import storage
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Tokens
-from tokenmill.tokens.select import by_prefix, is_glob
+from tokenmill.tokens.select import by_prefix
 
 _SUFFIXES = (".bin", ".idx", ".ds", ".ds.index", ".ds.metadata", ".npy", ".csv.gz")
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, _SUFFIXES))})$")
@@ -70,7 +69,7 @@ class Inputs:
             if found and not os.path.exists(path):  # a glob, or a prefix that a file would hide
                 self._globs.append(path)
             stems = {_SUFFIX.sub("", file) for file in found}
-            if not is_glob(path) and not os.path.exists(path) and stems != {path}:
+            if not storage.is_glob(path) and not os.path.exists(path) and stems != {path}:
                 self._globs.append(path + ("*" if path.endswith(("-", "_", ".")) else "[-_.]*"))
             found += [stem + suffix for stem in stems for suffix in _SUFFIXES]
         for file in found:
@@ -89,8 +88,7 @@ class Inputs:
             return
         self._refuse_inside(os.path.dirname(path), path)
         for glob in self._globs:
-            deep = "**" in glob and fnmatch.fnmatch(path, glob.replace("**" + os.sep, "*"))
-            if deep or PurePath(path).match(glob):
+            if storage.matches(path, glob):
                 raise UsageError(
                     f"The output {path} matches the input {glob}, so the next run would read it. "
                     "Choose another output."

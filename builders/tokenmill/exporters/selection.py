@@ -13,6 +13,7 @@ from tokenmill.exporters.options import ExportOptions
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import NAME
 from tokenmill.formats.protocol import Tokens
+from tokenmill.order.weights import override_weights
 from tokenmill.report import log
 from tokenmill.splits import TEST, TRAIN, VALIDATION
 from tokenmill.tokens import compose
@@ -38,20 +39,11 @@ def role(corpus: Corpus, options: ExportOptions, split: str) -> str:
 
 
 def mix_weights(corpus: Corpus, options: ExportOptions) -> Mapping[str, Fraction] | None:
-    """The weights given, which must cover every source, else the corpus's own."""
+    """The weights given, over the corpus's own."""
     if options.weights is None:
         return corpus.weights if options.source is None else None
     names = corpus.sources(only_or_train(corpus, options.split))
-    if unknown := options.weights.keys() - names.keys():
-        raise UsageError(
-            f"--weight names {', '.join(sorted(unknown))}, but the sources are: {', '.join(names)}."
-        )
-    if missing := names.keys() - options.weights.keys():
-        raise UsageError(
-            f"--weight gives no weight for {', '.join(sorted(missing))}. "
-            "Give one for every source; 0 leaves a source out."
-        )
-    return options.weights
+    return override_weights(options.weights, names, corpus.weights)
 
 
 def chosen_sources(corpus: Corpus, options: ExportOptions, split: str) -> dict[str, Tokens]:
@@ -148,7 +140,7 @@ def interleave(
     if weights and (empty := [name for name, offer in offered.items() if not offer.size]):
         raise DataError(
             f"The source {empty[0]} has nothing to export, so the mix cannot hold its share. "
-            f"Leave it out with --weight {empty[0]}=0, and a --weight for each other source."
+            f"Leave it out with --weight {empty[0]}=0."
         )
     limit = _limit(corpus, options, split)
     result = Arrangement(offered, weights, limit)

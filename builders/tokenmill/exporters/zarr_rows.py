@@ -9,7 +9,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.order import derive_key, permute
 from tokenmill.report import log, progress
 from tokenmill.splits import TRAIN, VALIDATION
+from tokenmill.storage import pool
 from tokenmill.tokens.compose import scan_bounds
 
 CHUNK = 2048
@@ -124,7 +124,7 @@ def _write_array(
     shifts: Offsets,
     dtype: np.dtype[Any],
 ) -> None:
-    from numcodecs import get_codec
+    from numcodecs import blosc, get_codec
 
     count, length = len(shifts), int(rows.lengths[0])
     height, width = min(CHUNK, count), min(CHUNK, length)
@@ -140,15 +140,15 @@ def _write_array(
         chunk[: ids.shape[0], : ids.shape[1]] = ids
         return bytes(codec.encode(chunk))
 
-    # Off the main thread Blosc starts no threads of its own, whose order would change the bytes.
-    with ThreadPoolExecutor(_BAND_CHUNKS) as pool, progress(name, count * length) as advance:
+    blosc.use_threads = False  # as zarr sets it: the order of its threads would change the bytes
+    with progress(name, count * length) as advance:
         for top in range(0, count, height):
             block = slice(top, top + height)
             for left in range(0, length, _BAND_CHUNKS * width):
                 columns = range(left, min(left + _BAND_CHUNKS * width, length))
                 band = _read_band(sources, rows.part(block), shifts[block], columns, dtype)
                 chunks = np.split(band, range(width, len(columns), width), axis=1)
-                for column, data in enumerate(pool.map(compress, chunks), left // width):
+                for column, data in enumerate(pool.each(compress, chunks), left // width):
                     stage.write(f"{name}/{top // height}.{column}", data)
                 advance(band.size)
 

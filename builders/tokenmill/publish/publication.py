@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from tokenmill import storage
 from tokenmill.cards import ParquetConfig, render_card
 from tokenmill.cards.merge import Writing, owners_part, split_card
+from tokenmill.counts import parse_context
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Manifest
@@ -25,8 +26,6 @@ from tokenmill.tokenizer import TokenizerSpec
 CARD = "README.md"
 
 Feeds = Mapping[str, Mapping[str, Feed]]  # by config, then split
-
-_CONTEXT = re.compile(r"([1-9][0-9]{0,7})(k?)")
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,11 @@ def stored_feeds(corpus: Corpus, configs: Sequence[str], columns: str) -> Feeds:
 def _context(config: str) -> int | None:
     if config == "documents":
         return None
-    if match := _CONTEXT.fullmatch(config):
-        return int(match[1]) * (1024 if match[2] else 1)
+    try:
+        if re.fullmatch(r"\w+", config):  # it becomes the name of a folder
+            return parse_context(config)
+    except UsageError:
+        pass
     raise UsageError(
         f"There is no config {config!r}. Use a context size, such as 512, 1k or 16k, or documents."
     )

@@ -8,6 +8,7 @@ reply was lost cannot be applied twice, and nobody else's commit is overwritten.
 import contextlib
 import functools
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -26,6 +27,7 @@ from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.publish.client import LOG_IN, MOVED, call
 from tokenmill.publish.sync import Step
 from tokenmill.report import log, progress
+from tokenmill.storage import HubAddress
 from tokenmill.storage.commit import NewFile
 
 COMMIT_FILES = 100
@@ -60,12 +62,12 @@ class HubRepo:
         self._api, self._scratch, self._private = HfApi(), scratch, private
         self.atomic = COMMIT_FILES
         full_id = _checked_id(repo_id)
-        self.name = f"hf://datasets/{full_id}"
+        self.name = HubAddress(full_id).url
         if not get_token() and not (dry_run and "/" in full_id):
             raise StorageError(f"Cannot push to {self.name} without logging in: {LOG_IN}.")
         if "/" not in full_id:
             full_id = f"{call(self.name, self._api.whoami)['name']}/{full_id}"
-        self.name = f"hf://datasets/{full_id}"
+        self.name = HubAddress(full_id).url
         self.repo_id: str | None = full_id
         self._where: dict[str, Any] = {"repo_id": full_id, "repo_type": "dataset"}
         self._commit_times: deque[float] = deque(maxlen=COMMITS_AN_HOUR)
@@ -92,7 +94,7 @@ class HubRepo:
 
     @property
     def url(self) -> str:
-        return f"{self.name}@{self.commit}" if self.commit else self.name
+        return HubAddress(self._where["repo_id"], self.commit).url
 
     @functools.cached_property
     def _files(self) -> dict[str, storage.File]:
@@ -220,7 +222,16 @@ class HubRepo:
 
 
 def _checked_id(repo_id: str) -> str:
-    name = str(repo_id).removeprefix("hf://datasets/").rstrip("/")
+    name = str(repo_id).rstrip("/")
+    if re.fullmatch("hf://datasets/[^/]+", name):  # no owner, so not an address that can be read
+        name = name.rpartition("/")[2]
+    if address := HubAddress.parse(name):
+        if address != HubAddress(address.repo):
+            raise UsageError(
+                f"{address.url} is not a repository's name: a push goes to the whole of a "
+                f"dataset, on its main branch. Write {address.repo}."
+            )
+        return address.repo
     try:
         validate_repo_id(name)
     except HFValidationError:

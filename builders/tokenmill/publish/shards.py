@@ -228,7 +228,7 @@ def _converted(
                 shards.append(made.shard)
                 histograms.append(made.lengths)
                 advance(made.shard.tokens)
-            splits.setdefault(split, {})[name] = Source(shards, add_histograms(histograms))
+            splits.setdefault(split, {})[name] = Source(shards, add_histograms(*histograms))
 
     files = tokenizer_files(tokenizer) if tokenizer else {}
     manifest = Manifest(

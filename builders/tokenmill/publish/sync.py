@@ -9,8 +9,8 @@ Each step is worked out from what is there, so a rerun is a resume. A small chan
 single commit, with no marker.
 """
 
+import itertools
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -21,12 +21,13 @@ from tokenmill.publish.ledger import LEDGER, Ledger, parse_ledger
 from tokenmill.publish.parquet import is_parquet_file
 from tokenmill.publish.publication import CARD, Publication
 from tokenmill.report import progress
-from tokenmill.storage import commit
+from tokenmill.storage import commit, pool
 from tokenmill.storage.commit import INCOMPLETE, NewFile
 
 Change = NewFile | str  # a file to write, or the name of one to remove
 
 _ONE_COMMIT_BYTES = 64 << 20
+_COMPARED_AT_ONCE = 4
 _PUBLISH = "Publish the dataset"
 _NOTICE = b"tokenmill has not finished writing this dataset. Run the same command again.\n"
 
@@ -66,19 +67,14 @@ class Changes:
 def _differing(
     target: Destination, items: Sequence[NewFile], present: Collection[str]
 ) -> list[NewFile]:
-    def differs(item: NewFile) -> bool:
-        return item.name not in present or (item.size is not None and not target.holds(item))
+    with progress("Comparing", len(items), "files") as advance:
 
-    found = []
-    pool = ThreadPoolExecutor(4)
-    try:
-        with progress("Comparing", len(items), "files") as advance:
-            for item, different in zip(items, pool.map(differs, items), strict=True):
-                found += [item] * different
-                advance(1)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return found
+        def differs(item: NewFile) -> bool:
+            same = item.name in present and (item.size is None or target.holds(item))
+            advance(1)
+            return not same
+
+        return list(itertools.compress(items, pool.each(differs, items, _COMPARED_AT_ONCE)))
 
 
 def _is_small(items: Sequence[NewFile]) -> bool:
