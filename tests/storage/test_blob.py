@@ -8,6 +8,7 @@ import pytest
 
 from tokenmill import DataError, NotFoundError, storage
 from tokenmill.storage import blob as module
+from tokenmill.storage.checksums import block_sums, digest
 
 DATA = np.arange(1000, dtype="<u2")
 
@@ -116,3 +117,62 @@ def test_threads_read_5000_files_with_256_descriptors(tmp_path):
             assert list(pool.map(misread, range(4))) == [[]] * 4
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+def test_ranges_of_any_sizes_are_read_end_to_end(blob):
+    for _ in ("before the file is open", "and after"):
+        out = np.zeros(6, "<u2")
+        storage.read_ranges([blob] * 3, [20, 0, 1994], [2, 4, 6], out)
+        storage.prefetch_ranges([blob] * 2, [20, 0], [2, 4])
+        assert out.tolist() == [10, 0, 1, 997, 998, 999]
+
+
+def overwrite(path):
+    DATA[::-1].tofile(path)
+    os.utime(path, (2, 2))
+
+
+def rename_over(path):
+    overwrite(f"{path}.new")
+    os.replace(f"{path}.new", path)
+
+
+@pytest.mark.parametrize("change", [overwrite, rename_over])
+@pytest.mark.parametrize("state", ["listed", "open", "in a worker"])
+def test_a_file_that_changes_under_a_reader_is_refused(tmp_path, monkeypatch, change, state):
+    monkeypatch.setattr(module, "_CHECK_SECONDS", -1)
+    DATA.tofile(path := tmp_path / "a.bin")
+    blob = storage.open_blob(path, 2000, version=storage.stat(path).version)
+    if state != "listed":
+        blob.read(0, 2)
+    if state == "in a worker":
+        blob = pickle.loads(pickle.dumps(blob))
+    change(path)
+    for read in (lambda: blob.gather([0], np.zeros((1, 2), "<u2")), lambda: blob.read(0, 2)):
+        with pytest.raises(DataError, match="was replaced or modified"):
+            read()
+
+
+def test_an_open_file_may_be_touched_or_moved_away(blob, monkeypatch):
+    monkeypatch.setattr(module, "_CHECK_SECONDS", -1)
+    blob.read(0, 2)
+    os.utime(blob.path, (1, 1))
+    assert blob.read(2, 2) == b"\1\0"
+    os.rename(blob.path, blob.path + ".moved")
+    assert blob.read(4, 2) == b"\2\0"
+
+
+def test_a_sum_file_tells_a_rebuilt_shard_from_an_identical_one(tmp_path):
+    path, table = tmp_path / "a.bin", tmp_path / "a.sum"
+
+    def build(ids):
+        storage.write_bytes(path, ids)
+        storage.write_bytes(table, block_sums(ids))
+
+    sums = storage.Sums(str(table), digest(block_sums(DATA)))
+    first, second = (storage.open_blob(path, 2000, sums=sums) for _ in range(2))
+    build(DATA)
+    assert first.read(2, 2) == b"\1\0"
+    build(DATA + 1)
+    with pytest.raises(DataError, match="was replaced"):
+        second.read(2, 2)

@@ -88,3 +88,10 @@ def test_a_forked_child_runs_again_what_was_running(gate):
 def test_running_work_does_not_delay_an_exit():
     code = "import time; from tokenmill.storage import pool; pool.submit(lambda: time.sleep(600))"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
+def test_a_lazy_map_keeps_its_order_and_takes_few_items_ahead():
+    items = iter(range(100))
+    results = pool.ahead(str, items, 4)
+    assert [next(results) for _ in range(3)] == ["0", "1", "2"]
+    assert next(items) == 3 + 4

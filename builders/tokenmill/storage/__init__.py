@@ -4,7 +4,7 @@ A location is a `str`: a path, `hf://datasets/OWNER/NAME[@REVISION]/path`, `http
 `gs://` or any other fsspec URL. Nothing that speaks to a network is imported until a URL needs it.
 """
 
-from tokenmill.storage.blob import Blob, Cache, Sums, gather
+from tokenmill.storage.blob import Blob, Cache, Sums, gather, prefetch_ranges, read_ranges
 from tokenmill.storage.files import (
     atomic_write,
     list_files,
@@ -58,8 +58,10 @@ __all__ = [
     "open_read",
     "parent",
     "pin",
+    "prefetch_ranges",
     "public",
     "read_bytes",
+    "read_ranges",
     "remove",
     "remove_temporaries",
     "shown",

@@ -3,6 +3,9 @@
 The process keeps a bounded number of descriptors, and drops the oldest first. A reader's lease is
 its reference to the descriptor, which closes with its last reference. So the hot path takes no
 lock, and a fork can happen at any moment.
+
+A file is held to what was known of it, when it is first read and then every two seconds that it is
+in use, so that a reader does not go on with other data that has taken its place.
 """
 
 import collections
@@ -16,11 +19,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Protocol
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from tokenmill.counts import parse_count
-from tokenmill.errors import DataError
-from tokenmill.storage.local import absolute, read_error
+from tokenmill.errors import DataError, NotFoundError
+from tokenmill.storage.checksums import digest
+from tokenmill.storage.local import absolute, read_bytes, read_error
 from tokenmill.storage.locations import shown
 
 if TYPE_CHECKING:
@@ -45,6 +50,15 @@ class Cache:
             return self.limit
         name = "TOKENMILL_CACHE_LIMIT"
         return parse_count(os.environ.get(name) or "20GB", name)
+
+    @staticmethod
+    def limit_for(size: int, files: int = 0) -> int:
+        """A limit under which `size` bytes, in so many files, all stay in the cache.
+
+        Pages carry checksums, a 64th is freed at a time, and each file ends in a partial page and
+        may have a `.sum` file or a header beside it.
+        """
+        return size + size // 32 + 3 * 4224 * (files + 1)
 
 
 @dataclass(frozen=True)
@@ -82,6 +96,9 @@ def check_range(name: str, size: int, offset: int, count: int) -> None:
         )
 
 
+_CHECK_SECONDS = 2.0
+_SAMPLE = 4096
+
 _seek_lock = threading.Lock()
 
 
@@ -96,10 +113,11 @@ _preadv = getattr(os, "preadv", _seek_and_read)
 
 
 class _Descriptor:
-    __slots__ = ("number",)
+    __slots__ = ("check_at", "number")
 
     def __init__(self, number: int) -> None:
         self.number = number
+        self.check_at = monotonic() + _CHECK_SECONDS
 
     def __del__(self, close: Any = os.close) -> None:
         close(self.number)
@@ -125,40 +143,88 @@ def _shrink_pool(size: int) -> None:
 
 
 class LocalBlob:
-    def __init__(self, path: str, size: int) -> None:
+    """`version` is the file's in a listing. With `sums`, the `.sum` file vouches for it instead."""
+
+    def __init__(self, path: str, size: int, version: str = "", sums: Sums | None = None) -> None:
         self.path, self.size = path, size
+        self._version, self._sums = "" if sums else version, sums
         self._descriptor: _Descriptor | None = None
-        self._first_seen: os.stat_result | None = None
+        self._seen: tuple[int, int] | None = None  # its inode and time, when last found unchanged
+        self._sample = ""  # of its bytes, when it was first opened
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LocalBlob, (self.path, self.size)
+        known = {"_seen": self._seen, "_sample": self._sample}
+        return LocalBlob, (self.path, self.size, self._version, self._sums), known
+
+    def _lease(self) -> _Descriptor:
+        if (descriptor := self._descriptor) is None:
+            return self._open()
+        if descriptor.check_at < monotonic():
+            try:
+                status = os.stat(self.path)
+            except OSError:  # it was moved or removed, and the open file is still the right one
+                self._check(descriptor)
+            else:
+                if (status.st_ino, status.st_mtime_ns) != self._seen:
+                    self._descriptor = None
+                    return self._open()
+            descriptor.check_at = monotonic() + _CHECK_SECONDS
+        return descriptor
 
     def _open(self) -> _Descriptor:
         _shrink_pool(_pool_size() - 1)
-        flags = os.O_RDONLY | getattr(os, "O_BINARY", 0)
         try:
-            descriptor = _Descriptor(os.open(self.path, flags))
-            status = os.fstat(descriptor.number)
+            descriptor = _Descriptor(os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
         except OSError as error:
             if error.errno != errno.EMFILE or not _open_blobs:
                 raise read_error(self.path, error) from error
             _shrink_pool(len(_open_blobs) // 2)
             return self._open()
+        self._check(descriptor)
+        self._descriptor = descriptor
+        _open_blobs.append(weakref.ref(self))
+        return descriptor
+
+    def _check(self, descriptor: _Descriptor) -> None:
+        try:
+            status = os.fstat(descriptor.number)
+        except OSError as error:
+            raise read_error(self.path, error) from error
         if status.st_size != self.size:
             raise DataError(
                 f"{self.path} is {status.st_size:,} bytes, but should be {self.size:,}. "
                 "It was changed, or the copy was cut short: fetch it again."
             )
-        first = self._first_seen = self._first_seen or status
-        # Either alone is harmless: people touch files, and some mounts renumber them.
-        if status.st_ino != first.st_ino and status.st_mtime_ns != first.st_mtime_ns:
-            raise DataError(f"{self.path} was replaced while it was being read. Open it again.")
-        self._descriptor = descriptor
-        _open_blobs.append(weakref.ref(self))
-        return descriptor
+        if (now := (status.st_ino, status.st_mtime_ns)) != self._seen:
+            if not self._is_the_same(descriptor, *now):
+                cause = "was replaced or modified after it was opened"
+                if self._sums:
+                    cause += ", or its .sum file is damaged"
+                raise DataError(f"{self.path} {cause}. Open the data again.")
+            self._seen = now
+
+    def _is_the_same(self, descriptor: _Descriptor, inode: int, time: int) -> bool:
+        if self._sums:
+            with contextlib.suppress(NotFoundError):  # a copy may have left the `.sum` files out
+                return digest(read_bytes(self._sums.location, 0, None)) == self._sums.checksum
+        sample = self._sampled(descriptor)
+        if self._seen is None:
+            self._sample = sample
+            return self._version in ("", str(time))
+        # Either alone may be harmless: people touch files, and some mounts renumber them.
+        return (inode == self._seen[0] or time == self._seen[1]) and sample == self._sample
+
+    def _sampled(self, descriptor: _Descriptor) -> str:
+        size = min(self.size, _SAMPLE)
+        first, last = bytearray(size), bytearray(size)
+        self._read_carefully(descriptor, first, 0)
+        self._read_carefully(descriptor, last, self.size - size)
+        return digest(first + last)
 
     def read_into(self, buffer: Any, offset: int) -> None:
-        descriptor = self._descriptor or self._open()
+        descriptor = self._descriptor
+        if descriptor is None or descriptor.check_at < monotonic():
+            descriptor = self._lease()
         try:
             if _preadv(descriptor.number, [buffer], offset) == buffer.nbytes:
                 return
@@ -200,20 +266,43 @@ class LocalBlob:
 
 _SMALL_ROW = 1 << 14  # up to here, copying a row twice costs less than a Python call for it
 _lease_of, _number_of = attrgetter("_descriptor"), attrgetter("number")
+_check_at = attrgetter("check_at")
 
 
 def gather(blobs: Sequence[Blob], offsets: Sequence[int], out: "NDArray[Any]") -> None:
     """Fill row i of the contiguous 2-D `out` from `blobs[i]`, at the byte `offsets[i]`."""
+    if out.size:
+        read_ranges(blobs, offsets, [out.nbytes // len(out)] * len(out), out)
+
+
+def read_ranges(
+    blobs: Sequence[Blob], offsets: Sequence[int], sizes: Sequence[int], out: "NDArray[Any]"
+) -> None:
+    """Fill the contiguous `out` with `sizes[i]` bytes of `blobs[i]` at `offsets[i]`, end to end."""
     if not out.size:
         return
     view = out.data.cast("B")
-    width = len(view) // len(out)
-    if width <= _SMALL_ROW:
+    if len(view) <= _SMALL_ROW * len(sizes):
         try:
             leases = list(map(_lease_of, blobs))
-            view[:] = b"".join(map(os.pread, map(_number_of, leases), repeat(width), offsets))
+            if min(map(_check_at, leases)) < monotonic():
+                leases = [cast(LocalBlob, blob)._lease() for blob in blobs]
+            view[:] = b"".join(map(os.pread, map(_number_of, leases), sizes, offsets))
             return
         except (AttributeError, OSError, OverflowError, ValueError):
             pass  # a blob is remote or not open, or a read failed or fell short
-    for at, blob, offset in zip(range(0, len(view), width), blobs, offsets, strict=True):
-        blob.read_into(view[at : at + width], offset)
+    at = 0
+    for blob, offset, size in zip(blobs, offsets, sizes, strict=True):
+        blob.read_into(view[at : at + size], offset)
+        at += size
+
+
+def prefetch_ranges(blobs: Sequence[Blob], offsets: Sequence[int], sizes: Sequence[int]) -> None:
+    """Say that these ranges, none of them empty, will be read soon."""
+    try:
+        leases = list(map(_lease_of, blobs))
+        advice = repeat(os.POSIX_FADV_WILLNEED)
+        list(map(os.posix_fadvise, map(_number_of, leases), offsets, sizes, advice))
+    except (AttributeError, OSError):  # a blob is remote or not open, or the system takes no hints
+        for blob, offset, size in zip(blobs, offsets, sizes, strict=True):
+            blob.prefetch(offset, size)

@@ -80,9 +80,12 @@ def open_blob(
     sums: Sums | None = None,
     version: str = "",
 ) -> Blob:
-    """Random access to a file of `size` bytes. Only remote blocks are held to `sums`."""
+    """Random access to a file of `size` bytes, whose `version` a listing gave.
+
+    Each remote block is held to `sums`. Locally, they only show that a dataset was replaced.
+    """
     if not is_remote(location := pin(location)):
-        return LocalBlob(location, size)
+        return LocalBlob(location, size, version, sums)
     from tokenmill.storage.remote.blob import RemoteBlob
 
     return RemoteBlob(location, size, cache, sums, version)

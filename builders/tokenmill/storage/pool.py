@@ -1,16 +1,18 @@
 """The process's one pool of threads, for reads and whatever else waits or releases the GIL.
 
-Work is either needed (`submit`, `each`) or only likely to be (`hint`). Hints take a few of the
-threads, so needed work never queues behind them. Whoever waits for a task that has not started
+Work is either needed (`submit`, `each`, `ahead`) or only likely to be (`hint`). Hints take a few of
+the threads, so needed work never queues behind them. Whoever waits for a task that has not started
 runs it, so tasks may wait for tasks without a deadlock. Threads start on demand, end when idle and
 never delay an exit. A forked child starts with an empty pool, and runs again whatever it waits for.
 """
 
 import collections
 import contextvars
+import functools
+import itertools
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar, cast
 
@@ -207,3 +209,17 @@ def each(
     if failures:
         raise failures[min(failures)]
     return results
+
+
+def ahead(function: Callable[[T], U], items: Iterable[T], depth: int) -> Generator[U, None, None]:
+    """A lazy `map`, with up to `depth` calls started beyond the result that the caller holds."""
+    coming = (submit(functools.partial(function, item)) for item in items)
+    started = collections.deque(itertools.islice(coming, max(depth, 1)))
+    try:
+        while started:
+            result = started.popleft().result()
+            started.extend(itertools.islice(coming, 1))
+            yield result
+    finally:
+        for task in started:
+            task.cancel()

@@ -19,6 +19,7 @@ from tokenmill.storage import pool
 from tokenmill.storage.blob import Cache, Sums, check_range
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
 from tokenmill.storage.locations import is_hub
+from tokenmill.storage.read_ahead import bytes_ahead
 from tokenmill.storage.remote.cache import BlockCache, make_key
 from tokenmill.storage.remote.download import chunks, fetch
 from tokenmill.storage.remote.retry import mark_reached, shown, stall_seconds
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 _BLOCKS_A_REQUEST = 4
 _CONNECTIONS = 12
 _TRIES = 3
-_SEQUENTIAL_AHEAD = 32 << 20
 
 _Part = tuple[memoryview, int]  # where bytes go, and their offset in the block
 
@@ -205,13 +205,13 @@ class RemoteBlob:
             pool.each(obtain, _runs(missing), _CONNECTIONS, cancel)
 
     def _follow(self, start: int, stop: int) -> None:
-        """Fetch ahead of a reader that goes straight on, a quarter of the way it has come."""
+        """Fetch ahead of a reader that seems to go straight on."""
         first, last = self._run
         if not first <= start <= last < stop:
             first = last = start
         self._run = first, stop
         if last - first >= BLOCK and last // BLOCK != stop // BLOCK:
-            self.prefetch(stop, min(_SEQUENTIAL_AHEAD, self._cache.limit // 8, (stop - first) // 4))
+            self.prefetch(stop, bytes_ahead(stop - first, self._cache.limit, guessed=True))
 
     def read_into(self, buffer: Any, offset: int) -> None:
         view, offset = memoryview(buffer), int(offset)
