@@ -63,19 +63,20 @@ def _plain(text):
 
 
 def rows_of(encoded):
-    ids, ends = encoded.ids.tolist(), np.cumsum(encoded.lengths).tolist()
+    ids, ends = encoded.values.tolist(), np.cumsum(encoded.lengths).tolist()
     assert len(ids) == (ends[-1] if ends else 0)
     return [ids[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
 
 
 def assert_exact(encoder, texts, parse_special=False):
     """Returns the number of documents that went to `tokenizers`."""
-    encoded = encoder.encode(pa.array(texts, pa.large_string()))
+    slow = encoder.slow
+    encoded = encoder.tokenise(pa.array(texts, pa.large_string()))
     expected = reference(encoder.spec, texts, parse_special)
     pairs = zip(texts, rows_of(encoded), expected, strict=True)
     wrong = sorted((text for text, got, right in pairs if got != right), key=len)
     assert not wrong, f"{len(wrong)} differ, such as {[ascii(text[:200]) for text in wrong[:3]]}"
-    return encoded.slow
+    return encoder.slow - slow
 
 
 def byte_level(prefix=False, regex=True):

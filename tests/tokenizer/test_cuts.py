@@ -111,9 +111,9 @@ def test_a_document_of_several_megabytes_gets_the_ids_of_the_whole():
     text = "Some words, 12 345\n\n    indented 日本語。\n" * 50_000 + "\u088f1"
     spec = published("gpt2")
     whole = Tokenizer.from_str(spec.json).encode(text).ids
-    encoded = Encoder(spec, bos=True).encode(pa.array([text]))
+    encoded = Encoder(spec, bos=True).tokenise(pa.array([text]))
     assert len(text.encode()) > encoder.LONG_DOCUMENT
-    assert encoded.ids.tolist() == [50256, *whole, 50256]
+    assert encoded.values.tolist() == [50256, *whole, 50256]
     assert encoded.lengths.tolist() == [len(whole) + 2]
 
 

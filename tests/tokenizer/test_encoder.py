@@ -12,8 +12,8 @@ import pytest
 from tests.support import tokenizers as made
 from tests.support.tokenizers import EOS, added, assemble, assert_exact, published, rows_of
 from tokenmill import DataError, UsageError
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import Encoder, fast
-from tokenmill.tokenizer.ragged import Ragged
 
 pytest.importorskip("gigatoken")
 
@@ -35,10 +35,10 @@ def run(code):
 
 def test_each_document_ends_with_one_eos_and_starts_with_bos_if_asked(gpt2):
     texts = pa.array(["Hello world", "", "Hello world"])
-    assert rows_of(gpt2.encode(texts)) == [[*HELLO, 50256], [50256], [*HELLO, 50256]]
-    encoded = Encoder(published("roberta"), bos=True, dtype="uint32").encode(texts)
+    assert rows_of(gpt2.tokenise(texts)) == [[*HELLO, 50256], [50256], [*HELLO, 50256]]
+    encoded = Encoder(published("roberta"), bos=True, dtype="uint32").tokenise(texts)
     assert rows_of(encoded) == [[0, 31414, 232, 2], [0, 2], [0, 31414, 232, 2]]
-    assert (encoded.ids.dtype, encoded.lengths.dtype) == (np.uint32, np.int64)
+    assert (encoded.values.dtype, encoded.lengths.dtype) == (np.uint32, np.int64)
 
 
 def test_bos_is_refused_when_the_tokenizer_has_none():
@@ -49,27 +49,27 @@ def test_bos_is_refused_when_the_tokenizer_has_none():
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
 def test_slices_chunks_and_empty_arrays_are_read_as_they_stand(gpt2, kind):
     texts = pa.array(["skipped", "Hello world", "skipped"], kind)
-    assert rows_of(gpt2.encode(texts[1:2])) == [[*HELLO, 50256]]
-    assert rows_of(gpt2.encode(pa.chunked_array([texts[1:2]] * 2))) == [[*HELLO, 50256]] * 2
-    assert rows_of(gpt2.encode(texts[:0])) == []
-    assert rows_of(gpt2.encode(pa.array([""], kind))) == [[50256]]
+    assert rows_of(gpt2.tokenise(texts[1:2])) == [[*HELLO, 50256]]
+    assert rows_of(gpt2.tokenise(pa.chunked_array([texts[1:2]] * 2))) == [[*HELLO, 50256]] * 2
+    assert rows_of(gpt2.tokenise(texts[:0])) == []
+    assert rows_of(gpt2.tokenise(pa.array([""], kind))) == [[50256]]
 
 
 def test_what_is_not_valid_text_is_refused(gpt2):
     for texts in (pa.array(["a", None]), pa.array([1])):
         with pytest.raises(UsageError, match="Only strings"):
-            gpt2.encode(texts)
+            gpt2.tokenise(texts)
     with pytest.raises(DataError, match="not valid text"):
-        gpt2.encode(pa.array([b"caf\xe9"]).view(pa.string()))
+        gpt2.tokenise(pa.array([b"caf\xe9"]).view(pa.string()))
 
 
 def test_the_dtype_is_the_narrowest_that_holds_the_added_tokens_too():
     words = [*made.ALPHABET, *(f"w{i}" for i in range(65535 - 256))]
     fits = assemble(made.bpe(words), made.byte_level())
     assert (fits.vocab_size, Encoder(fits).dtype) == (65536, np.uint16)
-    assert rows_of(Encoder(fits).encode(pa.array(["!"]))) == [[0, 65535]]
+    assert rows_of(Encoder(fits).tokenise(pa.array(["!"]))) == [[0, 65535]]
     over = assemble(made.bpe(words), made.byte_level(), None, [added("<a>")])
-    assert rows_of(Encoder(over).encode(pa.array(["<a>"]))) == [[65536, 65535]]
+    assert rows_of(Encoder(over).tokenise(pa.array(["<a>"]))) == [[65536, 65535]]
     with pytest.raises(UsageError, match="65,536, which do not fit in uint16"):
         Encoder(over, dtype="uint16")
     for dtype in ("int64", "float16", "wide"):
@@ -78,15 +78,16 @@ def test_the_dtype_is_the_narrowest_that_holds_the_added_tokens_too():
 
 
 def test_a_spelled_out_special_token_is_text_on_both_engines_and_after_pickling(gpt2):
-    encoded = pickle.loads(pickle.dumps(gpt2)).encode(pa.array([EOS, EOS + "\n\u088f"]))
-    assert encoded.slow == 1
+    encoder = pickle.loads(pickle.dumps(gpt2))
+    encoded = encoder.tokenise(pa.array([EOS, EOS + "\n\u088f"]))
+    assert encoder.slow == 1
     assert [row[:7] for row in rows_of(encoded)] == [SPELLED, SPELLED]
 
 
 def test_parse_special_gives_the_id_on_the_fast_engine_and_after_pickling():
     encoder = pickle.loads(pickle.dumps(Encoder(published("gpt2"), parse_special=True)))
-    encoded = encoder.encode(pa.array([f"Hello world{EOS}"]))
-    assert (rows_of(encoded), encoded.slow) == ([[*HELLO, 50256, 50256]], 0)
+    encoded = encoder.tokenise(pa.array([f"Hello world{EOS}"]))
+    assert (rows_of(encoded), encoder.slow) == ([[*HELLO, 50256, 50256]], 0)
 
 
 def test_only_the_documents_with_recent_characters_go_to_tokenizers(gpt2):
@@ -107,7 +108,7 @@ def test_without_gigatoken_the_ids_are_the_same(monkeypatch):
     monkeypatch.setitem(sys.modules, "gigatoken", None)
     encoder = Encoder(published("gpt2"))
     assert (encoder.engine, encoder.reason) == ("tokenizers", "gigatoken is not installed")
-    assert rows_of(encoder.encode(pa.array(["Hello world", EOS]))) == [
+    assert rows_of(encoder.tokenise(pa.array(["Hello world", EOS]))) == [
         [*HELLO, 50256],
         [*SPELLED, 50256],
     ]
@@ -130,7 +131,7 @@ def test_the_cross_check_catches_a_wrong_engine_and_reads_at_most_a_megabyte(mon
 def test_a_character_with_no_id_at_all_is_a_clear_error():
     model = {"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "absent"}
     with pytest.raises(DataError, match="could not tokenise a document"):
-        Encoder(assemble(model, {"type": "Whitespace"})).encode(pa.array(["a b"]))
+        Encoder(assemble(model, {"type": "Whitespace"})).tokenise(pa.array(["a b"]))
 
 
 def megabytes_of_text():
@@ -144,10 +145,10 @@ def test_an_encoder_that_has_used_its_threads_works_after_a_fork(threads, monkey
     monkeypatch.setenv("RAYON_NUM_THREADS", "2")  # restored afterwards, whatever the encoder sets
     encoder = Encoder(assemble(made.greedy_bytes(), made.byte_level()), threads=threads)
     texts = megabytes_of_text()
-    ids = encoder.encode(texts).ids
+    ids = encoder.tokenise(texts).values
 
     def child():
-        sys.exit(0 if np.array_equal(encoder.encode(texts).ids, ids) else 1)
+        sys.exit(0 if np.array_equal(encoder.tokenise(texts).values, ids) else 1)
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()
@@ -188,7 +189,7 @@ def test_memory_is_flat_on_text_that_never_repeats():
     for _ in range(64):
         data = rng.integers(97, 123, 8 << 20, np.uint8)
         data[::8] = 32
-        encoder.encode(strings(data, 2000))
+        encoder.tokenise(strings(data, 2000))
     print(peak())
     """
     assert int(run(PEAK + code)) < 850
@@ -208,7 +209,7 @@ def test_a_huge_document_needs_little_more_memory_than_itself(megabytes, setup):
     {setup}
     encoder = Encoder(load_tokenizer("openai-community/gpt2"))
     before, count = peak(), {megabytes} * 1_000_000 // 12
-    ids = encoder.encode(strings(b" Hello world" * count, 1)).ids
+    ids = encoder.tokenise(strings(b" Hello world" * count, 1)).values
     print(peak() - before)
     assert len(ids) == 2 * count + 1 and (ids[:-1].reshape(-1, 2) == [18435, 995]).all()
     """

@@ -34,7 +34,7 @@ def save(folder, files):
 
 
 def ids(spec, texts=TEXTS, **options):
-    return [row[:-1] for row in rows_of(Encoder(spec, **options).encode(pa.array(texts)))]
+    return [row[:-1] for row in rows_of(Encoder(spec, **options).tokenise(pa.array(texts)))]
 
 
 @pytest.mark.parametrize(
@@ -236,7 +236,7 @@ def test_a_mutated_file_gives_the_ids_of_tokenizers_or_a_clear_error(tmp_path):
         try:
             spec = load_tokenizer(save(tmp_path, {"tokenizer.json": config}))
             encoder = Encoder(spec)
-            encoder.encode(pa.array(made.soup(0, 20)))
+            encoder.tokenise(pa.array(made.soup(0, 20)))
         except TokenmillError:
             outcomes.add("refused")
         else:

@@ -54,11 +54,11 @@ def prose_and_code():
 
 def test_real_prose_and_code_get_the_published_ids_on_the_expected_engine(name, path, encoder):
     texts = prose_and_code()
-    encoded = encoder.encode(pa.array(texts))
+    encoded = encoder.tokenise(pa.array(texts))
     rows = Tokenizer.from_file(str(path)).encode_batch_fast(texts, add_special_tokens=False)
     assert rows_of(encoded) == [[*row.ids, encoder.spec.eos_id] for row in rows]
     assert encoder.engine == ENGINES[name]
-    assert encoded.slow == (0 if encoder.engine == "gigatoken" else len(texts))
+    assert encoder.slow == (0 if encoder.engine == "gigatoken" else len(texts))
 
 
 @pytest.mark.parametrize("step", [997, pytest.param(1, marks=pytest.mark.full)])
@@ -97,5 +97,5 @@ def test_llama_cpps_awkward_texts_get_the_ids_of_tokenizers(encoder, vocab_cases
 def test_gpt2_gives_the_ids_that_llama_cpp_expects(vocab_cases):
     texts, expected = vocab_cases
     assert len(texts) == 46
-    rows = rows_of(Encoder(published("gpt2")).encode(pa.array(texts)))
+    rows = rows_of(Encoder(published("gpt2")).tokenise(pa.array(texts)))
     assert rows == [[*ids, 50256] for ids in expected]

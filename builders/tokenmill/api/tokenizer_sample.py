@@ -18,9 +18,9 @@ from tokenmill import documents
 from tokenmill.errors import DataError
 from tokenmill.materialize.text_feeds import stated_weights
 from tokenmill.order import derive_key, permute
+from tokenmill.ragged import Ragged
 from tokenmill.recipes import Group
 from tokenmill.report import log, progress
-from tokenmill.tokenizer.ragged import Ragged
 
 _UNITS = 8
 _LEAST_FROM_A_UNIT = 4 << 20  # reading any of a unit reads about this much

@@ -15,9 +15,9 @@ from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import INCOMPLETE
 from tokenmill.materialize.options import VAL_RATIO, Shape
+from tokenmill.ragged import Ragged
 from tokenmill.report import log, printable, progress, table
 from tokenmill.tokenizer import Encoder, tokenizer_files
-from tokenmill.tokenizer.ragged import Ragged
 from tokenmill.tokenizer.train import DEFAULT_PATTERN, TrainOptions, train
 
 Path = str | os.PathLike[str]
@@ -153,5 +153,5 @@ def _measure(encoder: Encoder, sample: Sample) -> tuple[float, str]:
         texts, where = Texts(texts.limit), "sample"
         for batch in sample.train.batches:
             texts.add(Ragged.from_arrow(batch))
-    tokens = sum(len(encoder.encode(batch).ids) - len(batch) for batch in texts.batches)
+    tokens = sum(len(encoder.tokenise(batch).values) - len(batch) for batch in texts.batches)
     return texts.size / tokens, where

@@ -94,7 +94,7 @@ def _encoded(text: str, spec: TokenizerSpec, encoding: str | None) -> Iterator[I
     for number, batch in enumerate(read_ahead(batches, lambda batch: batch.nbytes)):
         if not number:
             encoder.cross_check(batch)
-        yield encoder.encode(batch).ids
+        yield encoder.tokenise(batch).values
 
 
 def _load(name: str, eos: str | None) -> tuple[TokenizerSpec, int]:

@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-from tokenmill.tokenizer.ragged import Offsets
+from tokenmill.ragged import Offsets
 
 _BLOCK = 1 << 19  # the temporaries stay in the processor's cache
 _PAGE_BITS = 12

@@ -20,9 +20,9 @@ import numpy as np
 import numpy.typing as npt
 from tokenizers import Tokenizer, models
 
+from tokenmill.ragged import Ragged
 from tokenmill.report import log
 from tokenmill.tokenizer.patterns import is_known_split
-from tokenmill.tokenizer.ragged import Ragged
 from tokenmill.tokenizer.spec import Json, pipeline
 
 Text = npt.NDArray[np.uint8]

@@ -15,9 +15,9 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tokenmill.errors import DataError, UsageError
+from tokenmill.ragged import Offsets, Ragged
 from tokenmill.tokenizer.cuts import Cutter
 from tokenmill.tokenizer.fast import Fast
-from tokenmill.tokenizer.ragged import Offsets, Ragged
 from tokenmill.tokenizer.reference import Reference
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokenizer.translate import Unsupported
@@ -26,7 +26,7 @@ BATCH_BYTES = 16 << 20
 LONG_DOCUMENT = 2 << 20  # longer ones are cut into pieces
 FAST_PIECE = 256 << 10
 SLOW_PIECE = 32 << 10  # `tokenizers` gives a text one thread, so pieces share out the work
-NARROW_PIECE = 4 << 10
+NARROW_PIECE = 4 << 10  # around a character that the fast engine cannot be trusted with
 
 _CHECK_BYTES = 1_000_000  # over an encoder's life
 _SAMPLE_DOCUMENTS, _SAMPLE_BYTES = 32, 4096
@@ -57,6 +57,10 @@ def choose_dtype(spec: TokenizerSpec, dtype: npt.DTypeLike | None = None) -> np.
     return chosen.newbyteorder("<")
 
 
+def _as_ragged(texts: Ragged | pa.Array) -> Ragged:
+    return texts if isinstance(texts, Ragged) else Ragged.from_arrow(texts)
+
+
 class Encoder:
     """Use it from one thread at a time. A pickled encoder keeps its options.
 
@@ -70,6 +74,7 @@ class Encoder:
         *,
         dtype: npt.DTypeLike | None = None,
         bos: bool = False,
+        eos: bool = True,
         parse_special: bool = False,
         threads: int | None = None,
     ) -> None:
@@ -77,9 +82,10 @@ class Encoder:
             raise UsageError(f"{spec.name} has no BOS token. Leave --bos out.")
         self.spec = spec
         self.dtype = choose_dtype(spec, dtype)
-        self._options = {"bos": bos, "parse_special": parse_special, "threads": threads}
+        self._options = {"bos": bos, "eos": eos, "parse_special": parse_special, "threads": threads}
         self._before = np.array([spec.bos_id] if bos else [], self.dtype)
-        self._after = np.array([spec.eos_id], self.dtype)
+        self._after = np.array([spec.eos_id] if eos else [], self.dtype)
+        self.slow = 0  # documents so far that went, whole or in part, to `tokenizers`
         self._checked = 0
         if threads is not None:
             os.environ["RAYON_NUM_THREADS"] = str(threads)
@@ -98,20 +104,19 @@ class Encoder:
         options: dict[str, Any] = {"dtype": self.dtype, **self._options}
         return partial(Encoder, **options), (self.spec,)
 
-    def encode(self, texts: pa.Array) -> Encoded:
-        """The ids of all documents, one after another, with EOS after each."""
-        parts = self._parts(Ragged.from_arrow(texts))
-        first = next(parts, Encoded(np.empty(0, self.dtype), np.empty(0, np.int64), 0))
-        if len(first.lengths) == len(texts):
-            return first
-        done = [first, *parts]
-        ids = np.concatenate([part.ids for part in done])
-        lengths = np.concatenate([part.lengths for part in done])
-        return Encoded(ids, lengths, sum(part.slow for part in done))
+    def tokenise(self, texts: Ragged | pa.Array) -> Ragged:
+        """The ids of each document, with its BOS and EOS. A `Ragged` must hold valid UTF-8."""
+        parts = list(self._parts(_as_ragged(texts)))
+        return Ragged.concatenate(parts or [Ragged.from_lengths(np.empty(0, self.dtype), [])])
 
-    def cross_check(self, texts: pa.Array) -> None:
+    def encode(self, texts: pa.Array) -> Encoded:
+        before = self.slow
+        rows = self.tokenise(Ragged.from_arrow(texts))
+        return Encoded(rows.values, rows.lengths, self.slow - before)
+
+    def cross_check(self, texts: Ragged | pa.Array) -> None:
         """Hold the fast engine to `tokenizers` on a sample spread over `texts`."""
-        documents = Ragged.from_arrow(texts)
+        documents = _as_ragged(texts)
         room = min(_SAMPLE_DOCUMENTS, (_CHECK_BYTES - self._checked) // _SAMPLE_BYTES)
         if self._fast is None or not (count := min(room, len(documents))):
             return
@@ -133,18 +138,18 @@ class Encoder:
     def _cutter(self) -> Cutter:
         return Cutter(self._reference.tokenizer)
 
-    def _parts(self, documents: Ragged) -> Iterator[Encoded]:
+    def _parts(self, documents: Ragged) -> Iterator[Ragged]:
         done = 0
         for long in [*np.flatnonzero(documents.lengths > LONG_DOCUMENT).tolist(), len(documents)]:
             for batch in documents.span(done, long).batches(BATCH_BYTES):
                 rows, slow = self._route(batch)
-                framed = rows.astype(self.dtype).framed(self._before, self._after)
-                yield Encoded(framed.values, framed.lengths, slow)
+                self.slow += slow
+                yield rows.astype(self.dtype).framed(self._before, self._after)
             if long < len(documents):
                 yield self._long(documents.row(long))
             done = long + 1
 
-    def _long(self, text: npt.NDArray[np.uint8]) -> Encoded:
+    def _long(self, text: npt.NDArray[np.uint8]) -> Ragged:
         slow = False
 
         def encode(pieces: Ragged) -> Ragged:
@@ -158,7 +163,8 @@ class Encoder:
             ids += part.data
         ids += self._after.data
         values = np.frombuffer(ids, self.dtype)
-        return Encoded(values, np.array([len(values)], np.int64), int(slow))
+        self.slow += slow
+        return Ragged.from_lengths(values, [len(values)])
 
     def _route(self, texts: Ragged, narrow: bool = True) -> tuple[Ragged, int]:
         """The ids of each text, and the number of texts that needed `tokenizers`."""

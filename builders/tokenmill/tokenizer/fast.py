@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 from tokenizers import Tokenizer
 
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.codepoints import Scanner
-from tokenmill.tokenizer.ragged import Ragged
 from tokenmill.tokenizer.recast import Recast
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokenizer.translate import Unsupported, translate

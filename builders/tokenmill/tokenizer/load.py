@@ -14,6 +14,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError, TokenmillError, UsageError
+from tokenmill.storage.signatures import refuse_lfs_pointer
 from tokenmill.tokenizer.convert import to_json
 from tokenmill.tokenizer.hub import CachedCopy, Download, first_line
 from tokenmill.tokenizer.spec import Json, TokenizerSpec, make_spec
@@ -89,8 +90,7 @@ def _from_files(name: str, read: Reader, eos: str | None) -> TokenizerSpec | Non
         where = (
             name if name.endswith(".json") and member == "tokenizer.json" else f"{name}/{member}"
         )
-        if data.startswith(b"version https://git-lfs"):
-            raise DataError(f"{where} is a Git LFS pointer. Run `git lfs pull` to get the file.")
+        refuse_lfs_pointer(where, data)
         if len(data) > _MAX_FILE_BYTES:
             raise DataError(f"{where} is over 256 MiB, too large to be a tokenizer. {_ACCEPTED}")
         try:

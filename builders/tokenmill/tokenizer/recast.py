@@ -21,8 +21,8 @@ from itertools import count, pairwise
 import numpy as np
 from tokenizers import Tokenizer, pre_tokenizers
 
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.patterns import PATTERNS
-from tokenmill.tokenizer.ragged import Ragged
 from tokenmill.tokenizer.spec import Json
 from tokenmill.tokenizer.translate import Unsupported
 

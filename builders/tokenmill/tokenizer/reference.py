@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from tokenmill.tokenizer.ragged import Ragged
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.spec import TokenizerSpec, backend, tokenizers_errors
 
 _BATCH_BYTES = 1 << 20
