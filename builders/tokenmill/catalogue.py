@@ -1,7 +1,8 @@
 """The bundled loaders by name, and what their folders hold. Nothing here imports `datasets`.
 
-`loaders/NAME/` holds the script `NAME.py`. Beside it may lie a recipe, and for stored tokens a
-`corpus.py` whose `open_stored` lets the name stand wherever a path to tokens does.
+`loaders/NAME/` holds the script `NAME.py`. Beside it may lie the recipe `NAME.toml` (with dashes
+for underscores), and for stored tokens a `corpus.py`, whose `open_stored` lets the name stand
+wherever a path to tokens does.
 """
 
 import functools
@@ -43,7 +44,8 @@ def script_module(name: str) -> str:
 
 def recipe_files() -> dict[str, str]:
     """The bundled recipes, by the name that `--recipe` takes."""
-    return {file.stem: str(file) for file in sorted(_root().glob("*/*.toml"))}
+    files = (_root() / name / f"{name.replace('_', '-')}.toml" for name in loader_names())
+    return {file.stem: str(file) for file in files if file.is_file()}
 
 
 def edited_copy(name: str) -> Path | None:

@@ -10,17 +10,17 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.rows import RowInput
 from tokenmill.hf.builder import LoaderBuilder
 from tokenmill.hf.config import LoaderConfig
-from tokenmill.hf.feed import Feed, NumberedFeed
 from tokenmill.report import log
 from tokenmill.sparse import files, units
 from tokenmill.sparse.positions import Reader, identity, run_length
+from tokenmill.tables.protocol import NumberedTables, SplitTables
 
 SCHEMA = pa.schema([("indices", pa.list_(pa.int32())), ("target", pa.float32())])
 
 _ROW_BYTES = 136  # with some 30 features set
 
 
-class PositionFeed(NumberedFeed):
+class PositionTables(NumberedTables):
     def __init__(self, reader: Reader, max_rows: int | None) -> None:
         rows = min(len(reader), max_rows or len(reader))
         super().__init__(SCHEMA, rows, _ROW_BYTES, run_length(reader))
@@ -60,9 +60,9 @@ class Binpack(LoaderBuilder):
     def schema(self) -> pa.Schema:
         return SCHEMA
 
-    def feeds(self) -> dict[str, Feed]:
+    def tables(self) -> dict[str, SplitTables]:
         return {
-            split: PositionFeed(files.chain(named), self.config.max_rows)
+            split: PositionTables(files.chain(named), self.config.max_rows)
             for split, named in self.readers().items()
         }
 

@@ -8,8 +8,8 @@ from tokenmill.errors import StorageError, UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig
-from tokenmill.hf.rows import RowOptions
 from tokenmill.report import log
+from tokenmill.tables.stored import RowOptions
 from tokenmill.tokens.longcrawl import ROW_LENGTH, find_arrays, open_arrays
 from tokenmill.tokens.windows import ORDERS
 
@@ -42,7 +42,7 @@ class LongCrawl64(TokensBuilder):
     BUILDER_CONFIG_CLASS = LongCrawlConfig
     BUILDER_CONFIGS: ClassVar = [
         LongCrawlConfig(name="default", context_size=ROW_LENGTH, description="Whole documents"),
-        *LongCrawlConfig.contexts(),
+        *LongCrawlConfig.contexts(longest=ROW_LENGTH),
     ]
     DEFAULT_CONFIG_NAME = "default"
 

@@ -7,8 +7,8 @@ from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.hf.base import TextBuilder, TextInput
 from tokenmill.hf.config import TextConfig
-from tokenmill.hf.text_source import TextSource
 from tokenmill.recipes import from_inputs
+from tokenmill.tables.text_source import TextSource
 
 
 @dataclass(eq=False)

@@ -9,9 +9,9 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig, whole
-from tokenmill.hf.rows import RowOptions
-from tokenmill.hf.selection import named_splits, select
+from tokenmill.tables.stored import RowOptions
 from tokenmill.tokens.open import open_corpus
+from tokenmill.tokens.sources import choose_sources, named_splits
 
 
 @dataclass(eq=False)
@@ -61,7 +61,7 @@ class TokenBin(TokensBuilder):
             )
             for split, paths in (config.data_files or {"": [config.data_dir]}).items()
         }
-        return select(named_splits(opened), config.source, config.weights)
+        return choose_sources(named_splits(opened), config.source, config.weights)
 
     def row_options(self) -> RowOptions:
         options = super().row_options()

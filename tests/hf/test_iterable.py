@@ -7,7 +7,7 @@ from datasets.distributed import split_dataset_by_node
 
 from tests.support.loading import EOS, column, copied, cut, resumed, write_ids
 from tokenmill import UsageError
-from tokenmill.hf import rows
+from tokenmill.tables import stored
 from tokenmill.tokens.windows import Windows
 
 CONTEXT, ROWS = 16, 203
@@ -20,7 +20,7 @@ def expected(tmp_path):
 
 @pytest.fixture
 def stream(load, tmp_path, expected, monkeypatch):
-    monkeypatch.setattr(rows, "TABLE_TOKENS", 7 * CONTEXT)  # several tables a shard
+    monkeypatch.setattr(stored, "TABLE_TOKENS", 7 * CONTEXT)  # several tables a shard
     given = {"data_dir": tmp_path, "eos_id": EOS, "context_size": CONTEXT, "split": "train"}
     return lambda **more: load("loaders/token_bin", streaming=True, **given | more)
 

@@ -75,7 +75,7 @@ def test_arguments_do_not_leak_into_the_next_builder(tmp_path):
         ({"max_rows": 0}, "max_rows is 0"),
         ({"context_size": 0}, "context_size is 0"),
         ({"context_size": 1.5}, "context_size is 1.5"),
-        ({"context_size": "3k"}, "context_size is '3k'"),
+        ({"context_size": "long"}, "context_size is 'long'"),
         ({"seed": "x"}, "seed is 'x'"),
         ({"eos_id": -1}, "eos_id is -1"),
         ({"columns": "labels"}, "columns is 'labels'"),

@@ -9,12 +9,11 @@ import pytest
 import yaml
 
 from tests.support.longcrawl import random_rows, write_array
-from tokenmill.counts import format_bytes
+from tokenmill.counts import CONTEXTS, format_bytes
 from tokenmill.exporters import expanded
 from tokenmill.hf.config import LoaderConfig
 from tokenmill.hf.load import loader_builder, loader_names
 from tokenmill.recipes import load_recipe
-from tokenmill.tokens.windows import CONTEXTS
 
 ROOT = Path(__file__).parents[2]
 
@@ -79,7 +78,7 @@ def test_longcrawl64s_figures_are_those_of_arrays_of_the_published_shape(builder
         metadata = write_array(tmp_path / array, random_rows(1, 8)) / ".zarray"
         metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"shape": [rows, 65536]}))
     text, rows = card("longcrawl64"), table_rows("longcrawl64")
-    for config in [*CONTEXTS, "default"]:
+    for config in builder("longcrawl64").builder_configs:
         train, validation = builder("longcrawl64", config).opened().values()
         assert numbers(rows[config]) == [train.options.context, train.rows, validation.rows]
     assert f"{train.rows + validation.rows:,} web documents" in text

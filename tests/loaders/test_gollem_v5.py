@@ -63,9 +63,9 @@ def test_at_the_published_sizes_the_last_row_is_the_end_of_openstax(load, parts,
         file.write(parts[2].tobytes())
     write_ranges(tmp_path, [(2, 2 + 2 * skipped)])
     given = {"data_dir": tmp_path, "streaming": True, "split": "train"}
-    feed = load("loaders/gollem_v5", **given)._ex_iterable.feed
+    tables = load("loaders/gollem_v5", **given)._ex_iterable.tables
     assert "not the published" not in caplog.text
     rows, remainder = divmod(8_293_595_760, 1024)
-    assert feed.rows == rows
-    [(table, _)] = feed.read([(rows - 1, rows)])
+    assert tables.rows == rows
+    [(table, _)] = tables.read([(rows - 1, rows)])
     assert table["tokens"][0].as_py()[remainder - 700 :] == parts[2][: 700 - remainder].tolist()

@@ -15,12 +15,12 @@ import tokenmill
 from tests.support.loading import EOS, column, cut, rectangles, resumed
 from tests.support.longcrawl import count_decodes, random_rows, write_array, write_longcrawl
 from tokenmill import DataError, StorageError, UsageError, storage
+from tokenmill.counts import CONTEXTS
 from tokenmill.formats import zarr_blocks
 from tokenmill.formats.zarr_array import ZarrTokens
-from tokenmill.hf import rows
 from tokenmill.materialize import token_feeds
+from tokenmill.tables import stored
 from tokenmill.tokens.open import open_corpus
-from tokenmill.tokens.windows import CONTEXTS
 
 CHUNKS = (40, 16)
 TRAIN, HELDOUT = random_rows(3 * 40 + 17, 64), random_rows(45, 64, seed=1)
@@ -40,7 +40,7 @@ def data(pristine, tmp_path):
 def crawl(load, data, monkeypatch):
     """Small arrays under the real limits: memory for two blocks, and many tables a block."""
     monkeypatch.setattr(zarr_blocks, "_shared", zarr_blocks.Blocks(2 * (40 * 128 + 4 * 2048)))
-    monkeypatch.setattr(rows, "TABLE_TOKENS", 16)
+    monkeypatch.setattr(stored, "TABLE_TOKENS", 16)
     given = {"data_dir": data, "context_size": 8, "split": "train", "streaming": True}
     return lambda **more: load("loaders/longcrawl64", **given | more)
 
@@ -63,7 +63,8 @@ def test_the_published_example_gives_its_six_rows(load, tmp_path, streaming):
 def test_every_config_equals_the_plain_reference(load, tmp_path, streaming):
     train, heldout = random_rows(5, 65536), random_rows(1, 65536, seed=1)
     write_longcrawl(tmp_path, train, heldout, (2, 2048))
-    for name, context in [(None, 65536), ("default", 65536), *CONTEXTS.items()]:
+    contexts = [(name, size) for name, size in CONTEXTS.items() if size <= 65536]
+    for name, context in [(None, 65536), ("default", 65536), *contexts]:
         both = load("loaders/longcrawl64", name, data_dir=tmp_path, streaming=streaming)
         for split, array in (("train", train), ("validation", heldout)):
             [batch] = both[split].with_format("numpy").iter(1000)
@@ -235,7 +236,7 @@ def test_a_few_rectangles_decode_one_chunk(crawl, decoded):
 def test_a_state_saved_with_smaller_tables_continues_in_the_same_order(crawl, monkeypatch):
     before = crawl()
     begun = [row["tokens"] for row in islice(before, 43)]
-    monkeypatch.setattr(rows, "TABLE_TOKENS", 64)
+    monkeypatch.setattr(stored, "TABLE_TOKENS", 64)
     after = crawl()
     after.load_state_dict(before.state_dict())
     assert begun + column(after) == cut(TRAIN, 8)

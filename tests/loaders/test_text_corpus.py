@@ -12,7 +12,8 @@ import tokenmill
 from tests.support.loading import column, copied, cut, prose, resumed, write_jsonl
 from tokenmill import DataError, UsageError
 from tokenmill.documents import plan_units
-from tokenmill.hf import base, text
+from tokenmill.hf import base
+from tokenmill.tables import text
 from tokenmill.tokenizer import Encoder
 
 TEXTS = prose(600)

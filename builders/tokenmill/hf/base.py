@@ -1,11 +1,10 @@
 """What loader scripts extend: a builder for stored tokens, and one for text.
 
 A script says where its data lives and which configs it has. Any other kind of row extends
-`LoaderBuilder` with a feed of its own.
+`LoaderBuilder` with tables of its own.
 """
 
 import abc
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -18,14 +17,14 @@ from tokenmill.documents import plan_units
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.builder import LoaderBuilder
-from tokenmill.hf.columns import Columns
 from tokenmill.hf.config import TextConfig, TokensConfig
-from tokenmill.hf.feed import Feed
-from tokenmill.hf.rows import RowOptions, corpus_feeds
-from tokenmill.hf.stamps import web_stamps
-from tokenmill.hf.text import TextFeed, TextWindowFeed, text_schema
-from tokenmill.hf.text_source import TextSource
 from tokenmill.recipes import Group, Recipe, resolve
+from tokenmill.tables.columns import Columns
+from tokenmill.tables.protocol import SplitTables
+from tokenmill.tables.stamps import web_stamps
+from tokenmill.tables.stored import RowOptions, corpus_tables
+from tokenmill.tables.text import TextTables, TextWindowTables, text_schema
+from tokenmill.tables.text_source import TextSource
 from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.windows import Windows
@@ -56,13 +55,13 @@ class TokensBuilder(LoaderBuilder):
     def schema(self) -> pa.Schema:
         return Columns(self.config.columns, self.config.context_size, eos_id=0).schema
 
-    def feeds(self) -> dict[str, Feed]:
+    def tables(self) -> dict[str, SplitTables]:
         self._corpus = self.corpus()
-        return corpus_feeds(self._corpus, self.row_options())
+        return corpus_tables(self._corpus, self.row_options())
 
     def stamps(self) -> Iterator[storage.File]:
         yield from super().stamps()
-        if self._corpus.manifest is None:  # otherwise checksums are in the feeds' identities
+        if self._corpus.manifest is None:  # otherwise checksums are in the tables' identities
             # Listing a zarr array would take a request for every chunk.
             yield from web_stamps(self.locations(), self._corpus.format != "zarr")
 
@@ -116,7 +115,7 @@ class TextBuilder(LoaderBuilder):
         return splits | {"validation": self.sources_of(held, ratio, validation=True)}
 
     def groups(self, text: TextInput) -> list[Group]:
-        exclude = [] if self.data_lies_in_cache() else [os.path.abspath(self._cache_dir_root)]
+        exclude = [] if self.data_lies_in_cache() else [self.cache_root]
         return resolve(
             text.recipe, data_dir=text.data_dir, file_splits=text.file_splits, exclude=exclude
         )
@@ -142,7 +141,7 @@ class TextBuilder(LoaderBuilder):
             return text_schema(self.SOURCE_COLUMN)
         return self._columns(0, ["any"]).schema
 
-    def feeds(self) -> dict[str, Feed]:
+    def tables(self) -> dict[str, SplitTables]:
         config = self.config
         spec = None
         if config.context_size is not None:
@@ -154,9 +153,9 @@ class TextBuilder(LoaderBuilder):
                 "The files are empty, so there are no rows. Name files that hold text."
             )
         return {
-            split: TextFeed(sources, self.SOURCE_COLUMN, config.max_rows)
+            split: TextTables(sources, self.SOURCE_COLUMN, config.max_rows)
             if spec is None
-            else TextWindowFeed(
+            else TextWindowTables(
                 sources,
                 spec,
                 self._columns(spec.eos_id, (s.name for s in sources)),

@@ -1,55 +1,48 @@
-"""The builder under every loader: feeds in, streaming or prepared `datasets` objects out.
+"""The builder under every loader: Arrow tables in, streaming or prepared `datasets` objects out.
 
 Making a builder reads nothing. The data is opened when rows are first asked for, and a prepared
 copy is filed under a fingerprint of the arguments and the files, so a stale one is never found.
 """
 
 import abc
-import contextlib
 import copy
 import difflib
 import os
 import shutil
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import datasets
 import pyarrow as pa
-from datasets.exceptions import DatasetGenerationError
 
 from tokenmill import __version__, storage
 from tokenmill.counts import format_bytes
-from tokenmill.errors import StorageError, TokenmillError, UsageError
+from tokenmill.errors import StorageError, UsageError
 from tokenmill.formats import zarr_blocks
+from tokenmill.hf import internals
 from tokenmill.hf.config import LoaderConfig, files_by_split
-from tokenmill.hf.feed import Feed
-from tokenmill.hf.iterable import FeedIterable
-from tokenmill.hf.stamps import listed_stamps
+from tokenmill.hf.iterable import TablesIterable
 from tokenmill.report import log
 from tokenmill.storage.checksums import digest
+from tokenmill.tables.protocol import SplitTables
+from tokenmill.tables.stamps import listed_stamps
 
 # What `datasets` passes to every builder.
 _STOCK_ARGUMENTS = {
     *("cache_dir", "dataset_name", "config_name", "hash", "base_path", "info", "features"),
     *("token", "repo_id", "storage_options", "writer_batch_size", "config_id"),
 }
-_HOOK_LOCK = threading.RLock()
 
 
-class LoaderBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
-    """In this order of bases, `datasets` takes whole Arrow tables rather than one row at a time."""
-
+class LoaderBuilder(internals.ArrowBuilder):
     BUILDER_CONFIG_CLASS: ClassVar[type[LoaderConfig]] = LoaderConfig
     DESCRIPTION: ClassVar[str] = ""
     CITATION: ClassVar[str] = ""
     HOMEPAGE: ClassVar[str] = ""
 
-    info: Any
-
     @abc.abstractmethod
-    def feeds(self) -> dict[str, Feed]:
-        """Open the data: a feed for each split that has rows."""
+    def tables(self) -> dict[str, SplitTables]:
+        """Open the data: tables for each split that has rows."""
 
     @abc.abstractmethod
     def build_input(self) -> Any:
@@ -60,7 +53,7 @@ class LoaderBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         return None
 
     def stamps(self) -> Iterable[storage.File]:
-        """The files whose change makes a prepared copy stale, besides the feeds' identities."""
+        """The files whose change makes a prepared copy stale, besides the tables' identities."""
         return listed_stamps(self.locations())
 
     def locations(self) -> list[str]:
@@ -77,7 +70,7 @@ class LoaderBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
     def data_lies_in_cache(self) -> bool:
         """If it does not, what the cache holds is not data, even in a folder of data."""
-        cache = os.path.join(os.path.abspath(self._cache_dir_root), "")
+        cache = os.path.join(self.cache_root, "")
         return any(os.path.join(location, "").startswith(cache) for location in self.locations())
 
     def __init__(self, **arguments: Any) -> None:
@@ -90,9 +83,8 @@ class LoaderBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             )
         self._user_cache_dir = arguments.get("cache_dir")
         self._user_features = arguments.get("features")
-        self._feeds: dict[str, Feed] | None = None
-        with _no_module_patching():
-            super().__init__(**arguments)
+        self._tables: dict[str, SplitTables] | None = None
+        super().__init__(**arguments)
         # `datasets` would look for these beside the script, and take every name for a glob.
         self.config: Any = copy.copy(self.config)
         if data_dir is not None:
@@ -104,9 +96,6 @@ class LoaderBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
         self.config.check()
         if self._user_features is None and (schema := self.schema()) is not None:
             self.info.features = datasets.Features.from_arrow_schema(schema)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state
 
     def _check_names(self, arguments: dict[str, Any]) -> None:
         loader = "loaders/" + type(self).__module__.rpartition(".")[2]
@@ -130,32 +119,27 @@ class LoaderBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             description=self.DESCRIPTION, citation=self.CITATION, homepage=self.HOMEPAGE
         )
 
-    def opened(self) -> dict[str, Feed]:
-        """The feeds, opened once."""
-        if self._feeds is None:
-            self._feeds = feeds = self.feeds()
+    def opened(self) -> dict[str, SplitTables]:
+        """The tables of each split, opened once."""
+        if self._tables is None:
+            self._tables = splits = self.tables()
             if self._user_features is None:
-                schema = next(iter(feeds.values())).schema
+                schema = next(iter(splits.values())).schema
                 self.info.features = datasets.Features.from_arrow_schema(schema)
-        return self._feeds
+        return self._tables
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         # `num_proc` divides a list among processes, and leaves a tuple whole.
         return [
             datasets.SplitGenerator(
-                split, {"feed": feed, "shards": (list if feed.separable else tuple)(feed.shards)}
+                split,
+                {"tables": tables, "shards": (list if tables.separable else tuple)(tables.shards)},
             )
-            for split, feed in self.opened().items()
+            for split, tables in self.opened().items()
         ]
 
-    def _generate_tables(self, feed: Feed, shards: Sequence[Any]) -> Iterator[tuple[int, pa.Table]]:
-        return enumerate(table for table, _ in feed.read(shards[:]))
-
-    def _generate_examples(self, feed: Feed, shards: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        return enumerate(row for _, row in FeedIterable(feed, shards))
-
-    def _get_examples_iterable_for_split(self, split_generator: Any) -> FeedIterable:
-        return FeedIterable(**split_generator.gen_kwargs)
+    def iterable(self, **gen_kwargs: Any) -> TablesIterable:
+        return TablesIterable(**gen_kwargs)
 
     def as_streaming_dataset(self, split: Any = None, base_path: str | None = None) -> Any:
         self.check_split(split)
@@ -171,79 +155,39 @@ class LoaderBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
     def download_and_prepare(self, *arguments: Any, **keywords: Any) -> None:
         if self.info.splits is not None:  # prepared before: the files may have changed since
-            self._feeds = self.info.splits = None
+            self._tables = self.info.splits = None
         self._file_under_fingerprint()
         with zarr_blocks.shared().one_pass():
             super().download_and_prepare(*arguments, **keywords)
+        if not self.info.splits:
+            raise UsageError("The data gives no rows. Choose a smaller context, or add data.")
 
     def as_dataset(self, split: Any = None, *arguments: Any, **keywords: Any) -> Any:
-        if self.info.splits is None:
-            self._file_under_fingerprint()
-            if os.path.isdir(self._cache_dir):
-                self.info = self._load_info()
+        if self.info.splits is None and self._file_under_fingerprint():
+            self.load_prepared_info()
         if self.info.splits and str(split) in self.opened().keys() - self.info.splits.keys():
             raise UsageError(
                 f"The data has no rows in split {str(split)!r}: there is too little of it."
             )
         return super().as_dataset(split, *arguments, **keywords)
 
-    def _file_under_fingerprint(self) -> None:
-        feeds = [(split, feed.identity()) for split, feed in self.opened().items()]
-        cache = os.path.join(os.path.abspath(self._cache_dir_root), "")
+    def _file_under_fingerprint(self) -> bool:
+        splits = [(split, tables.identity()) for split, tables in self.opened().items()]
+        cache = os.path.join(self.cache_root, "")
         among = not self.data_lies_in_cache()
         files = [
             (file.url, file.size, file.version)
             for file in self.stamps()
             if not (among and file.url.startswith(cache))
         ]
-        facts = (__version__, self.locations(), feeds, files, self._user_features)
-        self.config_id = f"{self.config.name}-{digest(ascii(facts).encode())}"
-        self._cache_dir = self._output_dir = self._build_cache_dir()
+        facts = (__version__, self.locations(), splits, files, self._user_features)
+        return self.file_under(f"{self.config.name}-{digest(ascii(facts).encode())}")
 
-    def _download_and_prepare(
-        self, dl_manager: Any, verification_mode: Any, **keywords: Any
-    ) -> None:
-        if not storage.is_remote(self._output_dir):
-            needed = sum(feed.nbytes for feed in self.opened().values())
-            if needed > (free := shutil.disk_usage(self._output_dir).free):
-                raise StorageError(
-                    f"Preparing this dataset takes about {format_bytes(needed)}, and "
-                    f"{self._cache_dir_root} has {format_bytes(free)} free. Pass streaming=True, "
-                    "max_rows=N, or a cache_dir on a larger disk."
-                )
-        datasets.DatasetBuilder._download_and_prepare(
-            self, dl_manager, verification_mode, **keywords
-        )
-        # `datasets` cannot open a dataset that has an empty split.
-        for split in [name for name, info in self.info.splits.items() if not info.num_examples]:
-            log.warning("The %s split has no rows, and is left out.", split)
-            del self.info.splits[split]
-        if not self.info.splits:
-            raise UsageError("The data gives no rows. Choose a smaller context, or add data.")
-
-    def _prepare_split_single(self, *arguments: Any, **keywords: Any) -> Iterator[Any]:
-        try:
-            yield from super()._prepare_split_single(*arguments, **keywords)
-        except DatasetGenerationError as error:
-            # Its message is only "An error occurred while generating the dataset".
-            if isinstance(error.__cause__, TokenmillError):
-                raise error.__cause__ from None
-            raise
-
-
-@contextlib.contextmanager
-def _no_module_patching() -> Iterator[None]:
-    """Keep `datasets` from replacing `open` and `os.path` in a loader's modules.
-
-    Loaders read through `storage`. Older releases would also write a lock file beside the
-    installed script, which fails in a read-only environment.
-    """
-    with _HOOK_LOCK:
-        hook = datasets.builder.extend_dataset_builder_for_streaming
-        datasets.builder.extend_dataset_builder_for_streaming = lambda builder: (
-            None if isinstance(builder, LoaderBuilder) else hook(builder)
-        )
-        try:
-            yield
-        finally:
-            datasets.builder.extend_dataset_builder_for_streaming = hook
+    def check_room(self, folder: str) -> None:
+        needed = sum(tables.nbytes for tables in self.opened().values())
+        if not storage.is_remote(folder) and needed > (free := shutil.disk_usage(folder).free):
+            raise StorageError(
+                f"Preparing this dataset takes about {format_bytes(needed)}, and "
+                f"{self.cache_root} has {format_bytes(free)} free. Pass streaming=True, "
+                "max_rows=N, or a cache_dir on a larger disk."
+            )

@@ -10,12 +10,10 @@ from typing import Any, ClassVar, Self
 import datasets
 
 from tokenmill import storage
-from tokenmill.counts import parse_count
+from tokenmill.counts import CONTEXTS, MAX_CONTEXT_SIZE, parse_context, parse_count
 from tokenmill.errors import UsageError
-from tokenmill.hf.columns import LARGEST_ID
-from tokenmill.tokens.windows import CONTEXTS
+from tokenmill.tables.columns import LARGEST_ID
 
-_LARGEST_CONTEXT = 1 << 28
 _NOT_ARGUMENTS = {"name", "version", "description"}
 
 
@@ -48,20 +46,17 @@ class WindowConfig(LoaderConfig):
     columns: str = "default"
 
     @classmethod
-    def contexts(cls) -> list[Self]:
+    def contexts(cls, longest: int = MAX_CONTEXT_SIZE) -> list[Self]:
         return [
             cls(name=name, context_size=size, description=f"Windows of {size:,} tokens")
             for name, size in CONTEXTS.items()
+            if size <= longest
         ]
 
     def check(self) -> None:
         super().check()
         if self.context_size is not None:
-            # Here "16k" is 16,384, as in the names of the configs.
-            named = CONTEXTS.get(str(self.context_size))
-            self.context_size = named or whole(
-                self.context_size, "context_size", 1, _LARGEST_CONTEXT
-            )
+            self.context_size = parse_context(self.context_size)
         if self.columns not in ("default", "hf"):
             raise UsageError(f"columns is {self.columns!r}; it must be 'default' or 'hf'.")
 

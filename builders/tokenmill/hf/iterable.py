@@ -1,7 +1,7 @@
-"""A feed as the examples iterable under a `datasets.IterableDataset`.
+"""A split's tables as the examples iterable under a `datasets.IterableDataset`.
 
 The stock Arrow iterable resumes by running its generator again from the start of a shard. This
-one keeps the feed's cursor in its state, and refuses a state that was saved for other rows.
+one keeps the tables' cursor in its state, and refuses a state that was saved for other rows.
 """
 
 import copy
@@ -12,25 +12,18 @@ from typing import Any
 import datasets
 import numpy as np
 import pyarrow as pa
-from datasets.iterable_dataset import _BaseExamplesIterable
 
 from tokenmill.errors import UsageError
-from tokenmill.hf.columns import python_rows
-from tokenmill.hf.feed import Feed
+from tokenmill.hf import internals
 from tokenmill.storage.checksums import digest
-
-# `.shuffle()` shuffles the shards, deals them to this many readers, and reads them in turn.
-_SHUFFLE_READERS = 10
-# Older releases lose rows on a second resume of `.iter(n)` if a batch ends inside a table.
-_RESUMES_INSIDE_TABLES = tuple(map(int, datasets.__version__.split(".")[:2])) >= (5, 2)
+from tokenmill.tables.columns import python_rows
+from tokenmill.tables.protocol import SplitTables
 
 
-class FeedIterable(_BaseExamplesIterable):
-    _sleep_on_threads_shutdown = False
-
-    def __init__(self, feed: Feed, shards: Sequence[Any], shuffled: bool = False) -> None:
+class TablesIterable(internals.ExamplesIterable):
+    def __init__(self, tables: SplitTables, shards: Sequence[Any], shuffled: bool = False) -> None:
         super().__init__()
-        self.feed = feed
+        self.tables = tables
         self.shards = shards
         self.shuffled = shuffled
 
@@ -41,35 +34,39 @@ class FeedIterable(_BaseExamplesIterable):
     @functools.cached_property
     def features(self) -> datasets.Features:
         # With these equal to the dataset's, unformatted rows come from our faster `__iter__`.
-        return datasets.Features.from_arrow_schema(self.feed.schema)
+        return datasets.Features.from_arrow_schema(self.tables.schema)
 
     @property
     def num_shards(self) -> int:
         return len(self.shards)
 
-    def shuffle_data_sources(self, generator: np.random.Generator) -> "FeedIterable":
+    def shuffle_data_sources(self, generator: np.random.Generator) -> "TablesIterable":
         order = copy.deepcopy(generator).permutation(len(self.shards))
-        return FeedIterable(self.feed, [self.shards[number] for number in order], shuffled=True)
+        return TablesIterable(self.tables, [self.shards[number] for number in order], shuffled=True)
 
     def shard_data_sources(
         self, num_shards: int, index: int, contiguous: bool = True
-    ) -> "FeedIterable":
+    ) -> "TablesIterable":
         shards = None
-        if self.shuffled and contiguous and num_shards <= min(_SHUFFLE_READERS, len(self.shards)):
-            shards = self.feed.lane(self.shards, num_shards, index)
+        if (
+            self.shuffled
+            and contiguous
+            and num_shards <= min(internals.SHUFFLE_READERS, len(self.shards))
+        ):
+            shards = self.tables.share_of_each(self.shards, num_shards, index)
         if shards is None:
             numbers = self.split_shard_indices_by_worker(num_shards, index, contiguous=contiguous)
             shards = [self.shards[number] for number in numbers]
-        return FeedIterable(self.feed, shards, self.shuffled)
+        return TablesIterable(self.tables, shards, self.shuffled)
 
-    def reshard_data_sources(self) -> "FeedIterable":
-        return FeedIterable(self.feed, self.shards, self.shuffled)
+    def reshard_data_sources(self) -> "TablesIterable":
+        return TablesIterable(self.tables, self.shards, self.shuffled)
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, Any]]]:
         return self._pieces(lambda table: ((1, row) for row in python_rows(table)))
 
     def _iter_arrow(self) -> Iterator[tuple[int, pa.Table]]:
-        if _RESUMES_INSIDE_TABLES:
+        if internals.RESUMES_INSIDE_TABLES:
             return self._pieces(lambda table: [(len(table), table)])
         return self._pieces(lambda table: ((1, table.slice(row, 1)) for row in range(len(table))))
 
@@ -78,23 +75,19 @@ class FeedIterable(_BaseExamplesIterable):
     ) -> Iterator[tuple[int, Any]]:
         """Yield what `cut` makes of each table. The state moves past a piece before it goes."""
         state = self._checked_state()
-        for key, (table, cursor) in enumerate(self.feed.read(self.shards, state["cursor"])):
+        for key, (table, cursor) in enumerate(self.tables.read(self.shards, state["cursor"])):
             for rows, piece in cut(table.slice(state["rows_past_cursor"])):
                 state["rows_past_cursor"] += rows
                 if state["rows_past_cursor"] == len(table):
                     state.update(cursor=cursor, rows_past_cursor=0)
                 yield key, piece
 
-    def _init_state_dict(self) -> dict[str, Any]:
-        self._state_dict: dict[str, Any] = self._new_state()
-        return self._state_dict
-
-    def _new_state(self) -> dict[str, Any]:
+    def new_state(self) -> dict[str, Any]:
         return {"cursor": None, "rows_past_cursor": 0, "data": None, "shards": None}
 
     def _checked_state(self) -> dict[str, Any]:
-        state = self._state_dict or self._new_state()
-        now = {"data": self.feed.identity(), "shards": digest(repr(list(self.shards)).encode())}
+        state = self.state
+        now = {"data": self.tables.identity(), "shards": digest(repr(list(self.shards)).encode())}
         if state["data"] not in (None, now["data"]):
             raise UsageError(
                 "This state was saved for other data or other loader arguments. "

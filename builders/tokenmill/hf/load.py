@@ -47,21 +47,9 @@ def load_dataset(path: Any, *arguments: Any, **keywords: Any) -> Any:
 
 def register() -> None:
     """Make stock `datasets.load_dataset` and `load_dataset_builder` take `loaders/<name>` too."""
-    import datasets.inspect
-    import datasets.load
+    from tokenmill.hf import internals
 
-    stock = datasets.load.dataset_module_factory
-    if getattr(stock, "knows_tokenmill", False):
-        return
-
-    @functools.wraps(stock)
-    def factory(path: Any, *arguments: Any, **keywords: Any) -> Any:
-        if is_loader(path):
-            return datasets.load.DatasetModule(_module(path), __version__, {})
-        return stock(path, *arguments, **keywords)
-
-    factory.knows_tokenmill = True  # type: ignore[attr-defined]
-    datasets.load.dataset_module_factory = datasets.inspect.dataset_module_factory = factory
+    internals.teach_stock_loading(lambda p: (_module(p), __version__) if is_loader(p) else None)
 
 
 def is_loader(path: object) -> bool:

@@ -10,10 +10,10 @@ from tests.support.loading import prose, write_jsonl
 from tokenmill import storage
 from tokenmill.documents import ReadOptions, plan_units
 from tokenmill.formats.array import ArrayTokens
-from tokenmill.hf import text
-from tokenmill.hf.columns import Columns
-from tokenmill.hf.rows import RowOptions, token_feed
-from tokenmill.hf.text_source import TextSource
+from tokenmill.tables import text
+from tokenmill.tables.columns import Columns
+from tokenmill.tables.stored import RowOptions, token_tables
+from tokenmill.tables.text_source import TextSource
 from tokenmill.tokenizer import Encoder, load_tokenizer
 
 WEIGHTS = {"a": Fraction(1, 2), "b": Fraction(1, 8), "c": Fraction(3, 8)}
@@ -34,7 +34,9 @@ def sources(tmp_path):
 def window_feed(sources, small_tokenizer, monkeypatch):
     monkeypatch.setattr(text, "TABLE_TOKENS", 8000)
     spec = load_tokenizer(small_tokenizer)
-    return text.TextWindowFeed(sources, spec, Columns("default", 64, spec.eos_id, (*TEXTS,)), None)
+    return text.TextWindowTables(
+        sources, spec, Columns("default", 64, spec.eos_id, (*TEXTS,)), None
+    )
 
 
 def rows_of(feed, shards=None):
@@ -47,7 +49,7 @@ def test_the_next_document_is_from_the_source_furthest_behind_in_bytes(sources):
         name = min(live, key=lambda name: given[name] / WEIGHTS[name])
         expected.append({"text": left[name].pop(0), "src": name})
         given[name] += len(expected[-1]["text"].encode())
-    assert rows_of(text.TextFeed(sources, True, None)) == expected
+    assert rows_of(text.TextTables(sources, True, None)) == expected
 
 
 def test_mixed_windows_equal_those_of_the_stored_tokens(window_feed):
@@ -56,7 +58,7 @@ def test_mixed_windows_equal_those_of_the_stored_tokens(window_feed):
         name: ArrayTokens(encoder.encode(pa.array(texts, pa.large_string())).ids)
         for name, texts in TEXTS.items()
     }
-    feed = token_feed(stored, WEIGHTS, RowOptions(64, window_feed.tokenizer.eos_id, src=True))
+    feed = token_tables(stored, WEIGHTS, RowOptions(64, window_feed.tokenizer.eos_id, src=True))
     assert rows_of(window_feed) == rows_of(feed)
 
 
@@ -68,7 +70,7 @@ def test_every_shard_holds_the_mixs_shares(window_feed):
 
 
 def test_a_cursor_leads_to_the_tables_that_followed_it(sources, window_feed):
-    for feed in (text.TextFeed(sources, True, None), window_feed):
+    for feed in (text.TextTables(sources, True, None), window_feed):
         whole = list(feed.read(feed.shards))
         assert len(whole) > 8
         for done, (_, cursor) in list(enumerate(whole, 1))[::-3]:

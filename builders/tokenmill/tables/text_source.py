@@ -7,7 +7,7 @@ reads that unit again up to the place, and tokenises nothing that it passes over
 import collections
 import contextlib
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -25,7 +25,10 @@ from tokenmill.documents import (
 )
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.report import log, printable
+from tokenmill.storage import is_remote
 from tokenmill.tokenizer import Encoder
+
+_FIRST_OPTIONS = ("text_field", "separator", "encoding", "on_error", "explode")
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,33 @@ class TextSource:
         share = self.val_ratio if self.validation and self.val_ratio else 1 - self.val_ratio
         return int(share * sum(unit.size for unit in self.units))
 
+    def spelled(self) -> str:
+        """What decides its documents. Saved states hold a hash of this, so it never changes.
 
-class Documents:
+        An option that came after the first five counts only when it is set.
+        """
+        options = ", ".join(
+            f"{name}={value!a}"
+            for name, value in asdict(self.options).items()
+            if name in _FIRST_OPTIONS or value
+        )
+        filters = [
+            f"Filter(field={each.field!a}, test={each.test!a}, values={each.values!a})"
+            for each in self.filters
+        ]
+        files = [
+            (file.name, file.size, file.version if is_remote(file.url) else None)
+            for file in (piece.file for unit in self.units for piece in unit.pieces)
+        ]
+        return (
+            f"TextSource(name={self.name!a}, weight={self.weight!a}, units=(), "
+            f"options=ReadOptions({options}), "
+            f"filters=({', '.join(filters)}{',' * (len(filters) == 1)}), "
+            f"val_ratio={self.val_ratio!a}, validation={self.validation}), {files!a}"
+        )
+
+
+class SourceText:
     """`peek` gives the rest of the batch in hand, and `advance` uses some of it up."""
 
     def __init__(self, source: TextSource, unit: int, done: int) -> None:
@@ -66,20 +94,20 @@ class Documents:
         self._batches.close()
 
 
-class _Run(NamedTuple):
+class _Encoded(NamedTuple):
     unit: int
     done: int
     ids: Ids
     ends: Offsets
 
 
-class TokenRuns:
+class SourceTokens:
     """The documents' tokens end to end, each with its EOS."""
 
-    def __init__(self, documents: Documents, encoder: Encoder, offset: int) -> None:
+    def __init__(self, documents: SourceText, encoder: Encoder, offset: int) -> None:
         self._documents = documents
         self._encoder = encoder
-        self._runs: collections.deque[_Run] = collections.deque()
+        self._runs: collections.deque[_Encoded] = collections.deque()
         self._offset = offset  # into the first run
         self._held = -offset
         self._checked = False
@@ -93,7 +121,7 @@ class TokenRuns:
                 self._checked = True
             encoded = self._encoder.encode(texts)
             ends = np.cumsum(encoded.lengths)
-            self._runs.append(_Run(documents.unit, documents.done, encoded.ids, ends))
+            self._runs.append(_Encoded(documents.unit, documents.done, encoded.ids, ends))
             self._held += len(encoded.ids)
             documents.advance(len(texts))
         return self._held

@@ -10,14 +10,12 @@ from tokenmill import storage
 from tokenmill.errors import StorageError
 from tokenmill.report import log
 
-_WEB = ("http://", "https://")
-
 
 def listed_stamps(locations: Sequence[str]) -> Iterator[storage.File]:
     """On disks and in buckets. A location on the Hub needs none, since it holds its commit."""
     stems = collections.defaultdict(set)
     for location in locations:
-        if location.startswith(("hf://", *_WEB)):
+        if storage.is_hub(location) or storage.is_web(location):
             continue
         files = storage.list_files(location)
         yield from files
@@ -34,7 +32,7 @@ def listed_stamps(locations: Sequence[str]) -> Iterator[storage.File]:
 
 def web_stamps(locations: Sequence[str], worth_listing: bool) -> Iterator[storage.File]:
     """On plain web servers. What cannot be listed gets a stamp that never comes again."""
-    for location in (each for each in locations if each.startswith(_WEB)):
+    for location in filter(storage.is_web, locations):
         files = []
         if worth_listing:
             with contextlib.suppress(StorageError):

@@ -13,14 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tokenmill.formats.protocol import Offsets
-from tokenmill.hf.columns import TABLE_TOKENS, Columns, source_column
-from tokenmill.hf.feed import Cursor, Feed, even_spans, shard_count
-from tokenmill.hf.text_source import Documents, TextSource, TokenRuns
 from tokenmill.order import Mix
 from tokenmill.order.interleave import SizeMix, Turn
 from tokenmill.report import log
-from tokenmill.storage import is_remote
 from tokenmill.storage.checksums import digest
+from tokenmill.tables.columns import TABLE_TOKENS, Columns, source_column
+from tokenmill.tables.protocol import Cursor, SplitTables, even_spans, shard_count
+from tokenmill.tables.text_source import SourceText, SourceTokens, TextSource
 from tokenmill.tokenizer import Encoder, TokenizerSpec
 
 _PREPARED_BYTES_PER_BYTE = 2  # a token stands for about four bytes, and takes eight
@@ -30,7 +29,7 @@ def text_schema(src: bool) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in ("text", "src")[: 1 + src]])
 
 
-class _SourcesFeed(Feed):
+class _SourcesTables(SplitTables):
     def __init__(self, sources: Sequence[TextSource], max_rows: int | None) -> None:
         self.sources = sources
         self.max_rows = max_rows
@@ -40,25 +39,19 @@ class _SourcesFeed(Feed):
         self.shards = range(shard_count(most, self.nbytes))
 
     def identity(self) -> str:
-        facts: list[object] = [self.max_rows, self.schema.names]
-        for source in self.sources:
-            files = [
-                (file.name, file.size, file.version if is_remote(file.url) else None)
-                for unit in source.units
-                for file in (piece.file for piece in unit.pieces)
-            ]
-            facts += [replace(source, units=()), files]
-        return digest(ascii(facts).encode())
+        facts = [ascii(self.max_rows), ascii(self.schema.names)]
+        facts += [source.spelled() for source in self.sources]
+        return digest(f"[{', '.join(facts)}]".encode())
 
     @contextlib.contextmanager
-    def documents(self, shards: Sequence[int], cursor: Cursor) -> Iterator[list[Documents]]:
+    def documents(self, shards: Sequence[int], cursor: Cursor) -> Iterator[list[SourceText]]:
         """A reader for each source. `cursor` begins with a unit and a count for each."""
         with contextlib.ExitStack() as stack:
             readers = []
             for number, source in enumerate(self.sources):
                 spans = even_spans(len(source.units), len(self.shards))
                 units = [unit for shard in shards for unit in source.units[slice(*spans[shard])]]
-                reader = Documents(replace(source, units=units), *cursor[2 * number :][:2])
+                reader = SourceText(replace(source, units=units), *cursor[2 * number :][:2])
                 readers.append(stack.enter_context(contextlib.closing(reader)))
             yield readers
 
@@ -67,7 +60,7 @@ class _SourcesFeed(Feed):
             log.info("%s has no more text. The other sources go on.", self.sources[number].name)
 
 
-class TextFeed(_SourcesFeed):
+class TextTables(_SourcesTables):
     """The next document is from the source that has given the fewest bytes for its weight."""
 
     def __init__(self, sources: Sequence[TextSource], src: bool, max_rows: int | None) -> None:
@@ -100,7 +93,7 @@ class TextFeed(_SourcesFeed):
                 places = [part for reader in readers for part in (reader.unit, reader.done)]
                 yield table, [*places, *mix.given, rows]
 
-    def _table(self, readers: list[Documents], turn: Turn) -> pa.Table:
+    def _table(self, readers: list[SourceText], turn: Turn) -> pa.Table:
         parts = [readers[number].peek()[:count] for number, count in turn.counts.items()]
         for number, count in turn.counts.items():
             readers[number].advance(count)
@@ -111,7 +104,7 @@ class TextFeed(_SourcesFeed):
         return pa.Table.from_arrays(columns, schema=self.schema)
 
 
-class TextWindowFeed(_SourcesFeed):
+class TextWindowTables(_SourcesTables):
     """One reader gives the rows that `loaders/token_bin` gives for a build of the same text."""
 
     separable = False  # a window may begin in one shard and end in the next
@@ -145,7 +138,8 @@ class TextWindowFeed(_SourcesFeed):
         encoder = Encoder(self.tokenizer)
         with self.documents(shards, cursor) as readers:
             runs = [
-                TokenRuns(*pair) for pair in zip(readers, [encoder] * count, offsets, strict=True)
+                SourceTokens(*pair)
+                for pair in zip(readers, [encoder] * count, offsets, strict=True)
             ]
             while rows != self.max_rows and not all(ended):
                 live = np.flatnonzero(np.logical_not(ended))
@@ -169,7 +163,7 @@ class TextWindowFeed(_SourcesFeed):
                 cursor += [place[2] for place in places]
                 yield self.columns.table(ids, source), [*cursor, *ended, mixed, rows]
 
-    def _rows_at_hand(self, runs: list[TokenRuns], picks: Offsets) -> int:
+    def _rows_at_hand(self, runs: list[SourceTokens], picks: Offsets) -> int:
         """How many of `picks` come before the first whose source has no window left."""
         rows = len(picks)
         for number in np.unique(picks):

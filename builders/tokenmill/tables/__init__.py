@@ -1,0 +1,1 @@
+"""The rows that loaders give, as Arrow tables that can be read by shard and from a cursor."""
