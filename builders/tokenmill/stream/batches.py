@@ -1,43 +1,109 @@
-"""What is done to a batch once its tokens are read: marking documents, and splitting it."""
+"""Make a batch of located rows: inputs, targets, padding, and where documents begin.
 
-from collections.abc import Mapping, Sequence
+Every packing, in training and in evaluation, goes through `fill`. Rows that are full cost two
+casts; the others cost a few slices each.
+"""
+
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.counts import parse_count
-from tokenmill.stream.packing import IGNORE, Piece
+from tokenmill.errors import UsageError
+from tokenmill.formats.protocol import Ids
+from tokenmill.ragged import Ragged
+from tokenmill.stream.pieces import Numbers, Packer, Pieces
 
 Batch = dict[str, NDArray[Any]]
 Array = TypeVar("Array")
 
+IGNORE = -100  # the target that torch's cross entropy skips
 
-def mark_documents(batch: Batch, rows: Sequence[list[Piece]], shifted: Sequence[bool]) -> None:
-    """Add `position_ids`, `document_ids` and `cu_seqlens`; drop targets that cross documents.
 
-    A `shifted` row is a window behind an EOS: its piece is its targets, and all of them stay.
+def parse_ignore_index(value: object) -> int:
+    if not isinstance(value, int | np.integer) or not -(2**63) <= value < 0:
+        raise UsageError(
+            f"ignore_index is {value!r}; it must be a negative whole number, such as -100 or -1, "
+            "so that it is no token's id."
+        )
+    return int(value)
+
+
+def empty_batch(source: Numbers, context: int, boundaries: bool) -> Batch:
+    """Room for a row from each of `source`."""
+    inputs, targets = np.empty((2, len(source), context), np.int64)
+    batch: Batch = {"input_ids": inputs, "targets": targets, "source": source}
+    if boundaries:
+        batch["position_ids"], batch["document_ids"] = np.empty((2, *inputs.shape), np.int64)
+    return batch
+
+
+def fill(
+    batch: Batch, where: Numbers | slice, packer: Packer, pieces: Pieces, ids: Ids, ignore: int
+) -> None:
+    """Write the rows `where` of a batch, from their `pieces` and the `ids` that those hold.
+
+    A row's pieces lie end to end, and the last token of a piece has no target. A row may have no
+    piece, and is then all padding.
     """
-    targets = batch["targets"]
-    context = targets.shape[1]
-    lengths, documents = [], []
-    for number, pieces in enumerate(rows):
-        room = context
-        for start, stop, document in pieces:
-            if stop - start <= room and not shifted[number]:
-                targets[number, context - room + stop - start - 1] = IGNORE
-            if length := min(stop - start, room):
-                lengths.append(length)
-                documents.append(document)
-                room -= length
-        if room:
-            lengths.append(room)
-            documents.append(-1)
-    edges = np.cumsum([0, *lengths])
-    positions = np.arange(targets.size) - np.repeat(edges[:-1], lengths)
-    batch["position_ids"] = positions.reshape(targets.shape)
-    batch["document_ids"] = np.repeat(np.array(documents, np.int64), lengths).reshape(targets.shape)
-    batch["cu_seqlens"] = edges.astype(np.int32)
+    inputs, targets = batch["input_ids"], batch["targets"]
+    rows = _as_rows(ids, pieces, packer)
+    if packer.first_input is None:
+        inputs[where], targets[where] = rows[:, :-1], rows[:, 1:]
+    else:
+        inputs[where, 0], inputs[where, 1:], targets[where] = packer.first_input, rows[:, :-1], rows
+    one_piece_fills_each = len(ids) == rows.size and len(pieces.starts) == len(rows)
+    if one_piece_fills_each and "position_ids" not in batch:
+        return
+
+    places = np.arange(len(inputs))[where]
+    offsets = Ragged.from_lengths(ids, pieces.lengths).offsets
+    row_offsets = offsets[pieces.firsts]
+    sizes = np.diff(row_offsets)
+    with_target = np.maximum(sizes - (packer.first_input is None), 0)
+    unpadded = np.minimum(sizes, packer.context) if packer.last_is_input else with_target
+    padding = packer.tokens.eos_id or 0
+    short_rows = np.stack([places, unpadded, with_target], 1)[with_target < packer.context]
+    for place, input_count, target_count in short_rows.tolist():
+        inputs[place, input_count:] = padding
+        targets[place, target_count:] = ignore
+
+    row_of = np.repeat(np.arange(len(rows)), np.diff(pieces.firsts))
+    columns = offsets[:-1] - row_offsets[row_of]  # where each piece begins in its row
+    later = columns > 0
+    targets[places[row_of[later]], columns[later] - 1] = ignore
+
+    if "position_ids" in batch:
+        assert pieces.documents is not None
+        as_inputs = np.clip(unpadded[row_of] - columns, 0, pieces.lengths)
+        runs = np.insert(as_inputs, pieces.firsts[1:], packer.context - unpadded)
+        documents = np.insert(pieces.documents, pieces.firsts[1:], -1)
+        positions = np.arange(runs.sum()) - np.repeat(runs.cumsum() - runs, runs)
+        batch["position_ids"][where] = positions.reshape(len(rows), -1)
+        batch["document_ids"][where] = np.repeat(documents, runs).reshape(len(rows), -1)
+
+
+def _as_rows(values: Ids, pieces: Pieces, packer: Packer) -> Ids:
+    """What `pieces.read` gave, a row to a line, with zeros after a short row.
+
+    A further column, such as a loss mask, lines up with the ids by going through here as well.
+    """
+    shape = len(pieces.firsts) - 1, packer.context + (packer.first_input is None)
+    if len(values) == shape[0] * shape[1]:
+        return values.reshape(shape)
+    rows = np.zeros(shape, values.dtype)
+    edges = Ragged.from_lengths(values, pieces.lengths).offsets[pieces.firsts].tolist()
+    for row, start, stop in zip(rows, edges, edges[1:], strict=False):
+        row[: stop - start] = values[start:stop]
+    return rows
+
+
+def add_sequence_lengths(batch: Batch) -> None:
+    """Give a filled batch with boundaries what variable-length attention takes."""
+    positions = batch["position_ids"]
+    batch["cu_seqlens"] = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
 
 
 def micro_batches(batch: Mapping[str, Array], size: int) -> list[dict[str, Array]]:

@@ -7,7 +7,7 @@ from bisect import bisect_left, insort
 
 import numpy as np
 
-from tokenmill.stream.packing import Numbers
+from tokenmill.stream.pieces import Numbers
 
 _BIN_BITS = 20
 

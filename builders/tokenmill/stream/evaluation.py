@@ -13,17 +13,17 @@ from typing import Any, Literal, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenmill.counts import Count
+from tokenmill import storage
+from tokenmill.counts import Count, parse_context
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.protocol import OutOfRangeError
 from tokenmill.order import rank_slice
-from tokenmill.stream.batches import Batch
+from tokenmill.storage.read_ahead import ReadAhead
+from tokenmill.stream.batches import IGNORE, Batch, empty_batch, fill
 from tokenmill.stream.inputs import Data, Input, Location, open_inputs
-from tokenmill.stream.options import parse_batch_size, parse_context, parse_reading
-from tokenmill.stream.packing import IGNORE, Numbers
-from tokenmill.stream.source import default_packing, window_eos
-
-_AHEAD_TOKENS = 1 << 21
+from tokenmill.stream.options import parse_batch_size, parse_reading
+from tokenmill.stream.packing import default_packing, make_packer
+from tokenmill.stream.pieces import Numbers, Packer, Pieces
 
 
 def eval_batches(
@@ -55,54 +55,34 @@ def eval_batches(
         raise UsageError(f'packing is {packing!r}; for evaluation it is "concat" or "windows".')
     reading = parse_reading(split, source, dtype, eos_id, partial, cache_dir, cache_limit)
     inputs = open_inputs(data, reading)
-    cuts = [_Cut(one, context, packing or default_packing(one.tokens)) for one in inputs]
-    if not any(cut.rows for cut in cuts):
+    packers = {one.name: _packer(one, context, packing, reading.cache) for one in inputs}
+    if not any(packer.rows for packer in packers.values()):
         raise UsageError("There is nothing to evaluate: the data holds no target.")
-    return EvalBatches(cuts, size, mine, _byte_table(inputs, tokenizer))
+    return EvalBatches(packers, size, mine, _byte_table(inputs, tokenizer))
 
 
-class _Cut:
-    """One source as rows. With "concat" it is one long document whose first token is no target."""
-
-    def __init__(self, one: Input, context: int, packing: str) -> None:
-        self.name, self.tokens, self.context = one.name, one.tokens, context
-        self._eos_id = window_eos(one.name, one.tokens) if packing == "windows" else None
-        if packing == "windows" and not one.tokens.info.row_length:
-            raise UsageError(
-                f'Evaluating with packing="windows" needs documents of one length, and those of '
-                f'{one.name!r} are not. Use packing="concat".'
-            )
-        self._length, documents = max(len(one.tokens) - 1, 0), 1
-        if packing == "windows" and (length := one.tokens.info.row_length):
-            self._length, documents = length, len(one.tokens) // length
-        self._per_document = -(-self._length // context)
-        self.rows = documents * self._per_document
-
-    def fill(self, rows: range, inputs: Numbers, targets: Numbers) -> None:
-        stop = 0
-        for at, row in enumerate(rows):
-            document, window = divmod(row, self._per_document)
-            count = min(self.context, self._length - window * self.context)
-            start = document * self._length + window * self.context
-            stop = start + count + (self._eos_id is None)
-            ids = self.tokens[start:stop]
-            if self._eos_id is not None:
-                ids = np.concatenate([[self._eos_id], ids])
-            inputs[at, :count], targets[at, :count] = ids[:-1], ids[1:]
-        if rows and (self.tokens.info.remote or self.tokens.info.block_tokens):
-            self.tokens.prefetch(stop, min(stop + _AHEAD_TOKENS, len(self.tokens)))
+def _packer(one: Input, context: int, packing: str | None, cache: storage.Cache) -> Packer:
+    packing = packing or default_packing(one.tokens)
+    packer = make_packer(one.name, one.tokens, context, packing, cache, remainders=True)
+    if packing == "windows" and not one.tokens.info.row_length:
+        raise UsageError(
+            f'Evaluating with packing="windows" needs documents of one length, and those of '
+            f'{one.name!r} are not. Use packing="concat".'
+        )
+    return packer
 
 
 class EvalBatches:
     """The same batches every time that it is iterated. It has a length and can be indexed."""
 
     def __init__(
-        self, cuts: list[_Cut], batch_size: int, mine: slice, byte_table: Numbers | None
+        self, packers: dict[str, Packer], batch_size: int, mine: slice, byte_table: Numbers | None
     ) -> None:
-        self.sources = [cut.name for cut in cuts]
-        self._cuts, self._batch_size, self._mine = cuts, batch_size, mine
-        self._firsts = list(accumulate((-(-cut.rows // batch_size) for cut in cuts), initial=0))
-        self._byte_table = byte_table
+        self.sources, self._packers = list(packers), list(packers.values())
+        self._batch_size, self._mine, self._byte_table = batch_size, mine, byte_table
+        counts = (-(-packer.rows // batch_size) for packer in self._packers)
+        self._firsts = list(accumulate(counts, initial=0))
+        self._ahead = [ReadAhead(packer.tokens) for packer in self._packers]
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -116,21 +96,30 @@ class EvalBatches:
             raise OutOfRangeError(f"There is no batch {step:,}: there are {len(self):,}.")
         step %= len(self)
         source = bisect_right(self._firsts, step) - 1
-        cut, first = self._cuts[source], (step - self._firsts[source]) * self._batch_size
-        rows = range(first, first + self._batch_size)[self._mine]
-        inputs = np.full((len(rows), cut.context), cut.tokens.eos_id or 0, np.int64)
-        targets = np.full_like(inputs, IGNORE)
-        cut.fill(range(rows.start, min(rows.stop, cut.rows)), inputs, targets)
-        sources = np.full(len(rows), source, np.int64)
-        batch: Batch = {"input_ids": inputs, "targets": targets, "source": sources}
+        packer, first = self._packers[source], (step - self._firsts[source]) * self._batch_size
+        rows = np.arange(first, first + self._batch_size)[self._mine]
+        pieces = _locate_or_pad(packer, rows)
+        batch = empty_batch(np.full(len(rows), source, np.int64), packer.context, False)
+        fill(batch, slice(None), packer, pieces, pieces.read(packer.tokens), IGNORE)
+        if len(pieces.starts):
+            self._ahead[source].reached(int(pieces.starts[-1] + pieces.lengths[-1]))
         if (table := self._byte_table) is not None:
+            targets = batch["targets"]
             if targets.max() >= len(table):
                 raise DataError(
-                    f"The source {cut.name!r} holds the id {targets.max():,}, but the tokenizer "
-                    f"has only {len(table):,} ids. The data was made with another one."
+                    f"The source {self.sources[source]!r} holds the id {targets.max():,}, but the "
+                    f"tokenizer has only {len(table):,} ids. The data was made with another one."
                 )
             batch["bytes"] = np.where(targets < 0, 0, table[targets.clip(0)])
         return batch
+
+
+def _locate_or_pad(packer: Packer, rows: Numbers) -> Pieces:
+    """Rows past the source's last one get no piece."""
+    real = rows[rows < packer.rows]
+    pieces = packer.locate(real) if len(real) else Pieces.one_a_row(real, real, real)
+    padded = np.full(len(rows) - len(real), pieces.firsts[-1])
+    return pieces._replace(firsts=np.append(pieces.firsts, padded))
 
 
 def _byte_table(inputs: list[Input], given: Any) -> Numbers | None:

@@ -12,11 +12,14 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import DataError, StorageError
+from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Tokens
+from tokenmill.ragged import Ragged
 from tokenmill.report import progress
 from tokenmill.storage.checksums import digest
 from tokenmill.stream.best_fit import best_fit
-from tokenmill.stream.packing import Numbers, Piece, fill_pieces, fill_windows
+from tokenmill.stream.pieces import Numbers, Packer, Pieces
+from tokenmill.tokens.compose import with_bounds
 
 # These three decide which documents share a row, so saved states depend on them.
 _MIN_GROUP, _MAX_GROUP = 1 << 11, 1 << 16
@@ -39,36 +42,50 @@ class _Layout(NamedTuple):
         return int(self.firsts[-1]) + len(self.edges) - 1
 
 
-class GroupedRows:
+class GroupedRows(Packer):
     """`kept` is how many documents' layouts may stay in memory, at 32 bytes each."""
 
     def __init__(
         self, tokens: Tokens, context: int, packing: str, cache: storage.Cache, kept: int
     ) -> None:
-        self._tokens, self._context, self._packing = tokens, context, packing
-        self._documents = tokens.num_documents or 0
-        wanted = _ROWS_A_GROUP * context * self._documents // max(len(tokens), 1)
-        self._size = min(max(wanted, _MIN_GROUP), _MAX_GROUP)
-        self.groups = -(-self._documents // self._size)
+        self._given, self.context, self._packing = tokens, context, packing
+        self._context, self._cache, self._kept = context, cache, kept
+        self.first_input = tokens.eos_id if packing == "windows" else None
+        self.last_is_input = True
         self._layouts: dict[int, _Layout] = {}
-        self._capacity = kept // self._size + 2
+
+    @property
+    def tokens(self) -> Tokens:
+        return self._given
+
+    @property
+    def rows(self) -> int:
+        return int(self._firsts[-1])
+
+    @property
+    def groups(self) -> int:
+        return len(self._firsts) - 1 if self._packing == "best-fit" else 0
+
+    @lazy
+    def _firsts(self) -> Numbers:
+        tokens = self._tokens = with_bounds(self._given)
+        self._documents = tokens.num_documents or 0
+        wanted = _ROWS_A_GROUP * self.context * self._documents // max(len(tokens), 1)
+        self._size = min(max(wanted, _MIN_GROUP), _MAX_GROUP)
+        self._groups = -(-self._documents // self._size)
+        self._capacity = self._kept // self._size + 2
         self._saved = ""
-        if packing == "best-fit" and self._documents >= _SAVE_COUNTS_FROM:
-            name = digest(f"{tokens.identity()} {self._documents} {context} {self._size}".encode())
-            self._saved = storage.join(cache.folder(), "rows", name)
-        self._firsts = np.concatenate([_NONE, self._counts().cumsum()])
-        self.rows = int(self._firsts[-1])
+        if self._packing == "best-fit" and self._documents >= _SAVE_COUNTS_FROM:
+            key = f"{tokens.identity()} {self._documents} {self.context} {self._size}"
+            self._saved = storage.join(self._cache.folder(), "rows", digest(key.encode()))
+        return np.concatenate([_NONE, self._counts().cumsum()])
 
-    def fill(self, rows: Numbers, out: Numbers, where: Numbers | slice) -> None:
-        pieces = [self.pieces(row) for row in rows.tolist()]
-        if self._packing == "windows":
-            starts = np.array([piece.start for (piece,) in pieces])
-            fill_windows(self._tokens, starts, self._tokens.eos_id or 0, out, where)
-            return
-        for at, row in zip(np.arange(out.shape[1])[where], pieces, strict=True):
-            fill_pieces(self._tokens, row, out[0, at], out[1, at])
+    def locate(self, rows: Numbers, by_document: bool = False) -> Pieces:
+        found = Ragged.from_rows([np.array(self._pieces(row)) for row in rows.tolist()])
+        starts, stops, documents = found.values.T
+        return Pieces(starts, stops - starts, documents, found.offsets)
 
-    def pieces(self, row: int) -> list[Piece]:
+    def _pieces(self, row: int) -> list[tuple[int, int, int]]:
         group = self._group_of(row)
         bounds, firsts, tails, edges = layout = self._layout(group)
         if layout.rows != self._firsts[group + 1] - self._firsts[group]:
@@ -83,16 +100,16 @@ class GroupedRows:
             document = int(firsts.searchsorted(row, "right")) - 1
             start = int(bounds[document] + (row - firsts[document]) * self._context)
             stop = start + self._context + (self._packing != "windows")
-            return [Piece(start, min(stop, int(bounds[document + 1])), base + document)]
+            return [(start, min(stop, int(bounds[document + 1])), base + document)]
         row -= int(firsts[-1])
         documents = tails[edges[row] : edges[row + 1]]
         stops = bounds[documents + 1]
         starts = stops - (stops - bounds[documents]) % self._context
-        return list(map(Piece, starts.tolist(), stops.tolist(), (base + documents).tolist()))
+        return list(zip(starts.tolist(), stops.tolist(), (base + documents).tolist(), strict=True))
 
     def extent(self, rows: range) -> tuple[int, int]:
         if self._packing != "best-fit":
-            return self.pieces(rows[0])[0].start, self.pieces(rows[-1])[0].stop
+            return super().extent(rows)
         first, last = self._group_of(rows[0]), self._group_of(rows[-1])
         return int(self._layout(first).bounds[0]), int(self._layout(last).bounds[-1])
 
@@ -124,13 +141,13 @@ class GroupedRows:
         # The saved counts only spare time: if they are absent, torn or unwritable, count.
         if self._saved:
             with contextlib.suppress(StorageError):
-                saved = storage.read_bytes(self._saved, 0, 8 * self.groups + 16)
+                saved = storage.read_bytes(self._saved, 0, 8 * self._groups + 16)
                 body, checksum = saved[:-16], saved[-16:]
-                if len(body) == 8 * self.groups and digest(body).encode() == checksum:
+                if len(body) == 8 * self._groups and digest(body).encode() == checksum:
                     return np.frombuffer(body, "<i8")
-        counts = np.empty(self.groups, "<i8")
+        counts = np.empty(self._groups, "<i8")
         with progress("counting rows", self._documents, "doc") as advance:
-            for group in range(self.groups):
+            for group in range(self._groups):
                 layout = self._layout(group)
                 counts[group] = layout.rows
                 advance(len(layout.bounds) - 1)

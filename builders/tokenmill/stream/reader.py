@@ -1,27 +1,29 @@
-"""Read one rank's rows of any step of a run.
+"""Read one rank's batch of any step, given which rows the step takes.
 
-The order is worked out for some thousands of rows at a time, because NumPy's cost for 64 rows is
-nearly its cost for 4,096. A step then costs one gather a source.
+For each source in a step: its packer locates the rows, its `RowFetcher` reads them, and `fill`
+writes them into the batch. Where storage is slow, the steps that follow are started early.
 """
 
+import contextlib
 import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.errors import UsageError
+from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.protocol import OutOfRangeError
 from tokenmill.order import rank_slice
 from tokenmill.report import log
-from tokenmill.stream.batches import Batch, mark_documents
-from tokenmill.stream.packing import Numbers
-from tokenmill.stream.read_ahead import ReadAhead, check_cache
+from tokenmill.stream.batches import IGNORE, Batch, add_sequence_lengths, empty_batch, fill
+from tokenmill.stream.pieces import Numbers
+from tokenmill.stream.read_ahead import Fetch, RowFetcher, check_cache
 from tokenmill.stream.source import Source, order_key
 from tokenmill.stream.state import Run
 from tokenmill.stream.timeline import MAX_ROWS, Timeline
-
-_PLAN_ROWS = 4096
 
 
 class Span(NamedTuple):
@@ -43,13 +45,152 @@ class RowPlace(NamedTuple):
     spans: list[Span]
 
 
-class _Plan(NamedTuple):
-    """Steps by rows: each row's place in `Run.sources`, its ordinal there, and its number."""
+class Picks(NamedTuple):
+    """One rank's rows for a run of steps of one shape. A slot is a source's number in the run."""
 
     steps: range
-    slots: Numbers
-    ordinals: Numbers
+    slots: Numbers  # by step and row, like the next two
+    ordinals: Numbers  # how many rows that source gave before
+    rows: Numbers  # as its packer numbers them
+    sources: Mapping[int, Source]  # by slot, cut at the context of these steps
+    numbers: Numbers  # by slot: what a batch's `source` holds
+    ends: Sequence[int]  # by slot: no ordinal from this one on is read
+
+
+@dataclass(slots=True)
+class _Part:
+    """The rows that one source gives to a step."""
+
+    fetcher: RowFetcher
+    where: Numbers | slice
     rows: Numbers
+    last_ordinal: int
+    fetch: Fetch | None = None
+
+
+class BatchReader:
+    """`pick(step)` covers that step, or raises if there is none. The steps are `range(stop)`."""
+
+    def __init__(
+        self,
+        pick: Callable[[int], Picks],
+        stop: int,
+        *,
+        boundaries: bool = False,
+        ignore_index: int = IGNORE,
+    ) -> None:
+        self._pick, self._stop = pick, stop
+        self._boundaries, self._ignore_index = boundaries, ignore_index
+        self._repeating: set[str] = set()
+        # Threads may share a reader. These only save time, so a lost update does no harm.
+        self._picks: tuple[Picks, ...] = ()
+        self._fetchers: dict[int, RowFetcher] = {}  # by the id of the source, which each keeps
+        self._early: dict[int, list[_Part]] = {}
+        self._last_step: int | None = None
+        self._stride = 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_picks": (), "_fetchers": {}, "_early": {}, "_last_step": None}
+
+    def read(self, step: int) -> Batch:
+        picks = self._picks_at(step)
+        parts = self._early.pop(step, None) or self._parts(picks, step)
+        fetches = [part.fetch or part.fetcher.start(part.rows) for part in parts]
+        numbers = picks.numbers[picks.slots[step - picks.steps.start]]
+        batch = empty_batch(numbers, parts[0].fetcher.source.packer.context, self._boundaries)
+        steps_ahead = 0
+        for part, fetch in zip(parts, fetches, strict=True):
+            source = part.fetcher.source
+            fill(batch, part.where, source.packer, *fetch(), self._ignore_index)
+            part.fetcher.reached(part.last_ordinal)
+            steps_ahead = max(steps_ahead, part.fetcher.steps_ahead(len(numbers)))
+            if part.last_ordinal >= source.rows and source.name not in self._repeating:
+                self._repeating.add(source.name)
+                log.warning(
+                    "By step %d the source %r has given all its %s rows, and they now repeat.",
+                    *(step, source.name, f"{source.rows:,}"),
+                )
+        if steps_ahead or self._early:
+            self._start_early(step, steps_ahead)
+        if self._boundaries:
+            add_sequence_lengths(batch)
+        return batch
+
+    def locate(self, step: int) -> list[RowPlace]:
+        picks = self._picks_at(step)
+        at = step - picks.steps.start
+        places = {}
+        for part in self._parts(picks, step):
+            source = part.fetcher.source
+            starts, lengths, documents, firsts = source.packer.locate(part.rows, by_document=True)
+            owners = [None] * len(starts) if documents is None else documents.tolist()
+            spans = [
+                Span(document, start, start + length, *source.packer.tokens.locate(start))
+                for document, start, length in zip(
+                    owners, starts.tolist(), lengths.tolist(), strict=True
+                )
+            ]
+            everywhere = range(picks.slots.shape[1])
+            where = everywhere if isinstance(part.where, slice) else part.where.tolist()
+            for place, (first, last) in zip(where, pairwise(firsts.tolist()), strict=True):
+                passes, row = int(picks.ordinals[at, place]) // source.rows, picks.rows[at, place]
+                places[place] = RowPlace(source.name, passes, int(row), spans[first:last])
+        return [places[place] for place in sorted(places)]
+
+    def _picks_at(self, step: int) -> Picks:
+        for picks in self._picks:
+            if step in picks.steps:
+                return picks
+        picks = self._pick(step)
+        self._picks = (picks, *self._picks[:2])  # reading ahead may be in a later one
+        return picks
+
+    def _parts(self, picks: Picks, step: int) -> list[_Part]:
+        at = step - picks.steps.start
+        slots, ordinals, rows = picks.slots[at], picks.ordinals[at], picks.rows[at]
+        present = set(slots.tolist())
+        parts = []
+        for slot in present:
+            source = picks.sources[slot]
+            if (fetcher := self._fetchers.get(id(source))) is None:
+                fetcher = RowFetcher(source, picks.ends[slot], self._boundaries, picks.sources)
+                self._fetchers[id(source)] = fetcher
+            where = slice(None) if len(present) == 1 else (slots == slot).nonzero()[0]
+            parts.append(_Part(fetcher, where, rows[where], max(ordinals[where].tolist())))
+        return parts
+
+    def _start_early(self, step: int, count: int) -> None:
+        """Start the next steps, for a caller that takes every step or, as a worker, every n-th."""
+        stride = 1 if self._last_step is None else step - self._last_step
+        if stride < 1 or stride not in (1, self._stride):
+            count = 0
+        self._last_step, self._stride = step, stride
+        coming = range(step + stride, self._stop, stride)[:count] if count else range(0)
+        # A source that this step lacks may have asked for more steps than `count`.
+        early = {later: parts for later, parts in self._early.copy().items() if later > step}
+        if stride != 1 and not count:
+            early = {}
+        with contextlib.suppress(TokenmillError):  # the step that has the fault will report it
+            for later in coming:
+                if later not in early:
+                    parts = early[later] = self._parts(self._picks_at(later), later)
+                    for part in parts:
+                        if part.fetcher.steps_ahead(len(part.rows)):
+                            part.fetch = part.fetcher.start(part.rows)
+        self._early = early
+
+
+_PLAN_ROWS = 4096
+
+
+class _Sources(dict[int, Source]):
+    names: list[str]
+
+    def __missing__(self, slot: int) -> Source:
+        raise UsageError(
+            f"That step reads the source {self.names[slot]!r}, which is not "
+            "in the data given. Add the data that holds it."
+        )
 
 
 class Reader:
@@ -59,7 +200,8 @@ class Reader:
         self.timeline = Timeline(run.batch_size, run.weights, names)
         numbers = {source.name: number for number, source in enumerate(sources)}
         self._numbers = np.full(len(names), -1)
-        self.sources: dict[int, Source] = {}
+        self.sources = _Sources()
+        self.sources.names = [record.name for record in run.sources]
         for slot, record in enumerate(run.sources):
             if not record.dropped:
                 number = self._numbers[slot] = numbers[record.name]
@@ -76,58 +218,17 @@ class Reader:
             self.steps = self._stop = self.timeline.steps_within(min(rows, MAX_ROWS))
 
         self._used = {slot: self.sources[slot] for slot in used if slot in self.sources}
-        self._ahead: dict[int, ReadAhead] = {}
-        self._wrapped: set[int] = set()
-        self._plan = _Plan(range(0), *np.empty((3, 0, 0), np.int64))
+        self._ends = self.timeline.cursors(self._stop)
+        self._batches = BatchReader(self._make_plan, self._stop, boundaries=run.settings.boundaries)
 
     def read_ahead(self) -> None:
-        """Hint to slow storage from now on. It is an error if the cache cannot keep up."""
-        roomy, ends = check_cache(list(self._used.values())), self.timeline.cursors(self._stop)
-        for slot, source in self._used.items():
-            info = source.tokens.info
-            if info.remote or info.block_tokens or source.order.mode == "blocks":
-                self._ahead[slot] = ReadAhead(source, ends[slot], roomy)
+        check_cache(list(self._used.values()), self.run.settings.boundaries)
 
     def read(self, step: int) -> Batch:
-        slots, ordinals, rows = self._rows(step)
-        out = np.empty((2, len(rows), self.run.settings.context_size), np.int64)
-        parts = self._by_source(slots)
-        for slot, where in parts:
-            if ahead := self._ahead.get(slot):
-                ahead.need(rows[where])
-        for slot, where in parts:
-            source = self.sources[slot]
-            source.packer.fill(rows[where], out, where)
-            last = int(ordinals[where][-1])
-            if last >= source.rows and slot not in self._wrapped:
-                self._wrapped.add(slot)
-                log.warning(
-                    "By step %d the source %r has given all its %s rows, and they now repeat.",
-                    *(step, source.name, f"{source.rows:,}"),
-                )
-            if ahead := self._ahead.get(slot):
-                ahead.reached(last)
-        if self._ahead:
-            self._hint_rows(step + 1)
-        batch: Batch = {"input_ids": out[0], "targets": out[1], "source": self._numbers[slots]}
-        if self.run.settings.boundaries:
-            owners = [self.sources[slot] for slot in slots.tolist()]
-            pieces = [one.packer.pieces(n) for one, n in zip(owners, rows.tolist(), strict=True)]
-            mark_documents(batch, pieces, [one.packing == "windows" for one in owners])
-        return batch
+        return self._batches.read(step)
 
     def locate(self, step: int) -> list[RowPlace]:
-        places = []
-        slots, ordinals, rows = self._rows(step)
-        self._by_source(slots)
-        for slot, ordinal, row in np.stack([slots, ordinals, rows], axis=1).tolist():
-            source = self.sources[slot]
-            spans = [
-                Span(document, start, stop, *source.tokens.locate(start))
-                for start, stop, document in source.packer.pieces(row)
-            ]
-            places.append(RowPlace(source.name, ordinal // source.rows, row, spans))
-        return places
+        return self._batches.locate(step)
 
     def check_step(self, step: int, past_the_end: bool = False) -> None:
         if not 0 <= step < self._stop + past_the_end:
@@ -136,33 +237,7 @@ class Reader:
                 + (" Raise epochs for more." if self.steps is not None and step > 0 else "")
             )
 
-    def _by_source(self, slots: Numbers) -> list[tuple[int, Numbers | slice]]:
-        present = set(slots.tolist())
-        if missing := present - self.sources.keys():
-            raise UsageError(
-                f"That step reads the source {self.run.sources[min(missing)].name!r}, which is not "
-                "in the data given. Add the data that holds it."
-            )
-        if len(present) == 1:
-            return [(present.pop(), slice(None))]
-        return [(slot, (slots == slot).nonzero()[0]) for slot in present]
-
-    def _hint_rows(self, step: int) -> None:
-        plan = self._plan
-        if step in plan.steps:
-            slots, rows = plan.slots[step - plan.steps.start], plan.rows[step - plan.steps.start]
-            for slot, ahead in self._ahead.items():
-                if self.sources[slot].order.mode is True:
-                    ahead.need(rows[slots == slot])
-
-    def _rows(self, step: int) -> tuple[Numbers, Numbers, Numbers]:
-        plan = self._plan  # one read of it, since another thread may put a new one in its place
-        if step not in plan.steps:
-            plan = self._plan = self._make_plan(step)
-        at = step - plan.steps.start
-        return plan.slots[at], plan.ordinals[at], plan.rows[at]
-
-    def _make_plan(self, step: int) -> _Plan:
+    def _make_plan(self, step: int) -> Picks:
         self.check_step(step)
         size = self.timeline.batch_size.at(step)
         mine = np.arange(size)[rank_slice(size, self._rank, self._world_size)]
@@ -176,4 +251,4 @@ class Reader:
             chosen = slots == slot
             rows[chosen] = self.sources[slot].order.rows(ordinals[chosen])
         planned = (array.reshape(count, -1) for array in (slots, ordinals, rows))
-        return _Plan(range(step, step + count), *planned)
+        return Picks(range(step, step + count), *planned, self.sources, self._numbers, self._ends)
