@@ -53,7 +53,7 @@ class Request:
 
 @dataclass
 class Fault:
-    """`kind` is a status such as 503, a function to call with the `Request` first, or:
+    """`kind` is a status, a `refusal(...)`, a function to call with the `Request` first, or:
 
     hangup        close without answering         lose-reply    act, then close without answering
     drop          close after `at` bytes          stall         fall silent after `at` bytes
@@ -115,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, hub, request, reply, fault):
         size = reply.body.size
-        start, stop, status, headers = 0, size, reply.status, reply.headers
+        start, stop, status, headers = 0, size, reply.status, dict(reply.headers)
         asked = re.fullmatch(r"bytes=(\d*)-(\d*)", request.range or "")
         if reply.is_file and asked and fault.kind != "ignore-range":
             start = int(asked[1]) if asked[1] else max(0, size - int(asked[2]))
@@ -180,6 +180,8 @@ class Hub:
         self.bandwidth = None  # bytes a second on each connection
         self.redirects, self.signature = True, "s3cr3tsignature"  # change it to expire CDN links
         self.indexes = self.etags = True  # whether the plain server lists folders, and sends ETags
+        self.origin = None  # as a mirror does, name this server in links to the next page
+        self.xet = False  # see `use_xet`
         self.limits = Limits()
         self.repos, self.site, self.objects = {}, {}, {}
         self.requests, self.faults = [], []
@@ -208,6 +210,14 @@ class Hub:
 
     def files(self, name, revision="main"):
         return {path: c.read() for path, c in self.repos[name].at(revision).files.items()}
+
+    def use_xet(self, folder):
+        """Take uploads from the real Xet client, in processes without HF_HUB_DISABLE_XET.
+
+        Its chunks are thrown away: a commit's hashes are looked up among the files of `folder`.
+        """
+        self.xet = True
+        self.objects |= {content.sha256: content for content in contents(folder).values()}
 
     def fail(self, kind, match="", **how):
         self.faults.append(Fault(kind, match, **how))
@@ -242,7 +252,9 @@ class Hub:
     @contextlib.contextmanager
     def client(self, home, token=True):
         """Send this process and its children here, though the libraries are imported already."""
-        from huggingface_hub import HfFileSystem, close_session, constants, hf_api
+        from huggingface_hub import HfFileSystem, constants, hf_api, utils
+
+        close_session = getattr(utils, "close_session", None) or utils.reset_sessions
 
         settings = {
             "ENDPOINT": self.url,
@@ -312,6 +324,8 @@ class Hub:
             fault.kind(request)
         elif fault and fault.kind == "hangup":
             return None, fault
+        elif fault and isinstance(fault.kind, Reply):
+            return fault.kind, None
         elif fault and isinstance(fault.kind, int):
             headers = {} if fault.wait is None else {"Retry-After": fault.wait}
             if fault.kind == 429:

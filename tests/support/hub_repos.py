@@ -17,6 +17,26 @@ def is_lfs(name, size):
     return size > 0 and (size >= _LFS_BYTES or name.endswith(_LFS_SUFFIXES))
 
 
+class Sparse:
+    """A file of any size that takes no room: zeros but for `{offset: bytes}`, or whatever
+    `function(start, stop)` gives. Two of the same size differ only if their `parts` or `label` do.
+    """
+
+    def __init__(self, size, parts=(), label=""):
+        self.size, self._parts = size, parts if callable(parts) else dict(parts)
+        self.label = f"{size} {label} {'' if callable(parts) else self._parts}"
+
+    def read(self, start, stop):
+        if callable(self._parts):
+            return bytes(self._parts(start, stop))
+        data = bytearray(stop - start)
+        for offset, part in self._parts.items():
+            low, high = max(start, offset), min(stop, offset + len(part))
+            if low < high:
+                data[low - start : high - start] = part[low - offset : high - offset]
+        return bytes(data)
+
+
 class Content:
     """A file's bytes. A big file stays on disk, and its hashes are of its name and time."""
 
@@ -29,6 +49,8 @@ class Content:
         if isinstance(source, Path):
             self.size = source.stat().st_size
             self._hashed = f"{source} {source.stat().st_mtime_ns}".encode()
+        elif isinstance(source, Sparse):
+            self.size, self._hashed = source.size, source.label.encode()
         else:
             self.size, self._hashed = len(source), source
 
@@ -42,6 +64,8 @@ class Content:
 
     def read(self, start=0, stop=None):
         stop = self.size if stop is None else stop
+        if isinstance(self.source, Sparse):
+            return self.source.read(start, stop)
         if not isinstance(self.source, Path):
             return self.source[start:stop]
         with self.source.open("rb") as file:
@@ -50,11 +74,11 @@ class Content:
 
 
 def contents(files):
-    """From a folder, or a dict of names to bytes, text or paths."""
+    """From a folder, or a dict of names to bytes, text, paths, `Sparse` files or `Content`."""
     if not isinstance(files, dict):
         root = Path(files)
         files = {p.relative_to(root).as_posix(): p for p in root.rglob("*") if p.is_file()}
-    return {name: Content(source) for name, source in sorted(files.items())}
+    return {n: f if isinstance(f, Content) else Content(f) for n, f in sorted(files.items())}
 
 
 @dataclass
@@ -124,3 +148,11 @@ class Reply(Exception):
 def refusal(status, message, code=None, **headers):
     headers |= {"X-Error-Message": ascii(message)[1:-1]} | ({"X-Error-Code": code} if code else {})
     return Reply({"error": message}, status, headers)
+
+
+def commit_limit(wait="about 1 hour"):
+    """The wait is only in the message. The header is about another quota, which has room left."""
+    message = "You have exceeded the rate limit for repository commits (128 per hour)."
+    return refusal(
+        429, f"{message} You can retry this action in {wait}.", RateLimit='"api";r=950;t=200'
+    )

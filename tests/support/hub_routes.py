@@ -4,6 +4,7 @@ import base64
 import html
 import json
 import re
+import time
 from urllib.parse import parse_qs, quote, urlencode
 
 import yaml
@@ -77,7 +78,7 @@ def tree(hub, request, kind, name, revision, folder):
     headers = {}
     if first + hub.page < len(paths):
         query = urlencode(request.query | {"cursor": first + hub.page}, doseq=True)
-        headers["Link"] = f'<{hub.url}{request.raw_path}?{query}>; rel="next"'
+        headers["Link"] = f'<{hub.origin or hub.url}{request.raw_path}?{query}>; rel="next"'
     return Reply([commit.entry(path) for path in paths[first : first + hub.page]], 200, headers)
 
 
@@ -211,7 +212,10 @@ def preupload(hub, request, kind, name, revision):
 @route("api", "POST", _SITE + r"\.git/info/lfs/objects/batch")
 def lfs_batch(hub, request, kind, name):
     _repo(hub, request, kind, name, write=True)
-    objects = json.loads(request.body)["objects"]
+    asked = json.loads(request.body)
+    objects = asked["objects"]
+    if hub.xet and "xet" in asked.get("transfers", ()):
+        return Reply({"transfer": "xet", "objects": objects})
     for item in objects:
         if item["size"] > hub.limits.file_bytes:
             item["error"] = {"code": 422, "message": "The file is too large"}
@@ -226,6 +230,19 @@ def lfs_put(hub, request, oid):
         raise refusal(400, "The content does not match its hash")
     hub.objects[oid] = content
     return Reply({})
+
+
+@route("api", "GET", _API + r"/xet-write-token/.+")
+def xet_token(hub, request, kind, name):
+    _repo(hub, request, kind, name, write=True)
+    url, token, expiry = hub.cdn, "xet_token", int(time.time()) + 3600
+    headers = {"X-Xet-Cas-Url": url, "X-Xet-Access-Token": token, "X-Xet-Token-Expiration": expiry}
+    return Reply({"casUrl": url, "accessToken": token, "exp": expiry}, 200, headers)
+
+
+@route("upload", "POST", r"(?:/v1)?/(xorb|shard)s?(?:/.*)?")
+def xet_upload(hub, request, kind):
+    return Reply({"was_inserted": True} if kind == "xorb" else {"result": 1})
 
 
 def _apply(hub, files, key, value):
