@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import tokenizers as made
 from tests.support.tokenizers import added, assemble
-from tokenmill import StorageError, UsageError
+from tokenmill import StorageError, UsageError, storage
 from tokenmill.tokenizer import load_tokenizer, tokenizer_files
 
 LOAD = """
@@ -80,3 +80,23 @@ def test_a_remote_dataset_or_folder_gives_its_tokenizer(hub, specs):
     url = hub.serve(files)
     for location in ("hf://datasets/org/data", url, f"{url.rstrip('/')}/tokenizer.json"):
         assert load_tokenizer(location).identity == specs[1].identity
+
+
+@pytest.mark.parametrize("token", ["", "stranger"])
+def test_a_gated_tokenizer_shows_the_hubs_words_and_its_page(hub, specs, monkeypatch, token):
+    hub.add("models/org/name", tokenizer_files(specs[0]), gated=True)
+    monkeypatch.setenv("HF_TOKEN", token and hub.stranger)
+    with pytest.raises(UsageError, match=rf"Access is restricted.*terms at {hub.url}/org/name,"):
+        load_tokenizer("org/name")
+    with storage.HubLogin(hub.token):
+        assert load_tokenizer("org/name").identity == specs[0].identity
+
+
+def test_a_download_outlasts_faults_and_a_cached_copy_outlasts_the_hub(hub, specs, caplog):
+    hub.add("models/org/name", tokenizer_files(specs[1]))
+    for fault in (503, 429, "hangup"):
+        hub.fail(fault, "tokenizer")
+    assert load_tokenizer("org/name").identity == specs[1].identity
+    hub.fail("hangup", times=100)
+    assert load_tokenizer("org/name").identity == specs[1].identity
+    assert "does not answer" in caplog.text

@@ -1,21 +1,22 @@
 """A tokenizer's files from the Hub, through the cache that `huggingface_hub` keeps.
 
-Importing that library and asking about each file in turn takes as long as tokenising 100 MB. So a
+Importing that library and asking about each file in turn takes as long as tokenising 50 MB. So a
 cached copy is read at once, while plain requests ask the Hub whether it is current. Any answer but
-yes leaves the job to the library, with its logins, retries and offline mode.
+yes leaves the job to `hf_hub_download`.
 """
 
+import functools
 import os
 import sys
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from urllib.parse import urljoin
 
-from tokenmill.errors import StorageError, UsageError
-from tokenmill.storage import HubAddress, hub_login
+from tokenmill.errors import NotFoundError, StorageError, UsageError
+from tokenmill.report import log
+from tokenmill.storage import HubAddress, hub_login, pool
+from tokenmill.storage.hub_address import endpoint
 
-_PATIENCE_SECONDS = 3
+_PATIENCE_SECONDS = 3  # for a Hub that does not answer, when there is a copy to fall back on
 
 
 def first_line(error: Exception) -> str:
@@ -26,12 +27,8 @@ class CachedCopy:
     """What the cache holds of a repo's main branch. Trust it only once `is_current` says so."""
 
     def __init__(self, repo: str, snapshot: Path) -> None:
-        endpoint = os.environ.get("HF_ENDPOINT") or "https://huggingface.co"
-        self._url = f"{endpoint.rstrip('/')}/{repo}/resolve/main"
-        self._snapshot = snapshot
-        self._head = _head_requester()
-        self._pool = ThreadPoolExecutor(4)
-        self._checks: list[Future[bool]] = []
+        self._repo, self._snapshot = repo, snapshot
+        self._checks: list[pool.Task[bool]] = []
 
     @classmethod
     def find(cls, repo: str) -> "CachedCopy | None":
@@ -54,43 +51,36 @@ class CachedCopy:
     def read(self, member: str) -> bytes | None:
         path = self._snapshot / member
         if not (present := path.is_file()) or member == "tokenizer.json":
-            self._checks.append(self._pool.submit(self._check, member, present))
+            self._checks.append(pool.submit(functools.partial(self._check, member, present)))
         return path.read_bytes() if present else None
 
     def is_current(self) -> bool:
-        with self._pool:
-            return all(check.result() for check in self._checks)
+        return all(check.result() for check in self._checks)
 
     def _check(self, member: str, present: bool) -> bool:
-        status, commit = self._head(f"{self._url}/{member}")
-        return status < 400 and commit == self._snapshot.name if present else status == 404
+        reply = _ask(self._repo, "main", member)
+        if reply is None or not present:
+            return reply is not None and reply[0] == 404
+        return reply[0] < 400 and reply[1] == self._snapshot.name
 
 
-def _head_requester() -> Callable[[str], tuple[int, str | None]]:
-    """A function from a URL to the status of a HEAD request, and the commit that answered."""
-    import ssl
-    from http.client import HTTPException
-    from urllib import request
-    from urllib.parse import urljoin
+def _ask(repo: str, revision: str, member: str) -> tuple[int, str | None] | None:
+    """One try, with no login: a file's status and the commit that answered, or None for silence."""
+    from tokenmill.storage.remote import transport
+    from tokenmill.storage.remote.retry import Transient
 
-    opener = request.OpenerDirector()  # with no handler that follows redirects or raises
-    opener.add_handler(request.ProxyHandler())
-    opener.add_handler(request.HTTPHandler())
-    opener.add_handler(request.HTTPSHandler(context=ssl.create_default_context()))
-
-    def head(url: str, renamed: bool = False) -> tuple[int, str | None]:
-        try:
-            with opener.open(
-                request.Request(url, method="HEAD"), timeout=_PATIENCE_SECONDS
-            ) as reply:
-                commit, moved = reply.headers["X-Repo-Commit"], reply.headers["Location"] or ""
-                if not (commit or renamed) and moved.startswith("/") and moved[1:2] != "/":
-                    return head(urljoin(url, moved), True)  # as gpt2 is to openai-community/gpt2
-                return reply.status, commit
-        except (OSError, ValueError, TypeError, HTTPException):
-            return 599, None
-
-    return head
+    address = f"{endpoint()}/{repo}/resolve/{revision}/{member}"
+    try:
+        for _ in range(2):
+            reply = transport.send("HEAD", address, address, follow=False, wait=_PATIENCE_SECONDS)
+            transport.finish(reply)
+            commit, moved = reply.headers.get("X-Repo-Commit"), reply.headers.get("Location", "")
+            if commit or not moved.startswith("/") or moved.startswith("//"):
+                break
+            address = urljoin(address, moved)  # as gpt2 is renamed to openai-community/gpt2
+    except (Transient, StorageError):
+        return None
+    return reply.status_code, commit
 
 
 class Download:
@@ -99,44 +89,66 @@ class Download:
     def __init__(self, repo: str, revision: str | None) -> None:
         self.repo, self.revision = repo, revision
         self.name = f"{repo}@{revision}" if revision else repo
+        self._address = HubAddress(repo, revision, kind="models")
+        self._is_offline = False
 
     def read(self, member: str) -> bytes | None:
         import huggingface_hub as hub
+        from huggingface_hub.errors import HFValidationError
 
-        token = hub_login.token_for(HubAddress(self.repo, kind="models")) or False
         try:
-            if member != "tokenizer.json":
-                known = hub.try_to_load_from_cache(self.repo, member, revision=self.revision)
-                if known is hub._CACHED_NO_EXIST:
-                    return None
-            path = Path(hub.hf_hub_download(self.repo, member, revision=self.revision, token=token))
-        except Exception as error:
-            if self._is_absent(hub, member, error):
-                return None
-            raise StorageError(
-                f"Could not fetch {member} of the tokenizer {self.name}: {first_line(error)}\n"
-                "Check the connection, or pass a folder that holds the tokenizer."
-            ) from error
+            cached = hub.try_to_load_from_cache(self.repo, member, revision=self.revision)
+        except HFValidationError as error:
+            raise self._unknown() from error
+        if member == "tokenizer.json":
+            self._is_offline = hub.constants.HF_HUB_OFFLINE or (
+                isinstance(cached, str) and self._hub_is_silent()
+            )
+        elif cached is hub._CACHED_NO_EXIST:
+            return None
+        if isinstance(cached, str) and (self._is_offline or member != "tokenizer.json"):
+            path = Path(cached)
+        elif self._is_offline and member != "tokenizer_config.json":
+            return None  # only without the config could the wrong EOS be chosen
+        elif (fetched := self._fetch(member)) is None:
+            return None
+        else:
+            path = fetched
         self.revision = path.parent.name
         return path.read_bytes()
 
-    def _is_absent(self, hub: Any, member: str, error: Exception) -> bool:
-        from huggingface_hub import errors
+    def _hub_is_silent(self) -> bool:
+        if self._address.is_pinned or _ask(self.repo, self.revision or "main", "tokenizer.json"):
+            return False
+        log.warning("The Hub does not answer, so the cached tokenizer %s is used.", self.name)
+        return True
 
-        replies = (getattr(cause, "response", None) for cause in (error, error.__cause__))
-        status = next((reply.status_code for reply in replies if reply is not None), None)
-        unknown = (
-            errors.RepositoryNotFoundError | errors.RevisionNotFoundError | errors.HFValidationError
+    def _fetch(self, member: str) -> Path | None:
+        from tokenmill.storage.remote import hub_client
+        from tokenmill.storage.remote.failures import RefusedError
+
+        api = hub_client.api(hub_login.token_for(self._address) or False)
+        fetch = functools.partial(api.hf_hub_download, self.repo, member, revision=self.revision)
+        try:
+            return Path(hub_client.call(self._address.url, fetch))
+        except NotFoundError:
+            return None
+        except RefusedError as error:
+            answer = error.answer
+            if answer.code == "RepoNotFound" or (answer.status == 401 and not answer.code):
+                raise self._unknown(f" The Hub answered {answer}.") from None
+            if answer.status in (401, 403, 404):
+                raise UsageError(f"The tokenizer {self.name!r} was refused. {error}") from None
+            cause = str(error)
+        except (StorageError, OSError, ValueError) as error:
+            cause = first_line(error)
+        raise StorageError(
+            f"Could not fetch {member} of the tokenizer {self.name}: {cause}\n"
+            "Check the connection, or pass a folder that holds the tokenizer."
         )
-        if isinstance(error, unknown) or status in (401, 403):
-            raise UsageError(
-                f"The tokenizer {self.name!r} is neither a local path nor on the Hub, or it needs "
-                "a login. Check the name, or run `hf auth login`."
-            ) from error
-        if status is not None or not isinstance(error, errors.EntryNotFoundError):
-            return status == 404
-        # There is no network. Whoever cached a tokenizer cached its config, if it has one; going
-        # on without that could choose the wrong EOS.
-        if member == "tokenizer.json":
-            return bool(hub.constants.HF_HUB_OFFLINE)
-        return member != "tokenizer_config.json"
+
+    def _unknown(self, said: str = "") -> UsageError:
+        return UsageError(
+            f"The tokenizer {self.name!r} is neither a local path nor on the Hub, or it needs "
+            f"a login.{said} Check the name, or run `hf auth login`."
+        )

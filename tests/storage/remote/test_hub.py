@@ -5,7 +5,8 @@ from unittest import mock
 
 import pytest
 
-from tests.support.hub_repos import Content, Reply
+from tests.support.hub import Hub
+from tests.support.hub_repos import Content, Reply, Sparse, refusal
 from tokenmill import NotFoundError, StorageError, TokenmillError, storage
 
 REPO = "hf://datasets/org/d"
@@ -134,3 +135,37 @@ def test_offline_mode_sends_nothing(hub, monkeypatch):
     with pytest.raises(StorageError, match="HF_HUB_OFFLINE"):
         storage.pin(REPO)
     assert hub.requests == []
+
+
+def test_a_listing_stays_on_a_mirror(hub):
+    hub.add("org/d", {f"data/{i}.txt": b"x" for i in range(10)})
+    with Hub() as origin:
+        hub.page, hub.origin = 3, origin.url
+        assert len(storage.list_files(REPO + "/data")) == 10
+        assert origin.requests == []
+
+
+@pytest.mark.parametrize("route", ["/revision/", "/tree/", "/resolve/"])
+@pytest.mark.parametrize("status", [402, 403, 429])
+def test_the_hubs_own_message_is_shown(hub, monkeypatch, route, status):
+    monkeypatch.setenv("TOKENMILL_RETRY_SECONDS", "0")
+    hub.add("org/d", {"a.txt": "a"})
+    hub.fail(refusal(status, "Your allowance is used up."), route, times=math.inf)
+    with pytest.raises(StorageError, match=rf"{status} \(Your allowance is used up\)"):
+        storage.read_bytes(storage.list_files(REPO)[0].url)
+
+
+def test_a_silent_listing_is_given_up(hub, monkeypatch):
+    monkeypatch.setenv("TOKENMILL_RETRY_SECONDS", "0.1")
+    hub.add("org/d", {"a.txt": "a"})
+    hub.fail(lambda _: hub._closed.wait(60), "/tree/")
+    with pytest.raises(StorageError, match="stalled"):
+        storage.list_files(REPO)
+
+
+def test_the_far_end_of_600_gb_costs_what_is_read(hub):
+    size = 600 * 10**9
+    hub.add("org/d", {"a.bin": Sparse(size, {size - 4: b"last"})})
+    (file,) = storage.list_files(REPO)
+    assert storage.open_blob(file.url, file.size).read(size - 6, 6) == b"\0\0last"
+    assert hub.bytes_sent() <= 1 << 20

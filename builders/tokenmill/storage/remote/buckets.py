@@ -11,6 +11,7 @@ import logging
 import os
 import re
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -20,9 +21,9 @@ from typing import IO, Any, BinaryIO, TypeVar, cast
 import fsspec
 
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
-from tokenmill.report import printable
 from tokenmill.storage.locations import File, join, scheme
-from tokenmill.storage.remote.retry import Transient, retrying, shown, stall_seconds
+from tokenmill.storage.remote.failures import Answer, RefusedError, classify, scrubbed
+from tokenmill.storage.remote.retry import retrying, shown, stall_seconds
 from tokenmill.storage.remote.server import Body, Target
 
 T = TypeVar("T")
@@ -38,10 +39,9 @@ _VERSION_FIELDS = ("ETag", "etag", "generation", "LastModified", "mtime", "updat
 _PART = 32 << 20
 _MOST_PARTS = 9000
 
-# The drivers' exceptions share no base, and importing them all would need every driver.
-_UNREACHABLE = re.compile("EndpointConnection|ConnectTimeout|ClientConnector|ConnectionRefused")
-_DENIED = re.compile("PermissionError|Credential|ProfileNotFound|RefreshError|SSO|TokenRetrieval")
-_PASSING = re.compile("Timeout|Connection|Payload|Incomplete|Streaming|Disconnected|HTTPClient")
+_NO_CREDENTIALS = re.compile(
+    "PermissionError|Credential|ProfileNotFound|RefreshError|SSO|TokenRetrieval"
+)
 
 _opening: dict[int, threading.Lock] = {}  # by process, as a fork can copy a held lock
 
@@ -61,42 +61,35 @@ def _filesystem(root: str, settings: object) -> Any:
         way_out = f"Install tokenmill's `{extra}` extra: pip install {extra}fs" if extra else error
         raise UsageError(f"{scheme(root)}:// needs a package that is missing. {way_out}") from None
     except ValueError as error:
-        raise UsageError(f"Cannot use {shown(root)}: {_scrubbed(error)}.") from None
+        raise UsageError(f"Cannot use {shown(root)}: {scrubbed(error)}.") from None
     if extra == "s3":
         filesystem.retries = 1
     return filesystem
 
 
-def _scrubbed(error: BaseException) -> str:
-    text = re.sub(r"(?<=://)[^/\s]*@|\?\S+", "", str(error) or type(error).__name__)
-    return printable(text.splitlines()[0][:300]).rstrip(".")
-
-
-def _sorted(error: Exception, url: str, verb: str) -> Exception:
-    causes = [cause for cause in (error, error.__cause__) if cause]
-    kinds = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
-    status = getattr(error, "code", None)
-    for cause in causes:
-        if isinstance(reply := getattr(cause, "response", None), dict):
-            status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    text = _scrubbed(error)
+def _explained(error: Exception, url: str, verb: str, unrelated: BaseException | None) -> Exception:
+    """The drivers turn some answers into the errors of a local disk, and add their own logins."""
     if isinstance(error, FileNotFoundError):
         if verb == "read":
             return NotFoundError(f"{shown(url)} does not exist.")
         return NotFoundError(f"Cannot {verb} {shown(url)}: it or its bucket does not exist.")
-    if _UNREACHABLE.search(kinds):
-        return Transient(f"no connection ({text})", unreachable=True)
-    if status in (408, 429, 500, 502, 503, 504) or _PASSING.search(kinds):
-        return Transient(text)
-    if status in (401, 403) or _DENIED.search(kinds) or text.startswith("Forbidden"):
+    failure = classify(error, url, verb, unrelated)
+    if failure and not isinstance(failure, RefusedError):
+        return failure
+    answer, text = Answer.of_error(error), scrubbed(error) or type(error).__name__
+    kinds = " ".join(kind.__name__ for e in (error, error.__cause__) for kind in type(e).__mro__)
+    # gcsfs reports a 403 as a bare `OSError`.
+    is_refused = (answer and answer.status in (401, 403)) or text.startswith("Forbidden")
+    if is_refused or _NO_CREDENTIALS.search(kinds):
         way_out = _LOG_IN.get(_EXTRAS.get(scheme(url), ""), "Check your credentials.")
-        return StorageError(f"Cannot {verb} {shown(url)}: access is denied ({text}). {way_out}")
-    return StorageError(f"Cannot {verb} {shown(url)}: {text}.")
+        text = f"access is denied ({text}). {way_out.removesuffix('.')}"
+    return RefusedError(f"Cannot {verb} {shown(url)}: {text}.", answer)
 
 
 def _once(url: str, action: Callable[[Any, str], T], verb: str = "read") -> T:
     """Call `action` with the URL's filesystem and its path there."""
     settings = tuple((name, os.environ[name]) for name in os.environ if name.startswith(_SETTINGS))
+    unrelated = sys.exception()
     try:
         with _opening.setdefault(os.getpid(), threading.Lock()):
             filesystem = _filesystem("/".join(url.split("/")[:3]), (os.getpid(), settings))
@@ -104,7 +97,7 @@ def _once(url: str, action: Callable[[Any, str], T], verb: str = "read") -> T:
     except (TokenmillError, MemoryError):
         raise
     except Exception as error:
-        raise _sorted(error, url, verb) from None
+        raise _explained(error, url, verb, unrelated) from None
 
 
 def call(url: str, action: Callable[[Any, str], T], verb: str = "read") -> T:

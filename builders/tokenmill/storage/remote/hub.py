@@ -5,11 +5,13 @@ returns. So pinning costs one API call, a listing one for each 1,000 entries, an
 look-up, however many ranges are read from it.
 """
 
+import contextlib
 import functools
 import json
 import os
 import re
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
@@ -17,17 +19,16 @@ from urllib.parse import quote, urljoin, urlsplit
 from huggingface_hub import constants
 
 from tokenmill.errors import NotFoundError, StorageError
-from tokenmill.report import printable
 from tokenmill.storage import hub_login
 from tokenmill.storage.hub_address import COMMIT, HubAddress, endpoint
 from tokenmill.storage.locations import File
 from tokenmill.storage.remote import transport
+from tokenmill.storage.remote.failures import classifying
 from tokenmill.storage.remote.retry import Transient, retrying, shown
 from tokenmill.storage.remote.server import Body, Target
 
 _PINNED = re.compile(r"hf://datasets/\w[\w.-]*/[\w.-]+@[0-9a-f]{40}(?:/[^/.][^/]*)*")
 _WORTH_A_LINK = 1 << 20
-_LOG_IN = "run `hf auth login`, or set HF_TOKEN"
 
 
 def _parse(url: str) -> HubAddress:
@@ -40,16 +41,8 @@ def _revision(place: HubAddress) -> str:
     return quote((place.revision or "main").replace("~parquet", "refs/convert/parquet"), safe="")
 
 
-def _page(place: HubAddress) -> str:
-    return f"{endpoint()}/{place.site_path}"
-
-
 def _resolve(place: HubAddress) -> str:
-    return f"{_page(place)}/resolve/{_revision(place)}/{quote(place.path)}"
-
-
-def _api(place: HubAddress, route: str) -> str:
-    return f"{endpoint()}/api/{place.kind}/{place.repo}/{route}/{_revision(place)}"
+    return f"{endpoint()}/{place.site_path}/resolve/{_revision(place)}/{quote(place.path)}"
 
 
 def _is_own(address: str) -> bool:
@@ -63,91 +56,63 @@ def _send(method: str, address: str, url: str, **options: Any) -> transport.Resp
     return transport.send(method, address, url, token=token, **options)
 
 
-def _refusal(response: transport.Response, place: HubAddress, url: str) -> StorageError:
-    status, code = response.status_code, response.headers.get("X-Error-Code")
-    if code == "GatedRepo":
-        cause = f"the repo is gated. Accept its terms at {shown(_page(place))}, then {_LOG_IN}"
-    elif code == "RevisionNotFound":
-        cause = f"the repo has no branch, tag or commit {printable(place.revision or 'main')!r}"
-    elif "Invalid credentials" in response.headers.get("X-Error-Message", ""):
-        cause = f"the Hub refused your token. Make a new one, then {_LOG_IN}"
-    elif code == "RepoNotFound" or status == 401:
-        cause = f"the repo does not exist, or is private. If it is private, {_LOG_IN}"
-        if place.kind == "models":
-            cause += f". A dataset is written hf://datasets/{place.repo}"
-    elif status == 403:
-        cause = f"the Hub denied access (403). With a token that may read the repo, {_LOG_IN}"
-    else:
-        return transport.refusal(response, url)
-    transport.finish(response)
-    return StorageError(f"Cannot read {shown(url)}: {cause}.")
-
-
-def _ask(address: str, place: HubAddress, url: str, parse: Any) -> tuple[Any, str | None]:
-    """One page from the API, parsed, and the address of the next."""
-
-    def attempt() -> tuple[Any, str | None]:
-        response = _send("GET", address, url)
-        if not response.ok:
-            raise _refusal(response, place, url)
-        following = response.links.get("next", {}).get("url")
-        data = transport.content(response, url)
-        try:
-            return parse(json.loads(data)), following and urljoin(address, following)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise Transient("the reply is not the Hub's", unreachable=True) from None
-
-    return retrying(url, attempt)
-
-
-def _commit_of(info: Any) -> str:
-    if not COMMIT.fullmatch(info["sha"]):
-        raise ValueError
-    return str(info["sha"])
+def _commit_of(place: HubAddress, url: str) -> str:
+    """One plain request, so that a built dataset opens without the slow import of `HfApi`."""
+    address = f"{endpoint()}/api/{place.kind}/{place.repo}/revision/{_revision(place)}?expand=sha"
+    response = _send("GET", address, url)
+    if not response.ok:
+        raise transport.refusal(response, url)
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        if found := COMMIT.fullmatch(json.loads(transport.content(response, url))["sha"]):
+            return found[0]
+    raise Transient("the reply is not the Hub's", unreachable=True)
 
 
 def pin(url: str) -> str:
     if _PINNED.fullmatch(url) and not hub_login.is_active():
         return url
     hub_login.adopt(place := _parse(url))
-    if not place.is_pinned:
-        commit, _ = _ask(_api(place, "revision") + "?expand=sha", place, url, _commit_of)
-        place = place.at(commit)
-    return place.url
+    return (
+        place if place.is_pinned else place.at(retrying(url, lambda: _commit_of(place, url)))
+    ).url
 
 
 def entries(url: str, recursive: bool) -> dict[str, File | None]:
+    from tokenmill.storage.remote import hub_client
+
     place = _parse(url)
     prefix = place.path and place.path + "/"
+    api = hub_client.api(hub_login.token_for(place) or False)
+    broke_off = f"The Hub's listing of {shown(url)} broke off. Run the command again."
 
-    def parse(page: Any) -> dict[str, File | None]:
+    def attempt() -> dict[str, File | None]:
         found: dict[str, File | None] = {}
-        for entry in page:
-            if not entry["path"].startswith(prefix):
-                continue  # the folder is a file
-            name = entry["path"].removeprefix(prefix)
-            found[name] = None
-            if entry["type"] == "file":
-                version = (entry.get("lfs") or entry)["oid"]
-                found[name] = File(f"{url}/{name}", name, int(entry["size"]), str(version))
+        tree: Iterable[Any] = api.list_repo_tree(
+            place.repo,
+            place.path or None,
+            recursive=recursive,
+            revision=place.revision,
+            repo_type=place.kind.removesuffix("s"),
+        )
+        try:
+            with classifying(url):
+                for entry in tree:
+                    if not entry.path.startswith(prefix):
+                        continue  # the folder is a file
+                    if (name := entry.path.removeprefix(prefix)) in found:  # its pages go round
+                        raise StorageError(broke_off)
+                    found[name] = None
+                    if hasattr(entry, "blob_id"):
+                        version = entry.lfs.sha256 if entry.lfs else entry.blob_id
+                        found[name] = File(f"{url}/{name}", name, int(entry.size), str(version))
+        except NotFoundError:
+            if found:
+                raise StorageError(broke_off) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise Transient("the reply is not the Hub's", unreachable=True) from None
         return found
 
-    folder = place.path and "/" + quote(place.path, safe="")
-    address: str | None = f"{_api(place, 'tree')}{folder}?recursive={str(recursive).lower()}"
-    found: dict[str, File | None] = {}
-    seen = set()
-    while address and address not in seen:
-        seen.add(address)
-        try:
-            page, address = _ask(address, place, url, parse)
-        except NotFoundError:
-            if len(seen) == 1:
-                return {}
-            break
-        found |= page
-    if address:
-        raise StorageError(f"The Hub's listing of {shown(url)} broke off. Run the command again.")
-    return found
+    return hub_client.call(url, attempt)
 
 
 @dataclass
@@ -167,7 +132,7 @@ def _look_up(place: HubAddress, url: str) -> tuple[File, str]:
     for _ in range(10):  # a renamed repo, or a small file, redirects within the Hub
         response = _send("HEAD", address, url, follow=False)
         if not response.ok:
-            raise _refusal(response, place, url)
+            raise transport.refusal(response, url)
         transport.finish(response)
         headers = response.headers
         if response.is_redirect:
@@ -208,6 +173,6 @@ def get(target: Target, start: int, stop: int | None) -> Body:
         link.address = None
         response = _send("GET", address, url, start=start, stop=stop)
     if not response.ok and response.status_code != 416:
-        raise _refusal(response, place, url)
+        raise transport.refusal(response, url)
     # A commit never changes, and the ETag of a link is not the one in listings.
     return replace(transport.body(response, url, start), version="")

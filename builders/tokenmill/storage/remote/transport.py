@@ -1,15 +1,9 @@
-"""Single HTTP requests, with every failure sorted into passing or lasting.
-
-The libraries' own messages quote URLs with their signatures, so none is passed on or chained.
-"""
+"""Single HTTP requests, whose replies say exactly which bytes they hold."""
 
 import contextlib
-import email.utils
 import functools
 import os
 import re
-import ssl
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,13 +11,14 @@ import requests
 import urllib3
 
 from tokenmill import __version__
-from tokenmill.errors import NotFoundError, StorageError
+from tokenmill.errors import StorageError
+from tokenmill.storage.remote import certificates, failures
+from tokenmill.storage.remote.failures import Answer, classifying
 from tokenmill.storage.remote.retry import Transient, shown, stall_seconds
 from tokenmill.storage.remote.server import Body
 
 Response = requests.Response
 
-_PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
 _SMALL_BODY = 1 << 16
 
 
@@ -38,48 +33,19 @@ def _session(process: int) -> requests.Session:
     return session
 
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__ or error.__context__
-
-
 @contextlib.contextmanager
-def _sorting_failures(url: str) -> Iterator[None]:
+def _sending(url: str) -> Iterator[None]:
     try:
-        yield
-    except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-        causes = list(_causes(error))
-        for cause in causes:
-            if isinstance(cause, ssl.SSLCertVerificationError):
-                raise StorageError(
-                    f"Cannot trust the server of {shown(url)}: {cause.verify_message}. "
-                    "If it uses your organisation's certificates, set REQUESTS_CA_BUNDLE."
-                ) from None
-        if isinstance(error, requests.TooManyRedirects):
-            raise StorageError(f"{shown(url)} redirects in a circle. Check the address.") from None
-        if isinstance(error, ValueError):
-            raise StorageError(f"{shown(url)} is, or redirects to, an invalid URL.") from None
-        reason = next((c.strerror for c in causes if isinstance(c, OSError) and c.strerror), None)
-        if any(isinstance(cause, urllib3.exceptions.ConnectTimeoutError) for cause in causes):
-            raise Transient(f"no connection ({reason or 'timed out'})", unreachable=True) from None
-        if any(isinstance(cause, TimeoutError) for cause in causes):
-            raise Transient(f"the connection stalled for {stall_seconds():g} s") from None
-        if isinstance(error, requests.exceptions.SSLError):
-            raise Transient(f"no secure connection ({reason})", unreachable=True) from None
-        raise Transient(f"the connection dropped{f' ({reason})' if reason else ''}") from None
+        with classifying(url):
+            yield
+    except ValueError:  # how the standard library refuses a redirect's address
+        raise StorageError(f"{shown(url)} is, or redirects to, an invalid URL.") from None
+    except (OSError, urllib3.exceptions.HTTPError) as error:
+        raise Transient(f"the connection dropped ({type(error).__name__})") from None
 
 
 def asked_wait(response: Any) -> float:
-    """The seconds that a reply, from any HTTP library, asks its caller to wait."""
-    limit = re.search(r"\br=0\s*;\s*t=(\d{1,9})", response.headers.get("RateLimit", ""))
-    after = response.headers.get("Retry-After", "").strip()
-    wait = float(limit[1]) if limit and response.status_code == 429 else 0
-    with contextlib.suppress(ValueError, OverflowError):
-        if after.isdigit():
-            return max(wait, float(after))
-        return max(wait, email.utils.parsedate_to_datetime(after).timestamp() - time.time())
-    return wait
+    return Answer.of_response(response).wait
 
 
 def finish(response: Response) -> None:
@@ -98,15 +64,20 @@ def send(
     stop: int | None = None,
     token: str | None = None,
     follow: bool = True,
+    wait: float | None = None,
 ) -> Response:
-    """Ask `address` for the file that messages call `url`. The body is left unread."""
+    """Ask `address` for the file that messages call `url`. The body is left unread.
+
+    `wait` is how long the server may be silent, if not as long as usual.
+    """
 
     def authorise(request: Any) -> Any:  # `requests` drops it on a redirect to another origin
         request.headers["Authorization"] = f"Bearer {token}"
         return request
 
     last = "" if stop is None else stop - 1
-    with _sorting_failures(url):
+    wait, trusted = wait or stall_seconds(), certificates.bundle()
+    with _sending(url):
         response = _session(os.getpid()).request(
             method,
             address,
@@ -114,28 +85,22 @@ def send(
             auth=authorise if token else None,
             stream=True,
             allow_redirects=follow,
-            timeout=(min(10, stall_seconds()), stall_seconds()),
+            timeout=(min(10, wait), wait),
+            verify=trusted or True,
         )
-    if response.status_code in _PASSING:
-        finish(response)
-        raise Transient(f"the server answered {response.status_code}", asked_wait(response))
+    if not response.ok and Answer.of_response(response).may_pass:
+        raise refusal(response, url)
     return response
 
 
 def content(response: Response, url: str) -> bytes:
-    with response, _sorting_failures(url):
+    with response, _sending(url):
         return response.content
 
 
-def refusal(response: Response, url: str) -> StorageError:
+def refusal(response: Response, url: str) -> Exception:
     finish(response)
-    status = response.status_code
-    if status in (404, 410):
-        return NotFoundError(f"{shown(url)} does not exist.")
-    way_out = "Check the address."
-    if status in (401, 403):
-        way_out = "Log in through ~/.netrc or the URL; if the URL is signed, it may have expired."
-    return StorageError(f"Cannot read {shown(url)}: the server answered {status}. {way_out}")
+    return failures.refusal(Answer.of_response(response), url)
 
 
 def unquoted(etag: str) -> str:
@@ -149,20 +114,20 @@ def body(response: Response, url: str, start: int) -> Body:
     stated = re.fullmatch(r"bytes (\d{1,19})?\S*/(\d{1,19}|\*)", headers.get("Content-Range", ""))
     size = int(stated[2]) if stated and stated[2] != "*" else None
 
-    failures: list[Transient] = []
+    broken: list[Transient] = []
 
     def read(count: int) -> bytes:
         """What arrived before a failure is returned first, so that it is not fetched twice."""
         parts = []
         try:
-            with _sorting_failures(url):
-                while count and not failures and (part := response.raw.read1(count, False)):
+            with _sending(url):
+                while count and not broken and (part := response.raw.read1(count, False)):
                     parts.append(part)
                     count -= len(part)
         except Transient as failure:
-            failures.append(failure)
-        if failures and not parts:
-            raise failures[0]
+            broken.append(failure)
+        if broken and not parts:
+            raise broken[0]
         return b"".join(parts)
 
     if status == 416:  # the range begins at or past the end

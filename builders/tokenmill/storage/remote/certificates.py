@@ -1,0 +1,44 @@
+"""One bundle of trusted certificates, for clients that each look at another variable."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from tokenmill.errors import UsageError
+
+# `requests` reads the first two. The Hub's newer client, and its Xet uploader, read only the last.
+_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+
+
+def bundle() -> str | None:
+    """The file or folder that the user chose, or None for each client's own."""
+    for name in _VARIABLES:
+        if path := os.environ.get(name):
+            if os.path.exists(path):
+                return path
+            if name != "SSL_CERT_FILE":  # which OpenSSL too passes over when it names nothing
+                raise UsageError(f"{name} is {path}, which does not exist. Correct or unset it.")
+    return None
+
+
+def variables() -> dict[str, str]:
+    """What must change in the environment for every client to find the bundle."""
+    if (path := bundle()) is None:
+        return {}
+    wanted = {_VARIABLES[0]: path, "SSL_CERT_DIR" if os.path.isdir(path) else "SSL_CERT_FILE": path}
+    return {name: path for name in wanted if os.environ.get(name) != path}
+
+
+@contextlib.contextmanager
+def exported() -> Iterator[None]:
+    """Show the bundle to clients that take no argument for it."""
+    before = {name: os.environ.get(name) for name in variables()}
+    os.environ.update(variables())
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
