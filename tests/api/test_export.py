@@ -1,6 +1,8 @@
+import json
 import logging
 import os
 import pickletools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from tests.support import binpack
 from tests.support.exports import (
     EOS,
     build_two_sources,
+    byte_tokenizer,
     cut_after_eos,
     documents,
     flat,
@@ -23,6 +26,7 @@ from tests.support.exports import (
 from tokenmill import DataError, UsageError, export
 from tokenmill.exporters import writers
 from tokenmill.formats.array import ArrayTokens
+from tokenmill.formats.protocol import TokenInfo, Tokens
 
 
 @pytest.fixture(scope="module")
@@ -373,3 +377,88 @@ def test_a_third_split_gets_files_of_its_own(tmp_path, kind):
 def test_parquet_reports_the_width_that_it_wrote(data, tmp_path, caplog):
     assert export(data, "parquet", tmp_path / "out", dtype="uint32").dtype == "uint16"
     assert "--dtype does not apply to parquet" in caplog.text
+
+
+def build_with_bos(folder, bos_token="<|endoftext|>", **options):
+    tokenizer = byte_tokenizer(folder / "tokenizer")
+    config = json.loads((tokenizer / "tokenizer_config.json").read_text())
+    (tokenizer / "tokenizer_config.json").write_text(json.dumps(config | {"bos_token": bos_token}))
+    (folder / "a.jsonl").write_text("".join(f'{{"text": "{"ab" * n}"}}\n' for n in range(1, 60)))
+    return tokenmill.build(folder / "a.jsonl", folder / "data", tokenizer, val_ratio=0.2, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "tokens": 900, "shard_tokens": 400}])
+def test_llmc_has_one_delimiter_a_document_however_the_data_was_built(tmp_path, options):
+    written = {}
+    for name, flags in {"plain": {}, "bos": {"bos": True}}.items():
+        built = build_with_bos(tmp_path / name, **flags)
+        written[name] = export(built, "llmc", tmp_path / name / "out", **options).splits
+        assert tree(tmp_path / name / "out") == tree(tmp_path / "plain" / "out")
+        assert written[name] == written["plain"]
+
+
+def test_llmc_keeps_a_bos_that_is_not_the_eos(tmp_path):
+    built = build_with_bos(tmp_path, "!", bos=True)
+    export(built, "llmc", tmp_path / "out")
+    assert flat(llmc_ids(tmp_path / "out", "train")) == [EOS, *flat(documents(built))[:-1]]
+
+
+def test_one_llmc_training_shard_gets_a_warning_whose_advice_gives_two(data, tmp_path, caplog):
+    export(data, "llmc", tmp_path)
+    (warning,) = [record for record in caplog.records if "modded-nanogpt opens" in record.message]
+    caplog.clear()
+    export(data, "llmc", tmp_path, shard_tokens=warning.args[0])
+    export(data, "llmc", tmp_path, split="validation")
+    assert len(llmc_ids(tmp_path, "train")) == 2
+    assert not caplog.text
+
+
+class Computed(Tokens):
+    """Any number of documents of 8 tokens, which take no memory."""
+
+    info = TokenInfo(np.dtype("<u2"), eos_id=7)
+
+    def __init__(self, count, indexed=True):
+        self._count, self._indexed = count, indexed
+
+    def __len__(self):
+        return 8 * self._count
+
+    def read_into(self, out, start):
+        out[:] = np.tile(np.arange(8, dtype="<u2"), len(out) // 8 + 2)[start % 8 :][: len(out)]
+
+    @property
+    def num_documents(self):
+        return self._count if self._indexed else None
+
+    def bounds(self, first, last):
+        return 8 * np.arange(first, last + 1)
+
+    def identity(self):
+        return str(self._count)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "format", "options"),
+    [
+        (Computed(10**12), "raw", {"shuffle": True}),
+        (Computed(5 * 10**6, indexed=False), "megatron", {"shuffle": True}),
+        (Computed(5 * 10**6), "zarr", {"row_length": 8}),
+    ],
+)
+def test_a_small_sample_of_huge_data_takes_little_memory(tmp_path, tokens, format, options):
+    export(Computed(100), format, tmp_path / "imports", **options)
+    tracemalloc.start()
+    try:
+        written = export(tokens, format, tmp_path / "out", tokens=800, **options)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert written.tokens == 800
+    assert peak < 15e6  # 8 bytes a document would be 40 MB or more
+
+
+def test_running_out_of_memory_is_an_error_with_a_way_out(tmp_path):
+    with pytest.raises(tokenmill.TokenmillError, match=r"not enough memory.*--tokens"):
+        export(Computed(10**17), "raw", tmp_path / "all.bin", shuffle=True)
+    assert not tree(tmp_path)

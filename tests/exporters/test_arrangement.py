@@ -79,3 +79,13 @@ def test_a_weight_of_a_millionth_is_kept():
     feeds = {"a": in_order(numbered([1000] * 3000)), "b": in_order(numbered([1] * 50))}
     arranged = Arrangement(feeds, {"a": Fraction(1), "b": Fraction(1, 10**6)})
     assert arranged.taken == {"a": 3_000_000, "b": 3}
+
+
+@given(lengths, st.integers(1, 400))
+def test_a_sample_is_the_start_of_the_whole_shuffle(sizes, limit):
+    tokens = numbered(sizes)
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"_SAMPLE_SHARE": 0, "_FIRST_DRAW": 2, "_NEIGHBOURS": 4}.items():
+            patch.setattr(arrangement, name, value)
+        sample = ids_of(Arrangement({"a": shuffled(tokens, 1, "a", limit)}, None, limit))
+    assert sample == ids_of(Arrangement({"a": shuffled(tokens, 1, "a")}, None, limit))

@@ -11,7 +11,7 @@ from tokenmill import storage
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters.expanded import OS_REPEAT, Parts, expanded
-from tokenmill.exporters.export import write_merged
+from tokenmill.exporters.export import within_memory, write_merged
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import local_output
 from tokenmill.exporters.options import Written
@@ -64,7 +64,8 @@ def merge(
                 storage.shown(location),
             )
         if eos_id is not None:
-            part = compose.with_bounds(part, eos_id)
+            with within_memory("Leave out --eos-id"):
+                part = compose.with_bounds(part, eos_id)
         if files := skips.get(_identity(location)):
             kept = compose.skip(part, np.concatenate([read_ranges(file, part) for file in files]))
             log.info(

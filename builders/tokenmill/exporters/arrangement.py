@@ -2,9 +2,12 @@
 
 Sources are interleaved by `order.interleave`, which keeps each within about half a document of its
 share at every point of the file. The order is made again, batch by batch, each time it is walked.
-A shuffle holds 8 bytes for each document.
+A shuffle of everything holds 8 bytes for each document. A sample looks up only the documents that
+it draws, so its memory follows its own size, however large the data.
 """
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -18,6 +21,12 @@ from tokenmill.order.interleave import interleave_spans
 from tokenmill.tokens.compose import scan_bounds
 
 BATCH = 1 << 16
+
+_FIRST_DRAW = 256
+_SAMPLE_SHARE = 8  # a sample of more than 1 in this many costs as much as the whole index
+_NEIGHBOURS = 4096  # documents whose bounds cost little more to read than those of one
+
+Batches = Callable[[], Iterator[tuple[Offsets, Offsets]]]  # of starts and lengths
 
 
 class Spans(NamedTuple):
@@ -37,7 +46,7 @@ class Offer:
 
     tokens: Tokens
     size: int
-    batches: Callable[[], Iterator[tuple[Offsets, Offsets]]]
+    batches: Batches
 
 
 def whole(tokens: Tokens, limit: int | None = None) -> Offer:
@@ -52,30 +61,69 @@ def in_order(tokens: Tokens) -> Offer:
     )
 
 
-def shuffled_numbers(count: int, seed: int, name: str) -> Iterator[Offsets]:
-    key = derive_key(seed, "export", name)
-    for first in range(0, count, BATCH):
-        yield permute(np.arange(first, min(first + BATCH, count)), count, key)
-
-
-def shuffled(tokens: Tokens, seed: int, name: str) -> Offer:
-    count = tokens.num_documents or 0
+def shuffled(tokens: Tokens, seed: int, name: str, limit: int | None = None) -> Offer:
+    """The order is the same for any `limit`, which only says how many tokens may be taken."""
+    count, key = tokens.num_documents or 0, shuffle_key(seed, name)
+    if limit and limit * _SAMPLE_SHARE < len(tokens):
+        batches = drawn(count, key, _FIRST_DRAW, functools.partial(_look_up, tokens))
+        return Offer(tokens, len(tokens), batches)
     bounds = np.zeros(count + 1, np.int64)
     for first, batch in scan_bounds(tokens):
         bounds[first:][: len(batch)] = batch
 
-    def batches() -> Iterator[tuple[Offsets, Offsets]]:
-        for picks in shuffled_numbers(count, seed, name):
+    def every_batch() -> Iterator[tuple[Offsets, Offsets]]:
+        for first in range(0, count, BATCH):
+            picks = permute(np.arange(first, min(first + BATCH, count)), count, key)
             yield bounds[picks], bounds[picks + 1] - bounds[picks]
 
-    return Offer(tokens, len(tokens), batches)
+    return Offer(tokens, len(tokens), every_batch)
+
+
+def shuffle_key(seed: int, name: str) -> int:
+    return derive_key(seed, "export", name)
+
+
+def drawn(count: int, key: int, first_draw: int, look_up: Callable[[Offsets], Offsets]) -> Batches:
+    """A shuffle of `count` documents, drawn as far as it is walked, in draws that double.
+
+    `look_up` takes ascending numbers, and gives a row of starts and a row of lengths.
+    """
+    draws: list[Offsets] = []
+
+    def batches() -> Iterator[tuple[Offsets, Offsets]]:
+        done = 0
+        for number in itertools.count():
+            if done == count:
+                return
+            if number == len(draws):
+                picks = permute(
+                    np.arange(done, min(done + max(done, first_draw), count)), count, key
+                )
+                order = np.argsort(picks)
+                found = np.empty((2, len(picks)), np.int64)
+                found[:, order] = look_up(picks[order])
+                draws.append(found)
+            starts, lengths = draws[number]
+            for first in range(0, len(starts), BATCH):
+                yield starts[first : first + BATCH], lengths[first : first + BATCH]
+            done += len(starts)
+
+    return batches
+
+
+def _look_up(tokens: Tokens, numbers: Offsets) -> Offsets:
+    found = []
+    for near in np.split(numbers, np.flatnonzero(np.diff(numbers // _NEIGHBOURS)) + 1):
+        bounds, places = tokens.bounds(int(near[0]), int(near[-1]) + 1), near - near[0]
+        found.append(np.stack([bounds[places], bounds[places + 1] - bounds[places]]))
+    return np.concatenate(found, axis=1)
 
 
 class Arrangement:
     """The output's documents. Without `weights`, every document is there once.
 
     With them, it ends when the first source runs out. With `limit`, it is the shortest run of
-    whole documents that reaches that many tokens.
+    whole documents that reaches that many tokens. `without_eos` leaves out the last token of each.
     """
 
     def __init__(
@@ -83,7 +131,9 @@ class Arrangement:
         offers: Mapping[str, Offer],
         weights: Mapping[str, Fraction] | None = None,
         limit: int | None = None,
+        without_eos: bool = False,
     ) -> None:
+        self.without_eos = without_eos
         self.names = list(offers)
         self.sources = [offer.tokens for offer in offers.values()]
         self._offers, self._limit = list(offers.values()), limit
@@ -104,7 +154,8 @@ class Arrangement:
             self.documents += len(spans.source)
         self.taken: dict[str, int] = dict(zip(offers, taken.tolist(), strict=True))
         self.size = int(taken.sum())
-        self.left_over = sum(offer.size for offer in self._offers) - self.size
+        used = self.size + (self.documents if without_eos else 0)
+        self.left_over = sum(offer.size for offer in self._offers) - used
         self.ran_out = scarcest if self.left_over and (not limit or self.size < limit) else None
 
     def last_id(self) -> int:
@@ -115,6 +166,8 @@ class Arrangement:
         room = self._limit
         batches = [offer.batches() for offer in self._offers]
         for spans in map(Spans._make, interleave_spans(batches, self._paces)):
+            if self.without_eos:
+                spans = spans._replace(lengths=spans.lengths - 1)
             if room is not None:
                 reached = np.cumsum(spans.lengths)
                 if reached[-1] >= room:

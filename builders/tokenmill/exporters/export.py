@@ -1,8 +1,11 @@
 """Export or merge: choose the documents and their order from the indexes, then write them once."""
 
+import contextlib
+from collections.abc import Iterator
+
 import numpy as np
 
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, TokenmillError
 from tokenmill.exporters import arrangement, selection, writers
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.options import ExportOptions, Written
@@ -22,6 +25,22 @@ _BOTH_SPLITS = ("nanogpt", "llmc")
 _READ_IN_ORDER = {"llmc": "llm.c and modded-nanogpt read", "datatrove": "datatrove's loader reads"}
 
 
+class OutOfMemoryError(TokenmillError, MemoryError):
+    """The documents of an export or a merge do not fit in memory."""
+
+
+@contextlib.contextmanager
+def within_memory(way_out: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            f"There is not enough memory to keep track of so many documents. {way_out}, or use a "
+            "machine with more memory."
+        ) from error
+
+
+@within_memory("Take a sample with --tokens, export one --source at a time, leave out --shuffle")
 def export_corpus(
     corpus: Corpus, options: ExportOptions, out: str, into_folder: bool, inputs: Inputs
 ) -> Written:

@@ -10,6 +10,7 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters import arrangement
 from tokenmill.exporters.arrangement import Arrangement, Offer
 from tokenmill.exporters.options import ExportOptions
+from tokenmill.exporters.rescanned import Rescanned
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import NAME
 from tokenmill.formats.protocol import Tokens
@@ -19,6 +20,7 @@ from tokenmill.splits import TEST, TRAIN, VALIDATION
 from tokenmill.tokens import compose
 
 _UINT16_IDS = 1 << 16
+_HUGE = 1000  # times the sample: from there on, bounds for all the data outweigh it
 
 
 def only_or_train(corpus: Corpus, split: str | None) -> str:
@@ -102,12 +104,14 @@ def output_dtype(source: Tokens, options: ExportOptions) -> np.dtype[Any]:
     return np.dtype("<u2" if narrow else "<u4")
 
 
-def documented(corpus: Corpus, tokens: Tokens) -> Tokens:
+def documented(corpus: Corpus, tokens: Tokens, limit: int | None) -> Tokens:
     """`tokens` with bounds. In llm.c's files the first delimiter moves to the end, as an EOS."""
     unindexed = tokens.num_documents is None and len(tokens) > 1
     if corpus.format == "llmc" and unindexed and tokens[0] == tokens.eos_id != tokens[-1]:
         parts = compose.span(tokens, 1, len(tokens)), compose.span(tokens, 0, 1)
         tokens = compose.concatenate(parts)
+    if unindexed and tokens.eos_id is not None and limit and len(tokens) > _HUGE * limit:
+        return Rescanned(tokens, stretches=limit)
     return compose.with_bounds(tokens)
 
 
@@ -116,19 +120,28 @@ def arrange(corpus: Corpus, options: ExportOptions, split: str) -> Arrangement:
     needs_documents = (
         options.shuffle or len(sources) > 1 or options.format in ("megatron", "datatrove")
     )
-    offered = {}
+    offered, limit = {}, token_limit(corpus, options, split)
     for name, tokens in sources.items():
         if tokens.num_documents is None and not needs_documents:
-            offered[name] = arrangement.whole(tokens, _limit(corpus, options, split))
+            offered[name] = arrangement.whole(tokens, limit)
         elif options.shuffle:
-            offered[name] = arrangement.shuffled(documented(corpus, tokens), options.seed, name)
+            tokens = documented(corpus, tokens, limit)
+            offered[name] = arrangement.shuffled(tokens, options.seed, name, limit)
         else:
-            offered[name] = arrangement.in_order(documented(corpus, tokens))
+            offered[name] = arrangement.in_order(documented(corpus, tokens, limit))
     return interleave(corpus, options, split, offered)
 
 
-def _limit(corpus: Corpus, options: ExportOptions, split: str) -> int | None:
+def token_limit(corpus: Corpus, options: ExportOptions, split: str) -> int | None:
     return options.tokens if split == only_or_train(corpus, options.split) else None
+
+
+def _bos_is_eos(corpus: Corpus) -> bool:
+    """Whether every document has the same delimiter at both ends."""
+    manifest = corpus.manifest
+    return (
+        manifest is not None and manifest.bos_id is not None and manifest.bos_id == manifest.eos_id
+    )
 
 
 def interleave(
@@ -142,8 +155,9 @@ def interleave(
             f"The source {empty[0]} has nothing to export, so the mix cannot hold its share. "
             f"Leave it out with --weight {empty[0]}=0."
         )
-    limit = _limit(corpus, options, split)
-    result = Arrangement(offered, weights, limit)
+    limit = token_limit(corpus, options, split)
+    without_eos = options.format == "llmc" and _bos_is_eos(corpus)
+    result = Arrangement(offered, weights, limit, without_eos)
     if result.ran_out:
         log.warning(
             "The source %s ran out, so the mix stops at %s tokens. The other sources have %s more; "

@@ -226,11 +226,13 @@ def write_nanogpt(export: Export) -> list[str]:
 
 def write_llmc(export: Export) -> list[str]:
     name = export.options.name or "data"
+    shards = {}
     with export.land(f"llmc {name}", rf"{re.escape(name)}_{export.scope}_\d+\.bin") as stage:
         # The trainer does not start without validation shards, so they land last.
         for split, arrangement in reversed(list(export.splits.items())):
             ids = Cutter(_delimiter_first(export, arrangement))
             sizes = _llmc_shards(arrangement.size, export.options.shard_tokens or LLMC_SHARD_TOKENS)
+            shards[export.word(split)] = len(sizes)
             for number, size in enumerate(sizes):
                 file = llmc.shard_name(name, export.word(split), number)
                 header = llmc.header_bytes(size, export.dtype)
@@ -240,6 +242,12 @@ def write_llmc(export: Export) -> list[str]:
             "These shards are uint32, which llm.c's Llama 3 trainer reads. "
             "Its GPT-2 trainer and modded-nanogpt need --dtype uint16."
         )
+    if shards.get(TRAIN) == 1:
+        log.warning(
+            "There is one training shard. llm.c takes that, but modded-nanogpt opens a second "
+            "before its first batch: for it, pass --shard-tokens %d or less.",
+            -(-export.main.size // 2),
+        )
     _note_missing_validation(export, "llm.c needs validation shards")
     return stage.paths
 
@@ -247,6 +255,7 @@ def write_llmc(export: Export) -> list[str]:
 def _delimiter_first(export: Export, arrangement: Arrangement) -> Iterator[Ids]:
     """One EOS ahead of the ids. The shards end one token early, which drops the last EOS."""
     already = export.corpus.format == "llmc" and arrangement.sources[0].num_documents is None
+    already |= arrangement.without_eos  # each document begins with a BOS that is the same token
     if not already and not export.info.row_length and arrangement.last_id() == export.info.eos_id:
         yield np.array([export.info.eos_id], export.dtype)
     yield from read_ids(arrangement, export.dtype)

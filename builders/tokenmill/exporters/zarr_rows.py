@@ -2,20 +2,21 @@
 
 A row is a document's first `row_length` ids, rotated by a seeded amount. The array is zarr v2, in
 square chunks of Blosc's LZ4. It is written in bands of a few chunks, each gathered straight from
-the source, so memory is one band whatever the row length, plus 24 bytes a row.
+the source, so memory is one band whatever the row length, plus some tens of bytes a row.
 """
 
+import functools
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill.exporters import selection
-from tokenmill.exporters.arrangement import Arrangement, Offer, Spans, shuffled_numbers
+from tokenmill.exporters.arrangement import Arrangement, Offer, Spans, drawn, shuffle_key
 from tokenmill.exporters.copying import common_dtype, converted, read_stretches
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import Family, Stage, land_folder
@@ -83,14 +84,19 @@ def roll_shifts(rows: int, length: int, key: int) -> Offsets:
 def _long_documents(corpus: Corpus, options: ExportOptions, split: str, length: int) -> Arrangement:
     offered: dict[str, Offer] = {}
     documents = longest = 0
+    limit = selection.token_limit(corpus, options, split)
     for name, tokens in selection.chosen_sources(corpus, options, split).items():
-        tokens = selection.documented(corpus, tokens)
-        starts = [np.empty(0, np.int64)]
-        for _, bounds in scan_bounds(tokens):
+        tokens = selection.documented(corpus, tokens, limit)
+        counts = []
+        for first, bounds in scan_bounds(tokens):
             lengths = np.diff(bounds)
-            starts.append(bounds[:-1][lengths >= length])
+            counts.append((first, len(lengths), int((lengths >= length).sum())))
             documents, longest = documents + len(lengths), max(longest, int(lengths.max()))
-        offered[name] = _shuffled_rows(tokens, np.concatenate(starts), length, options.seed, name)
+        rows = sum(long for _, _, long in counts)
+        look_up = functools.partial(_look_up_rows, tokens, counts, length)
+        wanted = limit // length + 1 if limit else rows
+        batches = drawn(rows, shuffle_key(options.seed, name), wanted, look_up)
+        offered[name] = Offer(tokens, rows * length, batches)
     if longest < length and split == selection.only_or_train(corpus, options.split):
         raise DataError(
             f"No document in the {split} split of {corpus.location} has {length:,} tokens: the "
@@ -104,12 +110,18 @@ def _long_documents(corpus: Corpus, options: ExportOptions, split: str, length: 
     return selection.interleave(corpus, options, split, offered)
 
 
-def _shuffled_rows(tokens: Tokens, starts: Offsets, length: int, seed: int, name: str) -> Offer:
-    def batches() -> Iterator[tuple[Offsets, Offsets]]:
-        for picks in shuffled_numbers(len(starts), seed, name):
-            yield starts[picks], np.full(len(picks), length)
-
-    return Offer(tokens, len(starts) * length, batches)
+def _look_up_rows(
+    tokens: Tokens, counts: list[tuple[int, int, int]], length: int, numbers: Offsets
+) -> Offsets:
+    """`numbers` count long documents alone, and so does the last of each entry of `counts`."""
+    starts, before = [], 0
+    for first, documents, long in counts:
+        low, high = np.searchsorted(numbers, [before, before + long])
+        if low < high:
+            bounds = tokens.bounds(first, first + documents)
+            starts.append(bounds[:-1][np.diff(bounds) >= length][numbers[low:high] - before])
+        before += long
+    return np.stack([np.concatenate(starts), np.full(len(numbers), length)])
 
 
 def _as_json(value: Mapping[str, object]) -> bytes:
