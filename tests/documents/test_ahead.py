@@ -17,7 +17,7 @@ from tests.support.documents import (
 )
 from tokenmill import DataError
 from tokenmill.documents import read_ahead
-from tokenmill.documents.ahead import read_in_lanes
+from tokenmill.documents.ahead import read_in_threads
 
 
 def test_the_next_batch_is_read_while_this_one_is_held_and_no_more():
@@ -68,7 +68,7 @@ next(reader)
     assert (done.returncode, done.stderr) == (0, b"")
 
 
-def test_lanes_run_at_once_within_their_room_and_keep_their_order():
+def test_threads_run_at_once_within_their_room_and_keep_their_order():
     made, together = [], threading.Barrier(2, timeout=30)
 
     def reader(name):
@@ -78,11 +78,11 @@ def test_lanes_run_at_once_within_their_room_and_keep_their_order():
             made.append(name)
             yield f"{name}{number}"
 
-    found = read_in_lanes(map(reader, "abc"), lambda batch: 1, room=3, lanes=2)
+    found = read_in_threads(map(reader, "abc"), lambda batch: 1, room=3, threads=2)
     assert next(found) == "a0"
     found.close()
     assert (made.count("a") <= 3, made.count("b") <= 3, "c" in made) == (True, True, False)
-    found = read_in_lanes(map(reader, "abc"), lambda batch: 1, room=3, lanes=2)
+    found = read_in_threads(map(reader, "abc"), lambda batch: 1, room=3, threads=2)
     assert list(found) == [f"{name}{number}" for name in "abc" for number in range(9)]
 
 

@@ -102,5 +102,5 @@ def test_tar_and_zip_are_refused_by_name(tmp_path):
         tar.add(path)
         zipped.write(path)
     for name, kind in ("a.tar.gz", "tar"), ("a.zip", "zip"):
-        with pytest.raises(DataError, match=f"holds {kind} data"):
+        with pytest.raises(DataError, match=f"is a {kind} archive"):
             read(tmp_path / name)

@@ -56,14 +56,18 @@ def test_skipping_loses_only_the_document_that_does_not_decode(tmp_path):
         assert (documents, loss[:14]) == (["a", "c"], "a.txt, line 4:")
 
 
-def test_utf16_that_is_cut_short_or_has_no_mark_is_an_error(tmp_path):
+def test_utf16_that_is_cut_short_is_an_error(tmp_path):
     with pytest.raises(DataError, match="line 2"):
         read(write(tmp_path / "a.txt", "a\nbc".encode("utf-16")[:-1]))
-    for encoding in "utf-16-le", "utf-16-be":
-        path = write(tmp_path / "a.txt", "plain ASCII".encode(encoding))
-        with pytest.raises(DataError, match=f"--encoding {encoding}"):
-            read(path)
-        assert read(path, encoding=encoding) == ["plain ASCII"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_wide_text_is_read_with_or_without_its_mark(tmp_path, encoding):
+    text, report = "plain ASCII, and 東京", ReadReport()
+    assert read(write(tmp_path / "a.md", f"\ufeff{text}".encode(encoding))) == [text]
+    assert read(write(tmp_path / "a.md", text.encode(encoding)), encoding=encoding) == [text]
+    assert read(write(tmp_path / "a.txt", text.encode(encoding)), report=report) == [text]
+    assert encoding.upper() in report.notes[0]
 
 
 def test_a_byte_order_mark_overrides_the_named_encoding(tmp_path):

@@ -26,7 +26,7 @@ from tokenmill.documents import (
     data_files,
     is_validation,
     plan_units,
-    read_unit,
+    read_documents,
 )
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
@@ -96,7 +96,7 @@ def test_a_file_that_shrinks_after_listing_is_never_skipped(tmp_path):
     (unit,) = plan_units(storage.list_files(write(tmp_path / "a.jsonl", jsonl(TEXTS))), options)
     write(tmp_path / "a.jsonl", jsonl(TEXTS[:1]))
     with pytest.raises(StorageError, match="shrank"):
-        list(read_unit(unit, options, ReadReport()))
+        list(read_documents(unit, options, ReadReport()))
 
 
 def test_remote_batches_equal_local_ones_through_faults(tmp_path, hub, monkeypatch):
@@ -106,8 +106,10 @@ def test_remote_batches_equal_local_ones_through_faults(tmp_path, hub, monkeypat
 
     def batches(location):
         units = plan_units(storage.list_files(location), ReadOptions(), 130_000)
-        found = (batch for unit in units for batch in read_unit(unit, ReadOptions(), ReadReport()))
-        return [batch["default"].to_pylist() for batch in found]
+        found = (
+            batch for unit in units for batch in read_documents(unit, ReadOptions(), ReadReport())
+        )
+        return [batch["default"].texts.to_pylist() for batch in found]
 
     for name, data in files.items():
         hub.fail("drop", f"GET .*{name}", skip=name in ("a.parquet", "a.arrow"))
@@ -161,8 +163,9 @@ limits.BATCH_BYTES = limits.CHUNK_BYTES = 10_000
 options, left_open = ReadOptions(separator="--"), []
 for file in storage.list_files(sys.argv[1]):
     tests = (Filter("text", "not_in", ("x",)),) * (file.name != "b.txt")
-    left_open.append(read_unit(plan_units([file], options)[0], options, ReadReport(), {"": tests}))
-    is_validation(next(left_open[-1])[""], 0.5)
+    (unit,) = plan_units([file], options)
+    left_open.append(read_documents(unit, options, ReadReport(), {"": tests}))
+    is_validation(next(left_open[-1])[""].texts, 0.5)
 print(len(left_open), {"pandas", "pyarrow.dataset", "fsspec", "yaml"} & set(sys.modules))
 """
     done = subprocess.run(

@@ -19,14 +19,14 @@ from tests.support.documents import (
 from tests.support.gpt_u import code_file, code_table
 from tokenmill import DataError, UsageError, storage
 from tokenmill.documents import (
+    Documents,
     Filter,
     ReadOptions,
     ReadReport,
-    clean_batch,
     id_field,
     plan_units,
-    read_id_unit,
-    read_unit,
+    read_documents,
+    text_documents,
 )
 
 WRITERS = {
@@ -77,7 +77,7 @@ def test_a_dictionary_is_decoded_a_little_at_a_time(tmp_path, monkeypatch, name,
     data = arrow({"text": texts}, rows=400) if name == "a.arrow" else encode({"text": texts})
     (unit,) = plan_units(storage.list_files(write(tmp_path / name, data)), ReadOptions())
     before, count = pa.total_allocated_bytes(), 0
-    for batch in read_unit(unit, ReadOptions(), ReadReport()):
+    for batch in read_documents(unit, ReadOptions(), ReadReport()):
         assert pa.total_allocated_bytes() - before < 1_500_000
         count += len(batch["default"])
     assert count == 200
@@ -90,7 +90,7 @@ def test_a_row_group_is_never_held_whole(tmp_path, monkeypatch):
     options = ReadOptions("content", explode="files")
     (unit,) = plan_units(storage.list_files(write(tmp_path / "a.parquet", data)), options)
     before, count = pa.total_allocated_bytes(), 0
-    for batch in read_unit(unit, options, ReadReport()):
+    for batch in read_documents(unit, options, ReadReport()):
         assert pa.total_allocated_bytes() - before < len(data) / 4
         count += len(batch["default"])
     assert count == 16_000
@@ -128,10 +128,10 @@ def test_one_read_explodes_a_list_for_several_selections(tmp_path, monkeypatch, 
         "py": (Filter("language", "in", ("Python",)), Filter("is_vendor", "not_in", (True,))),
         "last": (Filter("repo_path", "in", ("owner/repo3",)),),
     }
-    batches = list(read_unit(unit, options, ReadReport(), selections))
+    batches = list(read_documents(unit, options, ReadReport(), selections))
     assert max(len(batch["py"]) for batch in batches) < 10
-    assert [text for batch in batches for text in batch["py"].to_pylist()] == texts[1::3]
-    assert [text for batch in batches for text in batch["last"].to_pylist()] == texts[-1:]
+    assert [text for batch in batches for text in batch["py"].texts.to_pylist()] == texts[1::3]
+    assert [text for batch in batches for text in batch["last"].texts.to_pylist()] == texts[-1:]
 
 
 @pytest.mark.parametrize(
@@ -219,8 +219,9 @@ def read_ids(path, field=None):
     (file,) = storage.list_files(path)
     field = id_field(file, ReadOptions(field))
     units = plan_units([file], ReadOptions(), 100)
-    parts = [part for unit in units for part in read_id_unit(unit, field, ReadReport())]
-    return [[n for part in parts for n in part[index].tolist()] for index in (0, 1)]
+    batches = (b for u in units for b in read_documents(u, ReadOptions(), ReadReport(), ids=field))
+    found = Documents.concatenate([batch["default"] for batch in batches])
+    return [found.content.values.tolist(), found.lengths.tolist()]
 
 
 @each_format
@@ -263,9 +264,8 @@ def test_other_projects_parquet_is_read(fixtures):
 
 def test_text_from_elsewhere_is_cleaned_alike():
     report = ReadReport()
-    cleaned = clean_batch(pa.chunked_array([pa.array(["x", "a", None])[1:], ["", "b"]]), report)
-    assert (cleaned.to_pylist(), report.null, report.empty) == (["a", "b"], 1, 1)
-    assert cleaned.type == pa.large_string()
+    cleaned = text_documents(pa.chunked_array([pa.array(["x", "a", None])[1:], ["", "b"]]), report)
+    assert (cleaned.texts.to_pylist(), report.null, report.empty) == (["a", "b"], 1, 1)
     for wrong in pa.array([1]), pa.array([b"\xff"]).view(pa.string()):
         with pytest.raises(DataError):
-            clean_batch(wrong, report)
+            text_documents(wrong, report)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.documents import COMPRESSORS, jsonl, noise, parquet, read, small_batches, write
 from tokenmill import storage
-from tokenmill.documents import ReadOptions, ReadReport, limits, plan_units, read_unit
+from tokenmill.documents import ReadOptions, ReadReport, limits, plan_units, read_documents
 from tokenmill.storage import File
 
 texts = st.lists(st.text('ab \n\r"é😀{', max_size=30), max_size=12)
@@ -124,7 +124,7 @@ def test_the_position_keeps_pace_with_the_documents(tmp_path, monkeypatch, name)
     data = COMPRESSORS.get(name.rpartition(".")[2], bytes)(data)
     (unit,) = plan_units(storage.list_files(write(tmp_path / name, data)), ReadOptions())
     report, count = ReadReport(), 0
-    for batch in read_unit(unit, ReadOptions(), report):
+    for batch in read_documents(unit, ReadOptions(), report):
         assert len(batch["default"]) < 120
         count += len(batch["default"])
         assert report.position / unit.size == pytest.approx(count / 400, abs=0.08)

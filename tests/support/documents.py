@@ -13,7 +13,14 @@ import pyarrow.parquet as pq
 import zstandard
 
 from tokenmill import storage
-from tokenmill.documents import UNIT_BYTES, ReadOptions, ReadReport, limits, plan_units, read_unit
+from tokenmill.documents import (
+    UNIT_BYTES,
+    ReadOptions,
+    ReadReport,
+    limits,
+    plan_units,
+    read_documents,
+)
 
 TEXTS = [
     "First.\nSecond line",
@@ -36,8 +43,10 @@ def read(location, unit_bytes=UNIT_BYTES, report=None, filters=(), threads=False
     return [
         text
         for unit in plan_units(storage.list_files(location), options, unit_bytes)
-        for batch in read_unit(unit, options, report, {"default": tuple(filters)}, threads=threads)
-        for text in batch["default"].to_pylist()
+        for batch in read_documents(
+            unit, options, report, {"default": tuple(filters)}, threads=threads
+        )
+        for text in batch["default"].texts.to_pylist()
     ]
 
 

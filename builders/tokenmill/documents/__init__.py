@@ -1,20 +1,24 @@
-"""Documents from people's files, as batches of Arrow strings.
+"""`Documents` from people's files.
 
-`data_files` says which files are data, `plan_units` cuts them into units of work, and `read_unit`
-turns one unit into documents. The documents do not depend on where the cuts fall.
+`data_files` says which files are data, `plan_units` cuts them into units of work, and
+`read_documents` reads one unit. The documents do not depend on where the cuts fall.
 """
 
 from tokenmill.documents.ahead import read_ahead
-from tokenmill.documents.discovery import data_files
-from tokenmill.documents.filters import Filter
-from tokenmill.documents.ids import id_field, id_rows, read_id_unit
+from tokenmill.documents.documents import Documents
+from tokenmill.documents.filters import Filter, is_validation
+from tokenmill.documents.kinds import data_files
+from tokenmill.documents.objects import clean_batch, id_documents, id_rows, text_documents
 from tokenmill.documents.options import ReadOptions, ReadReport
-from tokenmill.documents.reader import clean_batch, read_lines, read_unit
+from tokenmill.documents.preview import field_types, id_field
+from tokenmill.documents.reader import read_documents, read_id_unit, read_lines, read_unit
+from tokenmill.documents.reading import EncodingError
 from tokenmill.documents.units import UNIT_BYTES, Piece, Unit, plan_units
-from tokenmill.documents.validation import is_validation
 
 __all__ = [
     "UNIT_BYTES",
+    "Documents",
+    "EncodingError",
     "Filter",
     "Piece",
     "ReadOptions",
@@ -22,12 +26,16 @@ __all__ = [
     "Unit",
     "clean_batch",
     "data_files",
+    "field_types",
+    "id_documents",
     "id_field",
     "id_rows",
     "is_validation",
     "plan_units",
     "read_ahead",
+    "read_documents",
     "read_id_unit",
     "read_lines",
     "read_unit",
+    "text_documents",
 ]

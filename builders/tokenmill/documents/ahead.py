@@ -16,41 +16,44 @@ T = TypeVar("T")
 
 _HUGE_BYTES = 64 << 20
 
-_here = threading.local()  # `lanes`: those that wait on this thread's work
+_here = threading.local()  # `waiting`: the prefetchers that wait on this thread's work
 
 
 def read_ahead(
     batches: Generator[T, None, None], size: Callable[[T], int]
 ) -> Generator[T, None, None]:
     """The same batches, with one more held in memory, except beside a huge one."""
-    return read_in_lanes([batches], lambda b: bool(size(b)) + (size(b) > _HUGE_BYTES), room=2)
+    return read_in_threads([batches], lambda b: bool(size(b)) + (size(b) > _HUGE_BYTES), room=2)
 
 
-def read_in_lanes(
-    readers: Iterable[Generator[T, None, None]], size: Callable[[T], int], room: int, lanes: int = 1
+def read_in_threads(
+    readers: Iterable[Generator[T, None, None]],
+    size: Callable[[T], int],
+    room: int,
+    threads: int = 1,
 ) -> Generator[T, None, None]:
-    """The readers' batches end to end, with `lanes` readers running at once.
+    """The readers' batches end to end, with `threads` readers running at once.
 
     Each stops while its batches, with the one that the caller has, add up to `room`. An error
     surfaces only when the batch that it replaces is asked for.
     """
     coming = iter(readers)
-    running: collections.deque[_Lane[T]] = collections.deque()
+    running: collections.deque[_Prefetcher[T]] = collections.deque()
     try:
         while True:
-            for reader in itertools.islice(coming, lanes - len(running)):
-                running.append(_Lane(reader, size, room))
+            for reader in itertools.islice(coming, threads - len(running)):
+                running.append(_Prefetcher(reader, size, room))
                 running[-1].resume()
             if not running:
                 return
             yield from running[0]
             running.popleft().close()
     finally:
-        for lane in running:
-            lane.close()
+        for prefetcher in running:
+            prefetcher.close()
 
 
-class _Lane(Generic[T]):
+class _Prefetcher(Generic[T]):
     def __init__(
         self, reader: Generator[T, None, None], size: Callable[[T], int], room: int
     ) -> None:
@@ -61,7 +64,7 @@ class _Lane(Generic[T]):
         self._busy = self._ended = False
         self._error: BaseException | None = None
         self._process = os.getpid()
-        self._waiting: tuple[int, ...] = (*getattr(_here, "lanes", ()), id(self))
+        self._waiting: tuple[int, ...] = (*getattr(_here, "waiting", ()), id(self))
 
     def __iter__(self) -> Iterator[T]:
         while True:
@@ -92,7 +95,7 @@ class _Lane(Generic[T]):
     def close(self) -> None:
         self._ended = True
         # The collector may close a reader from one of the threads that it waits on.
-        if os.getpid() != self._process or id(self) in getattr(_here, "lanes", ()):
+        if os.getpid() != self._process or id(self) in getattr(_here, "waiting", ()):
             return
         if self._thread:
             self._thread.join()
@@ -100,7 +103,7 @@ class _Lane(Generic[T]):
             self._reader.close()
 
     def _fill(self) -> None:
-        _here.lanes = self._waiting
+        _here.waiting = self._waiting
         more = True
         while more:
             found = []

@@ -59,6 +59,20 @@ def keep(array: pa.Array, mask: NDArray[np.bool_]) -> pa.Array:
     return array.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bits(mask)]))
 
 
+def take(array: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
+    return array.take(from_integers(rows))
+
+
+def from_integers(values: NDArray[np.int64]) -> pa.Array:
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])
+
+
+def id_lists(rows: Sequence[NDArray[np.int64]]) -> pa.LargeListArray:
+    offsets = np.cumsum([0, *map(len, rows)], dtype=np.int64)
+    ids = np.concatenate([np.zeros(0, np.int64), *rows])
+    return pa.LargeListArray.from_arrays(from_integers(offsets), from_integers(ids))
+
+
 def invalid_utf8(texts: pa.LargeStringArray) -> list[tuple[int, int]]:
     """Each string that is not UTF-8: its index, and the offset in it of the first bad byte."""
     try:

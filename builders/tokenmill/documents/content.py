@@ -7,6 +7,8 @@ its end to finish the last.
 
 import codecs
 import itertools
+import json
+import re
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
@@ -15,17 +17,14 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.documents import kinds, limits
-from tokenmill.documents.compression import CODECS, decompress
-from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, too_long
+from tokenmill.documents.compression import decompress
+from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal, too_long
 from tokenmill.errors import StorageError
+from tokenmill.storage import signatures
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",  # before UTF-16, whose mark it begins with
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")  # what `detect_encoding` answers for a byte order mark
+# Text has a control character here and there, or a run of them. Numbers have them all through.
+_NUMBERS = re.compile(rb"(?:[\0-\7\x0e-\x1a]{1,7}+[^\0-\7\x0e-\x1a]{1,15}+){8}")
 
 # Bytes that do not decode become bytes that are not UTF-8. Each reader then finds them as it finds
 # any others, in a line or row that it can name and skip.
@@ -42,7 +41,7 @@ class Block(NamedTuple):
     lines: int  # how many line ends it holds
 
 
-class Stream:
+class ByteStream:
     """Sequential reads of a file that are never short, so that cuts fall alike on any storage."""
 
     def __init__(self, reading: Reading, start: int, stop: int, counted: bool = True) -> None:
@@ -51,7 +50,7 @@ class Stream:
         self._held = b""
         self.position = start
 
-    def __enter__(self) -> "Stream":
+    def __enter__(self) -> "ByteStream":
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -79,50 +78,79 @@ class Stream:
         return data
 
 
-def is_plain_utf8(head: bytes) -> bool:
-    """Whether a file that starts so can be entered at any line."""
-    return kinds.container(head) is None and _marked(head)[1] in (None, "utf-8")
+def utf8_head(reading: Reading) -> bytes | None:
+    """The start of the text, if the file is plain UTF-8 and so can be entered at any line."""
+    head = storage.read_bytes(reading.file.url, 0, limits.HEAD_BYTES)
+    if signatures.by_content(head) or _encoding(reading, head) not in ("utf-8", "utf-8-sig"):
+        return None
+    return _checked(reading, head.removeprefix(codecs.BOM_UTF8))
 
 
-def _marked(head: bytes) -> tuple[int, str | None]:
-    found = (mark for mark in _MARKS if head.startswith(mark))
-    return (len(mark), _MARKS[mark]) if (mark := next(found, None)) else (0, None)
+def _encoding(reading: Reading, head: bytes) -> str:
+    found = json.detect_encoding(head)
+    if found in _MARKED:
+        return found
+    # Token ids begin as UTF-16 without a mark does, so it takes a name that promises text.
+    named = kinds.named_kind(reading.file.name) is not kinds.Kind.OTHER
+    return reading.options.encoding or (found if named else "utf-8")
 
 
-def check_head(reading: Reading, head: bytes) -> None:
-    """Refuse what would pass for UTF-8 text although it is something else."""
-    if found := kinds.impostor(reading.file.name, head):
-        raise Damage(*found)
-    if packed := kinds.container(head):
-        packed = packed.replace("sevenzip", "7z")
-        raise Damage(f"it holds {packed} data, which cannot be read in place", "Unpack it first.")
-    sample = head[:1024]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), len(sample) // 16, 3):
-        raise Damage(
-            "it looks like UTF-16 without a byte order mark",
-            f"Pass --encoding utf-16-{'le' if odd > even else 'be'}.",
+def refuse_other_format(name: str, head: bytes) -> None:
+    """Refuse a file that its name or first bytes show to be something that is not read here."""
+    found = signatures.recognise(name, head)
+    if found is signatures.PAGE:
+        if kinds.named_kind(name) is not kinds.Kind.OTHER or not kinds.suffix(name):
+            way_out = "Download it again. If the page is the text that you want, name it *.html"
+            raise Refusal(f"it is {found.what}", way_out)
+    elif found and found.role in ("compressed", "documents"):
+        raise Refusal(f"it is {found.what}, which cannot be read as it is", "Unpack it first")
+    elif found:
+        raise Refusal(f"it is {found.what}", found.way_out.removesuffix("."))
+
+
+def _checked(reading: Reading, head: bytes) -> bytes:
+    refuse_other_format(reading.file.name, head)
+    named_ids = kinds.suffix(reading.file.name) in kinds.TOKEN_SUFFIXES
+    if _NUMBERS.search(head, 0, 2048) or (named_ids and not _is_prose(head)):
+        raise Refusal(
+            "it holds token ids or other binary data, not text",
+            "Name ids *.bin, and build from them without any text. Save text as UTF-8",
         )
+    return head
 
 
-def whole_text(reading: Reading, stream: Stream) -> tuple[bytes, Generator[bytes, None, None]]:
-    """The head of a whole file, and all of it in chunks, as UTF-8 without a byte order mark."""
-    if (codec := kinds.container(stream.peek(16))) in CODECS:
-        chunks = decompress(str(codec), stream.read, reading.threads)
+def _is_prose(head: bytes) -> bool:
+    text = head[:1024].decode(errors="replace")[:-1]
+    return "\ufffd" not in text and "".join(text.split()).isprintable()
+
+
+def unpacked(reading: Reading, stream: ByteStream) -> tuple[bytes, Iterator[bytes]]:
+    """The first chunk of a whole file, decompressed, and the chunks after it."""
+    found = signatures.recognise(reading.file.name, stream.peek(signatures.HEAD_BYTES))
+    if found and found.role == "compressed":
+        chunks = decompress(found.key, stream.read, reading.threads)
     elif kinds.named_compressed(reading.file.name) and reading.file.size < 10:
         raise Damage("it is too short to be a compressed file", FETCH_AGAIN)
     else:
         chunks = iter(lambda: stream.read(limits.CHUNK_BYTES), b"")
-    first = next(chunks, b"")
-    skip, encoding = _marked(first)
-    encoding = encoding or reading.options.encoding or "utf-8"
-    first = first[skip:]
-    if encoding != "utf-8" and not kinds.container(first):
-        chunks = _transcode(reading, itertools.chain([first], chunks), encoding)
-        first = next(chunks)
-    head = first[: limits.HEAD_BYTES]
-    check_head(reading, head)
-    return head, (chunk for chunk in itertools.chain([first], chunks))
+    return next(chunks, b""), chunks
+
+
+def as_utf8(
+    reading: Reading, first: bytes, rest: Iterator[bytes]
+) -> tuple[bytes, Generator[bytes, None, None]]:
+    """The head of an unpacked file, and all of it in chunks, as UTF-8 without a byte order mark."""
+    encoding = _encoding(reading, first)
+    if encoding in ("utf-8", "utf-8-sig"):
+        first = first.removeprefix(codecs.BOM_UTF8)
+    else:
+        refuse_other_format(reading.file.name, first)
+        if encoding not in (*_MARKED, reading.options.encoding):
+            reading.note(f"has no byte order mark, and was read as {encoding.upper()}.")
+        rest = _transcode(reading, itertools.chain([first], rest), encoding)
+        first = next(rest)
+    head = _checked(reading, first[: limits.HEAD_BYTES])
+    return head, (chunk for chunk in itertools.chain([first], rest))
 
 
 def _transcode(reading: Reading, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
@@ -143,7 +171,7 @@ def owned_text(reading: Reading, start: int, stop: int, counted: bool = True) ->
     stop = min(stop, reading.file.size)
     step = min(limits.HEAD_BYTES, limits.CHUNK_BYTES)
     begin = max(start - 1, 0)
-    with Stream(reading, begin, stop + step if counted else begin + step, counted) as stream:
+    with ByteStream(reading, begin, stop + step if counted else begin + step, counted) as stream:
         chunk = b""
         if start:
             while not (found := chunk.find(b"\n") + 1):

@@ -15,10 +15,11 @@ from itertools import islice
 
 from tokenmill.documents import arrays, kinds, limits
 from tokenmill.documents.content import blocks
-from tokenmill.documents.fields import find, find_layout, fold, text_name
-from tokenmill.documents.json_strings import Utf8
-from tokenmill.documents.reading import Damage, Reading, Rows, too_long
+from tokenmill.documents.fields import find, find_paths, fold, text_name
+from tokenmill.documents.json_parsing import Utf8
+from tokenmill.documents.reading import Damage, Reading, Refusal, Rows, too_long
 from tokenmill.documents.records import Collector
+from tokenmill.documents.tables import needed_paths
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
@@ -41,10 +42,10 @@ def read_delimited(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> It
     start = list(_split(head, "utf-8"))
     if not (header := _find_header(reading, start)):
         return
-    layout = find_layout(reading, [dict.fromkeys(header.names)])
-    needed = [layout.text[0], *(path[0] for _, path in layout.filters.values())]
+    paths = find_paths(reading, [dict.fromkeys(header.names)])
+    needed = [path[0] for path in needed_paths(paths) if path[0] in header.names]
     if repeated := [name for name in needed if header.names.count(name) > 1]:
-        raise Damage(f"two columns are named {repeated[0]!r}", "Rename one.", f"line {header.line}")
+        raise Refusal(f"two columns are named {repeated[0]!r}", "Rename one", f"line {header.line}")
     columns = {name: header.names.index(name) for name in needed}
 
     lines = (
@@ -62,7 +63,12 @@ def read_delimited(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> It
             elif not _blank(cells) and not _repeats(header, cells):
                 yield {name: cells[index] for name, index in columns.items()}, line
 
-    yield from Collector(reading, layout).gather(sound())
+    yield from Collector(reading, paths).gather(sound())
+
+
+def column_names(reading: Reading, head: bytes) -> list[str]:
+    header = _find_header(reading, list(_split(head, "utf-8")))
+    return header.names if header else []
 
 
 def _records(
@@ -197,7 +203,6 @@ def _fault(header: _Header, cells: list[Cell], last_needed: int, line: int) -> D
         return None
     return Damage(
         f"the row has {len(cells)} cells and the header {width}",
-        f"Put quotes around cells that hold {header.delimiter!r} or a line break, "
-        "or pass --on-error skip to go on without such rows.",
+        f"Put quotes around cells that hold {header.delimiter!r} or a line break",
         f"line {line}",
     )

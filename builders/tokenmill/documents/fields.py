@@ -1,4 +1,4 @@
-"""Find the text, the list to explode and the filtered fields in a file's rows.
+"""Find the text, the list to explode and the filtered and kept fields in a file's rows.
 
 A row here is nested dicts and lists: a parsed JSON value, a CSV header, or the shape of an Arrow
 schema. Names are resolved once for each file, to the keys as that file spells them.
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokenmill.documents.reading import Damage, Reading
+from tokenmill.documents.reading import Damage, Reading, Refusal
 
 Path = tuple[str, ...]
 
@@ -17,10 +17,13 @@ _LISTED_KEYS = 30
 
 
 @dataclass(frozen=True)
-class Layout:
+class FieldPaths:
     explode: Path | None
     text: Path  # within an element when exploding; empty if the elements are the text
-    filters: Mapping[str, tuple[bool, Path]]  # whether it is within an element, and the path
+    fields: Mapping[
+        str, tuple[bool, Path]
+    ]  # filtered or kept: whether within an element, and where
+    bare: bool = False  # no row is an object, so a row that is a string is the text
 
 
 def fold(key: str) -> str:
@@ -52,13 +55,17 @@ def text_name(reading: Reading) -> str:
     return reading.options.text_field or "text"
 
 
-def find_layout(reading: Reading, rows: Iterable[Any]) -> Layout:
-    """Look at rows until every name is found. With no rows at all, names stand as given."""
+def find_paths(reading: Reading, rows: Iterable[Any]) -> FieldPaths:
+    """Look at rows until every name is found. With no rows at all, names stand as given.
+
+    So does that of a kept field which no row has, since it is then null.
+    """
     name, listed = text_name(reading), reading.options.explode
-    wanted = dict.fromkeys(test.field for test in reading.filters)
+    filtered = dict.fromkeys(test.field for test in reading.filters)
+    wanted = filtered | dict.fromkeys(reading.keep)
     explode: Path | None = None
     text: Path | None = None
-    filters: dict[str, tuple[bool, Path]] = {}
+    fields: dict[str, tuple[bool, Path]] = {}
     row_keys: dict[str, None] = {}
     element_keys: dict[str, None] = {}
     any_row = any_element = False
@@ -76,23 +83,50 @@ def find_layout(reading: Reading, rows: Iterable[Any]) -> Layout:
             if text is None:
                 bare = listed is not None and not isinstance(element, dict | None)
                 text = () if bare else find(name, element)
-            for field in wanted.keys() - filters.keys():
+            for field in wanted.keys() - fields.keys():
                 if path := find(field, element):
-                    filters[field] = (True, path)
+                    fields[field] = (True, path)
                 elif path := find(field, row):
-                    filters[field] = (False, path)
-            if text is not None and len(filters) == len(wanted):
-                return Layout(explode, text, filters)
+                    fields[field] = (False, path)
+            if text is not None and len(fields) == len(wanted):
+                return FieldPaths(explode, text, fields)
 
     if any_row and listed is not None and explode is None:
-        raise _absent(listed, row_keys, "Name the list in the recipe's `explode`.")
+        raise _absent(listed, row_keys, "Name the list in the recipe's `explode`")
     if any_element and text is None:
-        raise _absent(name, element_keys, "Name the one that holds the text with --text-field.")
-    if any_element:
-        missing = next(field for field in wanted if field not in filters)
-        raise _absent(missing, element_keys | row_keys, "Correct the filter in the recipe.")
+        raise _absent(name, element_keys, "Name the one that holds the text with --text-field")
+    if any_element and (missing := [field for field in filtered if field not in fields]):
+        raise _absent(missing[0], element_keys | row_keys, "Correct the filter")
     explode = explode or (None if listed is None else (listed,))
-    return Layout(explode, (name,), {field: (True, (field,)) for field in wanted})
+    fields = {field: (True, (field,)) for field in wanted} | fields
+    return FieldPaths(explode, (name,) if text is None else text, fields, bare=not any_row)
+
+
+def not_text(name: str, kind: str, inner: str | None = None, place: str = "") -> Damage:
+    """The text field holds a `kind` of value; if that is a list, a list of `inner`."""
+    way_out = "Name the field that holds the text with --text-field; `a.b` is a nested one"
+    if inner == "ids":
+        way_out = "Build text and token ids separately"
+    elif inner:
+        way_out = (
+            f'To make each element a document, use a recipe with explode = "{name}". '
+            "To make the list one document, join it first"
+        )
+    return Refusal(
+        f"{name!r} holds {kind}{f' of {inner}' if inner else ''}, not text", way_out, place
+    )
+
+
+def not_ids(cause: str, place: str) -> Damage:
+    way_out = "Token ids are copied as they are, so remove or mend such rows first"
+    return Damage(f"{cause}, where token ids should be", way_out, place)
+
+
+def field_names(rows: Iterable[Any]) -> str:
+    keys: dict[str, None] = {}
+    for row in rows:
+        _collect(row, keys)
+    return _listed(keys)
 
 
 def _collect(row: Any, keys: dict[str, None], prefix: str = "") -> None:
@@ -105,7 +139,10 @@ def _collect(row: Any, keys: dict[str, None], prefix: str = "") -> None:
             keys[f"{prefix}{key}"] = None
 
 
+def _listed(keys: Iterable[str]) -> str:
+    names = [repr(key[:60]) for key in keys] or ["none"]
+    return ", ".join(names[:_LISTED_KEYS]) + (" and more" if len(names) > _LISTED_KEYS else "")
+
+
 def _absent(name: str, keys: Iterable[str], way_out: str) -> Damage:
-    names = [repr(key[:60]) for key in keys]
-    listing = ", ".join(names[:_LISTED_KEYS]) + (" and more" if len(names) > _LISTED_KEYS else "")
-    return Damage(f"it has no field {name!r}; its fields are {listing or 'none'}", way_out)
+    return Refusal(f"it has no field {name!r}; its fields are {_listed(keys)}", way_out)

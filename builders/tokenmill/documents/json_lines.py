@@ -17,15 +17,16 @@ import pyarrow.json
 
 from tokenmill.documents import arrays, limits
 from tokenmill.documents.content import Block, blocks, line_offsets, owned_text
-from tokenmill.documents.fields import Layout, Path, find, find_layout, text_name
+from tokenmill.documents.fields import FieldPaths, Path, find, find_paths, text_name
 from tokenmill.documents.json_parsing import invalid_json, parse_line
 from tokenmill.documents.reading import Damage, Reading, Rows
 from tokenmill.documents.records import Collector
-from tokenmill.documents.tables import rows_of
+from tokenmill.documents.tables import invalid_ids, rows_of
 
 _PART_BYTES = 256 << 10
 _CHECKS_UTF8 = int(pa.__version__.partition(".")[0]) >= 25
 _ARROW_TYPES = {bool: pa.bool_(), float: pa.float64(), str: pa.large_string()}
+_PARSED_ALIKE = (pa.bool_(), pa.int64(), pa.float64(), pa.string())  # by Arrow and by Python
 _EXACT_FLOATS = 2**53  # Arrow would parse larger integers into their neighbours
 
 
@@ -41,10 +42,10 @@ def read_json_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]
             seen.append(block)
             yield block
 
-    layout = find_layout(reading, _objects(probe() if reading.piece.whole else _start(reading)))
-    schema = _schema(reading, layout)
+    paths = find_paths(reading, _objects(probe() if reading.piece.whole else _start(reading)))
+    schema = _schema(reading, paths)
     while block := seen.popleft() if seen else next(found, None):
-        rows = _by_arrow(reading, layout, schema, block) if schema else None
+        rows = _by_arrow(reading, paths, schema, block) if schema else None
         if len(block.data) > 8 * limits.BATCH_BYTES:
             pa.default_memory_pool().release_unused()  # the parser took several times that
         if rows:
@@ -52,10 +53,12 @@ def read_json_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]
             yield rows
             continue
         for part in _parts(block):
-            rows = (
-                _by_arrow(reading, layout, schema, part) if schema and part is not block else None
-            )
-            yield rows or _by_python(reading, layout, part)
+            rows = _by_arrow(reading, paths, schema, part) if schema and part is not block else None
+            yield rows or _by_python(reading, paths, part)
+
+
+def first_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Any]:
+    return _objects(blocks(reading, chunks))
 
 
 def _start(reading: Reading) -> Iterator[Block]:
@@ -79,17 +82,19 @@ def _objects(start: Iterable[Block]) -> Iterator[Any]:
             return
 
 
-def _schema(reading: Reading, layout: Layout) -> pa.Schema | None:
+def _schema(reading: Reading, paths: FieldPaths) -> pa.Schema | None:
     """None if Arrow cannot be asked for these fields."""
-    if layout.explode is not None:
+    if paths.explode is not None:
         return None
-    wanted: dict[Path, pa.DataType] = {layout.text: pa.large_string()}
+    wanted = {paths.text: pa.large_list(pa.int64()) if reading.ids else pa.large_string()}
+    for name, kind in reading.keep.items():
+        if kind not in _PARSED_ALIKE:
+            return None
+        wanted.setdefault(paths.fields[name][1], kind)
     for test in reading.filters:
         if any(type(value) is int and abs(value) >= _EXACT_FLOATS for value in test.values):
             return None
-        path = layout.filters[test.field][1]
-        if wanted.setdefault(path, _ARROW_TYPES[test.sort]) != _ARROW_TYPES[test.sort]:
-            return None
+        wanted.setdefault(paths.fields[test.field][1], _ARROW_TYPES[test.sort])
     if any(path[:depth] in wanted for path in wanted for depth in range(1, len(path))):
         return None
     try:
@@ -106,7 +111,7 @@ def _nested(wanted: dict[Path, pa.DataType]) -> list[tuple[str, pa.DataType]]:
     return fields
 
 
-def _by_arrow(reading: Reading, layout: Layout, schema: pa.Schema, block: Block) -> Rows | None:
+def _by_arrow(reading: Reading, paths: FieldPaths, schema: pa.Schema, block: Block) -> Rows | None:
     """None unless Python would give the same."""
     data = block.data
     try:
@@ -120,10 +125,12 @@ def _by_arrow(reading: Reading, layout: Layout, schema: pa.Schema, block: Block)
         if not _CHECKS_UTF8:
             table.validate(full=True)
         (batch,) = table.combine_chunks().to_batches()
-        rows = rows_of(batch, layout, reading.filters)
-    except (ValueError, pa.ArrowException):
+        rows = rows_of(reading, paths, batch)
+    except (ValueError, pa.ArrowException, Damage):
         return None
-    if len(batch) == block.lines + (not data.endswith(b"\n")) and not rows.texts.null_count:
+    if reading.ids and invalid_ids(rows.content):
+        return None
+    if len(batch) == block.lines + (not data.endswith(b"\n")) and not rows.content.null_count:
         return rows
 
     # Arrow lets a value span lines, and gives null for a row that spells its key another way.
@@ -131,14 +138,14 @@ def _by_arrow(reading: Reading, layout: Layout, schema: pa.Schema, block: Block)
     filled = np.flatnonzero(np.frombuffer(data, np.uint8)[offsets[:-1]] != 10)
     if len(filled) != len(batch):
         return None
-    absent = filled[~arrays.is_valid(rows.texts)]
+    absent = filled[~arrays.is_valid(rows.content)]
     name = text_name(reading)
     for index in absent:
         try:
             (row,) = parse_line(data[offsets[index] : offsets[index + 1]])
         except ValueError:
             return None
-        if not isinstance(row, dict) or find(name, row) not in (None, layout.text):
+        if not isinstance(row, dict) or find(name, row) not in (None, paths.text):
             return None
     return rows
 
@@ -152,8 +159,8 @@ def _parts(block: Block) -> Iterator[Block]:
         at, line = end, line + lines
 
 
-def _by_python(reading: Reading, layout: Layout, block: Block) -> Rows:
-    collector = Collector(reading, layout)
+def _by_python(reading: Reading, paths: FieldPaths, block: Block) -> Rows:
+    collector = Collector(reading, paths)
     for number, line in enumerate(block.data.split(b"\n"), block.first_line):
         try:
             values = parse_line(line)

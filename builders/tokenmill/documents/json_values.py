@@ -12,9 +12,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokenmill.documents import kinds, limits
-from tokenmill.documents.fields import find_layout, text_name
-from tokenmill.documents.json_parsing import TooDeep, parse_huge, parse_value, skip_space
-from tokenmill.documents.json_strings import Utf8, value_end
+from tokenmill.documents.fields import find_paths, text_name
+from tokenmill.documents.json_parsing import (
+    TooDeep,
+    Utf8,
+    parse_huge,
+    parse_value,
+    skip_space,
+    value_end,
+)
 from tokenmill.documents.reading import Damage, Reading, Rows, too_long
 from tokenmill.documents.records import Collector
 
@@ -31,7 +37,7 @@ def is_spread(name: str, head: bytes) -> bool:
 
 
 def read_json_values(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]:
-    window = _Window(reading, chunks)
+    window = _TextWindow(reading, chunks)
     rows = _rows(window, text_name(reading))
     seen: list[tuple[Any, int]] = []
 
@@ -43,11 +49,11 @@ def read_json_values(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows
             if window.consumed > limits.PROBE_BYTES:
                 return
 
-    collector = Collector(reading, find_layout(reading, probe()))
+    collector = Collector(reading, find_paths(reading, probe()))
     yield from collector.gather(itertools.chain(seen, rows))
 
 
-def _rows(window: "_Window", name: str) -> Iterator[tuple[Any, int]]:
+def _rows(window: "_TextWindow", name: str) -> Iterator[tuple[Any, int]]:
     while mark := window.peek():
         if mark != "[":
             yield window.value()
@@ -64,6 +70,16 @@ def _rows(window: "_Window", name: str) -> Iterator[tuple[Any, int]]:
         window.step()
 
 
+def first_values(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Any]:
+    """The objects near the start of the file."""
+    window = _TextWindow(reading, chunks)
+    for row, _ in _rows(window, text_name(reading)):
+        if isinstance(row, dict):
+            yield row
+        if window.consumed > limits.PROBE_BYTES:
+            return
+
+
 class _Chunks(Iterator[bytes]):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
@@ -76,7 +92,7 @@ class _Chunks(Iterator[bytes]):
         self._returned += reversed(chunks)
 
 
-class _Window:
+class _TextWindow:
     def __init__(self, reading: Reading, chunks: Iterator[bytes]) -> None:
         self._reading, self._chunks = reading, _Chunks(chunks)
         self._decoder = codecs.getincrementaldecoder("utf-8")()

@@ -1,7 +1,10 @@
-"""Tell what a file holds, from its name and from its first bytes."""
+"""What names say: a file's format, and which files of a listing are data at all."""
 
 import enum
 import re
+from collections.abc import Sequence
+
+from tokenmill.storage import File
 
 
 class Kind(enum.Enum):
@@ -13,6 +16,8 @@ class Kind(enum.Enum):
     OTHER = "other"  # source code, Markdown, no suffix at all
 
 
+TOKEN_SUFFIXES = (".bin", ".npy", ".ds")
+
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
 _KINDS = {
     **dict.fromkeys((".txt", ".text"), Kind.TEXT),
@@ -21,15 +26,23 @@ _KINDS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), Kind.PARQUET),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), Kind.ARROW),
 }
-_MAGIC = re.compile(
-    rb"(?P<gzip>\x1f\x8b)|(?P<xz>\xfd7zXZ)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P))"
-    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
-    rb"|(?P<Parquet>PAR1\x15)|(?P<Arrow>ARROW1\0\0|\xff\xff\xff\xff)"
-    rb"|(?P<zip>PK\x03\x04)|(?P<sevenzip>7z\xbc\xaf)|(?P<lz4>\x04\x22\x4d\x18)"
-    rb"|(?P<tar>[^\0].{256}ustar(?:\x0000|  \0))",
-    re.DOTALL,
+_CLUTTER = re.compile(
+    r"(^|/)(\.|__macosx/|__pycache__/|_temporary/|_delta_log/|~\$|cache-[0-9a-f]{16}.*\.arrow$)"
+    r"|(^|/)(_success|_metadata|_common_metadata|_(started|committed)_\d+|thumbs\.db|desktop\.ini)$"
+    r"|(~|\.(crc|tmp|lock|part|crdownload|incomplete|swp))$"
 )
-_PAGE = re.compile(rb"\s*(?:<!doctype html|<html|<\?xml[^>]*>\s*<Error>)", re.IGNORECASE)
+_ABOUT = re.compile(
+    r"(readme|licen[cs]e|copying|notice|citation|(md5|sha\d+)sums?)(\.(md|txt|rst|cff|bib))?"
+)
+_SIDECARS = re.compile(
+    r"(dataset_infos?|dataset_dict|state|manifest|croissant|vocab|special_tokens_map"
+    r"|tokenizer(_config)?)\.json|preprocess_meta\.txt"
+)
+_BINARY = re.compile(
+    r"\.(png|jpe?g|gif|webp|ico|bmp|tiff?|pdf|mp[34]|wav|flac|ogg|woff2?|ttf|py[co]|so|dll|exe|o"
+    r"|bin|idx|sum|tgt|np[yz]|pkl|pt|safetensors|db|sqlite3?|md5|sha\d+)"
+)
+_TOOLING = re.compile(r"\.(py|sh|ipynb|ya?ml|toml|cfg|ini|log)")
 
 
 def named_compressed(name: str) -> bool:
@@ -49,19 +62,37 @@ def named_kind(name: str) -> Kind:
     return _KINDS.get(suffix(name), Kind.OTHER)
 
 
-def container(head: bytes) -> str | None:
-    """The compression or binary format that these first bytes announce."""
-    match = _MAGIC.match(head)
-    return match.lastgroup if match else None
+def data_files(files: Sequence[File], *, chosen: bool = False) -> tuple[list[File], list[File]]:
+    """The data in a folder's or a glob's listing, and what is passed over.
+
+    `chosen` says that a glob asked for this suffix, so a README.md or a script is meant too.
+    """
+    data = [file for file in files if not _CLUTTER.search(file.name.lower())]
+    names = {file.name for file in data}
+    built = tuple(
+        name.removesuffix("manifest.json")
+        for name in names
+        if name.endswith("/manifest.json")
+        and name.replace("manifest.json", "tokenizer.json") in names
+    )
+    data = [file for file in data if not file.name.startswith(built)]
+    data = [file for file in data if not _SIDECARS.fullmatch(_base(file))] or data
+    if not chosen:
+        data = [file for file in data if not _BINARY.fullmatch(suffix(file.name))]
+        records = [file for file in data if named_kind(file.name) not in (Kind.TEXT, Kind.OTHER)]
+        tooling = [file for file in data if _TOOLING.fullmatch(suffix(file.name))]
+        data = [file for file in data if not _ABOUT.fullmatch(file.name.lower())]
+        # In a tree of source code, a few JSON files do not make the scripts any less the data.
+        if records and (len(records) >= len(tooling) or _size(records) > _size(tooling)):
+            beside = set(tooling)
+            data = [f for f in data if f not in beside and not _ABOUT.fullmatch(_base(f))]
+    kept = set(data)
+    return data, [file for file in files if file not in kept]
 
 
-def impostor(name: str, head: bytes) -> tuple[str, str] | None:
-    """What stands in for the data, if anything does, and the way out."""
-    if head.startswith(b"version https://git-lfs.github.com/spec/"):
-        return "it is a Git LFS pointer, not the data", "Fetch the data with `git lfs pull`."
-    if _PAGE.match(head) and (named_kind(name) is not Kind.OTHER or suffix(name) == ""):
-        return (
-            "it is an HTML or XML page, probably a server's error message, not the data",
-            "Download it again. If the page is the text that you want, name the file *.html.",
-        )
-    return None
+def _base(file: File) -> str:
+    return file.name.rpartition("/")[2].lower()
+
+
+def _size(files: Sequence[File]) -> int:
+    return sum(file.size for file in files)

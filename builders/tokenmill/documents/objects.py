@@ -5,9 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from tokenmill.documents.fields import ID_NAMES, Path, find
-from tokenmill.documents.json_strings import Utf8
+from tokenmill.documents import arrays, tables
+from tokenmill.documents.documents import Documents
+from tokenmill.documents.fields import ID_NAMES, Path, find, not_ids
+from tokenmill.documents.json_parsing import Utf8
 from tokenmill.documents.options import ReadReport
+from tokenmill.documents.reader import as_documents
+from tokenmill.documents.reading import Rows
 from tokenmill.documents.tables import column, shape
 from tokenmill.errors import DataError
 
@@ -57,3 +61,36 @@ def as_id_lists(values: pa.Array, where: str) -> pa.Array:
             "Name another with text_field."
         )
     return values
+
+
+def text_documents(values: pa.Array | pa.ChunkedArray, report: ReadReport) -> Documents:
+    """A column of text, checked and cleaned as a file's is."""
+    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+    try:
+        parts = [Rows(tables.as_text(chunk)) for chunk in chunks or [pa.nulls(0)]]
+    except tables.NotText as error:
+        raise DataError(f"The text field {error}. Name another with --text-field.") from None
+    for texts in (part.content for part in parts):
+        if invalid := arrays.invalid_utf8(texts):
+            index, offset = invalid[0]
+            excerpt = texts[index].as_buffer().to_pybytes()[max(0, offset - 20) : offset + 20]
+            raise DataError(f"A document is not valid UTF-8 at {excerpt!r}. Decode it first.")
+    return as_documents(parts, report)
+
+
+def id_documents(lists: pa.Array, name: str, first_row: int = 0) -> Documents:
+    """A column of lists of ids, checked as a file's is. `name` and `first_row` are for errors."""
+    if invalid := tables.invalid_ids(lists):
+        row, cause = invalid[0]
+        damage = not_ids(cause, f"row {first_row + row + 1}")
+        raise DataError(f"{name}, {damage.place}: {damage.cause}.\n{damage.way_out}.")
+    return as_documents([Rows(lists)], ReadReport())
+
+
+def clean_batch(values: pa.Array | pa.ChunkedArray, report: ReadReport) -> pa.LargeStringArray:
+    return text_documents(values, report).texts
+
+
+def id_rows(lists: pa.Array, name: str, first_row: int = 0) -> tuple[Any, Any]:
+    found = id_documents(lists, name, first_row)
+    return found.content.values, found.lengths

@@ -13,6 +13,7 @@ class ReadOptions:
     encoding: str | None = None  # None means UTF-8; a byte order mark overrides it
     on_error: str = "fail"
     explode: str | None = None  # a list in each row, whose elements are the documents
+    quoting: str | None = None  # of CSV and TSV: "csv" or "none"; None means what the file shows
 
     def __post_init__(self) -> None:
         for option in fields(self):
@@ -20,6 +21,8 @@ class ReadOptions:
                 raise UsageError(f"{option.name} is {value!r}; it must be a string.")
         if self.on_error not in ("fail", "skip"):
             raise UsageError(f"--on-error is {self.on_error!r}; it must be 'fail' or 'skip'.")
+        if self.quoting not in (None, "csv", "none"):
+            raise UsageError(f"--quoting is {self.quoting!r}; it must be 'csv' or 'none'.")
         if self.separator == "\\n":  # as a shell passes it
             object.__setattr__(self, "separator", "\n")
         if self.separator and (
@@ -50,6 +53,7 @@ def _codec(encoding: str) -> str:
 class ReadReport:
     empty: int = 0  # documents dropped for holding no text
     null: int = 0  # rows dropped because their text is null or missing
+    filtered: int = 0  # rows that the filters of every selection turned away
     surrogates: int = 0  # lone surrogates replaced by U+FFFD
     losses: list[str] = field(default_factory=list)  # what on_error="skip" left out
     notes: list[str] = field(default_factory=list)

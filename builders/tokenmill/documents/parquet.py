@@ -19,16 +19,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill import storage
-from tokenmill.documents import kinds, limits
-from tokenmill.documents.ahead import read_in_lanes
+from tokenmill.documents import limits
+from tokenmill.documents.ahead import read_in_threads
+from tokenmill.documents.arrow_files import StoredRows, arrow_errors, arrow_file, refuse_misnamed
 from tokenmill.documents.fields import Path
-from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading
-from tokenmill.documents.stored import Batch, arrow_errors, arrow_file
+from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal
 from tokenmill.documents.tables import is_list
 
 _BUFFER_BYTES = 1 << 20
 _MOST_ROWS = 256  # a dictionary can make any row huge, whatever the rows before it were
-_LANES, _LANE_BYTES = 3, 32 << 20
+_THREADS, _THREAD_BYTES = 3, 32 << 20
 _SMALL_GROUP_BYTES = 64 << 20  # a larger group may hold a huge row, so it is decoded alone
 
 
@@ -37,13 +37,11 @@ def _metadata(file: storage.File) -> pq.FileMetaData:
     length = int.from_bytes(tail[:4], "little") + 8
     if tail[4:] != b"PAR1" or length + 4 > file.size:
         head = storage.read_bytes(file.url, 0, 1024)
-        if found := kinds.impostor(file.name, head):
-            raise Damage(*found)
         if head.startswith(b"PAR1") or not head:
             raise Damage("it is cut short: its Parquet footer is missing", FETCH_AGAIN)
-        if packed := kinds.container(head):
-            raise Damage(f"it holds {packed} data, not Parquet", "Unpack it first.")
-        raise Damage("it is not a Parquet file, or is encrypted", FETCH_AGAIN)
+        if tail[4:] == b"PARE":
+            raise Refusal("it is an encrypted Parquet file", "Save it again without encryption")
+        refuse_misnamed(file, head, "a Parquet")
     footer = storage.read_bytes(file.url, file.size - length, file.size)
     with arrow_errors(file, "the Parquet footer"):
         return pq.ParquetFile(pa.BufferReader(b"PAR1" + footer)).metadata
@@ -53,10 +51,10 @@ def _metadata(file: storage.File) -> pq.FileMetaData:
 _kept_metadata = functools.lru_cache(maxsize=4)(_metadata)
 
 
-_threaded: "weakref.WeakSet[ParquetSource]" = weakref.WeakSet()
+_threaded: "weakref.WeakSet[ParquetTable]" = weakref.WeakSet()
 
 
-class ParquetSource:
+class ParquetTable:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._metadata = (_metadata if reading.piece.whole else _kept_metadata)(reading.file)
@@ -66,7 +64,7 @@ class ParquetSource:
                 leaf for field in self.schema for leaf in _leaves(field.type, (field.name,))
             ]
 
-    def batches(self, paths: Sequence[Path]) -> Iterator[Batch]:
+    def batches(self, paths: Sequence[Path]) -> Iterator[StoredRows]:
         reading, file = self._reading, self._reading.file
         columns = [
             n for n, leaf in enumerate(self._leaves) if any(leaf[: len(p)] == p for p in paths)
@@ -78,15 +76,15 @@ class ParquetSource:
         with arrow_file(file, [span for group in groups for span in group.spans]) as source:
             size = 1  # a group begins with what suited the last batch that was handed on
 
-            def begin(group: _Group) -> Generator[_Item, None, None]:
+            def begin(group: _RowGroup) -> Generator[_Item, None, None]:
                 return self._read(source, group, columns, size)
 
             readers = map(begin, groups)
             if reading.threads and not storage.is_remote(file.url):
                 small = all(group.decoded <= _SMALL_GROUP_BYTES for group in groups)
                 _threaded.add(self)  # a shuffled mix has dozens open, which share the room
-                room = (_LANE_BYTES if small else limits.BATCH_BYTES) // len(_threaded)
-                found = read_in_lanes(readers, _held_bytes, room or 1, _LANES if small else 1)
+                room = (_THREAD_BYTES if small else limits.BATCH_BYTES) // len(_threaded)
+                found = read_in_threads(readers, _held_bytes, room or 1, _THREADS if small else 1)
             else:
                 found = (item for reader in readers for item in reader)
             with contextlib.closing(found):
@@ -98,7 +96,7 @@ class ParquetSource:
                         yield batch
 
     def _read(
-        self, source: pa.NativeFile, group: "_Group", columns: list[int], size: int
+        self, source: pa.NativeFile, group: "_RowGroup", columns: list[int], size: int
     ) -> Generator["_Item", None, None]:
         """A row group's batches, each with the number of rows that suits the next."""
         file, reader, done = self._reading.file, pq.ParquetReader(), 0
@@ -122,7 +120,7 @@ class ParquetSource:
         except Damage as damage:
             yield _Loss(damage, max(0, group.rows - done))
 
-    def _owned_groups(self, columns: list[int]) -> list["_Group"]:
+    def _owned_groups(self, columns: list[int]) -> list["_RowGroup"]:
         piece, metadata = self._reading.piece, self._metadata
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         firsts = [0, *accumulate(group.num_rows for group in groups)]
@@ -132,7 +130,7 @@ class ParquetSource:
         edges = [edge * piece.file.size // max(1, edges[-1]) for edge in edges]
         spans = _Spans(piece.file, metadata)
         return [
-            _Group(
+            _RowGroup(
                 n,
                 firsts[n],
                 group.num_rows,
@@ -184,7 +182,7 @@ class _Blank(io.RawIOBase):
 
 
 @dataclass(frozen=True)
-class _Group:
+class _RowGroup:
     index: int
     first_row: int
     rows: int
@@ -192,10 +190,10 @@ class _Group:
     size: int
     spans: list[tuple[int, int]]  # the byte ranges of the needed columns
 
-    def batch(self, batch: pa.RecordBatch, done: int) -> Batch:
+    def batch(self, batch: pa.RecordBatch, done: int) -> StoredRows:
         share = len(batch) / self.rows
         fetched = sum(stop - start for start, stop in self.spans)
-        return Batch(batch, self.first_row + done, self.size * share, fetched * share)
+        return StoredRows(batch, self.first_row + done, self.size * share, fetched * share)
 
 
 @dataclass(frozen=True)
@@ -204,7 +202,7 @@ class _Loss:
     rows: int
 
 
-_Item = tuple[Batch, int] | _Loss
+_Item = tuple[StoredRows, int] | _Loss
 
 
 def _held_bytes(item: _Item) -> int:

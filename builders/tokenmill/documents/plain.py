@@ -18,7 +18,7 @@ from tokenmill.documents.content import Block, blocks, line_offsets, owned_text
 from tokenmill.documents.reading import Reading, Rows, too_long
 
 _HINT_BYTES = 1_000_000
-_SPLIT_IT = "If it holds many, name the line between them with --separator."
+_SPLIT_IT = "If it holds many, name the line between them with --separator"
 
 
 def read_plain(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]:
@@ -29,7 +29,8 @@ def read_plain(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]:
         found = (lines_of(reading, block) for block in blocks(reading, chunks))
     else:
         found = _separated(reading, chunks, separator.strip())
-    return (Rows(texts, {}) for texts in found)
+    for texts in found:
+        yield Rows(texts, columns={n: pa.nulls(len(texts), t) for n, t in reading.keep.items()})
 
 
 def lines_of(reading: Reading, block: Block) -> pa.LargeStringArray:
@@ -62,7 +63,9 @@ class _Document:
 
     def hint_if_big(self) -> None:
         if self.size >= _HINT_BYTES:
-            self.reading.note(f"was read as one document of {format_bytes(self.size)}. {_SPLIT_IT}")
+            self.reading.note(
+                f"was read as one document of {format_bytes(self.size)}. {_SPLIT_IT}."
+            )
 
 
 def _whole_file(reading: Reading, chunks: Iterator[bytes]) -> Iterator[pa.LargeStringArray]:

@@ -6,7 +6,7 @@ Content outranks a name: compression, Parquet and Arrow are told by their first 
 import contextlib
 import dataclasses
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from types import MappingProxyType
 
 import numpy as np
@@ -14,8 +14,10 @@ import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.documents import arrays, content, kinds, limits, tables
-from tokenmill.documents.ahead import read_in_lanes
+from tokenmill.documents.ahead import read_in_threads
+from tokenmill.documents.arrow_files import ArrowTable, StoredTable, arrow_errors
 from tokenmill.documents.delimited import read_delimited
+from tokenmill.documents.documents import Documents
 from tokenmill.documents.filters import Filter
 from tokenmill.documents.json_lines import read_json_lines
 from tokenmill.documents.json_values import is_spread, read_json_values
@@ -23,15 +25,59 @@ from tokenmill.documents.kinds import Kind
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.plain import lines_of, read_plain
 from tokenmill.documents.reading import Damage, Reading, Rows
-from tokenmill.documents.stored import ArrowSource, TableSource, arrow_errors
 from tokenmill.documents.units import Piece, Unit
-from tokenmill.errors import DataError, NotFoundError, UsageError
+from tokenmill.errors import NotFoundError, UsageError
+from tokenmill.storage import signatures
 
 Selections = Mapping[str, tuple[Filter, ...]]
 
 _EVERYTHING: Selections = MappingProxyType({"default": ()})
-_TABLES = {"Parquet": Kind.PARQUET, "Arrow": Kind.ARROW}
+_TABLES = {"parquet": Kind.PARQUET, "arrow": Kind.ARROW}  # by their keys in `signatures`
 _JSON_LINE = re.compile(rb'\s*\{ ?"[^"\r\n]*" ?:[^\r\n]*(?:\}[ \t]*[\r\n]|\Z)')
+
+
+def read_documents(
+    unit: Unit,
+    options: ReadOptions,
+    report: ReadReport,
+    selections: Selections = _EVERYTHING,
+    ids: str | None = None,
+    *,
+    keep: Mapping[str, pa.DataType] | None = None,
+    threads: bool = False,
+) -> Generator[dict[str, Documents], None, None]:
+    """Batches of about 8 MB: for each selection, the documents that pass all of its filters.
+
+    Text is valid UTF-8, and never empty. With `ids`, from `id_field`, that field's lists are read
+    instead. `keep`, from `field_types`, names the fields that become columns. A selection may have
+    no documents in a batch. `threads` is for a caller that leaves cores idle: the documents are
+    the same, but batches may be cut elsewhere, and `report.position` runs ahead.
+    """
+    filters = tuple(dict.fromkeys(test for tests in selections.values() for test in tests))
+    options = dataclasses.replace(options, text_field=ids) if ids else options
+    held: dict[str, list[Rows]] = {name: [] for name in selections}
+    size = 0
+
+    def take() -> dict[str, Documents]:
+        batch = {name: as_documents(parts, report) for name, parts in held.items() if parts}
+        for parts in held.values():
+            parts.clear()
+        return batch
+
+    for piece in unit.pieces:
+        reading = Reading(piece, options, report, filters, threads, bool(ids), keep or {})
+        with contextlib.closing(_read_piece(reading)) as found:
+            for rows in found:
+                for name, chosen in _selected(rows, selections, report):
+                    held[name].append(chosen)
+                size += _size(rows)
+                if size >= limits.BATCH_BYTES * 3 // 4:
+                    size = 0
+                    if any(map(len, (batch := take()).values())):
+                        yield batch
+                    del batch
+    if any(map(len, (batch := take()).values())):
+        yield batch
 
 
 def read_unit(
@@ -42,86 +88,87 @@ def read_unit(
     *,
     threads: bool = False,
 ) -> Generator[dict[str, pa.LargeStringArray], None, None]:
-    """Batches of about 8 MB: for each selection, the documents that pass all of its filters.
-
-    They are valid UTF-8, and never null or empty. A selection may have none in a batch. `threads`
-    is for a caller that leaves cores idle: the documents are the same, but batches may be cut
-    elsewhere, and `report.position` runs ahead.
-    """
-    filters = tuple(dict.fromkeys(test for tests in selections.values() for test in tests))
-    held: dict[str, list[pa.Array]] = {name: [] for name in selections}
-    size = 0
-
-    def take() -> dict[str, pa.LargeStringArray]:
-        batch = {name: _without_blanks(_joined(parts), report) for name, parts in held.items()}
-        for parts in held.values():
-            parts.clear()
-        return batch
-
-    for piece in unit.pieces:
-        with contextlib.closing(
-            _read_piece(Reading(piece, options, report, filters, threads))
-        ) as found:
-            for texts, passes in found:
-                for name, tests in selections.items():
-                    mask = np.all([passes[test] for test in tests], axis=0) if tests else None
-                    held[name].append(texts if mask is None else arrays.keep(texts, mask))
-                size += arrays.text_bytes(texts) + 8 * len(texts) + 64
-                if size >= limits.BATCH_BYTES * 3 // 4:
-                    size = 0
-                    if any(map(len, (batch := take()).values())):
-                        yield batch
-                    del batch
-    if any(map(len, (batch := take()).values())):
-        yield batch
+    with contextlib.closing(
+        read_documents(unit, options, report, selections, threads=threads)
+    ) as batches:
+        for batch in batches:
+            yield {name: documents.texts for name, documents in batch.items()}
 
 
-def clean_batch(array: pa.Array | pa.ChunkedArray, report: ReadReport) -> pa.LargeStringArray:
-    """Make text from elsewhere what `read_unit` gives."""
-    try:
-        chunks = array.chunks if isinstance(array, pa.ChunkedArray) else [array]
-        texts = _joined([tables.as_text(chunk) for chunk in chunks])
-    except tables.NotText as error:
-        raise DataError(f"The text field {error}. Name another with --text-field.") from None
-    if invalid := arrays.invalid_utf8(texts):
-        index, offset = invalid[0]
-        excerpt = texts[index].as_buffer().to_pybytes()[max(0, offset - 20) : offset + 20]
-        raise DataError(f"A document is not valid UTF-8 at {excerpt!r}. Decode it first.")
-    return _without_blanks(texts, report)
+def read_id_unit(unit: Unit, field: str, report: ReadReport) -> Iterator[tuple[pa.Array, pa.Array]]:
+    for batch in read_documents(unit, ReadOptions(), report, ids=field):
+        yield batch["default"].content.values, batch["default"].lengths
+
+
+def _selected(rows: Rows, selections: Selections, report: ReadReport) -> Iterable[tuple[str, Rows]]:
+    if not rows.passes:
+        return ((name, rows) for name in selections)
+    everything = np.ones(len(rows.content), np.bool_)
+    masks = {
+        name: np.all([everything, *(rows.passes[test] for test in tests)], axis=0)
+        for name, tests in selections.items()
+    }
+    report.filtered += int(np.count_nonzero(~np.any([*masks.values()], axis=0)))
+    return ((name, rows.keep(mask)) for name, mask in masks.items())
+
+
+def _size(rows: Rows) -> int:
+    content = rows.content
+    size = content.nbytes if tables.is_list(content.type) else arrays.text_bytes(content)
+    return int(size + 8 * len(content) + 64 + sum(kept.nbytes for kept in rows.columns.values()))
+
+
+def as_documents(parts: list[Rows], report: ReadReport) -> Documents:
+    """Join what readers found. Text that is null or empty is dropped and counted."""
+    columns = {name: _joined([p.columns[name] for p in parts]) for name in parts[0].columns}
+    if tables.is_list(parts[0].content.type):
+        each = [
+            Documents.from_ids(arrays.integers(lists.flatten()), tables.list_lengths(lists))
+            for lists in (part.content for part in parts)
+        ]
+        return Documents.concatenate(each).with_columns(columns)
+    texts = _joined([part.content for part in parts])
+    filled = (np.diff(arrays.offsets_of(texts)) > 0) & arrays.is_valid(texts)
+    report.null += texts.null_count
+    report.empty += len(texts) - texts.null_count - int(np.count_nonzero(filled))
+    rows = Rows(texts, columns=columns).keep(filled)
+    return Documents.from_texts(rows.content, rows.columns)
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    parts = [part for part in parts if len(part)] or parts[:1]
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 
 def read_lines(location: str, encoding: str | None = None) -> Iterator[pa.LargeStringArray]:
     """A file's lines, blank ones too, without their ends: LF, CRLF or CR."""
     if (file := storage.stat(location)) is None:
         raise NotFoundError(f"{location} does not exist, or is not a file.")
-    reading = Reading(Piece(file, 0, file.size), ReadOptions(encoding=encoding), ReadReport())
-    reading.may_skip = False
+    piece, options = Piece(file, 0, file.size), ReadOptions(encoding=encoding)
+    reading = Reading(piece, options, ReadReport(), may_skip=False)
     try:
-        with content.Stream(reading, 0, file.size) as stream:
-            for block in content.blocks(reading, content.whole_text(reading, stream)[1]):
+        with content.ByteStream(reading, 0, file.size) as stream:
+            _, chunks = content.as_utf8(reading, *content.unpacked(reading, stream))
+            for block in content.blocks(reading, chunks):
                 yield lines_of(reading, block)
     except Damage as damage:
         reading.lose(damage)
 
 
-def table_source(reading: Reading, kind: Kind) -> TableSource:
+def open_table(reading: Reading, kind: Kind) -> StoredTable:
     if kind is Kind.ARROW:
-        return ArrowSource(reading)
-    from tokenmill.documents.parquet import ParquetSource  # a slow import
+        return ArrowTable(reading)
+    from tokenmill.documents.parquet import ParquetTable  # a slow import
 
-    return ParquetSource(reading)
-
-
-def _joined(parts: list[pa.Array]) -> pa.LargeStringArray:
-    parts = [part for part in parts if len(part)] or [arrays.from_bytes([])]
-    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+    return ParquetTable(reading)
 
 
-def _without_blanks(texts: pa.LargeStringArray, report: ReadReport) -> pa.LargeStringArray:
-    filled = (np.diff(arrays.offsets_of(texts)) > 0) & arrays.is_valid(texts)
-    report.null += texts.null_count
-    report.empty += len(texts) - texts.null_count - int(np.count_nonzero(filled))
-    return arrays.keep(texts, filled)
+def table_kind(name: str, head: bytes = b"") -> Kind | None:
+    """Which stored table a file is, by its name or else by its first bytes."""
+    if (kind := kinds.named_kind(name)) in _TABLES.values():
+        return kind
+    found = signatures.by_content(head) if head else None
+    return _TABLES.get(found.key) if found else None
 
 
 def _read_piece(reading: Reading) -> Generator[Rows, None, None]:
@@ -142,56 +189,58 @@ def _read_piece(reading: Reading) -> Generator[Rows, None, None]:
 
 def _rows(reading: Reading) -> Iterator[Rows]:
     file, piece = reading.file, reading.piece
-    kind = kinds.named_kind(file.name)
-    if kind in _TABLES.values():
-        yield from _table_rows(reading, kind)
+    if table := table_kind(file.name):
+        yield from _table_rows(reading, table)
         return
     if not piece.whole:
-        head = storage.read_bytes(file.url, 0, limits.HEAD_BYTES)
-        plain, head = content.is_plain_utf8(head), head.removeprefix(b"\xef\xbb\xbf")
-        if plain and _splits(reading, text_kind := _text_kind(reading, kind, head), head):
-            content.check_head(reading, head)
-            chunks = content.owned_text(reading, piece.start, piece.stop)
-            yield from _text_rows(reading, text_kind, head, chunks)
+        head = content.utf8_head(reading)
+        if head is not None and _splits(reading, head):
+            yield from _text_rows(
+                reading, head, content.owned_text(reading, piece.start, piece.stop)
+            )
             return
         if piece.start:
             return
         reading.piece = dataclasses.replace(piece, stop=file.size)
-    with content.Stream(reading, 0, file.size) as stream:
-        if not (table := _TABLES.get(kinds.container(stream.peek(16)) or "")):
-            head, chunks = content.whole_text(reading, stream)
+    with content.ByteStream(reading, 0, file.size) as stream:
+        if not (table := table_kind(file.name, stream.peek(signatures.HEAD_BYTES))):
+            head, chunks = content.as_utf8(reading, *content.unpacked(reading, stream))
             if reading.threads:
-                chunks = read_in_lanes([chunks], len, limits.BATCH_BYTES)
+                chunks = read_in_threads([chunks], len, limits.BATCH_BYTES)
             with contextlib.closing(chunks):
-                yield from _text_rows(reading, _text_kind(reading, kind, head), head, chunks)
+                yield from _text_rows(reading, head, chunks)
             return
     yield from _table_rows(reading, table)
 
 
-def _text_kind(reading: Reading, kind: Kind, head: bytes) -> Kind:
+def text_kind(reading: Reading, head: bytes) -> Kind:
     """A name that says nothing, such as `part-00000`, is JSON lines if its first line is."""
-    if kind is not Kind.OTHER:
+    if (kind := kinds.named_kind(reading.file.name)) is not Kind.OTHER:
         return kind
     unnamed = not kinds.suffix(reading.file.name)[1:].isalpha() or reading.options.text_field
     as_json = unnamed and reading.options.separator is None and _JSON_LINE.match(head)
     return Kind.JSON if as_json else Kind.TEXT
 
 
-def _splits(reading: Reading, kind: Kind, head: bytes) -> bool:
-    if kind is Kind.JSON:
+def _splits(reading: Reading, head: bytes) -> bool:
+    if text_kind(reading, head) is Kind.JSON:
         return not is_spread(reading.file.name, head)
     return reading.options.separator is not None
 
 
-def _text_rows(
-    reading: Reading, kind: Kind, head: bytes, chunks: Iterator[bytes]
-) -> Iterator[Rows]:
+def _text_rows(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> Iterator[Rows]:
+    kind, name = text_kind(reading, head), reading.file.name
     if kind is Kind.JSON:
-        spread = is_spread(reading.file.name, head)
-        return (read_json_values if spread else read_json_lines)(reading, chunks)
-    if reading.options.explode is not None or (kind is Kind.TEXT and reading.filters):
+        return (read_json_values if is_spread(name, head) else read_json_lines)(reading, chunks)
+    if reading.ids:
         raise UsageError(
-            f"{reading.file.name} is {kind.value}, which has no fields to filter on or explode. "
+            f"{name} is {kind.value}, and the first input holds token ids. "
+            "Build text and token ids separately."
+        )
+    has_fields = kind is not Kind.TEXT
+    if reading.options.explode is not None or (not has_fields and reading.filters):
+        raise UsageError(
+            f"{name} is {kind.value}, which has no fields to filter on or explode. "
             "Give it a source of its own."
         )
     if kind is Kind.CSV:
@@ -202,15 +251,16 @@ def _text_rows(
 
 
 def _table_rows(reading: Reading, kind: Kind) -> Iterator[Rows]:
-    source = table_source(reading, kind)
-    if not len(source.schema):
+    table = open_table(reading, kind)
+    if not len(table.schema):
         return
-    layout = tables.table_layout(reading, source.schema)
-    for batch in source.batches(tables.needed_paths(layout)):
+    paths = tables.table_paths(reading, table.schema)
+    for batch in table.batches(tables.needed_paths(paths)):
         try:
             with arrow_errors(reading.file, "the data"):
-                for part, share in tables.stored_rows(reading, layout, batch.rows, batch.first_row):
+                for part, share in tables.stored_rows(reading, paths, batch.rows, batch.first_row):
                     reading.advance(round(batch.size * share), round(batch.fetched * share))
                     yield part
         except Damage as damage:
-            raise Damage(damage.cause, damage.way_out, f"from row {batch.first_row + 1}") from None
+            damage.place = f"from row {batch.first_row + 1}"
+            raise

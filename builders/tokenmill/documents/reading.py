@@ -1,42 +1,72 @@
 """What every format's reader is given and gives back, and what happens when it meets damage."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill import storage
-from tokenmill.documents import limits
+from tokenmill.documents import arrays, limits
 from tokenmill.documents.filters import Filter
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.units import Piece
 from tokenmill.errors import DataError
 from tokenmill.report import printable
 
-OR_SKIP = ", or pass --on-error skip to go on without what is damaged."
-SKIP = "Mend the file" + OR_SKIP
-FETCH_AGAIN = "Fetch the file again" + OR_SKIP
+MEND = "Mend the file"
+FETCH_AGAIN = "Fetch the file again"
 
+_OR_SKIP = ", or pass --on-error skip to go on without what is damaged"
 _COUNTABLE_BYTES = 4 << 30  # an error further into a file is not worth the wait for a line number
 
 
 class Rows(NamedTuple):
-    texts: pa.LargeStringArray  # valid UTF-8; may hold nulls and empty strings
-    passes: dict[Filter, NDArray[np.bool_]]
+    """Documents as a format's reader finds them: not yet filtered, and with the blank ones."""
+
+    content: pa.Array  # large strings of valid UTF-8, some perhaps null; or lists of valid ids
+    passes: Mapping[Filter, NDArray[np.bool_]] = MappingProxyType({})
+    columns: Mapping[str, pa.Array] = MappingProxyType({})
+
+    def each(self, change: Callable[[Any], Any]) -> "Rows":
+        """The same change to everything that has a value for each row."""
+        return Rows(
+            change(self.content),
+            {test: change(mask) for test, mask in self.passes.items()},
+            {name: change(column) for name, column in self.columns.items()},
+        )
+
+    def keep(self, mask: NDArray[np.bool_]) -> "Rows":
+        return self.each(lambda v: v[mask] if isinstance(v, np.ndarray) else arrays.keep(v, mask))
+
+
+class EncodingError(DataError):
+    """Text that does not decode. `cause` is the message without its way out."""
+
+    cause = ""
 
 
 class Damage(Exception):
     """Data that cannot be read. Raised, it ends the piece; `Reading.lose` decides the rest."""
 
-    def __init__(self, cause: str, way_out: str = SKIP, place: str = "") -> None:
+    def __init__(self, cause: str, way_out: str = MEND, place: str = "") -> None:
         super().__init__(cause, way_out, place)
         self.cause, self.way_out, self.place = cause, way_out, place
 
 
-def too_long(what: str, place: str = "", way_out: str = SKIP) -> Damage:
-    return Damage(f"{what} is over the limit of {limits.DOCUMENT_BYTES:,} bytes", way_out, place)
+class Refusal(Damage):
+    """Data that may well be sound, so nobody is advised to skip it."""
+
+
+class _Undecodable(Damage):
+    pass
+
+
+def too_long(what: str, place: str = "", way_out: str = "Cut it into smaller ones") -> Damage:
+    return Refusal(f"{what} is over the limit of {limits.DOCUMENT_BYTES:,} bytes", way_out, place)
 
 
 @dataclass
@@ -46,6 +76,8 @@ class Reading:
     report: ReadReport
     filters: tuple[Filter, ...] = ()
     threads: bool = False  # whether to decode in threads of its own
+    ids: bool = False  # whether the text field holds token ids instead
+    keep: Mapping[str, pa.DataType] = field(default_factory=dict)  # fields wanted as columns
     may_skip: bool = True  # whether the caller has --on-error, for errors to point to
     origin: int = field(default=0, init=False)  # the byte at which this piece's line 1 starts
     lost: int = field(default=0, init=False)
@@ -77,9 +109,9 @@ class Reading:
         return f"line {number}"
 
     def undecodable(self, place: str) -> Damage:
-        return Damage(
+        return _Undecodable(
             f"the text is not valid {(self.options.encoding or 'utf-8').upper()}",
-            "Name its encoding with --encoding (cp1252 and latin-1 are common)" + OR_SKIP,
+            "Name its encoding with --encoding (cp1252 and latin-1 are common)",
             place,
         )
 
@@ -87,10 +119,14 @@ class Reading:
         """Raise a DataError or, when skipping, record that `what` was left out."""
         detail = f"{damage.place and ', '}{damage.place}: {damage.cause}"
         if self.options.on_error == "fail":
-            url = self.file.url
-            where = storage.shown(url)
-            way_out = damage.way_out if self.may_skip else damage.way_out.replace(OR_SKIP, ".")
-            raise DataError(printable(f"{where}{detail}.\n{way_out}")) from None
+            cause = printable(f"{storage.shown(self.file.url)}{detail}.")
+            skip = _OR_SKIP if self.may_skip and not isinstance(damage, Refusal) else ""
+            message = f"{cause}\n{printable(damage.way_out)}{skip}."
+            if not isinstance(damage, _Undecodable):
+                raise DataError(message) from None
+            error = EncodingError(message)
+            error.cause = cause
+            raise error from None
         self.lost += 1
         if self.lost <= limits.LISTED_LOSSES:
             self.report.losses.append(printable(f"{self.file.name}{detail}; skipped {what}"))

@@ -1,14 +1,18 @@
 """Take documents from rows that Python parsed: the plain way, which the fast ways must equal."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from tokenmill.documents import arrays, limits
-from tokenmill.documents.fields import Layout, find, follow, text_name
-from tokenmill.documents.json_strings import Utf8
-from tokenmill.documents.reading import Damage, Reading, Rows
+from tokenmill.documents.fields import FieldPaths, find, follow, not_ids, not_text, text_name
+from tokenmill.documents.json_parsing import Utf8
+from tokenmill.documents.reading import Damage, Reading, Refusal, Rows
+from tokenmill.documents.tables import as_type
 
 _JSON_NAMES = {
     dict: "an object",
@@ -24,9 +28,10 @@ def described(value: Any) -> str:
 
 
 class Collector:
-    def __init__(self, reading: Reading, layout: Layout) -> None:
-        self._reading, self._layout = reading, layout
-        self._texts: list[bytes | None] = []
+    def __init__(self, reading: Reading, paths: FieldPaths) -> None:
+        self._reading, self._paths = reading, paths
+        self._contents: list[Any] = []
+        self._kept: dict[str, list[bytes | None]] = {name: [] for name in reading.keep}
         self._passes: list[list[bool]] = []
         self._size = 0
 
@@ -44,56 +49,113 @@ class Collector:
 
     def add(self, row: Any, line: int) -> None:
         """Add all of a row's documents, or none of them."""
+        reading = self._reading
         try:
             elements = self._elements(row)
             passes = [self._verdicts(row, element) for element in elements]
-            texts = [self._text(element) for element in elements]
-        except ValueError as error:
-            self._reading.lose(Damage(str(error), place=self._reading.line(line)), "the row")
+            contents = [self._content(element) for element in elements]
+        except Damage as damage:
+            damage.place = reading.line(line)
+            reading.lose(damage, "the row")
             return
         self._passes += passes
-        for text in texts:
-            data = None if text is None else self._encoded(text)
-            self._texts.append(data)
-            self._size += len(data or b"") + 64  # so that rows without text fill a batch too
+        for content in contents:
+            data = self._encoded(content) if isinstance(content, str | Utf8) else content
+            self._contents.append(data)
+            self._size += 64  # so that rows without text fill a batch too
+            self._size += 0 if data is None else len(data) * (8 if reading.ids else 1)
+        for name, values in self._kept.items():
+            values += (_spelled(self._field(name, row, e), reading.keep[name]) for e in elements)
 
     def take(self) -> Rows:
-        filters = self._reading.filters
-        passes = np.array(self._passes, np.bool_).reshape(len(self._texts), len(filters))
-        rows = Rows(arrays.from_bytes(self._texts), dict(zip(filters, passes.T, strict=True)))
-        self._texts, self._passes, self._size = [], [], 0
-        return rows
+        reading, filters = self._reading, self._reading.filters
+        passes = np.array(self._passes, np.bool_).reshape(len(self._contents), len(filters))
+        content = (arrays.id_lists if reading.ids else arrays.from_bytes)(self._contents)
+        kept = {name: arrays.from_bytes(values) for name, values in self._kept.items()}
+        self._contents, self._passes, self._size = [], [], 0
+        self._kept = {name: [] for name in kept}
+        columns = {name: as_type(kept[name], name, kind) for name, kind in reading.keep.items()}
+        return Rows(content, dict(zip(filters, passes.T, strict=True)), columns)
 
     def _elements(self, row: Any) -> list[Any]:
+        if self._paths.bare and isinstance(row, str | Utf8):
+            return [{text_name(self._reading): row}]
         if not isinstance(row, dict):
-            raise ValueError(f"the row is {described(row)}, not an object")
-        if self._layout.explode is None:
+            cause = f"the row is {described(row)}, not an object"
+            if self._paths.bare:
+                raise Refusal(cause, 'Write each row as {"text": "..."} or {"tokens": [1, 2, 3]}')
+            raise Damage(cause)
+        if self._paths.explode is None:
             return [row]
-        elements = follow(row, self._layout.explode)
+        elements = follow(row, self._paths.explode)
         if not isinstance(elements, list | None):
-            name = self._reading.options.explode
-            raise ValueError(f"{name!r} is {described(elements)}, not a list")
+            raise Damage(f"{self._reading.options.explode!r} is {described(elements)}, not a list")
         return elements or []
 
-    def _verdicts(self, row: Any, element: Any) -> list[bool]:
-        verdicts = []
-        for test in self._reading.filters:
-            inner, path = self._layout.filters[test.field]
-            value = follow(element if inner else row, path)
-            verdicts.append(test.passes(value.data.decode() if isinstance(value, Utf8) else value))
-        return verdicts
+    def _field(self, name: str, row: Any, element: Any) -> Any:
+        inner, path = self._paths.fields[name]
+        value = follow(element if inner else row, path)
+        return value.data.decode() if isinstance(value, Utf8) else value
 
-    def _text(self, element: Any) -> str | Utf8 | None:
-        text = follow(element, self._layout.text)
-        if text is None and (path := find(text_name(self._reading), element)):
-            text = follow(element, path)  # this row spells the key another way
-        if isinstance(text, str | Utf8 | None):
-            return text
-        if text != text:  # pandas writes a missing value as NaN
+    def _verdicts(self, row: Any, element: Any) -> list[bool]:
+        try:
+            return [t.passes(self._field(t.field, row, element)) for t in self._reading.filters]
+        except ValueError as error:
+            raise Damage(str(error)) from None
+
+    def _content(self, element: Any) -> str | Utf8 | NDArray[np.int64] | None:
+        name, value = text_name(self._reading), follow(element, self._paths.text)
+        if value is None and (path := find(name, element)):
+            value = follow(element, path)  # this row spells the key another way
+        if self._reading.ids:
+            return _ids(name, value)
+        if isinstance(value, str | Utf8 | None):
+            return value
+        if value != value:  # pandas writes a missing value as NaN
             return None
-        raise ValueError(f"{text_name(self._reading)!r} is {described(text)}, not a string")
+        if isinstance(value, list):
+            kinds = set(map(described, value))
+            inner = {"a string": "strings", "a number": "ids"}.get(min(kinds, default=""), "values")
+            raise not_text(name, "a list", inner)
+        if isinstance(value, dict):
+            raise not_text(name, "an object")
+        raise Damage(f"{name!r} is {described(value)}, not a string")
 
     def _encoded(self, text: str | Utf8) -> bytes:
         encoded = Utf8.of(text) if isinstance(text, str) else text
         self._reading.report.surrogates += encoded.surrogates
         return encoded.data
+
+
+def _ids(name: str, value: Any) -> NDArray[np.int64]:
+    if isinstance(value, str | Utf8):
+        cause = f"{name!r} is a string, not token ids as in the first input"
+        raise Refusal(cause, "Build text and token ids separately")
+    if not isinstance(value, list):
+        raise not_ids(f"the row is {described(value)}", "")
+    if (
+        set(map(type, value)) <= {int}
+        and 0 <= min(value, default=0) <= max(value, default=0) < 2**63
+    ):
+        return np.array(value, np.int64)
+    wrong = next(item for item in value if type(item) is not int or not 0 <= item < 2**63)
+    raise not_ids(f"it holds {'a null' if wrong is None else repr(wrong)[:40]}", "")
+
+
+def _spelled(value: Any, kind: pa.DataType) -> bytes | None:
+    """A kept value as text, which Arrow converts to `kind`. A list or an object stays JSON."""
+    if value is None or value != value or (value == "" and not pa.types.is_string(kind)):
+        return None
+    if isinstance(value, float) and value.is_integer() and pa.types.is_integer(kind):
+        value = int(value)  # pandas writes a column of integers with gaps so
+    if not isinstance(value, str):
+        value = json.dumps(value, ensure_ascii=False, default=lambda long: long.data.decode())
+    return Utf8.of(value).data
+
+
+def type_of(values: Iterable[Any]) -> pa.DataType:
+    """The type for a kept field that begins with these values."""
+    kinds = {type(value) for value in values if value is not None and value == value}
+    if kinds and kinds <= {int, float}:
+        return pa.float64() if float in kinds else pa.int64()
+    return pa.bool_() if kinds == {bool} else pa.string()

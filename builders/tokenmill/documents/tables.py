@@ -1,6 +1,8 @@
 """Take documents from Arrow record batches, whether they came from Parquet, Arrow or JSON."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.documents import arrays, limits
-from tokenmill.documents.fields import Layout, Path, find_layout, follow, text_name
-from tokenmill.documents.filters import Filter
-from tokenmill.documents.reading import Damage, Reading, Rows
+from tokenmill.documents.fields import (
+    FieldPaths,
+    Path,
+    find_paths,
+    follow,
+    not_ids,
+    not_text,
+    text_name,
+)
+from tokenmill.documents.reading import Damage, Reading, Refusal, Rows
 
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.null(), *_BYTES)
@@ -20,11 +29,19 @@ _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.null(), *_BYTES)
 class NotText(ValueError):
     """A column of some other type."""
 
+    def __init__(self, kind: pa.DataType) -> None:
+        super().__init__(f"holds {kind}, not text")
+        self.kind = kind
+
 
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
         not pa.types.is_map(kind)
     )
+
+
+def holds_ids(kind: pa.DataType) -> bool:
+    return is_list(kind) and pa.types.is_integer(kind.value_type)
 
 
 def shape(kind: pa.Schema | pa.DataType) -> Any:
@@ -34,20 +51,29 @@ def shape(kind: pa.Schema | pa.DataType) -> Any:
     return [shape(kind.value_type)] if is_list(kind) else kind
 
 
-def table_layout(reading: Reading, schema: pa.Schema) -> Layout:
+def table_paths(reading: Reading, schema: pa.Schema) -> FieldPaths:
     row = shape(schema)
-    layout = find_layout(reading, [row])
-    if layout.explode is not None and not isinstance(follow(row, layout.explode), list):
-        raise Damage(f"{reading.options.explode!r} is not a list", "Correct `explode`.")
-    if repeated := [p[0] for p in needed_paths(layout) if schema.names.count(p[0]) > 1]:
-        raise Damage(f"two columns are named {repeated[0]!r}", "Rename one.")
-    return layout
+    paths = find_paths(reading, [row])
+    element = row if paths.explode is None else follow(row, paths.explode)
+    if paths.explode is not None:
+        if not isinstance(element, list):
+            raise Refusal(f"{reading.options.explode!r} is not a list", "Correct `explode`")
+        (element,) = element
+    present = {
+        name: (inner, path)
+        for name, (inner, path) in paths.fields.items()
+        if follow(element if inner else row, path) is not None
+    }
+    paths = replace(paths, fields=present)
+    if repeated := [p[0] for p in needed_paths(paths) if schema.names.count(p[0]) > 1]:
+        raise Refusal(f"two columns are named {repeated[0]!r}", "Rename one")
+    return paths
 
 
-def needed_paths(layout: Layout) -> list[Path]:
+def needed_paths(paths: FieldPaths) -> list[Path]:
     """From the top of a row, with the lists on the way left out."""
-    wanted = [(True, layout.text), *layout.filters.values()]
-    return [(layout.explode or ()) + path if inner else path for inner, path in wanted]
+    wanted = [(True, paths.text), *paths.fields.values()]
+    return [(paths.explode or ()) + path if inner else path for inner, path in wanted]
 
 
 def column(top: pa.RecordBatch | pa.Array, path: Path) -> pa.Array:
@@ -66,23 +92,70 @@ def as_text(array: pa.Array) -> pa.LargeStringArray:
     if pa.types.is_dictionary(array.type):
         return as_text(array.dictionary).take(array.indices)
     if array.type not in _TEXT:
-        raise NotText(f"holds {array.type}, not text")
+        raise NotText(array.type)
     if array.type in _BYTES:
         return array.cast(pa.large_binary()).view(pa.large_string())
     return array.cast(pa.large_string())
 
 
-def rows_of(batch: pa.RecordBatch, layout: Layout, filters: Iterable[Filter]) -> Rows:
-    """Raises ValueError, with the cause, if a column has the wrong type."""
-    lists = column(batch, layout.explode) if layout.explode else None
+def field_columns(batch: pa.RecordBatch, paths: FieldPaths) -> tuple[pa.Array, dict[str, pa.Array]]:
+    """The text field and the other needed ones, with a value for each document."""
+    lists = column(batch, paths.explode) if paths.explode else None
     elements = batch if lists is None else lists.flatten()
-    passes = {}
-    for test in filters:
-        inner, path = layout.filters[test.field]
-        passes[test] = test.mask(column(elements if inner else batch, path))
+    fields = {}
+    for name, (inner, path) in paths.fields.items():
+        fields[name] = column(elements if inner else batch, path)
         if lists is not None and not inner:
-            passes[test] = passes[test].repeat(list_lengths(lists))
-    return Rows(as_text(column(elements, layout.text)), passes)
+            fields[name] = arrays.take(fields[name], _owners(batch, paths))
+    return column(elements, paths.text), fields
+
+
+def _owners(batch: pa.RecordBatch, paths: FieldPaths) -> NDArray[np.int64]:
+    """The row that each document comes from."""
+    rows = np.arange(len(batch))
+    return rows.repeat(list_lengths(column(batch, paths.explode))) if paths.explode else rows
+
+
+def rows_of(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch) -> Rows:
+    """Raises ValueError, with the cause, if a column has the wrong type. No value is checked."""
+    content, fields = field_columns(batch, paths)
+    absent = pa.nulls(len(content))
+    return Rows(
+        content if reading.ids else as_text(content),
+        {test: test.mask(fields[test.field]) for test in reading.filters},
+        {
+            name: as_type(fields.get(name, absent), name, kind)
+            for name, kind in reading.keep.items()
+        },
+    )
+
+
+def as_type(values: pa.Array, name: str, kind: pa.DataType) -> pa.Array:
+    """A kept field, converted only where that loses nothing."""
+    try:
+        values = values.cast(kind)
+        values.validate(full=True)
+    except pa.ArrowException as error:
+        raise Refusal(
+            f"the kept field {name!r} is not {kind} throughout ({str(error)[:100]})",
+            "Give it one type in every row, or do not keep it",
+        ) from None
+    return values
+
+
+def invalid_ids(lists: pa.Array) -> list[tuple[int, str]]:
+    """Each row that is not a list of ids, and why."""
+    values = lists.flatten()
+    ids = arrays.integers(values)
+    faults = dict.fromkeys(np.flatnonzero(~arrays.is_valid(lists)).tolist(), "the row is null")
+    if values.null_count or ids.min(initial=0) < 0:
+        valid = arrays.is_valid(values)
+        wrong = np.flatnonzero(~valid | (ids < 0))
+        owners = np.searchsorted(list_lengths(lists).cumsum(), wrong, "right")
+        rows, firsts = np.unique(owners, return_index=True)
+        for row, at in zip(rows.tolist(), wrong[firsts], strict=True):
+            faults[row] = f"it holds {ids[at] if valid[at] else 'a null'}"
+    return sorted(faults.items())
 
 
 def list_lengths(lists: pa.Array) -> NDArray[np.int64]:
@@ -90,46 +163,58 @@ def list_lengths(lists: pa.Array) -> NDArray[np.int64]:
     return np.where(arrays.is_valid(lists), lengths, 0)
 
 
-def _checked_rows(reading: Reading, layout: Layout, batch: pa.RecordBatch, first: int) -> Rows:
+def _checked_rows(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, first: int) -> Rows:
     """The documents of stored rows, of which `first` came before. Writers do not check UTF-8."""
+    name = text_name(reading)
     try:
-        rows = rows_of(batch, layout, reading.filters)
+        rows = rows_of(reading, paths, batch)
     except NotText as error:
-        way_out = "Name the field that holds the text with --text-field."
-        raise Damage(f"{text_name(reading)!r} {error}", way_out) from None
+        if not is_list(error.kind):
+            raise not_text(name, str(error.kind)) from None
+        inner = "strings" if error.kind.value_type in _TEXT else str(error.kind.value_type)
+        raise not_text(
+            name, f"{error.kind}, a list", "ids" if holds_ids(error.kind) else inner
+        ) from None
     except ValueError as error:
-        raise Damage(str(error), "Correct the filter in the recipe.") from None
-    if not (invalid := arrays.invalid_utf8(rows.texts)):
+        raise Refusal(str(error), "Correct the filter") from None
+    if not reading.ids:
+        invalid = [(n, "the text is not valid UTF-8") for n, _ in arrays.invalid_utf8(rows.content)]
+    elif holds_ids(rows.content.type):
+        invalid = invalid_ids(rows.content)
+    else:
+        cause = f"{name!r} is {rows.content.type}, not token ids as in the first input"
+        raise Refusal(cause, "Build text and token ids separately")
+    if not invalid:
         return rows
-    owners = np.arange(len(batch))
-    if layout.explode:
-        owners = owners.repeat(list_lengths(column(batch, layout.explode)))
-    good = np.ones(len(rows.texts), np.bool_)
-    for index, _ in invalid:
+    owners, good = _owners(batch, paths), np.ones(len(rows.content), np.bool_)
+    for index, cause in invalid:
         place = f"row {first + owners[index] + 1}"
-        reading.lose(Damage("the text is not valid UTF-8", place=place), "its document")
+        damage = not_ids(cause, place) if reading.ids else Damage(cause, place=place)
+        reading.lose(damage, "its document")
         good[index] = False
-    return Rows(arrays.keep(rows.texts, good), {k: v[good] for k, v in rows.passes.items()})
+    return rows.keep(good)
 
 
 def stored_rows(
-    reading: Reading, layout: Layout, batch: pa.RecordBatch, first: int
+    reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, first: int
 ) -> Iterator[tuple[Rows, float]]:
     """A batch's documents in bounded parts, each with its share of the batch.
 
     A small dictionary can stand for gigabytes, so it is cut before it is decoded. One row can hold
     gigabytes, so it is cut after it is exploded.
     """
-    for start, stop, share in _cuts(_decoded_offsets(batch, layout)):
-        rows = _checked_rows(reading, layout, batch[start:stop], first + start)
-        for begin, end, part in _cuts(arrays.offsets_of(rows.texts)):
-            passes = {test: mask[begin:end] for test, mask in rows.passes.items()}
-            yield Rows(rows.texts[begin:end], passes), share * part
+    for start, stop, share in _cuts(_decoded_offsets(batch, paths)):
+        rows = _checked_rows(reading, paths, batch[start:stop], first + start)
+        if reading.ids:
+            yield rows, share
+            continue
+        for begin, end, part in _cuts(arrays.offsets_of(rows.content)):
+            yield rows.each(itemgetter(slice(begin, end))), share * part
 
 
-def _decoded_offsets(batch: pa.RecordBatch, layout: Layout) -> NDArray[np.int64]:
+def _decoded_offsets(batch: pa.RecordBatch, paths: FieldPaths) -> NDArray[np.int64]:
     offsets = np.zeros(len(batch) + 1, np.int64)
-    coded = None if layout.explode else column(batch, layout.text)
+    coded = None if paths.explode else column(batch, paths.text)
     if isinstance(coded, pa.DictionaryArray) and coded.type.value_type in _TEXT:
         sizes = np.append(np.diff(arrays.offsets_of(as_text(coded.dictionary))), 0)
         np.cumsum(sizes.take(arrays.integers(coded.indices), mode="clip"), out=offsets[1:])

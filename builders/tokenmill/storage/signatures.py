@@ -51,9 +51,9 @@ LFS_POINTER = Format(
     "stand-in",
     rb"version https://git-lfs",
 )
-_PAGE = Format(
+PAGE = Format(
     "page",
-    "a web page or a server's error message, saved in place of the data",
+    "an HTML or XML web page, such as a server's error message, saved in place of the data",
     "Fetch it again.",
     "stand-in",
     rb"\s*(?i:<!doctype html|<html|<\?xml[^>]*>\s*<Error>)",
@@ -68,7 +68,7 @@ _LANCE = Format("lance", "in the Lance format", _convert("`lance.dataset`"), suf
 
 FORMATS = (
     LFS_POINTER,
-    _PAGE,
+    PAGE,
     Format("gzip", "compressed with gzip", _UNPACK, "compressed", rb"\x1f\x8b\x08"),
     Format(
         "zstd",

@@ -2,29 +2,30 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.documents import kinds
+from tokenmill.documents.content import refuse_other_format
 from tokenmill.documents.fields import Path
-from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading
+from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal
 from tokenmill.documents.tables import shape
 from tokenmill.errors import StorageError
+from tokenmill.storage import signatures
 
 
-class Batch(NamedTuple):
+class StoredRows(NamedTuple):
     rows: pa.RecordBatch
     first_row: int
     size: float  # the bytes of the file that these rows stand for
     fetched: float
 
 
-class TableSource(Protocol):
+class StoredTable(Protocol):
     schema: pa.Schema
 
-    def batches(self, paths: Sequence[Path]) -> Iterator[Batch]:
+    def batches(self, paths: Sequence[Path]) -> Iterator[StoredRows]:
         """The piece's rows, with at least the columns at `paths`."""
 
 
@@ -50,16 +51,23 @@ def arrow_file(file: storage.File, ranges: Iterable[tuple[int, int]]) -> pa.Nati
     return pa.PythonFile(stream, "r")
 
 
-class ArrowSource:
+def refuse_misnamed(file: storage.File, head: bytes, named: str) -> NoReturn:
+    found = signatures.by_content(head)
+    if found and found.role == "documents":
+        raise Refusal(f"it is {found.what}, not {named} file", "Give it the right suffix")
+    refuse_other_format(file.name, head)
+    way_out = "Give it the suffix of its format, and if it is compressed, unpack it first"
+    raise Refusal(f"it is not {named} file", way_out)
+
+
+class ArrowTable:
     """An Arrow IPC stream or file, a record batch at a time. It is never cut into pieces."""
 
     def __init__(self, reading: Reading) -> None:
         self._file = file = reading.file
         head = storage.read_bytes(file.url, 0, 1024)
-        if found := kinds.impostor(file.name, head):
-            raise Damage(*found)
-        if kinds.container(head) != "Arrow":
-            raise Damage("it is not an Arrow file", "If it is compressed, unpack it first.")
+        if not head.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")):
+            refuse_misnamed(file, head, "an Arrow")
         self._has_footer = head.startswith(b"ARROW1")
         # Arrow takes a stream that stops between two batches for a whole one.
         ending = b"ARROW1" if self._has_footer else b"\xff\xff\xff\xff\0\0\0\0"
@@ -78,7 +86,7 @@ class ArrowSource:
             opener = pa.ipc.open_file if self._has_footer else pa.ipc.open_stream
             yield source, opener(source, options=options)
 
-    def batches(self, paths: Sequence[Path]) -> Iterator[Batch]:
+    def batches(self, paths: Sequence[Path]) -> Iterator[StoredRows]:
         names = list(dict.fromkeys(path[0] for path in paths))
         first = position = 0
         with self._open((0, self._file.size)) as (source, reader):
@@ -87,7 +95,7 @@ class ArrowSource:
                 rows = batch.select(names)
                 _validate(rows)
                 size = self._file.size / count if count else source.tell() - position
-                yield Batch(rows, first, size, size)
+                yield StoredRows(rows, first, size, size)
                 first, position = first + len(rows), source.tell()
         if not self._whole:
             raise Damage("the Arrow stream is cut short", FETCH_AGAIN, f"after row {first}")

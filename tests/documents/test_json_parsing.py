@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.documents import delimited, mutations, read, small_batches, write
 from tokenmill import storage
-from tokenmill.documents import Filter, ReadOptions, ReadReport, limits, plan_units, read_unit
+from tokenmill.documents import Filter, ReadOptions, ReadReport, limits, plan_units, read_documents
 
 PARTS = [*'aé東😀"\\\n[}', "\\u", "\\ud83d", "NaN", '":', "\ud83d", "\ude00"]
 FILES = {
@@ -72,9 +72,9 @@ def test_an_emoji_does_not_multiply_the_memory_of_a_huge_document(
     (unit,) = plan_units(storage.list_files(path), options)
     tracemalloc.start()
     try:
-        (batch,) = read_unit(unit, options, ReadReport())
+        (batch,) = read_documents(unit, options, ReadReport())
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert batch["default"].to_pylist() == [text]
+    assert batch["default"].texts.to_pylist() == [text]
     assert peak < times * len(text)

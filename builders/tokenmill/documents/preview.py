@@ -1,0 +1,118 @@
+"""What a file's first rows show, before any is read in earnest: its ids, and its fields' types."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.documents import content, kinds, limits
+from tokenmill.documents.delimited import column_names
+from tokenmill.documents.fields import ID_NAMES, field_names, find, follow
+from tokenmill.documents.json_lines import first_lines
+from tokenmill.documents.json_values import first_values, is_spread
+from tokenmill.documents.kinds import Kind
+from tokenmill.documents.options import ReadOptions, ReadReport
+from tokenmill.documents.reader import open_table, table_kind, text_kind
+from tokenmill.documents.reading import Damage, Reading
+from tokenmill.documents.records import type_of
+from tokenmill.documents.tables import shape
+from tokenmill.documents.units import Piece
+from tokenmill.errors import UsageError
+from tokenmill.report import printable
+from tokenmill.storage import signatures
+
+
+def id_field(file: storage.File, options: ReadOptions) -> str | None:
+    """The field of token ids that stands in place of text in this file, if there is one."""
+    if options.explode is not None or kinds.named_kind(file.name) in (Kind.TEXT, Kind.CSV):
+        return None
+    names = [options.text_field] if options.text_field else ["text", *ID_NAMES]
+    seen: dict[str, Any] = {}
+    try:
+        with contextlib.closing(_first_rows(_reading(file, options))) as rows:
+            for row in rows:
+                for name in names:
+                    if (path := find(name, row)) and seen.get(name) in (None, []):
+                        seen[name] = follow(row, path)
+                if seen.get(names[0]) not in (None, []):
+                    break
+    except Damage:
+        pass  # reading it will say why
+    first = next((name for name in names if name in seen), None)
+    return first if first and _are_ids(seen[first]) else None
+
+
+def _are_ids(value: Any) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    return type(value[0]) is int or (
+        isinstance(value[0], pa.DataType) and pa.types.is_integer(value[0])
+    )
+
+
+def field_types(
+    file: storage.File, options: ReadOptions, names: Sequence[str]
+) -> dict[str, pa.DataType]:
+    """The type of each named field in this file, for `read_documents` to keep them by."""
+    reading = _reading(file, options)
+    try:
+        rows = list(_first_rows(reading)) if names else []
+    except Damage as damage:
+        reading.lose(damage)
+        rows = []
+    if (listed := options.explode) is not None:
+        lists = (follow(row, path) for row in rows if (path := find(listed, row)))
+        rows = [item for items in lists if isinstance(items, list) for item in items] + rows
+    types = {}
+    for name in names:
+        values = [follow(row, path) for row in rows if (path := find(name, row))]
+        if not values:
+            raise UsageError(
+                printable(
+                    f"{storage.shown(file.url)} has no field {name!r} to keep; "
+                    f"its fields are {field_names(rows)}."
+                )
+            )
+        stored = _stored_type(values[0])
+        types[name] = type_of(values) if stored is None else stored
+    return types
+
+
+def _stored_type(value: Any) -> pa.DataType | None:
+    """The type that part of a schema's `shape` stands for; None for a value from JSON."""
+    if isinstance(value, list):
+        inner = _stored_type(value[0]) if value else None
+        return None if inner is None else pa.list_(inner)
+    if isinstance(value, dict):
+        fields = {key: _stored_type(inner) for key, inner in value.items()}
+        return pa.struct(fields) if fields and None not in fields.values() else None
+    if not isinstance(value, pa.DataType):
+        return None
+    kind = value.value_type if pa.types.is_dictionary(value) else value
+    return pa.string() if kind in (pa.large_string(), pa.string_view(), pa.null()) else kind
+
+
+def _reading(file: storage.File, options: ReadOptions) -> Reading:
+    return Reading(Piece(file, 0, file.size), options, ReadReport(), may_skip=False)
+
+
+def _first_rows(reading: Reading) -> Generator[Any, None, None]:
+    """Parsed objects, or the one row that is the `shape` of a table. Plain text has none."""
+    file = reading.file
+    if not (table := table_kind(file.name)):
+        with content.ByteStream(reading, 0, min(file.size, limits.CHUNK_BYTES)) as stream:
+            if not (table := table_kind(file.name, stream.peek(signatures.HEAD_BYTES))):
+                yield from _parsed(reading, *content.unpacked(reading, stream))
+                return
+    yield shape(open_table(reading, table).schema)
+
+
+def _parsed(reading: Reading, first: bytes, rest: Iterator[bytes]) -> Iterator[Any]:
+    head, chunks = content.as_utf8(reading, first, rest)
+    if (kind := text_kind(reading, head)) is Kind.CSV:
+        yield dict.fromkeys(column_names(reading, head), "")
+    elif kind is Kind.JSON:
+        spread = is_spread(reading.file.name, head)
+        yield from (first_values if spread else first_lines)(reading, chunks)
