@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from tokenmill.api.show import show
     from tokenmill.api.train_tokenizer import train_tokenizer
     from tokenmill.formats.protocol import Tokens
-    from tokenmill.hf.load import load_dataset, register
+    from tokenmill.hf.base import TextBuilder, TokensBuilder
+    from tokenmill.hf.load import load_dataset, load_dataset_builder, register
     from tokenmill.stream.evaluation import eval_batches
     from tokenmill.stream.token_stream import TokenStream
     from tokenmill.tokens.open import open_tokens
@@ -31,9 +32,11 @@ __all__ = [
     "DataError",
     "NotFoundError",
     "StorageError",
+    "TextBuilder",
     "TokenStream",
     "TokenmillError",
     "Tokens",
+    "TokensBuilder",
     "UsageError",
     "build",
     "demo",
@@ -41,6 +44,7 @@ __all__ = [
     "export",
     "inspect",
     "load_dataset",
+    "load_dataset_builder",
     "merge",
     "merge_expanded",
     "open_tokens",
@@ -55,10 +59,13 @@ __all__ = [
 ]
 
 _HOMES = {
+    "TextBuilder": "hf.base",
     "TokenStream": "stream.token_stream",
     "Tokens": "formats.protocol",
+    "TokensBuilder": "hf.base",
     "eval_batches": "stream.evaluation",
     "load_dataset": "hf.load",
+    "load_dataset_builder": "hf.load",
     "merge_expanded": "api.merge",
     "open_tokens": "tokens.open",
     "preprocess_to_binary": "api.preprocess",

@@ -1,7 +1,7 @@
 """The bundled loaders by name, and what their folders hold. Nothing here imports `datasets`.
 
 `loaders/NAME/` holds the script `NAME.py`. Beside it may lie the recipe `NAME.toml` (with dashes
-for underscores), and for stored tokens a `corpus.py`, whose `open_stored` lets the name stand
+for underscores), and for stored tokens a `corpus.py`, whose `open_data` lets the name stand
 wherever a path to tokens does.
 """
 
@@ -72,7 +72,7 @@ def corpus_module(name: str) -> Any:
 
 
 def corpus_opener(path: object) -> Callable[..., Any] | None:
-    """The `open_stored` of the token corpus that `path` names. None if it names no loader."""
+    """The `open_data` of the token corpus that `path` names. None if it names no loader."""
     name = bundled_name(path)
     if name is None:
         return None
@@ -87,7 +87,7 @@ def corpus_opener(path: object) -> Callable[..., Any] | None:
             f"Pass the files' own location, or build loaders/{name} with --trust-remote-code. "
             "For the installed loader, rename your copy."
         )
-    opener: Callable[..., Any] = corpus_module(name).open_stored
+    opener: Callable[..., Any] = corpus_module(name).open_data
     return opener
 
 

@@ -9,13 +9,13 @@ import copy
 import difflib
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import datasets
 import pyarrow as pa
 
-from tokenmill import __version__, storage
+from tokenmill import __version__, catalogue, storage
 from tokenmill.counts import format_bytes
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.formats import zarr_blocks
@@ -36,9 +36,26 @@ _STOCK_ARGUMENTS = {
 
 class LoaderBuilder(internals.ArrowBuilder):
     BUILDER_CONFIG_CLASS: ClassVar[type[LoaderConfig]] = LoaderConfig
+    BUILDER_CONFIGS: ClassVar[Sequence[Any]] = ()
+    DEFAULT_CONFIG_NAME: ClassVar[str | None] = None
     DESCRIPTION: ClassVar[str] = ""
     CITATION: ClassVar[str] = ""
     HOMEPAGE: ClassVar[str] = ""
+    LICENSE: ClassVar[str | None] = None
+    # Where the data is unless the user says otherwise: a location, a list of them, or either by
+    # split. A relative path starts from the script's folder, as does one to a tokenizer.
+    DATA: ClassVar[Any] = None
+    TOKENIZER: ClassVar[str | None] = None
+
+    def __init_subclass__(cls) -> None:
+        """A script that lists no configs gets the standard ones."""
+        super().__init_subclass__()
+        kind = cls.BUILDER_CONFIG_CLASS
+        inherited = {type(config) for config in cls.BUILDER_CONFIGS}
+        if "BUILDER_CONFIGS" not in vars(cls) and inherited != {kind}:
+            cls.BUILDER_CONFIGS = kind.standard()
+            default = cls.BUILDER_CONFIGS[0].name
+            cls.DEFAULT_CONFIG_NAME = vars(cls).get("DEFAULT_CONFIG_NAME", default)
 
     @abc.abstractmethod
     def tables(self) -> dict[str, SplitTables]:
@@ -57,10 +74,32 @@ class LoaderBuilder(internals.ArrowBuilder):
         return listed_stamps(self.locations())
 
     def locations(self) -> list[str]:
-        """Everything that `data_files`, or else `data_dir`, names."""
+        """Everything that `data_files`, or else `data_dir`, or else `DATA` names."""
+        return [path for paths in self._located().values() for path in paths]
+
+    def locations_by_split(self) -> dict[str, list[str]]:
+        """The locations that were given without a split's name are under `""`."""
+        if not (located := self._located()):
+            raise UsageError(f"{self.label} needs data_dir or data_files: where the data is.")
+        return located
+
+    def _located(self) -> dict[str, list[str]]:
         if self.config.data_files:
-            return [path for paths in self.config.data_files.values() for path in paths]
-        return [self.config.data_dir] if self.config.data_dir else []
+            return dict(self.config.data_files)
+        if self.config.data_dir:
+            return {"": [self.config.data_dir]}
+        return {} if self.DATA is None else files_by_split(self.DATA, self._script_folder)
+
+    def own_tokenizer(self) -> str | None:
+        beside = self.TOKENIZER and os.path.join(self._script_folder, self.TOKENIZER)
+        return beside if beside and os.path.exists(beside) else self.TOKENIZER
+
+    @property
+    def label(self) -> str:
+        """What messages call this loader."""
+        kind = type(self)
+        name = kind.__module__.rpartition(".")[2]
+        return f"loaders/{name}" if name in catalogue.loader_names() else kind.__name__
 
     def refuse_for_build(self, **instead: str) -> None:
         """Arguments that a build would ignore, each with the flag to use in its place."""
@@ -75,6 +114,7 @@ class LoaderBuilder(internals.ArrowBuilder):
 
     def __init__(self, **arguments: Any) -> None:
         data_dir, data_files = arguments.pop("data_dir", None), arguments.pop("data_files", None)
+        arguments.pop("revision", None)
         self._check_names(arguments | ({} if data_files is None else {"data_files": data_files}))
         if isinstance(arguments.get("token"), str) or arguments.get("storage_options"):
             log.warning(
@@ -82,6 +122,7 @@ class LoaderBuilder(internals.ArrowBuilder):
                 "Set HF_TOKEN, or the provider's own environment variables."
             )
         self._user_cache_dir = arguments.get("cache_dir")
+        self._script_folder = arguments.get("base_path") or os.getcwd()
         self._user_features = arguments.get("features")
         self._tables: dict[str, SplitTables] | None = None
         super().__init__(**arguments)
@@ -92,13 +133,16 @@ class LoaderBuilder(internals.ArrowBuilder):
                 raise UsageError(f"data_dir is {data_dir!r}; it must be a path or a URL.")
             self.config.data_dir = storage.pin(data_dir)
         if data_files is not None:
-            self.config.data_files = files_by_split(data_files, self.config.data_dir)
+            self.config.data_files = {
+                split: [storage.pin(path) for path in paths]
+                for split, paths in files_by_split(data_files, self.config.data_dir).items()
+            }
         self.config.check()
         if self._user_features is None and (schema := self.schema()) is not None:
             self.info.features = datasets.Features.from_arrow_schema(schema)
 
     def _check_names(self, arguments: dict[str, Any]) -> None:
-        loader = "loaders/" + type(self).__module__.rpartition(".")[2]
+        loader = self.label
         name = arguments.get("config_name")
         if name is not None and (not isinstance(name, str) or name not in self.builder_configs):
             other = (
@@ -116,7 +160,10 @@ class LoaderBuilder(internals.ArrowBuilder):
 
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo(
-            description=self.DESCRIPTION, citation=self.CITATION, homepage=self.HOMEPAGE
+            description=self.DESCRIPTION,
+            citation=self.CITATION,
+            homepage=self.HOMEPAGE,
+            license=self.LICENSE or "",
         )
 
     def opened(self) -> dict[str, SplitTables]:

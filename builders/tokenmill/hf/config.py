@@ -26,6 +26,11 @@ class LoaderConfig(datasets.BuilderConfig):
     TAKES_FILES: ClassVar[bool] = True
 
     @classmethod
+    def standard(cls) -> list[Self]:
+        """The configs of a script that lists none. The first is the default."""
+        return [cls(name="default")]
+
+    @classmethod
     def arguments(cls) -> list[str]:
         hidden = _NOT_ARGUMENTS | (set() if cls.TAKES_FILES else {"data_files"})
         return [field.name for field in fields(cls) if field.name not in hidden]
@@ -64,11 +69,40 @@ class WindowConfig(LoaderConfig):
 @dataclass(eq=False)
 class TokensConfig(WindowConfig):
     seed: int | None = None
+    shuffle: str | None = None
+    cache_limit: int | None = None
+
+    @classmethod
+    def standard(cls) -> list[Self]:
+        documents = cls(name="documents", description="One document a row, with its EOS")
+        return [*sorted(cls.contexts(), key=lambda config: config.name != "1k"), documents]
 
     def check(self) -> None:
         super().check()
+        if self.name == "documents" and self.context_size is not None:
+            raise UsageError("The documents config has no context_size. Leave out one of the two.")
         if self.seed is not None:
             self.seed = whole(self.seed, "seed", 0, 2**64 - 1)
+        if self.shuffle is not None and (self.shuffle != "blocks" or self.seed is None):
+            raise UsageError("Pass seed=N to shuffle, and shuffle='blocks' too for remote data.")
+        if self.cache_limit is not None:
+            self.cache_limit = parse_count(self.cache_limit, "cache_limit")
+
+
+@dataclass(eq=False)
+class TokenFilesConfig(TokensConfig):
+    """For a loader that is no more than the place of its token files."""
+
+    dtype: Any = None
+    eos_id: int | None = None
+    source: str | None = None
+    weights: Mapping[str, float] | None = None
+    partial: bool = False
+
+    def check(self) -> None:
+        super().check()
+        if self.eos_id is not None:
+            self.eos_id = whole(self.eos_id, "eos_id")
 
 
 @dataclass(eq=False)
@@ -79,6 +113,10 @@ class TextConfig(WindowConfig):
     weights: Mapping[str, float] | None = None
     val_ratio: float = 0.01
 
+    @classmethod
+    def standard(cls) -> list[Self]:
+        return [cls(name="text", description="One document a row"), *cls.contexts()]
+
     def check(self) -> None:
         super().check()
         if not isinstance(self.val_ratio, numbers.Real) or not 0 <= self.val_ratio < 1:
@@ -87,6 +125,30 @@ class TextConfig(WindowConfig):
             raise UsageError(f"weights is {self.weights!r}; it must be {{SOURCE: WEIGHT, ...}}.")
         if self.context_size is None and self.columns != "default":
             raise UsageError("columns is for windows of tokens. Choose a config such as '1k'.")
+
+
+@dataclass(eq=False)
+class TextFilesConfig(TextConfig):
+    """For a loader that is no more than the place of its text."""
+
+    subset: str | None = None
+    text_field: str | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    on_error: str = "fail"
+
+    def check(self) -> None:
+        super().check()
+        if self.subset is not None and not (isinstance(self.subset, str) and self.subset):
+            raise UsageError(f"subset is {self.subset!r}; it must be one name.")
+
+
+@dataclass(eq=False)
+class RecipeConfig(TextConfig):
+    recipe: str = ""
+    file_splits: Any = None
+
+    TAKES_FILES: ClassVar[bool] = False
 
 
 def whole(value: Any, name: str, low: int = 0, high: int = LARGEST_ID) -> int:
@@ -99,7 +161,7 @@ def whole(value: Any, name: str, low: int = 0, high: int = LARGEST_ID) -> int:
 
 
 def files_by_split(data_files: Any, data_dir: str | None) -> dict[str, list[str]]:
-    """Absolute locations, so that a later change of directory changes nothing."""
+    """Paths become absolute, so that a later change of directory changes nothing."""
     named = data_files if isinstance(data_files, Mapping) else {"": data_files}
     located = {}
     for split, files in named.items():
@@ -117,6 +179,8 @@ def files_by_split(data_files: Any, data_dir: str | None) -> dict[str, list[str]
 
 
 def _under(folder: str | None, path: str) -> str:
-    if folder is None or storage.is_remote(path) or os.path.isabs(os.path.expanduser(path)):
+    if storage.is_remote(path):
+        return path
+    if folder is None or os.path.isabs(os.path.expanduser(path)):
         return storage.pin(path)
     return storage.join(folder, path)

@@ -1,0 +1,158 @@
+"""From what a user calls a loader to its builder: a bundled name, a script, a class or a recipe.
+
+`datasets` is imported only to make a builder.
+"""
+
+import importlib
+import inspect
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tokenmill import __version__, catalogue, storage
+from tokenmill.errors import UsageError
+from tokenmill.hf import scripts
+from tokenmill.report import log
+from tokenmill.storage.checksums import digest
+
+
+def is_loader(value: object) -> bool:
+    """Whether `value` is a loader rather than data. Nothing is run."""
+    if _is_builder_class(value) or catalogue.bundled_name(value) or _is_recipe(value):
+        return True
+    script = scripts.script_at(value)
+    return scripts.is_loader_script(script) if script else _is_remote_script(value)
+
+
+def loader_name(value: Any) -> str:
+    """What a card or a message may call it: never a path that is private to this machine."""
+    if inspect.isclass(value):
+        return str(value.__name__)
+    if name := catalogue.spelled_name(value):
+        return f"loaders/{name}"
+    script = scripts.script_at(value)
+    return script.name if script else storage.public(os.fspath(value))
+
+
+def loader_builder(
+    value: Any, config: str | None = None, *, trust_remote_code: Any = False, **arguments: Any
+) -> Any:
+    """The builder. Arguments that are None keep their defaults."""
+    from tokenmill.hf.builder import LoaderBuilder
+
+    given = {key: each for key, each in arguments.items() if each is not None}
+    kind, own = builder_class(value, trust_remote_code)
+    if issubclass(kind, LoaderBuilder):
+        return kind(config_name=config, **own | given)
+    from tokenmill.hf.plain import plain_builder
+
+    return plain_builder(kind, config, own | given)
+
+
+def loader_input(
+    value: Any, config: str | None = None, *, trust_remote_code: Any = False, **arguments: Any
+) -> Any:
+    """What a build reads: a `Corpus`, a `TextInput`, a `RowInput`, or a plain script's splits."""
+    builder = loader_builder(value, config, trust_remote_code=trust_remote_code, **arguments)
+    if hasattr(builder, "build_input"):
+        return builder.build_input()
+    from tokenmill.hf.plain import plain_splits
+
+    return plain_splits(builder)
+
+
+def builder_class(value: Any, trusted: Any) -> tuple[Any, dict[str, Any]]:
+    """The class, and the arguments that come from where it was found."""
+    if not isinstance(trusted, bool | None):
+        raise UsageError(f"trust_remote_code is {trusted!r}; it must be True or False.")
+    if _is_builder_class(value):
+        return value, {"hash": _class_hash(value), "base_path": os.getcwd()}
+    if _is_recipe(value):
+        from tokenmill.hf.base import RecipeBuilder
+
+        return RecipeBuilder, {"hash": __version__, "recipe": storage.pin(value)}
+    name = catalogue.bundled_name(value)
+    copy = catalogue.edited_copy(name) if name else None
+    if name and not copy:
+        if os.path.isdir(value) and not scripts.script_at(value) and os.listdir(value):
+            log.warning("The folder ./loaders/%s is not read: that is a bundled loader.", name)
+        module = importlib.import_module(catalogue.script_module(name))
+        return _main_class(module, value), {"hash": __version__}
+    script = _trusted_script(value, bool(trusted), copy)
+    module = scripts.import_script(script)
+    found = {"hash": scripts.code_hash(module.__name__), "base_path": str(script.parent)}
+    return _main_class(module, script), found
+
+
+def no_such_loader(value: object) -> UsageError:
+    names = ", ".join(f"loaders/{name}" for name in catalogue.loader_names())
+    return UsageError(f"There is no loader {str(value)!r}. The loaders are {names}.")
+
+
+def _trusted_script(value: Any, trusted: bool, edited: Path | None) -> Path:
+    if _is_remote_script(value):
+        raise UsageError(
+            f"{storage.shown(value)} is a script, and one is never run from a URL. Download it, "
+            "read it, and pass its path with trust_remote_code=True (--trust-remote-code)."
+        )
+    script = scripts.script_at(value)
+    if edited and not (script and trusted):
+        raise UsageError(
+            f"{edited} differs from the installed loader's. To run your copy of the whole folder, "
+            "pass trust_remote_code=True (--trust-remote-code). For the installed loader, rename "
+            "your copy or run from another folder."
+        )
+    if script is None:
+        raise no_such_loader(value)
+    if not trusted:
+        raise UsageError(
+            f"{script} is a loader script, which can run any code. Read it, then pass "
+            "trust_remote_code=True (--trust-remote-code). To read the files beside it as data "
+            "instead, name them by a glob."
+        )
+    return script
+
+
+def _main_class(module: ModuleType, where: object) -> Any:
+    """As in `datasets`: the module's first builder that is not abstract, else an imported one."""
+    kinds = [k for k in vars(module).values() if _is_builder_class(k) and not inspect.isabstract(k)]
+    own = [kind for kind in kinds if kind.__module__ == module.__name__]
+    # A builder that another one here extends is a base, whatever it can do alone.
+    kinds = own or [kind for kind in kinds if not kind.__module__.startswith(_LIBRARIES)]
+    leaves = [a for a in kinds if not any(b is not a and issubclass(b, a) for b in kinds)]
+    if not leaves:
+        raise UsageError(
+            f"{where} defines no complete builder. It needs a class that extends "
+            "tokenmill.TextBuilder, tokenmill.TokensBuilder or datasets.GeneratorBasedBuilder."
+        )
+    if len(leaves) > 1:
+        log.warning("%s has several builders. The first, %s, is used.", where, leaves[0].__name__)
+    return leaves[0]
+
+
+_LIBRARIES = ("datasets.", "tokenmill.hf.")
+
+
+def _class_hash(kind: type) -> str:
+    """A class in a notebook has no file, and is hashed by its code."""
+    from datasets.fingerprint import Hasher
+
+    return digest((scripts.code_hash(kind.__module__) + Hasher.hash(kind)).encode())
+
+
+def _is_builder_class(value: object) -> bool:
+    return inspect.isclass(value) and any(
+        (base.__module__, base.__name__) == ("datasets.builder", "DatasetBuilder")
+        for base in value.__mro__
+    )
+
+
+def _is_recipe(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and os.fspath(value).lower().endswith(".toml")
+
+
+def _is_remote_script(value: object) -> bool:
+    if not isinstance(value, str) or not storage.is_remote(value) or storage.is_glob(value):
+        return False
+    return value.partition("?")[0].endswith(".py")
