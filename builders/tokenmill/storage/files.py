@@ -1,7 +1,7 @@
 """The operations on a location, each sent to the local disk or to the right kind of server."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
@@ -55,6 +55,30 @@ def read_bytes(location: Location, start: int = 0, stop: int | None = None) -> b
     from tokenmill.storage.remote.download import fetch
 
     return fetch(Target(location), start, stop)
+
+
+def read_cached(
+    file: File | Location,
+    start: int = 0,
+    stop: int | None = None,
+    *,
+    cache: Cache = _DEFAULT_CACHE,
+    check: Callable[[bytes], object] = len,
+) -> bytes:
+    """As `read_bytes`, but the processes of a machine download that range once between them.
+
+    A `File` is held to its size and version. A bare URL costs a request for those, except on the
+    Hub. `check` sees each download, and raises if it is not fit to be kept.
+    """
+    if isinstance(file, File):
+        target = Target(file.url, file.size, file.version)
+    else:
+        target = Target(pin(file))
+    if not is_remote(target.url):
+        return local.read_bytes(target.url, start, stop)
+    from tokenmill.storage.remote import blob
+
+    return blob.read_cached(target, start, stop, cache, check)
 
 
 def open_read(file: File, start: int = 0, stop: int | None = None) -> BinaryIO:

@@ -9,9 +9,7 @@ import contextlib
 import functools
 import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
 from tokenmill.errors import DataError, NotFoundError
@@ -20,9 +18,9 @@ from tokenmill.storage.blob import Cache, Sums, check_range
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
 from tokenmill.storage.locations import is_hub
 from tokenmill.storage.read_ahead import bytes_ahead
-from tokenmill.storage.remote.cache import BlockCache, make_key
+from tokenmill.storage.remote.cache import BlockCache, make_key, turns
 from tokenmill.storage.remote.download import chunks, fetch
-from tokenmill.storage.remote.retry import mark_reached, shown, stall_seconds
+from tokenmill.storage.remote.retry import mark_reached, shown
 from tokenmill.storage.remote.server import Target, server_of
 
 if TYPE_CHECKING:
@@ -46,14 +44,33 @@ def _runs(blocks: Iterable[int]) -> Iterator[range]:
     yield from [run] if run else []
 
 
-def _turns(cancel: threading.Event | None) -> Iterator[bool]:
-    """Paces a wait for another's download. Yields whether that has taken too long."""
-    deadline, pause = time.monotonic() + 2 * stall_seconds(), 0.002
-    while not (cancel and cancel.is_set()):
-        yield time.monotonic() > deadline
-        time.sleep(pause)
-        pause = min(0.02, 2 * pause)
-    raise CancelledError
+def _key_of(file: Target) -> str | None:
+    """What names a file's content in the cache, or None if only a download would show a change."""
+    if is_hub(file.url):  # whose URLs hold a commit
+        return make_key(file.url)
+    return make_key(file.url, file.size, file.version) if file.version else None
+
+
+def _described(url: str) -> Target:
+    if (file := server_of(url).stat(url)) is None:
+        raise NotFoundError(f"{shown(url)} does not exist.")
+    return Target(url, file.size, file.version)
+
+
+def read_cached(
+    file: Target, start: int, stop: int | None, cache: Cache, check: Callable[[bytes], object]
+) -> bytes:
+    """One range as one entry of the cache: it costs its own bytes, and not whole blocks."""
+    if file.size is None and not is_hub(file.url):
+        file = _described(file.url)
+
+    def download() -> bytes:
+        check(data := fetch(file, start, stop))
+        return data
+
+    if (key := _key_of(file)) is None:
+        return download()
+    return BlockCache(cache).shared(make_key(key, start, stop), download)
 
 
 class RemoteBlob:
@@ -62,7 +79,7 @@ class RemoteBlob:
     ) -> None:
         self.url, self.size = url, size
         self._options, self._sums, self._version = cache, sums, version
-        self._opening = opening or os.urandom(16).hex()
+        self._opening = opening or os.urandom(16).hex()  # stands in for a version that is unknown
         self._entries: bytes | None = None
         self._prefix: str | None = None
         self._run = (0, 0)  # the bytes that were last read in sequence
@@ -79,40 +96,32 @@ class RemoteBlob:
 
     def _identify(self) -> str:
         """What names this content in the cache, so that nothing stale is ever found there."""
-        server = server_of(self.url)  # imported here, not by a dozen threads at once
+        server_of(self.url)  # imported here, not by a dozen threads at once
         mark_reached(self.url)
         if self._sums:
             return make_key(self._sums.checksum, self._sums.first, self.size)
-        if is_hub(self.url):
-            return make_key(self.url, self.size)
-        if not self._version:
-            if (file := server.stat(self.url)) is None:
-                raise NotFoundError(f"{shown(self.url)} does not exist.")
-            self._version = file.version
-        return make_key(self.url, self.size, self._version or self._opening)
+        if not (self._version or is_hub(self.url)):
+            self._version = _described(self.url).version
+        return _key_of(Target(self.url, self.size, self._version)) or self._opening
 
     def _key(self, block: int) -> str:
         self._prefix = self._prefix or self._identify()
-        return make_key(self._prefix, block)
+        return make_key(self._prefix, self.size, block)
 
     def _load_sums(self, sums: Sums, cancel: threading.Event | None) -> bytes:
-        key = make_key(sums.checksum)
-        with contextlib.ExitStack() as held:
-            for overdue in _turns(cancel):
-                if self._entries or self._cache.claim(key, held) or overdue:
-                    break
-            data = self._entries or self._cache.read_all(key)
-            if data and digest(data) == sums.checksum:
-                return data
+        def download() -> bytes:
+            if self._entries:  # another thread fetched them, and the cache had no room
+                return self._entries
             for _ in range(_TRIES):
                 data = fetch(Target(server_of(sums.location).pin(sums.location)), cancel=cancel)
                 if digest(data) == sums.checksum:
-                    self._cache.store(key, data)
                     return data
-        raise DataError(
-            f"{shown(sums.location)} does not match its checksum in the manifest. "
-            "It is damaged, or the dataset was replaced: open it again, or upload it again."
-        )
+            raise DataError(
+                f"{shown(sums.location)} does not match its checksum in the manifest. "
+                "It is damaged, or the dataset was replaced: open it again, or upload it again."
+            )
+
+        return self._cache.shared(make_key("sums", sums.checksum), download, cancel)
 
     def _is_sound(self, block: int, data: bytes) -> bool:
         if not (self._sums and self._entries):
@@ -195,7 +204,7 @@ class RemoteBlob:
                 out[:] = data[start : start + len(out)]
 
         def obtain(blocks: Iterable[int]) -> None:
-            for overdue in _turns(cancel):
+            for overdue in turns(cancel):
                 blocks = self._fetch_unclaimed(blocks, is_cached, deliver, cancel, overdue)
                 if not blocks:
                     return

@@ -6,30 +6,44 @@ crash, a race or a bad disk leaves behind is only a miss.
 
 Writers take turns under one lock and keep a running total. Before a write would pass the limit,
 the folder is measured and the least recently used blocks go, at least 1/64 of the limit at a time.
+The folder may be deleted at any moment, even in the middle of a write.
 """
 
 import contextlib
 import os
 import re
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from typing import TypeVar
 
 from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 
 from tokenmill.counts import format_bytes
 from tokenmill.errors import StorageError, UsageError
+from tokenmill.report import log
 from tokenmill.storage import disk
 from tokenmill.storage.blob import Cache
-from tokenmill.storage.remote.retry import patience
+from tokenmill.storage.remote.retry import patience, stall_seconds
+
+T = TypeVar("T")
 
 _PAGE, _SUM = 4096, 8
 _STRIDE = _SUM + _PAGE
 _OVERHEAD = 3 * 4096  # the folders and the total
 _TOUCH_SECONDS = 0.25
+_LENGTH = 8  # the bytes that state the length of a whole entry
+_WRITE_TRIES = 50  # `rm -r` takes a while, and may undo several
 _BLOCK_NAME = re.compile(r"[0-9a-f]{32}(\.lock)?")
 _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 _measured: set[str] = set()
+_unwritable: set[str] = set()
+
+
+class CacheError(StorageError):
+    """The cache cannot be written to."""
 
 
 def make_key(*parts: object) -> str:
@@ -39,6 +53,16 @@ def make_key(*parts: object) -> str:
 def _cost(size: int) -> int:
     """Whole disk blocks, and a folder entry."""
     return -(-size // 4096) * 4096 + 128
+
+
+def turns(cancel: threading.Event | None) -> Iterator[bool]:
+    """Paces a wait for another process's download. Yields whether that has taken too long."""
+    deadline, pause = time.monotonic() + 2 * stall_seconds(), 0.002
+    while not (cancel and cancel.is_set()):
+        yield time.monotonic() > deadline
+        time.sleep(pause)
+        pause = min(0.02, 2 * pause)
+    raise CancelledError
 
 
 class BlockCache:
@@ -68,13 +92,41 @@ class BlockCache:
         data = b"".join(pages)[start - first * _PAGE : stop - first * _PAGE]
         return data if len(data) == stop - start else None
 
-    def read_all(self, key: str) -> bytes | None:
-        """A block of unknown size, which may have lost whole pages from its end."""
-        try:
-            stored = os.path.getsize(self._prefix + key)
-        except OSError:
-            return None
-        return self.read(key, 0, stored - _SUM * -(-stored // _STRIDE))
+    def _read_whole(self, key: str) -> bytes | None:
+        length = self.read(key, 0, _LENGTH)
+        return length and self.read(key, _LENGTH, _LENGTH + int.from_bytes(length, "little"))
+
+    def shared(
+        self, key: str, fetch: Callable[[], bytes], cancel: threading.Event | None = None
+    ) -> bytes:
+        """What `fetch` returns, fetched once between the processes that ask for this key.
+
+        The caller needs the bytes only once, so it also gets them if they cannot be kept.
+        """
+        with contextlib.ExitStack() as held:
+            for overdue in turns(cancel):
+                if (data := self._read_whole(key)) is not None:
+                    return data
+                try:
+                    if self.claim(key, held) or overdue:
+                        break
+                except CacheError as error:
+                    self._go_without(error)
+                    return fetch()
+            if (data := self._read_whole(key)) is not None:  # stored just before the claim
+                return data
+            data = fetch()
+            if 2 * (_cost(len(data)) + _OVERHEAD) <= self.limit:
+                try:
+                    self.store(key, len(data).to_bytes(_LENGTH, "little") + data)
+                except CacheError as error:
+                    self._go_without(error)
+            return data
+
+    def _go_without(self, error: CacheError) -> None:
+        if self.folder not in _unwritable:
+            _unwritable.add(self.folder)
+            log.warning("%s Until then, each process downloads for itself.", error)
 
     def touch(self, key: str) -> bool:
         """Mark a block as just used. Returns whether it is there."""
@@ -84,22 +136,27 @@ class BlockCache:
             return False
         return True
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            os.makedirs(self.folder, exist_ok=True)
-            yield
-        except OSError as error:
-            raise StorageError(
-                f"Cannot write to the cache {self.folder}: {error.strerror or error}. "
-                "Choose another cache_dir, or a cache_limit that its disk has room for."
-            ) from error
+    def _write(self, action: Callable[[], T]) -> T:
+        """Run `action` with the folder in place, and again if that is deleted meanwhile."""
+        for _ in range(_WRITE_TRIES):
+            try:
+                os.makedirs(self.folder, exist_ok=True)
+                return action()
+            except OSError as error:
+                failure = error
+            # `makedirs` raises FileExistsError too for a folder that goes just after it was seen.
+            if not isinstance(failure, FileNotFoundError | FileExistsError):
+                break
+            time.sleep(0.002)
+        raise CacheError(
+            f"Cannot write to the cache {self.folder}: {failure.strerror or failure}. "
+            "Choose another cache_dir, or a cache_limit that its disk has room for."
+        ) from failure
 
     def claim(self, key: str, held: contextlib.ExitStack) -> bool:
         """Become, until `held` ends, the only one who is fetching a block."""
         path = f"{self._prefix}{key}.lock"
-        with self._writing():
-            descriptor = disk.claim(path)
+        descriptor = self._write(lambda: disk.claim(path))
         if descriptor is not None:
             held.callback(disk.discard, descriptor, path)
         return descriptor is not None
@@ -116,19 +173,22 @@ class BlockCache:
                 f"cache_limit is {format_bytes(self.limit)}, too small for a block of "
                 f"{format_bytes(len(data))}. Raise cache_limit."
             )
+
+        def write() -> None:
+            self._make_room(_cost(len(stored)))
+            with open(path, "wb") as file:
+                file.write(stored)
+
         with contextlib.ExitStack() as held:
             deadline = time.monotonic() + max(60, patience())
             while not self.claim("total", held):
                 if time.monotonic() > deadline:
-                    raise StorageError(
+                    raise CacheError(
                         f"A stopped process holds the cache {self.folder}. "
                         "End it, or choose another cache_dir."
                     )
                 time.sleep(0.002)
-            with self._writing():
-                self._make_room(_cost(len(stored)))
-                with open(path, "wb") as file:
-                    file.write(stored)
+            self._write(write)
 
     def _make_room(self, cost: int) -> None:
         """Count `cost` before it is written, so that a crash leaves the total too high."""
