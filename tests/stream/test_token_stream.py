@@ -257,6 +257,7 @@ def test_a_trillion_tokens_are_read_at_the_right_offsets(tmp_path):
         for row, start in enumerate(starts):
             file.seek(2 * start)
             file.write(np.full(17, row + 1, "<u2").tobytes())
+    stream = TokenStream(tmp_path / "huge.bin", 16, 4, dtype="uint16")
     assert stream[10**9]["targets"].tolist() == [[row] * 16 for row in (1, 2, 3, 4)]
 
 

@@ -8,11 +8,12 @@ from tokenmill import storage
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.protocol import OutOfRangeError, Tokens
+from tokenmill.order.weights import check_sources
 from tokenmill.report import log
+from tokenmill.splits import TRAIN
 from tokenmill.stream.inputs import Data, Input, Location, open_inputs
-from tokenmill.stream.options import parse_reading
-from tokenmill.stream.reader import Reader
-from tokenmill.stream.replay import replay
+from tokenmill.stream.replay import Replay, replay
+from tokenmill.stream.spec import StreamSpec
 from tokenmill.stream.state import read_state_file
 from tokenmill.tokens.compose import with_bounds
 
@@ -52,13 +53,16 @@ def show(
                 "The state says how to open the data: drop --split, --eos-id, --partial."
             )
         saved = state if isinstance(state, Mapping) else read_state_file(storage.pin(state))
-        reader, inputs, next_step = _replay(path, saved, dtype)
-        number = max(next_step - 1, 0) if step is None else parse_count(step, "--step", 0)
-        render = _Renderer(inputs, tokenizer, ids, most)
-        return "\n".join(_rows(reader, number, source, render))
+        run = _replay(path, saved, dtype)
+        last = max(run.order.state.step - 1, 0)
+        number = last if step is None else parse_count(step, "--step", 0)
+        render = _Renderer(run.inputs, tokenizer, ids, most)
+        return "\n".join(_rows(run, number, source, render))
 
-    reading = parse_reading(split or "train", source, dtype, eos_id, partial, None, None)
-    inputs = open_inputs(path, reading)
+    spec = StreamSpec.parse(
+        split=split or TRAIN, source=source, dtype=dtype, eos_id=eos_id, partial=partial
+    )
+    inputs = open_inputs(path, spec)
     held: int | None
     if document is not None:
         name, found, start, stop, held = _document(inputs, parse_count(document, "--document", 0))
@@ -70,23 +74,22 @@ def show(
     return f"=== source {name}\n{render(found, start, stop, held)}"
 
 
-def _replay(data: Data, state: Any, dtype: str | None) -> tuple[Reader, list[Input], int]:
+def _replay(data: Data, state: Any, dtype: str | None) -> Replay:
     """Several paths are one source's shards, as a shell's glob gives them, or a dataset each."""
     if not isinstance(data, list | tuple):
         return replay(data, state, dtype)
     if len(data) > 1:
         with contextlib.suppress(TokenmillError):
-            reader, inputs, step = replay(data, state, dtype)
-            if len(inputs) == len(reader.run.sources):
-                return reader, inputs, step
+            joined = replay(data, state, dtype)
+            if len(joined.inputs) == len(joined.order.state.sources):
+                return joined
     return replay({str(number): path for number, path in enumerate(data)}, state, dtype)
 
 
-def _rows(reader: Reader, step: int, source: str | None, render: "_Renderer") -> Iterator[str]:
-    tokens = {one.name: one.tokens for one in reader.sources.values()}
-    if source is not None and source not in tokens:
-        raise UsageError(f"There is no source {source!r}. The sources are: {', '.join(tokens)}.")
-    for row, place in enumerate(reader.locate(step)):
+def _rows(run: Replay, step: int, source: str | None, render: "_Renderer") -> Iterator[str]:
+    tokens = {one.name: one.tokens for one in run.inputs}
+    check_sources([] if source is None else [source], tokens)
+    for row, place in enumerate(run.order.reader().locate(step)):
         if source in (None, place.source):
             yield f"=== step {step}, row {row}: source {place.source}, pass {place.passes + 1}"
             for span in place.spans:

@@ -21,9 +21,9 @@ from tokenmill.order import rank_slice
 from tokenmill.storage.read_ahead import ReadAhead
 from tokenmill.stream.batches import IGNORE, Batch, empty_batch, fill
 from tokenmill.stream.inputs import Data, Input, Location, open_inputs
-from tokenmill.stream.options import parse_batch_size, parse_reading
 from tokenmill.stream.packing import default_packing, make_packer
 from tokenmill.stream.pieces import Numbers, Packer, Pieces
+from tokenmill.stream.spec import StreamSpec, parse_batch_size
 
 
 def eval_batches(
@@ -53,9 +53,17 @@ def eval_batches(
     mine = rank_slice(size, rank, world_size)
     if packing not in (None, "concat", "windows"):
         raise UsageError(f'packing is {packing!r}; for evaluation it is "concat" or "windows".')
-    reading = parse_reading(split, source, dtype, eos_id, partial, cache_dir, cache_limit)
-    inputs = open_inputs(data, reading)
-    packers = {one.name: _packer(one, context, packing, reading.cache) for one in inputs}
+    spec = StreamSpec.parse(
+        split=split,
+        source=source,
+        dtype=dtype,
+        eos_id=eos_id,
+        partial=partial,
+        cache_dir=cache_dir,
+        cache_limit=cache_limit,
+    )
+    inputs = open_inputs(data, spec)
+    packers = {one.name: _packer(one, context, packing, spec.cache) for one in inputs}
     if not any(packer.rows for packer in packers.values()):
         raise UsageError("There is nothing to evaluate: the data holds no target.")
     return EvalBatches(packers, size, mine, _byte_table(inputs, tokenizer))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,15 +12,13 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.order.weights import Weights, check_sources, replace_weights, shares_of
 from tokenmill.report import log
-from tokenmill.stream.options import Reading
+from tokenmill.storage import HubAddress
+from tokenmill.stream.spec import StreamSpec
 from tokenmill.tokens.open import open_corpus
 
 Location = str | os.PathLike[str]
 Entry = Location | Sequence[Location] | Tokens
 Data = Entry | Mapping[str, Entry]
-
-_HUB = re.compile(r"(hf://(?:datasets/)?[^/@]+/[^/@]+)(?:@(refs/\w+/[^/]+|[^/]+))?(/.*)?")
-_COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Input:
     revision: str | None  # hf://datasets/OWNER/NAME@COMMIT
 
 
-def open_inputs(data: Data, reading: Reading, revisions: Iterable[str] = ()) -> list[Input]:
+def open_inputs(data: Data, spec: StreamSpec, revisions: Iterable[str] = ()) -> list[Input]:
     """Every source in name order. A Hub repo that is among `revisions` opens at that commit."""
     entries = dict(data) if isinstance(data, Mapping) else {"": data}
     if isinstance(data, Mapping) and not (data and all(isinstance(k, str) and k for k in data)):
@@ -44,20 +41,20 @@ def open_inputs(data: Data, reading: Reading, revisions: Iterable[str] = ()) -> 
     revisions = list(revisions)
     inputs: dict[str, Input] = {}
     for entry, where in entries.items():
-        corpus = _open(where, reading, revisions)
-        found = corpus.sources(reading.split or _held_out(corpus))
-        hub = _HUB.fullmatch(corpus.location)
+        corpus = _open(where, spec, revisions)
+        found = corpus.sources(spec.split or _held_out(corpus))
+        hub = HubAddress.parse(corpus.location)
         for source, tokens in found.items():
             name = entry if entry and list(found) == ["default"] else f"{entry}/{source}"
             name = name.removeprefix("/") if not entry else name
             if name in inputs:
                 raise UsageError(f"Two sources would be called {name!r}. Rename one of them.")
             weight = corpus.weights.get(source, Fraction(0)) if corpus.weights else None
-            revision = f"{hub[1]}@{hub[2]}" if hub and hub[2] else None
+            revision = hub.root.url if hub and hub.revision else None
             inputs[name] = Input(name, tokens, entry, weight, corpus.tokenizer, revision)
     chosen = [inputs[name] for name in sorted(inputs)]
-    if reading.source is not None:
-        chosen = named(chosen, reading.source)
+    if spec.source is not None:
+        chosen = named(chosen, spec.source)
         if len(chosen) == 1:
             chosen = [dataclasses.replace(chosen[0], weight=None)]
     _check_tokenizers(chosen)
@@ -99,23 +96,23 @@ def named(inputs: list[Input], name: str) -> list[Input]:
     return found
 
 
-def _branch(where: Entry) -> re.Match[str] | None:
-    hub = _HUB.fullmatch(where) if isinstance(where, str) else None
-    return hub if hub and not _COMMIT.fullmatch(hub[2] or "") else None
+def _branch(where: Entry) -> HubAddress | None:
+    hub = HubAddress.parse(where)
+    return hub if hub and not hub.is_pinned else None
 
 
-def _open(where: Entry, reading: Reading, revisions: list[str]) -> Corpus:
+def _open(where: Entry, spec: StreamSpec, revisions: list[str]) -> Corpus:
     options: dict[str, Any] = {
-        "dtype": reading.dtype,
-        "eos_id": reading.eos_id,
-        "partial": reading.partial,
-        "cache": reading.cache,
+        "dtype": spec.dtype,
+        "eos_id": spec.eos_id,
+        "partial": spec.partial,
+        "cache": spec.cache,
     }
     if hub := _branch(where):
-        for revision in revisions:
-            if revision.rpartition("@")[0] == hub[1]:
+        for pinned in map(HubAddress.parse, revisions):
+            if pinned and pinned.site_path == hub.site_path:
                 try:
-                    return open_corpus(revision + (hub[3] or ""), **options)
+                    return open_corpus(hub.at(pinned.revision).url, **options)
                 except StorageError as error:
                     # History may have been squashed. Identities decide whether that matters.
                     log.warning("%s Trying %s instead.", error, where)

@@ -5,25 +5,17 @@ writes them into the batch. Where storage is slow, the steps that follow are sta
 """
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.formats.protocol import OutOfRangeError
-from tokenmill.order import rank_slice
+from tokenmill.errors import TokenmillError
 from tokenmill.report import log
 from tokenmill.stream.batches import IGNORE, Batch, add_sequence_lengths, empty_batch, fill
 from tokenmill.stream.pieces import Numbers
-from tokenmill.stream.read_ahead import Fetch, RowFetcher, check_cache
-from tokenmill.stream.source import Source, order_key
-from tokenmill.stream.state import Run
-from tokenmill.stream.timeline import MAX_ROWS, Timeline
+from tokenmill.stream.read_ahead import Fetch, RowFetcher
+from tokenmill.stream.source import Source
 
 
 class Span(NamedTuple):
@@ -178,77 +170,3 @@ class BatchReader:
                         if part.fetcher.steps_ahead(len(part.rows)):
                             part.fetch = part.fetcher.start(part.rows)
         self._early = early
-
-
-_PLAN_ROWS = 4096
-
-
-class _Sources(dict[int, Source]):
-    names: list[str]
-
-    def __missing__(self, slot: int) -> Source:
-        raise UsageError(
-            f"That step reads the source {self.names[slot]!r}, which is not "
-            "in the data given. Add the data that holds it."
-        )
-
-
-class Reader:
-    def __init__(self, run: Run, sources: list[Source], rank: int, world_size: int) -> None:
-        self.run, self._rank, self._world_size = run, rank, world_size
-        names = [record.first_name for record in run.sources]
-        self.timeline = Timeline(run.batch_size, run.weights, names)
-        numbers = {source.name: number for number, source in enumerate(sources)}
-        self._numbers = np.full(len(names), -1)
-        self.sources = _Sources()
-        self.sources.names = [record.name for record in run.sources]
-        for slot, record in enumerate(run.sources):
-            if not record.dropped:
-                number = self._numbers[slot] = numbers[record.name]
-                key = order_key(run.settings.seed, record.first_name)
-                order = dataclasses.replace(sources[number].order, key=key)
-                self.sources[slot] = dataclasses.replace(sources[number], order=order)
-
-        used = [n for n in range(len(names)) if any(shares[n] for shares in run.weights.values)]
-        self.rows = sum(run.sources[slot].rows for slot in used)
-        self.steps: int | None = None
-        self._stop = self.timeline.steps_within(MAX_ROWS)
-        if run.settings.epochs is not None:
-            rows = int(Fraction(run.settings.epochs) * self.rows)
-            self.steps = self._stop = self.timeline.steps_within(min(rows, MAX_ROWS))
-
-        self._used = {slot: self.sources[slot] for slot in used if slot in self.sources}
-        self._ends = self.timeline.cursors(self._stop)
-        self._batches = BatchReader(self._make_plan, self._stop, boundaries=run.settings.boundaries)
-
-    def read_ahead(self) -> None:
-        check_cache(list(self._used.values()), self.run.settings.boundaries)
-
-    def read(self, step: int) -> Batch:
-        return self._batches.read(step)
-
-    def locate(self, step: int) -> list[RowPlace]:
-        return self._batches.locate(step)
-
-    def check_step(self, step: int, past_the_end: bool = False) -> None:
-        if not 0 <= step < self._stop + past_the_end:
-            raise OutOfRangeError(
-                f"There is no step {step:,}: this stream has steps 0 to {self._stop - 1:,}."
-                + (" Raise epochs for more." if self.steps is not None and step > 0 else "")
-            )
-
-    def _make_plan(self, step: int) -> Picks:
-        self.check_step(step)
-        size = self.timeline.batch_size.at(step)
-        mine = np.arange(size)[rank_slice(size, self._rank, self._world_size)]
-        count = self.timeline.steady_steps(
-            step, min(_PLAN_ROWS // len(mine) + 1, self._stop - step)
-        )
-        numbers = self.timeline.rows_before(step) + np.arange(count)[:, None] * size + mine
-        slots, ordinals = self.timeline.pick(step, numbers.ravel())
-        rows = np.zeros_like(ordinals)
-        for slot in self.sources.keys() & np.flatnonzero(np.bincount(slots)).tolist():
-            chosen = slots == slot
-            rows[chosen] = self.sources[slot].order.rows(ordinals[chosen])
-        planned = (array.reshape(count, -1) for array in (slots, ordinals, rows))
-        return Picks(range(step, step + count), *planned, self.sources, self._numbers, self._ends)

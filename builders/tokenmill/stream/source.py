@@ -6,15 +6,11 @@ or how large a cache is. Saved states depend on the constants below.
 
 from dataclasses import dataclass
 
-from tokenmill import storage
-from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Tokens
 from tokenmill.order import Shuffle, derive_key
-from tokenmill.stream.grouped import GroupedRows
 from tokenmill.stream.inputs import Input
-from tokenmill.stream.options import Options
-from tokenmill.stream.packing import ConcatRows, Packer, WindowRows
-from tokenmill.tokens.compose import with_bounds
+from tokenmill.stream.packing import Packer, default_packing, make_packer
+from tokenmill.stream.spec import StreamSpec
 
 # A block is at least 8 MiB, so the partly used cache blocks at its ends add an eighth at most.
 _BLOCK_TOKENS = 1 << 22
@@ -22,70 +18,96 @@ _GROUPS_A_BLOCK = 8  # for the same reason: a best-fit row may read anywhere in 
 _WINDOWS_A_PASS, _MIN_WINDOW, _MAX_WINDOW = 32, 2, 64
 _DECODED_WINDOW_TOKENS = 1 << 25  # compressed blocks are shuffled in memory, not in a disk cache
 
-_KEPT_DOCUMENTS = 1 << 21
-
 
 @dataclass(frozen=True)
+class SourceRecord:
+    """What a state knows about a source: enough to work out its order without the data."""
+
+    name: str
+    first_name: str  # the one that seeds its order; a remix may rename a source
+    identity: str
+    tokens: int
+    packing: str
+    rows: int  # in one pass
+    block_rows: int | None  # these two are None unless blocks are shuffled
+    window_blocks: int | None
+    eos_id: int | None  # where the rows depend on it
+    revision: str | None
+    dropped: bool = False  # by a remix; its cursor is kept in case it comes back
+
+    def order(self, spec: StreamSpec) -> Shuffle:
+        key = derive_key(spec.seed, "rows", self.first_name)
+        if self.block_rows and self.window_blocks:
+            return Shuffle(self.rows, "blocks", key, self.block_rows, self.window_blocks)
+        if spec.shuffle == "offsets":
+            return Shuffle(self.tokens - spec.context_size, True, key)
+        return Shuffle(self.rows, bool(spec.shuffle), key)
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
+    """A source's rows, in order, ready to be read."""
+
     name: str
     tokens: Tokens
-    original: Tokens  # before any scan for documents, which is no part of its identity
-    revision: str | None
     packing: str
     packer: Packer
     rows: int  # in one pass
     order: Shuffle
 
 
-def make_sources(inputs: list[Input], options: Options, cache: storage.Cache) -> list[Source]:
-    return [_source(one, options, cache, _KEPT_DOCUMENTS // len(inputs)) for one in inputs]
+class Cutter:
+    """Cuts one input into rows, as `spec` asks."""
 
-
-def order_key(seed: int, name: str) -> int:
-    return derive_key(seed, "rows", name)
-
-
-def default_packing(tokens: Tokens) -> str:
-    return "windows" if tokens.info.row_length else "concat"
-
-
-def window_eos(name: str, tokens: Tokens) -> int:
-    if tokens.eos_id is None:
-        raise UsageError(
-            f'packing="windows" starts each row with an EOS, and the source {name!r} does not '
-            'state its own. Pass eos_id (50256 for GPT-2), or packing="concat".'
+    def __init__(self, one: Input, spec: StreamSpec) -> None:
+        self.input, self._spec = one, spec
+        self._anywhere = spec.shuffle == "offsets"
+        self.packing = spec.packing or ("concat" if self._anywhere else default_packing(one.tokens))
+        self._packer = make_packer(
+            one.name,
+            one.tokens,
+            spec.context_size,
+            self.packing,
+            spec.cache,
+            anywhere=self._anywhere,
+            boundaries=spec.boundaries,
         )
-    return tokens.eos_id
 
+    def rows(self) -> int:
+        if self._anywhere:
+            return max(len(self.input.tokens) - 1, 0) // self._spec.context_size
+        return self._packer.rows
 
-def _source(one: Input, options: Options, cache: storage.Cache, kept: int) -> Source:
-    tokens, context = one.tokens, options.context_size
-    anywhere = options.shuffle == "offsets"
-    packing = options.packing or ("concat" if anywhere else default_packing(tokens))
-    eos_id = window_eos(one.name, tokens) if packing == "windows" else 0
-    if packing != "concat" or options.boundaries:
-        tokens = with_bounds(tokens)
+    def record(self) -> SourceRecord:
+        one = self.input
+        block_rows, window_blocks = self._blocks()
+        return SourceRecord(
+            name=one.name,
+            first_name=one.name,
+            identity=one.tokens.identity(),
+            tokens=len(one.tokens),
+            packing=self.packing,
+            rows=self.rows(),
+            block_rows=block_rows,
+            window_blocks=window_blocks,
+            eos_id=None if self.packing == "concat" else one.tokens.eos_id,
+            revision=one.revision,
+        )
 
-    packer: Packer
-    if packing == "concat":
-        packer = ConcatRows(tokens, context, 1 if anywhere else context)
-    elif packing == "windows" and tokens.info.row_length:
-        packer = WindowRows(tokens, context, tokens.info.row_length, eos_id)
-    else:
-        packer = GroupedRows(tokens, context, packing, cache, kept)
-    rows = max(len(tokens) - 1, 0) // context if anywhere else packer.rows
+    def source(self, record: SourceRecord) -> Source:
+        packer, order = self._packer, record.order(self._spec)
+        return Source(record.name, packer.tokens, self.packing, packer, record.rows, order)
 
-    key = order_key(options.seed, one.name)
-    stored = tokens.info.block_tokens
-    if options.shuffle == "blocks" or (options.shuffle is True and stored):
-        block = stored or _BLOCK_TOKENS
-        if packing == "best-fit" and isinstance(packer, GroupedRows) and not stored:
-            block = max(block, _GROUPS_A_BLOCK * len(tokens) // max(packer.groups, 1))
-        block_rows = max((2 * block * rows + len(tokens)) // max(2 * len(tokens), 1), 1)
-        window = min(max(-(-rows // (block_rows * _WINDOWS_A_PASS)), _MIN_WINDOW), _MAX_WINDOW)
+    def _blocks(self) -> tuple[int, int] | tuple[None, None]:
+        """The rows of a block and the blocks of a window, if blocks are shuffled."""
+        size, stored = len(self.input.tokens), self.input.tokens.info.block_tokens
+        if not (self._spec.shuffle == "blocks" or (self._spec.shuffle is True and stored)):
+            return None, None
+        rows, block = self.rows(), stored or _BLOCK_TOKENS
+        if self._packer.groups and not stored:
+            block = max(block, _GROUPS_A_BLOCK * size // self._packer.groups)
+        block_rows = max((2 * block * rows + size) // max(2 * size, 1), 1)
         if stored:
-            window = max(_DECODED_WINDOW_TOKENS // stored, 1)
-        order = Shuffle(rows, "blocks", key, block_rows, window)
-    else:
-        order = Shuffle(packer.rows, bool(options.shuffle), key)
-    return Source(one.name, tokens, one.tokens, one.revision, packing, packer, rows, order)
+            return block_rows, max(_DECODED_WINDOW_TOKENS // stored, 1)
+        window = -(-rows // (block_rows * _WINDOWS_A_PASS))
+        return block_rows, min(max(window, _MIN_WINDOW), _MAX_WINDOW)

@@ -1,9 +1,11 @@
 """`TokenStream`: batches as a pure function of the step.
 
 Nothing is buffered or replayed, so step 10**9 costs what step 0 does, and a state is little more
-than a number. This module checks the arguments and keeps the position; `reader` does the reading.
+than a number. This module keeps the position; `row_order` says which
+rows a step takes, and `reader` reads them.
 """
 
+import dataclasses
 import operator
 from collections.abc import Mapping
 from fractions import Fraction
@@ -16,29 +18,17 @@ from tokenmill.errors import UsageError
 from tokenmill.order import rank_slice
 from tokenmill.order.weights import Weights
 from tokenmill.report import log
+from tokenmill.splits import TRAIN
 from tokenmill.stream.batches import Batch, micro_batches
-from tokenmill.stream.inputs import (
-    Data,
-    Input,
-    Location,
-    follows_a_branch,
-    open_inputs,
-    shares,
-)
-from tokenmill.stream.options import (
-    Options,
-    Packing,
-    ShuffleMode,
-    parse_batch_size,
-    parse_context,
-    parse_epochs,
-    parse_reading,
-    parse_seed,
-)
-from tokenmill.stream.reader import Reader, RowPlace
-from tokenmill.stream.source import Source, make_sources
-from tokenmill.stream.state import Record, Run, Settings, read_state, resume, write_state
-from tokenmill.stream.timeline import Schedule, parse_schedule
+from tokenmill.stream.inputs import Data, Input, Location, follows_a_branch, open_inputs, shares
+from tokenmill.stream.packing import Packing
+from tokenmill.stream.read_ahead import check_cache
+from tokenmill.stream.reader import RowPlace
+from tokenmill.stream.resume import resume
+from tokenmill.stream.row_order import RowOrder
+from tokenmill.stream.source import Cutter
+from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, ShuffleMode, StreamSpec
+from tokenmill.stream.state import StreamState, read_state, write_state
 
 
 class TokenStream:
@@ -58,7 +48,7 @@ class TokenStream:
         self,
         data: Data,
         context_size: Count = 1024,
-        batch_size: Count | Mapping[int, Count] = 512,
+        batch_size: Count | Mapping[int, Count] = DEFAULT_BATCH_SIZE,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
@@ -76,41 +66,43 @@ class TokenStream:
         cache_dir: Location | None = None,
         cache_limit: Count | None = None,
     ) -> None:
-        self.context_size = parse_context(context_size)
-        self._options = Options(
-            self.context_size, parse_seed(seed), shuffle, packing, bool(boundaries)
+        self._spec = StreamSpec.parse(
+            context_size=context_size,
+            batch_size=batch_size,
+            weights=weights,
+            seed=seed,
+            shuffle=shuffle,
+            epochs=epochs,
+            packing=packing,
+            boundaries=boundaries,
+            split=split or TRAIN,  # in a spec, no split means the held-out one
+            source=source,
+            dtype=dtype,
+            eos_id=eos_id,
+            partial=partial,
+            cache_dir=cache_dir,
+            cache_limit=cache_limit,
         )
-        split = split or "train"  # to `Reading`, no split means the held-out one
-        self._reading = parse_reading(split, source, dtype, eos_id, partial, cache_dir, cache_limit)
-        self._epochs = parse_epochs(epochs)
-        sizes = batch_size if isinstance(batch_size, Mapping) else {0: batch_size}
-        self._sizes = parse_schedule(sizes, "batch_size", parse_batch_size)
-        for size in self._sizes.values:
+        self.context_size = self._spec.context_size
+        for size in self._spec.batch_size.values:
             rank_slice(size, rank, world_size)
         self.rank, self.world_size = int(rank or 0), int(world_size or 1)
-        scheduled = isinstance(weights, Mapping) and any(
-            isinstance(value, Mapping) or (value is None and key in (0, "0"))
-            for key, value in weights.items()
-        )
-        self._weights: Schedule[Any] = parse_schedule(
-            weights if scheduled and weights else {0: weights}, "weights", lambda value: value
-        )
         self._data = data
-        self._inputs = open_inputs(data, self._reading)
-        self._sources, self._fresh = self._plan(self._inputs)
-        self._reader = Reader(self._fresh, self._sources, self.rank, self.world_size)
+        self._cutters, self._fresh = self._start(open_inputs(data, self._spec))
+        self._order = RowOrder(self._fresh, self._cutters, self.rank, self.world_size)
         self._check_length()
-        self._reader.read_ahead()
+        check_cache(self._order.in_use, self._spec.boundaries)
+        self._reader = self._order.reader()
         self._step = 0
 
     @property
     def sources(self) -> list[str]:
         """The names that a batch's `source` indexes."""
-        return [source.name for source in self._sources]
+        return [cutter.input.name for cutter in self._cutters]
 
     @property
     def vocab_size(self) -> int | None:
-        return max(source.tokens.vocab_size or 0 for source in self._sources) or None
+        return max(cutter.input.tokens.vocab_size or 0 for cutter in self._cutters) or None
 
     @property
     def step(self) -> int:
@@ -120,7 +112,7 @@ class TokenStream:
     @property
     def steps(self) -> int | None:
         """How many steps there are in all. None: it runs for ever."""
-        return self._reader.steps
+        return self._order.steps
 
     def __len__(self) -> int:
         if self.steps is None:
@@ -145,7 +137,7 @@ class TokenStream:
 
     def seek(self, step: Count) -> None:
         step = parse_count(step, "step", 0)
-        self._reader.check_step(step, past_the_end=True)
+        self._order.check_step(step, past_the_end=True)
         self._step = step
 
     def locate(self, step: Count) -> list[RowPlace]:
@@ -154,22 +146,22 @@ class TokenStream:
 
     def batch_size_at(self, step: Count) -> int:
         """The rows of `step`, on all ranks together."""
-        return self._reader.timeline.batch_size.at(parse_count(step, "step", 0))
+        return self._order.timeline.batch_size.at(parse_count(step, "step", 0))
 
     def tokens_before(self, step: Count) -> int:
         """Rows times context in all steps before `step`, on all ranks. Padding counts."""
-        return self._reader.timeline.rows_before(parse_count(step, "step", 0)) * self.context_size
+        return self._order.timeline.rows_before(parse_count(step, "step", 0)) * self.context_size
 
     def passes(self, steps: Count) -> dict[str, float]:
         """How many times the first `steps` steps go through each source."""
-        cursors = self._reader.timeline.cursors(parse_count(steps, "steps", 0))
-        made = {s.name: cursors[n] / max(s.rows, 1) for n, s in self._reader.sources.items()}
+        cursors = self._order.timeline.cursors(parse_count(steps, "steps", 0))
+        made = {s.name: cursors[n] / max(s.rows, 1) for n, s in self._order.sources.items()}
         return dict(sorted(made.items()))
 
     def state_dict(self) -> dict[str, Any]:
         """Small, JSON-safe, and the same on every rank."""
-        rows = self._reader.timeline.rows_before(self._step)
-        return write_state(self._reader.run, self._step, rows)
+        rows = self._order.timeline.rows_before(self._step)
+        return write_state(dataclasses.replace(self._order.state, step=self._step), rows)
 
     def load_state_dict(self, state: Mapping[str, Any], remix: bool = False) -> None:
         """Go on from a saved state, or raise an error that names what differs and change nothing.
@@ -177,51 +169,42 @@ class TokenStream:
         With `remix`, the sources, weights and batch size may differ. They apply from the state's
         step on, and each source that the state knows continues where it was.
         """
-        saved, step = read_state(state)
-        inputs, sources, fresh = self._inputs, self._sources, self._fresh
+        saved = read_state(state)
+        cutters, fresh = self._cutters, self._fresh
         wanted = [one for one in saved.sources if one.revision and not one.dropped]
         if remix:  # the newer commit may hold the very sources that are being added
             at_hand = {one.identity for one in fresh.sources}
             wanted = [one for one in wanted if one.identity not in at_hand]
         revisions = {one.revision for one in wanted if one.revision}
-        if revisions - {one.revision for one in inputs} and follows_a_branch(self._data):
-            inputs = open_inputs(self._data, self._reading, sorted(revisions))
-            sources, fresh = self._plan(inputs)
-        run = resume(saved, step, fresh, remix)
-        reader = Reader(run, sources, self.rank, self.world_size)
-        reader.check_step(step, past_the_end=True)
-        reader.read_ahead()
-        if remix and all(one.dropped for one in run.sources[: len(saved.sources)]):
+        if revisions - {one.revision for one in fresh.sources} and follows_a_branch(self._data):
+            cutters, fresh = self._start(open_inputs(self._data, self._spec, sorted(revisions)))
+        order = RowOrder(resume(saved, fresh, remix), cutters, self.rank, self.world_size)
+        order.check_step(saved.step, past_the_end=True)
+        check_cache(order.in_use, self._spec.boundaries)
+        if remix and all(one.dropped for one in order.state.sources[: len(saved.sources)]):
             log.warning("None of the state's sources is in this stream: all begin from the start.")
-        self._inputs, self._sources, self._fresh = inputs, sources, fresh
-        self._reader, self._step = reader, step
+        self._cutters, self._fresh = cutters, fresh
+        self._order, self._reader, self._step = order, order.reader(), saved.step
 
-    def _plan(self, inputs: list[Input]) -> tuple[list[Source], Run]:
-        sources = make_sources(inputs, self._options, self._reading.cache)
-        rows = [source.rows for source in sources]
-        weights = self._weights.map(lambda given: shares(inputs, rows, given))
-        for phase in weights.values:
-            for source, share in zip(sources, phase, strict=True):
-                if not source.rows and (share or not any(rows)):
+    def _start(self, inputs: list[Input]) -> tuple[list[Cutter], StreamState]:
+        """The sources, and the state of a run over them that has not begun."""
+        cutters = [Cutter(one, self._spec) for one in inputs]
+        records = tuple(cutter.record() for cutter in cutters)
+        rows = [record.rows for record in records]
+        schedule = self._spec.weights.map(lambda given: shares(inputs, rows, given))
+        for phase in schedule.values:
+            for record, share in zip(records, phase, strict=True):
+                if not record.rows and (share or not any(rows)):
                     raise UsageError(
-                        f"The source {source.name!r} is too short: its {len(source.tokens):,} "
+                        f"The source {record.name!r} is too short: its {record.tokens:,} "
                         f'tokens make no row of {self.context_size:,} with packing="'
-                        f'{source.packing}". Lower context_size'
+                        f'{record.packing}". Lower context_size'
                         + (", or give it weight 0." if any(rows) else ".")
                     )
-        reading = self._reading
-        settings = Settings(
-            **vars(self._options),
-            split="validation" if reading.split == "val" else str(reading.split),
-            epochs=None if self._epochs is None else str(self._epochs),
-            dtype=reading.dtype,
-            eos_id=reading.eos_id,
-            partial=reading.partial,
-        )
-        return sources, Run(settings, tuple(map(Record.of, sources)), self._sizes, weights)
+        return cutters, StreamState(self._spec, records, schedule)
 
     def _check_length(self) -> None:
-        rows, largest = self._reader.rows, max(self._sizes.values)
+        rows, largest = self._order.rows, max(self._spec.batch_size.values)
         if rows < largest:
             raise UsageError(
                 f"The data is too short for one batch: it makes {rows:,} rows of "
@@ -229,6 +212,6 @@ class TokenStream:
             )
         if self.steps == 0:
             raise UsageError(
-                f"{float(self._epochs or 0):g} epochs of {rows:,} rows are too short for one batch "
-                f"of {self._sizes.at(0):,}. Raise epochs, or lower batch_size."
+                f"{float(self._spec.epochs or 0):g} epochs of {rows:,} rows are too short for "
+                f"one batch of {self._spec.batch_size.at(0):,}. Raise epochs, or lower batch_size."
             )
