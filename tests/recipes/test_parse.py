@@ -6,7 +6,7 @@ import pytest
 from tests.support.documents import mutations, write
 from tokenmill import TokenmillError, UsageError
 from tokenmill.documents import Filter, ReadOptions
-from tokenmill.recipes import from_inputs, load_recipe, resolve
+from tokenmill.recipes import from_inputs, load_recipe, parse_filters, resolve
 
 RECIPE = """\
 seed = 7  # für alle
@@ -100,7 +100,7 @@ def test_flags_go_on_top_of_a_recipe(tmp_path):
     )
     assert recipe.weights == {"web": 2}
     assert recipe.sources[0].options == ReadOptions("body", on_error="skip")
-    with pytest.raises(UsageError, match="no source 'wbe'; there are 'web'"):
+    with pytest.raises(UsageError, match=r"no source 'wbe'\. The sources are: web"):
         recipe.with_options({"wbe": 1})
 
 
@@ -126,3 +126,14 @@ def test_a_mutated_recipe_resolves_or_raises_our_error(tmp_path):
         resolved += 1
         assert all(file.url.startswith(str(tmp_path)) for group in groups for file in group.train)
     assert 30 < resolved < 400
+
+
+def test_filters_are_written_as_tables_or_as_the_triples_that_datasets_takes():
+    tables = [{"field": "score", "above": 2, "max": 4}, {"field": "lang", "not_in": ["de", "fr"]}]
+    triples = [("score", ">", 2), ("score", "<=", 4), ("lang", "not in", ("de", "fr"))]
+    assert parse_filters(tables) == parse_filters(triples) == parse_filters([triples])
+    above, at_most, _ = parse_filters(triples)
+    assert [n for n in range(6) if above.passes(n) and at_most.passes(n)] == [3, 4]
+    for wrong in ("score > 2", [("score", "~", 2)], [triples, triples]):
+        with pytest.raises(UsageError, match="filter"):
+            parse_filters(wrong)

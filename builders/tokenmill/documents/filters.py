@@ -3,6 +3,7 @@
 `Filter.passes` is the whole meaning. A column is judged by asking it once for each distinct value.
 """
 
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +18,8 @@ from tokenmill.errors import UsageError
 
 Value = bool | int | float | str
 
-TESTS = ("in", "not_in", "min", "max")
+_BOUNDS = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
+TESTS = ("in", "not_in", *_BOUNDS)
 _NAMES = {bool: "true or false", float: "a number", str: "a string"}
 _TRUTH: dict[object, bool] = {
     "true": True,
@@ -46,7 +48,7 @@ class Filter:
 
     field: str
     test: str
-    values: tuple[Value, ...]  # one, for `min` and `max`, which are inclusive
+    values: tuple[Value, ...]  # one, for a bound; `min` and `max` are inclusive
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", tuple(self.values))
@@ -58,7 +60,7 @@ class Filter:
                 f"The filter on {self.field!r} has the values {list(self.values)}. "
                 "It needs at least one, and all must be strings, or numbers, or true or false."
             )
-        if self.test in ("min", "max") and (len(self.values) > 1 or bool in sorts):
+        if self.test in _BOUNDS and (len(self.values) > 1 or bool in sorts):
             raise UsageError(f"{self.test} on {self.field!r} takes one number or string.")
 
     @cached_property
@@ -76,7 +78,7 @@ class Filter:
             return self.test == "not_in"
         if self.test in ("in", "not_in"):
             return (known in self._members) == (self.test == "in")
-        return bool(known >= self.values[0] if self.test == "min" else known <= self.values[0])
+        return bool(_BOUNDS[self.test](known, self.values[0]))
 
     def _comparable(self, value: object) -> Any:
         """CSV holds only strings, and other files spell a flag as 0 or 1, so convert those."""

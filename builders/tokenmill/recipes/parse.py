@@ -1,27 +1,28 @@
 """Read a recipe from TOML. Every key and type is checked, so a slip fails before any work."""
 
 import difflib
+import io
+import json
 import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tokenmill import storage
-from tokenmill.documents import Filter, ReadOptions, read_lines
-from tokenmill.errors import DataError, UsageError
-from tokenmill.recipes.hub import REPO_ID
+from tokenmill import catalogue, storage
+from tokenmill.documents import Filter, ReadOptions
+from tokenmill.errors import UsageError
 from tokenmill.recipes.recipe import Location, Recipe, Source, check_name, weight_of
 from tokenmill.report import printable
+from tokenmill.storage.hub_address import REPO_ID
 
-_BUNDLED = Path(__file__).parent
 _MOST_BYTES = 4 << 20
 
 _TEXT = ((str,), "a string")
 _GLOBS = ((str, list), "a string or a list of strings")
 _VALUE = ((str, bool, int, float), "a string, a number, true or false")
-_VALUES = ((list,), "a list")
-_READING = ("text_field", "separator", "encoding", "on_error", "explode")
+_VALUES = ((list, tuple), "a list")
+_READING = ("text_field", "separator", "encoding", "on_error", "explode", "quoting")
 _PLAIN = ("repo", "revision", "config", "order", "domain", "license")
 
 Keys = Mapping[str, tuple[tuple[type, ...], str]]
@@ -40,15 +41,24 @@ _SOURCE: Keys = {
 }
 _FILTER: Keys = {
     "field": _TEXT,
-    **dict.fromkeys(("equals", "not_equals", "min", "max"), _VALUE),
+    **dict.fromkeys(("equals", "not_equals", "min", "max", "above", "below"), _VALUE),
     **dict.fromkeys(("in", "not_in"), _VALUES),
 }
+_OPERATORS = {
+    **dict.fromkeys(("==", "=", "in"), "in"),
+    **dict.fromkeys(("!=", "not in"), "not_in"),
+    ">=": "min",
+    "<=": "max",
+    ">": "above",
+    "<": "below",
+}
+_EXAMPLE = '[("score", ">=", 3)]'
 
 
 def load_recipe(name_or_path: Location) -> Recipe:
     """A bundled recipe by name, or a TOML file by path or URL."""
     given = os.fspath(name_or_path)
-    bundled = {path.stem: str(path) for path in _BUNDLED.glob("*.toml")}
+    bundled = catalogue.recipe_files()
     file = storage.stat(bundled.get(given.lower().replace("_", "-"), given))
     shown = storage.shown(given)
     if file is None:
@@ -65,12 +75,12 @@ def load_recipe(name_or_path: Location) -> Recipe:
 def _document(file: storage.File) -> dict[str, Any]:
     if file.size > _MOST_BYTES:
         raise UsageError(f"It is {file.size:,} bytes; a recipe may have {_MOST_BYTES:,}.")
+    data = storage.read_bytes(file.url)
     try:
-        text = "\n".join(line for lines in read_lines(file.url) for line in lines.to_pylist())
-        return tomllib.loads(text)
-    except DataError as error:
-        cause = str(error).partition("\n")[0].removeprefix(file.url).lstrip(",: ")
-        raise UsageError(f"{cause} Save the recipe as UTF-8 text.") from None
+        return tomllib.loads(io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read())
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"line {line}: it does not decode. Save the recipe as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"It is not valid TOML: {error}.") from None
 
@@ -119,7 +129,7 @@ def _source(name: str, table: Any) -> Source:
         check_name(table["domain"], f"domain in {where}")
     try:
         options = ReadOptions(**{key: table[key] for key in _READING if key in table})
-        filters = tuple(test for item in table.get("filters", ()) for test in _filters(item))
+        filters = parse_filters(table.get("filters", []))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None
     return Source(
@@ -142,7 +152,31 @@ def _globs(table: dict[str, Any], key: str, where: str) -> tuple[str, ...] | Non
     return tuple(globs)
 
 
-def _filters(table: Any) -> list[Filter]:
+def parse_filters(given: Any) -> tuple[Filter, ...]:
+    """Tests that must all pass: a recipe's tables, or the triples that `datasets` takes."""
+    if isinstance(given, dict):
+        given = [given]
+    if not isinstance(given, list | tuple):
+        raise UsageError(f"filters is {given!r:.60}; it must be a list such as {_EXAMPLE}.")
+    if len(given) == 1 and _is_several(given[0]) and all(map(_is_several, given[0])):
+        given = given[0]  # pyarrow's form for alternatives, with only one
+    return tuple(test for item in given for test in _filters(item))
+
+
+def _filters(item: Any) -> list[Filter]:
+    if isinstance(item, Filter):
+        return [item]
+    if _is_several(item):
+        if len(item) != 3 or not all(isinstance(word, str) for word in item[:2]):
+            raise UsageError(
+                f"The filter {item!r:.60} is not (field, operator, value), as in {_EXAMPLE}. "
+                "All filters must pass; alternatives are written with 'in'."
+            )
+        field, operator, value = item
+        if operator not in _OPERATORS:
+            raise UsageError(f"A filter's operator is one of {list(_OPERATORS)}, not {operator!r}.")
+        return [Filter(field, _OPERATORS[operator], _several(value))]
+    table = item
     _check(table, _FILTER, "a filter")
     if "field" not in table or len(table) < 2:
         raise UsageError(f"A filter needs `field` and one of {', '.join(list(_FILTER)[1:])}.")
@@ -154,4 +188,8 @@ def _filters(table: Any) -> list[Filter]:
 
 
 def _several(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, list) else (value,)
+    return tuple(value) if _is_several(value) else (value,)
+
+
+def _is_several(value: Any) -> bool:
+    return isinstance(value, list | tuple | set | frozenset)

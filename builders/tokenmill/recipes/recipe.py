@@ -2,14 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 from tokenmill.documents import Filter, ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import NAME
-from tokenmill.order import exact_weights
+from tokenmill.order.weights import Weight, Weights, check_sources, exact_weight, override_weights
 
 LAST = "last"
 
@@ -58,25 +58,17 @@ class Recipe:
     @property
     def weights(self) -> dict[str, Fraction] | None:
         """As written, not scaled to add up to 1. Either every source has one or none has."""
-        weights = {source.name: source.weight for source in self.sources}
-        given = {name: weight for name, weight in weights.items() if weight is not None}
-        if given and (missing := [name for name in weights if name not in given]):
-            raise UsageError(
-                f"No weight is given for {_listed(missing)}. "
-                "Give every source a weight (--weight NAME=W), or none."
-            )
-        return exact_weights(given) if given else None
+        given = {source.name: source.weight for source in self.sources if source.weight is not None}
+        return override_weights(given, [source.name for source in self.sources])
 
     def with_options(
         self,
-        weights: Mapping[str, float | str | Fraction] | None = None,
+        weights: Weights | None = None,
         options: ReadOptions | None = None,
         only: Sequence[str] | None = None,
     ) -> "Recipe":
         """Apply `--weight` and reading flags other than defaults, and keep `only` some sources."""
-        names = [source.name for source in self.sources]
-        if unknown := [name for name in (*(weights or ()), *(only or ())) if name not in names]:
-            raise UsageError(f"There is no source {unknown[0]!r}; there are {_listed(names)}.")
+        check_sources([*(weights or ()), *(only or ())], [source.name for source in self.sources])
         flags = {
             name: value
             for name, value in dataclasses.asdict(options or _NO_OPTIONS).items()
@@ -118,9 +110,8 @@ def from_inputs(
     return Recipe("inputs", tuple(made))
 
 
-def weight_of(name: str, weight: float | str | Fraction | None) -> Fraction | None:
-    # A zero is judged later, beside the other sources' weights.
-    return None if weight is None else exact_weights({name: weight, "": 1})[name]
+def weight_of(name: str, weight: Weight | None) -> Fraction | None:
+    return None if weight is None else exact_weight(name, weight)
 
 
 def check_name(name: str, what: str) -> None:
@@ -133,7 +124,3 @@ def check_name(name: str, what: str) -> None:
 def _locations(value: Location | Sequence[Location]) -> tuple[str, ...]:
     listed = [value] if isinstance(value, str | os.PathLike) else value
     return tuple(os.fspath(location) for location in listed)
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(map(repr, names))

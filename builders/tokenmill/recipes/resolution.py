@@ -13,12 +13,11 @@ from fractions import Fraction
 from tokenmill import storage
 from tokenmill.documents import Filter, ReadOptions
 from tokenmill.errors import UsageError
-from tokenmill.recipes import hub
+from tokenmill.recipes.file_splits import FileSplits, Splits, follow_saved, read_splits, shuffled
 from tokenmill.recipes.listing import Listing, list_input, named_apart, relative_to
 from tokenmill.recipes.recipe import LAST, Location, Recipe, Source
-from tokenmill.recipes.splits import FileSplits, Splits, follow_saved, read_splits, shuffled
 from tokenmill.report import log, printable
-from tokenmill.storage import File, shown
+from tokenmill.storage import File, HubAddress, shown
 
 _FEW_NAMES = 16
 
@@ -59,7 +58,7 @@ def resolve(
             read = dataclasses.replace(source, name="", weight=None, filters=(), license=None)
             sharing.setdefault(read, []).append(source)
     domains = [_domain(sources[0]) for sources in sharing.values()]
-    lister = _Lister(recipe, data_dir, exclude, hub.Pins(revisions or {}))
+    lister = _Lister(recipe, data_dir, exclude, revisions or {})
     groups = []
     for sources, domain in zip(sharing.values(), domains, strict=True):
         name = domain if domains.count(domain) == 1 else f"{domain}+{sources[0].name}"
@@ -82,9 +81,14 @@ def _domain(source: Source) -> str:
 
 class _Lister:
     def __init__(
-        self, recipe: Recipe, data_dir: Location | None, exclude: Sequence[Location], pins: hub.Pins
+        self,
+        recipe: Recipe,
+        data_dir: Location | None,
+        exclude: Sequence[Location],
+        commits: Mapping[str, str],
     ) -> None:
-        self.seed, self._folder, self._pins = recipe.seed, recipe.folder, pins
+        self.seed, self._folder = recipe.seed, recipe.folder
+        self._commits = dict(commits)  # by `repo`, or by `repo@revision` where one was named
         self._data_dir = None if data_dir is None else storage.pin(data_dir)
         folders = [storage.pin(folder) for folder in exclude]
         folders += [os.path.realpath(path) for path in folders if not storage.is_remote(path)]
@@ -100,9 +104,8 @@ class _Lister:
         whole = Listing()
         for given in inputs or [""]:
             location, is_repo = given, not given
-            if url := hub.parse_url(given):
-                location = storage.join(self._pins.root(url[0], url[1], pinned), url[2])
-                is_repo = not url[2].strip("/")
+            if address := HubAddress.parse(given):
+                location, is_repo = self._pin(address, pinned), not address.path
             elif root and not storage.is_remote(given) and not given.startswith("~"):
                 location = storage.join(root, given)
             if not storage.is_remote(location):
@@ -131,11 +134,19 @@ class _Lister:
             found.train.append(dataclasses.replace(file, name=name))
         return found
 
+    def _pin(self, address: HubAddress, pinned: dict[str, str]) -> str:
+        """The URL at the one commit that this job reads of the repo, which `pinned` also gets."""
+        key = address.root.url.removeprefix("hf://").removeprefix("datasets/")
+        if key not in self._commits:
+            self._commits[key] = storage.pin(address.root.url).rpartition("@")[2]
+        pinned[key] = self._commits[key]
+        return address.at(pinned[key]).url
+
     def _root(self, source: Source, pinned: dict[str, str]) -> str | None:
         if source.repo is None:
             return self._data_dir or self._folder
         if self._data_dir is None:
-            return self._pins.root(source.repo, source.revision, pinned)
+            return self._pin(HubAddress(source.repo, source.revision), pinned)
         root = storage.join(self._data_dir, _domain(source))
         if not storage.is_remote(root) and not os.path.isdir(root):
             raise UsageError(f"{root} is not a folder. It should hold a copy of {source.repo}.")
