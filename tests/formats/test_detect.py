@@ -115,7 +115,7 @@ def test_nothing_is_ever_unpickled(tmp_path):
         (b"LITPKDS\1" + bytes(99), "lit-gpt .* not supported"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"<!DOCTYPE html><title>404</title>", "web page"),
-        (b"PAR1" + bytes(20), "Parquet.*tokenmill build"),
+        (b"PAR1\x15" + bytes(19), "Parquet.*tokenmill build"),
         (gzip.compress(b"ids", mtime=0), "gzip"),
         (b"PK\3\4" + bytes(40), "zip archive"),
         (b"BINPACK\0" + bytes(12), "loaders/binpack"),

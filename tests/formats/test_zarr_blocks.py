@@ -11,8 +11,8 @@ import pytest
 
 from tests.support.longcrawl import count_decodes, random_rows, write_array
 from tokenmill import open_tokens
-from tokenmill.formats import zarr_blocks
-from tokenmill.formats.zarr_array import ZarrTokens
+from tokenmill.formats.zarr import blocks as zarr_blocks
+from tokenmill.formats.zarr.array import ZarrTokens
 
 HEIGHT, WIDTH, BAND = 512, 4096, 1024
 BLOCK = HEIGHT * WIDTH

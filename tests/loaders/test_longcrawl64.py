@@ -16,8 +16,8 @@ from tests.support.loading import EOS, column, cut, rectangles, resumed
 from tests.support.longcrawl import count_decodes, random_rows, write_array, write_longcrawl
 from tokenmill import DataError, StorageError, UsageError, storage
 from tokenmill.counts import CONTEXTS
-from tokenmill.formats import zarr_blocks
-from tokenmill.formats.zarr_array import ZarrTokens
+from tokenmill.formats.zarr import blocks as zarr_blocks
+from tokenmill.formats.zarr.array import ZarrTokens
 from tokenmill.materialize import token_feeds
 from tokenmill.tables import stored
 from tokenmill.tokens.open import open_corpus

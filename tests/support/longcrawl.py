@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from tokenmill.formats import zarr_array
+from tokenmill.formats.zarr import store
 
 
 def random_rows(rows, columns, seed=0, vocab_size=50257):
@@ -52,11 +52,11 @@ def count_decodes(monkeypatch):
     """
     counts, lock = Counter(), threading.Lock()
 
-    class Counted(zarr_array.Chunks):
-        def read(self, row, column, sampled=False):
+    class Counted(store.CheckedStore):
+        def read(self, row, column):
             with lock:
                 counts[row, column] += 1
-            return super().read(row, column, sampled)
+            return super().read(row, column)
 
-    monkeypatch.setattr(zarr_array, "Chunks", Counted)
+    monkeypatch.setattr(store, "CheckedStore", Counted)
     return counts

@@ -18,7 +18,7 @@ from tests.support.token_files import (
 )
 from tokenmill import DataError, NotFoundError, UsageError, open_tokens
 from tokenmill.formats.array import ArrayTokens
-from tokenmill.tokens.names import splits_of
+from tokenmill.splits import token_file_splits
 from tokenmill.tokens.open import open_corpus
 
 SHARDS = [documents(6, seed) for seed in range(12)]
@@ -123,7 +123,7 @@ def test_a_list_may_mix_formats_and_kinds(tmp_path):
     ],
 )
 def test_a_split_is_a_whole_word_of_a_name(expected):
-    assert splits_of(list(expected)) == list(expected.values())
+    assert token_file_splits(list(expected)) == list(expected.values())
 
 
 def test_validation_files_are_for_training_only_when_picked_out(tmp_path):

@@ -13,6 +13,7 @@ from tokenmill.errors import DataError, NotFoundError, TokenmillError
 from tokenmill.formats.built_check import check_built
 from tokenmill.formats.corpus import Corpus
 from tokenmill.report import log
+from tokenmill.splits import TRAIN
 from tokenmill.storage import shown
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.open import Data, open_corpus
@@ -182,7 +183,7 @@ def _unless_binpack(path: Data, open_it: Callable[[], T]) -> T | str:
 def _narrowed(corpus: Corpus, split: str | None, source: str | None) -> Corpus:
     if split is not None:
         sources = corpus.sources(split, source)
-        aliases = (split, "validation", "train")
+        aliases = (corpus.split_named(split), TRAIN)  # a file that the user picked is always train
         splits = {next(name for name in aliases if name in corpus.splits): sources}
     elif source is not None:
         having = [name for name, sources in corpus.splits.items() if source in sources]

@@ -10,9 +10,10 @@ from tokenmill.errors import UsageError
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import land_file, local_output
 from tokenmill.exporters.ranges import header_line, range_lines
-from tokenmill.exporters.selection import VALIDATION, joined, only_or_train
+from tokenmill.exporters.selection import joined, only_or_train
 from tokenmill.formats.protocol import Tokens
 from tokenmill.report import log
+from tokenmill.splits import TRAIN, VALIDATION, split_of
 from tokenmill.tokens.open import open_corpus
 from tokenmill.tokens.overlap import find_overlap
 
@@ -53,7 +54,7 @@ def overlap(
     if against is None:
         split = only_or_train(own, split)
         against_split = only_or_train(
-            own, against_split or ("train" if split == VALIDATION else VALIDATION)
+            own, against_split or (TRAIN if split_of(split) == VALIDATION else VALIDATION)
         )
         if against_split == split or against_split not in own.splits:
             raise UsageError(

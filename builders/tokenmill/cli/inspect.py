@@ -11,6 +11,7 @@ import click
 import tokenmill
 from tokenmill.cli.flags import Decorator, option, switch
 from tokenmill.report import printable
+from tokenmill.splits import TRAIN
 
 _BAR = 32
 _COLUMNS = 96
@@ -96,7 +97,7 @@ def _tokens(found: dict[str, Any]) -> Iterator[str]:
 def _count_rows(found: dict[str, Any]) -> list[list[str]]:
     def row(split: str, source: str, counts: dict[str, Any], whole: int | None) -> list[str]:
         tokens, documents, text = counts["tokens"], counts["documents"], counts.get("text_bytes")
-        weight = weights.get(source) if whole and split == "train" else None
+        weight = weights.get(source) if whole and split == TRAIN else None
         return [
             split,
             source,

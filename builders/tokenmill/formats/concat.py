@@ -165,12 +165,14 @@ def joint_info(infos: Iterable[TokenInfo]) -> TokenInfo:
         return distinct[0]
     dtype = np.result_type(*{info.dtype for info in distinct})
     vocabularies = {info.vocab_size or 0 for info in distinct}
+    row_length = _only({info.row_length for info in distinct})
     return TokenInfo(
         dtype=dtype if dtype.kind in "iu" else np.dtype(np.int64),
         vocab_size=None if 0 in vocabularies else max(vocabularies),
         eos_id=_only({info.eos_id for info in distinct}),
         tokenizer=_only({info.tokenizer for info in distinct}),
-        row_length=_only({info.row_length for info in distinct}),
+        row_length=row_length,
+        rows_are_samples=bool(row_length) and all(info.rows_are_samples for info in distinct),
         block_tokens=max(info.block_tokens or 0 for info in distinct) or None,
         remote=any(info.remote for info in distinct),
         cache_limit=min((i.cache_limit for i in distinct if i.cache_limit), default=None),

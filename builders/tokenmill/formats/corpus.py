@@ -7,6 +7,7 @@ from fractions import Fraction
 from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import Manifest
 from tokenmill.formats.protocol import Tokens
+from tokenmill.splits import TRAIN, split_of
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Corpus:
         return replace(self, splits=splits)
 
     def split_named(self, split: str) -> str:
-        return "validation" if split == "val" and not self.splits.get(split) else split
+        """The name that this data has for a split: `validation` for `val`."""
+        return split if self.splits.get(split) else split_of(split)
 
-    def sources(self, split: str = "train", source: str | None = None) -> dict[str, Tokens]:
+    def sources(self, split: str = TRAIN, source: str | None = None) -> dict[str, Tokens]:
         """All sources of a split in name order, or just the one named."""
         found = self.splits.get(self.split_named(split))
         if not found:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.formats.layout import Layout, Reading, check_size, sidecar_lines
+from tokenmill.formats.layout import Layout, check_size, sidecar_lines
+from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.protocol import Offsets
 from tokenmill.storage import shown
 
@@ -57,12 +58,12 @@ def layout(
     file: storage.File,
     index_file: storage.File | None,
     metadata: storage.File | None,
-    reading: Reading,
+    options: OpenOptions,
 ) -> Layout:
     name, width, count = _metadata(metadata) if metadata else (None, None, None)
     stated_by, index = "the .ds.metadata", None
     if index_file:
-        index = Index(reading.blob(index_file), shown(index_file.url))
+        index = Index(options.blob(index_file), shown(index_file.url))
         indexed = int(index.bounds(index.num_documents, index.num_documents)[0])
         if count not in (None, indexed):
             raise DataError(

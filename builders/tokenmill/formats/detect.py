@@ -15,10 +15,11 @@ from tokenmill import storage
 from tokenmill.formats import datatrove, dolma, llmc, megatron, npy, raw, width
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.flat import FlatTokens
-from tokenmill.formats.layout import Layout, Reading, each
+from tokenmill.formats.layout import Layout
+from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.protocol import TokenInfo, Tokens
-from tokenmill.formats.sampling import fingerprint, sample
-from tokenmill.storage import shown
+from tokenmill.formats.sampling import fingerprint, sample, threads_for
+from tokenmill.storage import pool, shown
 
 SUFFIXES = (".bin", ".npy", ".ds")
 _HEAD = 1024
@@ -32,16 +33,16 @@ class Described(NamedTuple):
     evidence: str
 
 
-def describe(files: Sequence[storage.File], beside: Beside, reading: Reading) -> Described:
+def describe(files: Sequence[storage.File], beside: Beside, options: OpenOptions) -> Described:
     """What each file is. One that is cut short or contradicts itself is refused."""
-    remote = storage.is_remote(files[0].url)
-    found = each(partial(_recognise, beside=beside, reading=reading), files, remote)
+    recognise = partial(_recognise, beside=beside, options=options)
+    found = pool.each(recognise, files, threads_for(files))
     layouts: list[Layout] = []
     evidence = []
     for name, run in groupby(found, lambda pair: pair[0].format):
         same, heads = map(list, zip(*run, strict=True))
         same, how = _with_dtypes(
-            dolma.with_widths(same) if name == "dolma" else same, heads, reading
+            dolma.with_widths(same) if name == "dolma" else same, heads, options
         )
         layouts += same
         evidence.append(how)
@@ -50,7 +51,7 @@ def describe(files: Sequence[storage.File], beside: Beside, reading: Reading) ->
     return Described(layouts, "; ".join(dict.fromkeys(evidence)))
 
 
-def join(layouts: Sequence[Layout], reading: Reading) -> Tokens:
+def join(layouts: Sequence[Layout], options: OpenOptions) -> Tokens:
     """The files as one sequence."""
     remote = storage.is_remote(layouts[0].file.url)
     infos: dict[tuple[Any, int | None], TokenInfo] = {}
@@ -65,13 +66,13 @@ def join(layouts: Sequence[Layout], reading: Reading) -> Tokens:
         )
         assert dtype is not None
         if (info := infos.get((dtype, row_length))) is None:
-            limit = reading.cache.capacity if remote else None
+            limit = options.cache.capacity if remote else None
             stated = TokenInfo(dtype, row_length=row_length, remote=remote, cache_limit=limit)
-            info = infos[dtype, row_length] = reading.complete(stated, shown(file.url))
+            info = infos[dtype, row_length] = options.complete(stated, shown(file.url))
         length = (file.size - header) // dtype.itemsize
         parts.append(
             FlatTokens(
-                partial(reading.blob, file),
+                partial(options.blob, file),
                 info,
                 name=shown(file.url),
                 length=length,
@@ -91,30 +92,30 @@ def _identity(layouts: Sequence[Layout]) -> str:
     return fingerprint([layout.file for layout in layouts], label)
 
 
-def _recognise(file: storage.File, beside: Beside, reading: Reading) -> tuple[Layout, bytes]:
+def _recognise(file: storage.File, beside: Beside, options: OpenOptions) -> tuple[Layout, bytes]:
     """The layout of a file, and its first bytes if those had to be read."""
     name = file.name.rpartition("/")[2]
     stem, dot, suffix = name.rpartition(".")
     suffix = dot + suffix.lower()
     if suffix == ".bin" and (index := beside(file, stem + (".IDX" if name[-1] == "N" else ".idx"))):
-        return megatron.layout(file, index, reading), b""
+        return megatron.layout(file, index, options), b""
     if suffix == ".ds":
         sidecars = beside(file, name + datatrove.INDEX), beside(file, name + datatrove.METADATA)
         if any(sidecars):
-            return datatrove.layout(file, *sidecars, reading), b""
+            return datatrove.layout(file, *sidecars, options), b""
     head = storage.read_bytes(file.url, 0, _HEAD) if file.size else b""
-    if llmc.recognises(file, head, reading.dtype is not None):
+    if llmc.recognises(file, head, options.dtype is not None):
         return llmc.layout(file, head), head
     if npy.recognises(head):
         return npy.layout(file, head), head
-    raw.refuse_other_content(file, head, reading.dtype is not None)
+    raw.refuse_other_content(file, head, options.dtype is not None)
     if suffix == ".npy":
         return dolma.layout(file, beside(file, stem + dolma.TABLE)), head
     return raw.layout(file, beside(file, raw.META) if name in raw.META_COUNTS else None), head
 
 
 def _with_dtypes(
-    layouts: list[Layout], heads: list[bytes], reading: Reading
+    layouts: list[Layout], heads: list[bytes], options: OpenOptions
 ) -> tuple[list[Layout], str]:
     """Give a dtype to the files of one format that state none, and say how all got theirs."""
     stated = {layout.dtype: layout for layout in layouts if layout.dtype is not None}
@@ -124,8 +125,8 @@ def _with_dtypes(
     ]
     if not silent:
         return layouts, how
-    if reading.dtype is not None:
-        dtype, how = reading.dtype, how or f"no header; {reading.dtype} was given"
+    if options.dtype is not None:
+        dtype, how = options.dtype, how or f"no header; {options.dtype} was given"
     elif len(stated) == 1:
         (dtype,) = stated
     else:

@@ -1,91 +1,19 @@
-"""What other tools' formats share: what the reader was told, and what a file turned out to be."""
+"""What a file of ids turned out to be, and the checks that several formats share."""
 
-import operator
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+import json
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tokenmill import storage
-from tokenmill.counts import Count, parse_count
-from tokenmill.errors import DataError, UsageError
+from tokenmill.errors import DataError
 from tokenmill.formats.flat import Bounds
-from tokenmill.formats.protocol import TokenInfo
-from tokenmill.formats.width import WidthError
+from tokenmill.formats.options import parse_cache as parse_cache
+from tokenmill.formats.options import parse_dtype as parse_dtype
+from tokenmill.formats.options import parse_id as parse_id
 from tokenmill.storage import shown
 
-T = TypeVar("T")
-U = TypeVar("U")
-
 MAX_SIDECAR_BYTES = 1 << 16
-_CONNECTIONS = 32
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the caller states about the data. It fills gaps, and may not contradict the data."""
-
-    dtype: np.dtype[Any] | None = None
-    eos_id: int | None = None
-    vocab_size: int | None = None
-    partial: bool = False
-    cache: storage.Cache = field(default_factory=storage.Cache)
-
-    def blob(self, file: storage.File) -> storage.Blob:
-        return storage.open_blob(file.url, file.size, cache=self.cache, version=file.version)
-
-    def complete(self, info: TokenInfo, name: str) -> TokenInfo:
-        """`info`, as the data at `name` states it, with its gaps filled."""
-        if self.dtype is not None and self.dtype.itemsize != info.dtype.itemsize:
-            raise WidthError(
-                f"{name} states that it holds {info.dtype}, not {self.dtype}.", "Leave dtype out."
-            )
-        values = dict(vars(info))
-        for key in ("eos_id", "vocab_size"):
-            if (given := getattr(self, key)) is not None:
-                if values[key] not in (None, given):
-                    raise UsageError(
-                        f"{name} states that its {key} is {values[key]}, not {given}. "
-                        f"Leave {key} out."
-                    )
-                values[key] = given
-        if self.eos_id is not None:
-            limit = values["vocab_size"] or int(np.iinfo(info.dtype).max) + 1
-            if self.eos_id >= limit:
-                raise UsageError(
-                    f"eos_id is {self.eos_id}, but the ids of {name} are below {limit}."
-                )
-        return TokenInfo(**values)
-
-
-def parse_dtype(dtype: DTypeLike | None) -> np.dtype[Any] | None:
-    if dtype is None:
-        return None
-    try:
-        parsed = np.dtype(dtype.strip().lower() if isinstance(dtype, str) else dtype)
-    except (TypeError, ValueError, SyntaxError):
-        parsed = None
-    if parsed is None or parsed.kind not in "iu" or not parsed.isnative:
-        raise UsageError(f"dtype is {dtype!r}. Give an integer type such as uint16 or uint32.")
-    return parsed
-
-
-def parse_cache(folder: str | os.PathLike[str] | None, limit: Count | None) -> storage.Cache:
-    return storage.Cache(
-        None if folder is None else os.fspath(folder),
-        None if limit is None else parse_count(limit, "cache_limit"),
-    )
-
-
-def parse_id(value: Any, name: str, minimum: int = 0) -> int | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < minimum:
-        raise UsageError(f"{name} is {value!r}; it must be a whole number of at least {minimum}.")
-    return operator.index(value)
 
 
 class Layout(NamedTuple):
@@ -120,20 +48,6 @@ def sidecar_lines(file: storage.File) -> list[str]:
             f"{shown(file.url)} is {file.size:,} bytes, but should be a few lines of text."
         )
     data = storage.read_bytes(file.url)
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     # Only a tokenizer's name can be other than ASCII, and it is merely shown.
-    lines = data.decode(encoding, "replace").splitlines()
+    lines = data.decode(json.detect_encoding(data), "replace").splitlines()
     return [line.strip() for line in lines if line.strip()]
-
-
-def each(function: Callable[[T], U], items: Sequence[T], remote: bool) -> list[U]:
-    """`map`, with requests to a server overlapped."""
-    if not remote or len(items) < 2:
-        return [function(item) for item in items]
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(_CONNECTIONS)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)

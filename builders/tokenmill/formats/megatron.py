@@ -15,8 +15,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tokenmill import storage
 from tokenmill.errors import DataError, UsageError
-from tokenmill.formats.layout import Layout, Reading, check_size
+from tokenmill.formats.layout import Layout, check_size
 from tokenmill.formats.lazy import lazy
+from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.protocol import Offsets
 from tokenmill.storage import shown
 from tokenmill.storage.checksums import BLOCK
@@ -189,9 +190,9 @@ def _read_at(stream: BinaryIO, offset: int, size: int) -> bytes:
         return b""  # the blob tries again, and names the cause
 
 
-def layout(file: storage.File, index_file: storage.File, reading: Reading) -> Layout:
+def layout(file: storage.File, index_file: storage.File, options: OpenOptions) -> Layout:
     url = index_file.url
-    index = Index(reading.blob(index_file), shown(url))
+    index = Index(options.blob(index_file), shown(url))
     if not storage.is_remote(url):
         with storage.open_read(index_file) as stream:  # a blob would keep every index open
             index.check(partial(_read_at, stream))

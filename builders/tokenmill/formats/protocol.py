@@ -28,6 +28,7 @@ class TokenInfo:
     eos_id: int | None = None
     tokenizer: str | None = None  # a hash of the tokenizer's content
     row_length: int | None = None  # every document is this long: 2-D arrays and stored windows
+    rows_are_samples: bool = False  # each row is one training sample, and ends in its last target
     block_tokens: int | None = None  # reading anything costs an aligned run of this many (zarr)
     remote: bool = False
     cache_limit: int | None = None  # bytes that the disk cache may hold, for remote data

@@ -6,7 +6,6 @@ is never opened.
 
 import codecs
 import re
-import struct
 
 import numpy as np
 
@@ -14,49 +13,20 @@ from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.layout import Layout, check_size, sidecar_lines
 from tokenmill.formats.width import WidthError
-from tokenmill.storage import shown
+from tokenmill.storage import shown, signatures
 
 META = "preprocess_meta.txt"
 META_COUNTS = {"train.bin": "train_tokens", "val.bin": "val_tokens"}
 
 _BUILD = "Turn it into token files with `tokenmill build`."
-_UNPACK = "Unpack it if it holds token ids; if it holds text, give it to `tokenmill build`."
-_NOT_TOKENS = {
-    b"LITPKDS": "a lit-gpt packed dataset, which is not supported. Build from its text instead.",
-    b"BINPACK\0": "a BINPACK file of features. Read it with loaders/binpack or tokenmill.sparse.",
-    b"BINP": "a Stockfish .binpack, which is not supported.",
-    b"MMIDIDX\0": "a Megatron index. Name the .bin that it describes.",
-    b"PAR1": f"a Parquet file, which cannot be read in place. {_BUILD}",
-    b"ARROW1": f"an Arrow file, which cannot be read in place. {_BUILD}",
-    b"\x1f\x8b\x08": f"compressed with gzip. {_UNPACK}",
-    b"\x28\xb5\x2f\xfd": f"compressed with zstd. {_UNPACK}",
-    b"\xfd7zXZ\0": f"compressed with xz. {_UNPACK}",
-    b"PK\x03\x04": "a zip archive, such as a checkpoint or an .npz, not token ids.",
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the data.",
-    b"<!DOCTYPE": "a web page, saved in place of the data. Fetch it again.",
-    b"<!doctype": "a web page, saved in place of the data. Fetch it again.",
-    b"<html": "a web page, saved in place of the data. Fetch it again.",
-    b"<?xml": "a server's error message, saved in place of the data. Fetch it again.",
-    struct.pack("<i", 20240326): "an llm.c checkpoint, not token ids.",
-    struct.pack("<i", 20240328): "an llm.c tokenizer, not token ids.",
-    struct.pack("<i", 20240522): "an llm.c multiple-choice benchmark, not a run of token ids.",
-}
-_MAGICS = tuple(_NOT_TOKENS)
-_OTHER_SUFFIXES = (".txt", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".arrow", ".bz2")
-_PICKLE_SUFFIXES = (".pkl", ".pickle", ".pt", ".pth")
+_TEXT_SUFFIXES = (".txt", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".arrow", ".bz2")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
 def refuse_other_content(file: storage.File, head: bytes, width_given: bool) -> None:
-    name = file.name.lower()
-    if head.startswith(_MAGICS):
-        what = next(what for magic, what in _NOT_TOKENS.items() if head.startswith(magic))
-        raise DataError(f"{shown(file.url)} is {what}")
-    if name.endswith(_PICKLE_SUFFIXES):
-        raise DataError(
-            f"{shown(file.url)} is a pickle, which could run code, so it is never opened."
-        )
-    if name.endswith(_OTHER_SUFFIXES):
+    if found := signatures.recognise(file.name, head):
+        raise found.error(shown(file.url))
+    if file.name.lower().endswith(_TEXT_SUFFIXES):
         raise DataError(f"{shown(file.url)} is not a file of token ids. {_BUILD}")
     if not width_given and len(head) >= 64 and _is_text(head):
         raise WidthError(

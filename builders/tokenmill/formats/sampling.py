@@ -3,12 +3,18 @@
 from collections.abc import Sequence
 
 from tokenmill import storage
-from tokenmill.formats.layout import each
+from tokenmill.storage import pool
 from tokenmill.storage.checksums import digest
 
 _IDENTITY_SAMPLES = 64
 _IDENTITY_BYTES = 1 << 14
 _WHOLE = 1 << 20
+_CONNECTIONS = 32
+
+
+def threads_for(files: Sequence[storage.File]) -> int:
+    """Small reads overlap well on a server, and only contend on a disk."""
+    return _CONNECTIONS if any(storage.is_remote(file.url) for file in files) else 1
 
 
 def sample(files: Sequence[storage.File], count: int, size: int) -> list[bytes]:
@@ -24,8 +30,9 @@ def sample(files: Sequence[storage.File], count: int, size: int) -> list[bytes]:
         room = file.size - size
         starts = [room // 2] if share == 1 else [n * room // (share - 1) for n in range(share)]
         ranges += [(file.url, start // 8 * 8, start + size) for start in starts]
-    remote = any(storage.is_remote(file.url) for file in files)
-    return each(lambda where: storage.read_bytes(*where) if where[2] else b"", ranges, remote)
+    return pool.each(
+        lambda where: storage.read_bytes(*where) if where[2] else b"", ranges, threads_for(files)
+    )
 
 
 def fingerprint(files: Sequence[storage.File], label: str) -> str:

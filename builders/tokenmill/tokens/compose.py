@@ -11,12 +11,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tokenmill.errors import UsageError
+from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Ids, Offsets, Place, TokenInfo, Tokens
 from tokenmill.report import progress
 from tokenmill.storage.checksums import digest
+from tokenmill.storage.read_ahead import ReadAhead
 
 MAX_REPEATS = 1_000_000
 _SCAN_TOKENS = 1 << 20
@@ -84,20 +85,27 @@ def with_info(tokens: Tokens, info: TokenInfo) -> Tokens:
     return tokens if info == tokens.info else Restated(tokens, info)
 
 
+def as_samples(tokens: Tokens, length: int) -> Tokens:
+    """Rows of `length` tokens that are each one training sample. No index is read to find them."""
+    rows, rest = divmod(len(tokens), length)
+    if rest or tokens.num_documents not in (None, rows):
+        raise DataError(
+            f"{tokens.locate(0).file} should hold rows of {length:,} tokens, but its "
+            f"{len(tokens):,} tokens do not lie in such rows. "
+            "It is other data, or a part is missing."
+        )
+    info = dataclasses.replace(tokens.info, row_length=length, rows_are_samples=True)
+    return _EqualRows(tokens, info)
+
+
 def scan(tokens: Tokens, size: int = _SCAN_TOKENS) -> Iterator[tuple[int, Ids]]:
     """Every token in order, as (offset, ids). Each step overwrites the ids of the one before."""
     buffer = np.empty(min(size, len(tokens)), tokens.dtype)
-    ahead = max(tokens.info.block_tokens or 0, 8 * size)
-    if limit := tokens.info.cache_limit:  # two hints may be in the cache, beside what is being read
-        ahead = max(1, min(ahead, limit // (4 * buffer.itemsize)))
-    hinted = 0
+    ahead = ReadAhead(tokens)
     for start in range(0, len(tokens), size):
         ids = buffer[: len(tokens) - start]
         tokens.read_into(ids, start)
-        if hinted < min(start + ahead, len(tokens)):
-            first = max(hinted, start)
-            hinted = min(first + ahead, len(tokens))
-            tokens.prefetch(first, hinted)
+        ahead.reached(start + len(ids))
         yield start, ids
 
 
@@ -139,7 +147,8 @@ class _Spans(Tokens):
         self._edges = np.concatenate([[0], np.cumsum(self._stops - self._starts)])
         row = base.info.row_length
         whole_rows = row and not (self._starts % row).any() and not (self._stops % row).any()
-        self.info = base.info if whole_rows else dataclasses.replace(base.info, row_length=None)
+        cut = dataclasses.replace(base.info, row_length=None, rows_are_samples=False)
+        self.info = base.info if whole_rows else cut
 
     def __len__(self) -> int:
         return int(self._edges[-1])
@@ -244,3 +253,22 @@ class Restated(Tokens):
         if self._bounds is None:
             return self.base.identity()
         return digest(f"{self.base.identity()} cut after {self.eos_id}".encode())
+
+
+class _EqualRows(Restated):
+    """`base`, with a document every `info.row_length` tokens."""
+
+    def __init__(self, base: Tokens, info: TokenInfo) -> None:
+        super().__init__(base, info)
+        assert info.row_length
+        self._row_length = info.row_length
+
+    @property
+    def num_documents(self) -> int:
+        return len(self) // self._row_length
+
+    def bounds(self, first: int, last: int) -> Offsets:
+        return np.arange(first, last + 1, dtype=np.int64) * self._row_length
+
+    def document_at(self, offset: int) -> int:
+        return offset // self._row_length

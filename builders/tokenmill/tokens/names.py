@@ -1,19 +1,18 @@
-"""What the names of files say: which hold tokens, in what order, and for which split."""
+"""What the names of files say: which hold tokens, which describe others, and their order."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from tokenmill.formats.detect import SUFFIXES
+from tokenmill.splits import TOKEN_FILE_WORDS
 
-SPLIT_WORDS = {"train": "train", "training": "train", "test": "test"} | dict.fromkeys(
-    ("val", "valid", "validation", "heldout", "holdout", "eval", "dev"), "validation"
-)
-_COMMON_WORDS = ("test", "dev", "eval")  # they name a split only beside files that say "train"
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])")
+SPLIT_WORDS = TOKEN_FILE_WORDS
 _NUMBER = re.compile("([0-9]+)")
 _SHARD_NUMBER = re.compile(r"(.*?)([0-9]{1,9})((?:-of-[0-9]+)?[^0-9]*)")
-_AFTER_PREFIX = re.compile(rf"[-_.]?({'|'.join(SPLIT_WORDS)}|text_document)?[-_.0-9]*(of-[0-9]+)?")
+_AFTER_PREFIX = re.compile(
+    rf"[-_.]?({'|'.join(TOKEN_FILE_WORDS)}|text_document)?[-_.0-9]*(of-[0-9]+)?"
+)
 _SIDECARS = (".idx", ".index", ".metadata", ".loss", ".csv.gz", ".sum", ".tgt", ".pkl")
 
 
@@ -48,20 +47,6 @@ def numeric_order(name: str) -> tuple[list[str | int], str]:
     parts: list[str | int] = list(_NUMBER.split(name))
     parts[1::2] = map(int, parts[1::2])
     return parts, name
-
-
-def splits_of(names: Sequence[str]) -> list[str | None]:
-    """A folder named for a split decides; else the last such word in the name; else nothing."""
-    words = [_split_word(name.lower()) for name in names]
-    if "train" not in words and "training" not in words:
-        words = [None if word in _COMMON_WORDS else word for word in words]
-    return [word and SPLIT_WORDS[word] for word in words]
-
-
-def _split_word(name: str) -> str | None:
-    folders = [folder for folder in name.split("/")[:-1] if folder in SPLIT_WORDS]
-    found: list[str] = folders[:1] or _SPLIT_WORD.findall(name)
-    return found[-1] if found else None
 
 
 def first_gap(names: Sequence[str]) -> str | None:

@@ -2,24 +2,27 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numpy.typing import DTypeLike
 
-from tokenmill import storage
+from tokenmill import catalogue, storage
 from tokenmill.counts import Count
 from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.formats import detect
 from tokenmill.formats.built import open_built
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.layout import Layout, Reading, parse_cache, parse_dtype, parse_id
-from tokenmill.formats.manifest import MANIFEST, refuse_incomplete
+from tokenmill.formats.layout import Layout
+from tokenmill.formats.manifest import MANIFEST
+from tokenmill.formats.options import OpenOptions, parse_cache, parse_dtype, parse_id
 from tokenmill.formats.protocol import Tokens
-from tokenmill.formats.zarr_array import open_zarr
-from tokenmill.formats.zarr_layout import METADATA_FILES
+from tokenmill.formats.zarr import METADATA_FILES
+from tokenmill.formats.zarr.array import open_zarr
+from tokenmill.splits import TEST, TRAIN, VALIDATION, split_of, token_file_splits
 from tokenmill.storage import shown
-from tokenmill.tokens import names, select
-from tokenmill.tokens.compose import concatenate, with_info
+from tokenmill.storage.commit import refuse_incomplete
+from tokenmill.tokens import files, names
+from tokenmill.tokens.compose import as_samples, concatenate, with_info
 
 Path = str | os.PathLike[str]
 Data = Path | Sequence[Path] | Tokens | Corpus
@@ -60,7 +63,7 @@ def open_corpus(
     cache: storage.Cache = _DEFAULT_CACHE,
 ) -> Corpus:
     """Every split and source. What the caller states fills gaps, and may contradict nothing."""
-    reading = Reading(
+    options = OpenOptions(
         parse_dtype(dtype),
         parse_id(eos_id, "eos_id"),
         parse_id(vocab_size, "vocab_size", 1),
@@ -68,32 +71,48 @@ def open_corpus(
         cache,
     )
     if isinstance(path, str | os.PathLike):
-        return _open(storage.pin(path), reading)
+        return _open(_pinned(path), options)
     if isinstance(path, Corpus):
-        return _completed(path, reading)
+        return _completed(path, options)
     if isinstance(path, list | tuple) and all(isinstance(one, str | os.PathLike) for one in path):
-        return _open_several([storage.pin(one) for one in path], reading)
+        return _open_several(list(map(_pinned, path)), options)
     if Tokens in type(path).__mro__ or isinstance(path, Tokens):
         assert not isinstance(path, Sequence)
-        splits = {"train": {DEFAULT_SOURCE: path}}
-        given = _Chosen(
-            "the given tokens", _OBJECT, "given as an object", splits, also="validation"
-        )
-        return _completed(given, reading)
+        splits = {TRAIN: {DEFAULT_SOURCE: path}}
+        given = _Chosen("the given tokens", _OBJECT, "given as an object", splits, also=VALIDATION)
+        return _completed(given, options)
     raise UsageError(
         f"Token data is a path, a list of paths or a Tokens, not a {type(path).__name__}."
     )
+
+
+def open_published(
+    location: str,
+    options: OpenOptions,
+    *,
+    eos_id: int,
+    vocab_size: int,
+    sample_length: int | None = None,
+) -> Corpus:
+    """Token files, with what their publisher says of them and the files do not. For loaders.
+
+    With `sample_length`, each run of that many tokens is one training sample and its last target.
+    """
+    corpus = _open(storage.pin(location), replace(options, eos_id=eos_id, vocab_size=vocab_size))
+    if sample_length:
+        corpus = corpus.map(lambda tokens: as_samples(tokens, sample_length))
+    return corpus
 
 
 @dataclass(frozen=True)
 class _Chosen(Corpus):
     """Data that the user picked out, such as `val.bin`: the default split, and also its own."""
 
-    also: str = "train"
+    also: str = TRAIN
 
-    def sources(self, split: str = "train", source: str | None = None) -> dict[str, Tokens]:
-        own = self.also == ("validation" if split == "val" else split)
-        return super().sources("train" if own else split, source)
+    def sources(self, split: str = TRAIN, source: str | None = None) -> dict[str, Tokens]:
+        own = self.also == split_of(split)
+        return super().sources(TRAIN if own else split, source)
 
 
 def under_own_split(corpus: Corpus, split: str | None) -> tuple[Corpus, str | None]:
@@ -103,31 +122,38 @@ def under_own_split(corpus: Corpus, split: str | None) -> tuple[Corpus, str | No
     """
     if not isinstance(corpus, _Chosen):
         return corpus, split
-    if split is None and corpus.also == "validation" and corpus.format != _OBJECT:
+    if split is None and corpus.also == VALIDATION and corpus.format != _OBJECT:
         split = corpus.also
-    if split is None or split == "train":
+    if split is None or split == TRAIN:
         return corpus, split
     splits = {corpus.also: corpus.sources(split)}
     return Corpus(corpus.location, corpus.format, corpus.evidence, splits), corpus.also
 
 
-def _open(location: str, reading: Reading) -> Corpus:
-    if select.last_name(location) in (MANIFEST, *METADATA_FILES):
+def _pinned(path: Path) -> str:
+    """A loader's name stays as it is."""
+    return os.fspath(path) if catalogue.bundled_name(path) else storage.pin(path)
+
+
+def _open(location: str, options: OpenOptions) -> Corpus:
+    if open_stored := catalogue.corpus_opener(location):
+        return _completed(open_stored(options), options)
+    if files.last_name(location) in (MANIFEST, *METADATA_FILES):
         location = storage.parent(location)
-    if files := select.named_files(location):
-        return _open_files(location, select.of_files(files), reading)
-    if built := open_built(location, reading.cache):
-        return _completed(built, reading)
+    if named := files.named_files(location):
+        return _open_files(location, files.of_files(named), options)
+    if built := open_built(location, options.cache):
+        return _completed(built, options)
     refuse_incomplete(location)
-    if arrays := _open_arrays(location, reading):
+    if arrays := _open_arrays(location, options):
         return arrays
-    if selection := select.of_folder(location):
-        return _open_files(location, selection, reading, whole_folder=True)
-    if files := select.by_prefix(location):
-        return _open_files(location, select.of_files(files), reading)
+    if found := files.of_folder(location):
+        return _open_files(location, found, options, whole_folder=True)
+    if named := files.by_prefix(location):
+        return _open_files(location, files.of_files(named), options)
     if not storage.is_remote(location) and not os.path.exists(location):
         raise NotFoundError(
-            f"{location} {'matches no file' if select.is_glob(location) else 'does not exist'}."
+            f"{location} {'matches no file' if storage.is_glob(location) else 'does not exist'}."
         )
     raise NotFoundError(
         f"{shown(location)} has no token data: no manifest.json, zarr array, or .bin, .npy or .ds "
@@ -135,23 +161,23 @@ def _open(location: str, reading: Reading) -> Corpus:
     )
 
 
-def _open_arrays(location: str, reading: Reading) -> Corpus | None:
-    arrays = open_zarr(location, reading)
+def _open_arrays(location: str, options: OpenOptions) -> Corpus | None:
+    arrays = open_zarr(location, options)
     if not arrays:
         return None
     evidence = "; ".join(dict.fromkeys(array.evidence for array in arrays.values()))
     if len(arrays) == 1 and "" in arrays:
-        (also,) = names.splits_of([select.last_name(location)])
-        splits: dict[str, dict[str, Tokens]] = {"train": {DEFAULT_SOURCE: arrays[""]}}
-        return _Chosen(location, "zarr", evidence, splits, also=also or "train")
+        (also,) = token_file_splits([files.last_name(location)])
+        splits: dict[str, dict[str, Tokens]] = {TRAIN: {DEFAULT_SOURCE: arrays[""]}}
+        return _Chosen(location, "zarr", evidence, splits, also=also or TRAIN)
     splits = {split: {DEFAULT_SOURCE: array} for split, array in arrays.items()}
     return Corpus(location, "zarr", evidence, splits)
 
 
 def _open_files(
-    location: str, selection: select.Selection, reading: Reading, whole_folder: bool = False
+    location: str, found: files.TokenFiles, options: OpenOptions, whole_folder: bool = False
 ) -> Corpus:
-    layouts, evidence = detect.describe(selection.files, selection.beside, reading)
+    layouts, evidence = detect.describe(found.files, found.beside, options)
     examples = {layout.format: layout.file for layout in reversed(layouts)}
     if whole_folder and len(examples) > 1:
         kinds = " and ".join(f"{file.name} is {kind}" for kind, file in sorted(examples.items()))
@@ -160,36 +186,36 @@ def _open_files(
             "short, fetch it again; else choose the files with a glob."
         )
     by_split: dict[str, list[Layout]] = {}
-    for layout, split in zip(layouts, selection.splits, strict=True):
+    for layout, split in zip(layouts, found.splits, strict=True):
         by_split.setdefault(split, []).append(layout)
     splits = {}
-    for split in ("train", "validation", "test"):
+    for split in (TRAIN, VALIDATION, TEST):
         mine = by_split.get(split, [])
         empty = [one.file for one in mine if not one.file.size and one.bounds is None]
         if empty and len(mine) > 1:
             raise DataError(f"{shown(empty[0].url)} is empty. Fetch it again, or remove it.")
-        if mine and len(tokens := detect.join(mine, reading)):
+        if mine and len(tokens := detect.join(mine, options)):
             splits[split] = {DEFAULT_SOURCE: tokens}
     if not splits:
         raise DataError(f"{shown(location)} is empty: it holds no tokens.")
 
     kind = "+".join(sorted(examples))
-    if kind == "raw" and {file.name for file in selection.files} == {"train.bin", "val.bin"}:
+    if kind == "raw" and {file.name for file in found.files} == {"train.bin", "val.bin"}:
         kind = "nanogpt"
-    saved = selection.beside(selection.files[0], "tokenizer.json") if whole_folder else None
+    saved = found.beside(found.files[0], "tokenizer.json") if whole_folder else None
     tokenizer = storage.parent(saved.url) if saved else None
     if whole_folder or len(by_split) > 1:
         return Corpus(location, kind, evidence, splits, tokenizer=tokenizer)
     ((also, sources),) = splits.items()
-    return _Chosen(location, kind, evidence, {"train": sources}, also=also)
+    return _Chosen(location, kind, evidence, {TRAIN: sources}, also=also)
 
 
-def _open_several(locations: list[str], reading: Reading) -> Corpus:
+def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
     """In the order given. Files are judged together, since one alone may not show its width."""
     if not locations:
         raise UsageError("The list of paths is empty.")
     if len(locations) == 1:
-        return _open(locations[0], reading)
+        return _open(locations[0], options)
     # A shell's `data/*` names the indexes too, and they are found beside their token files anyway.
     if any(map(names.holds_tokens, locations)):
         implied = {None, *locations}
@@ -198,12 +224,12 @@ def _open_several(locations: list[str], reading: Reading) -> Corpus:
             for location in locations
             if not (names.is_sidecar(location) and names.described_by(location) in implied)
         ]
-    groups = [select.named_files(location) for location in locations]
+    groups = [files.named_files(location) for location in locations]
     if all(groups):
-        files = [file for group in groups for file in group]
-        return _open_files(locations[0], select.of_files(files), reading)
+        named = [file for group in groups for file in group]
+        return _open_files(locations[0], files.of_files(named), options)
 
-    corpora = [_open(location, reading) for location in locations]
+    corpora = [_open(location, options) for location in locations]
     parts: dict[str, dict[str, list[Tokens]]] = {}
     for corpus in corpora:
         for split, sources in corpus.splits.items():
@@ -218,12 +244,12 @@ def _open_several(locations: list[str], reading: Reading) -> Corpus:
     evidence = "; ".join(dict.fromkeys(corpus.evidence for corpus in corpora))
     if len(splits) == 1:
         ((also, only),) = splits.items()
-        return _Chosen(locations[0], kind, evidence, {"train": only}, also=also)
+        return _Chosen(locations[0], kind, evidence, {TRAIN: only}, also=also)
     return Corpus(locations[0], kind, evidence, splits)
 
 
-def _completed(corpus: Corpus, reading: Reading) -> Corpus:
-    if reading.dtype is None and reading.eos_id is None and reading.vocab_size is None:
+def _completed(corpus: Corpus, options: OpenOptions) -> Corpus:
+    if options.dtype is None and options.eos_id is None and options.vocab_size is None:
         return corpus
     name = shown(corpus.location)
-    return corpus.map(lambda tokens: with_info(tokens, reading.complete(tokens.info, name)))
+    return corpus.map(lambda tokens: with_info(tokens, options.complete(tokens.info, name)))

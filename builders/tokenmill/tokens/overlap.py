@@ -6,23 +6,24 @@ the larger has too; the table is cut down to those, and the smaller side is scan
 Either way the matches come in order, and each has been confirmed id by id.
 """
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.counts import cores
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.report import progress
+from tokenmill.storage import pool
 from tokenmill.tokens.overlap_blocks import Block, Side
 from tokenmill.tokens.overlap_exact import DocumentTable
 from tokenmill.tokens.overlap_ngram import MAX_NGRAM, RunTable
 
-_THREADS = min(4, os.cpu_count() or 1)  # each holds a block, and numpy releases the GIL
+_THREADS = min(4, cores())  # each holds a block, and numpy releases the GIL
 
 _Pairs = tuple[Offsets, Offsets]
 
@@ -113,10 +114,10 @@ def _keep_shared(table: _Table, other: Side) -> Offsets:
 
 def _scan(side: Side, match: Callable[[Block], _Pairs]) -> Iterator[tuple[Block, _Pairs]]:
     """Each block in order, with its matches, which threads work out a few blocks ahead."""
-    waiting: deque[tuple[Block, Future[_Pairs]]] = deque()
-    with ThreadPoolExecutor(_THREADS) as pool, progress("scanning", len(side.tokens)) as advance:
+    waiting: deque[tuple[Block, pool.Task[_Pairs]]] = deque()
+    with progress("scanning", len(side.tokens)) as advance:
         for block in side.blocks():
-            waiting.append((block, pool.submit(match, block)))
+            waiting.append((block, pool.submit(partial(match, block))))
             advance(len(block.ids))
             if len(waiting) > _THREADS:
                 oldest, result = waiting.popleft()

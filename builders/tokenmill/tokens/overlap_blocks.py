@@ -14,6 +14,7 @@ import numpy as np
 from tokenmill.errors import DataError
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.report import log
+from tokenmill.storage.read_ahead import ReadAhead
 from tokenmill.tokens.compose import scan_bounds
 
 BLOCK_TOKENS = 1 << 20
@@ -44,13 +45,13 @@ class Side:
     def blocks(self) -> Iterator[Block]:
         indexed = self.tokens.num_documents is not None
         first = offset = 0
+        ahead = ReadAhead(self.tokens)
         for ids, bounds in self._by_index() if indexed else self._by_eos():
             starts, stops = bounds[:-1].copy(), bounds[1:].copy()
             if self.eos_id is not None and len(ids):
                 stops -= (stops > starts) & (ids[stops - 1] == self.eos_id)
                 starts += (stops > starts) & (ids.take(starts, mode="clip") == self.eos_id)
-            if self.tokens.info.remote:
-                self.tokens.prefetch(offset, min(offset + 8 * BLOCK_TOKENS, len(self.tokens)))
+            ahead.reached(offset + len(ids))
             yield Block(first, offset, ids, bounds, starts, stops)
             first, offset = first + len(starts), offset + len(ids)
 

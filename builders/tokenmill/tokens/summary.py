@@ -13,7 +13,7 @@ from tokenmill.errors import TokenmillError
 from tokenmill.formats.concat import Concat, joint_info
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Offsets, Tokens
-from tokenmill.formats.zarr_array import ZarrTokens
+from tokenmill.formats.zarr.array import ZarrTokens
 from tokenmill.storage import shown
 from tokenmill.tokens.compose import Restated, scan_bounds, span, with_bounds
 from tokenmill.tokens.verify import guess_eos

@@ -47,6 +47,7 @@ class Windows(Tokens):
         self.info = dataclasses.replace(
             info,
             row_length=context,
+            rows_are_samples=info.rows_are_samples and context == info.row_length,
             block_tokens=self._block_rows * self._per_row * context or None,
         )
 

@@ -1,0 +1,232 @@
+"""The store that stands between an array's files and the `zarr` library. It checks each chunk.
+
+Left to itself, the library reads a missing chunk as zeros, lets Blosc read past the end of a cut
+one, and gives a codec as much memory as it asks for. Here a chunk must be present, as long as its
+header says, and no larger decoded than the metadata allows. Whether a chunk is in its shard shows
+only in the shard's table, so the store reads that too.
+
+A checked chunk goes straight to the library's codec pipeline. Indexing a `zarr.Array` leads to the
+same pipeline, but costs a quarter more for each chunk.
+"""
+
+import asyncio
+import contextlib
+import struct
+import threading
+import warnings
+import zlib
+from collections import OrderedDict
+from collections.abc import Coroutine
+from typing import Any
+
+import numcodecs
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.buffer import default_buffer_prototype
+from zarr.core.array_spec import ArraySpec
+from zarr.storage import MemoryStore, StorePath
+
+from tokenmill import storage
+from tokenmill.errors import DataError, NotFoundError
+from tokenmill.formats.protocol import Ids
+from tokenmill.formats.zarr.metadata import ArrayMetadata, MissingChunkError
+from tokenmill.storage import shown
+from tokenmill.storage.checksums import digest
+
+_BLOSC = struct.Struct("<4xI4xI")  # decoded size, stored size
+_DEFLATE = {"gzip": 31, "zlib": 15}  # the window bits that select each wrapper
+_ABSENT = 2**64 - 1
+_TABLES_KEPT = 256
+_DAMAGE = (RuntimeError, ValueError, struct.error, zlib.error)
+
+
+class CheckedStore:
+    """The chunks of one array, for one process."""
+
+    def __init__(self, metadata: ArrayMetadata, cache: storage.Cache) -> None:
+        self._metadata, self._cache = metadata, cache
+        # The library undoes the innermost codec if its header bounds it. A header that lies under
+        # another codec can be checked only once that is undone, so the store does the others.
+        innermost = metadata.codecs[:1]
+        self._left = 1 if innermost and innermost[0] not in _DEFLATE else 0
+        self._pipeline, self._spec = _pipeline(metadata, self._left)
+        self._held: dict[tuple[int, int], bytes] = {}
+        self._tables: OrderedDict[str, NDArray[np.uint64]] = OrderedDict()
+        self._table_locks = [threading.Lock() for _ in range(16)]
+
+    def name(self, row: int, column: int) -> str:
+        metadata = self._metadata
+        file = shown(storage.join(metadata.location, metadata.key(row, column)))
+        return f"{file} (its chunk {row}, {column})" if metadata.sharding else file
+
+    def read(self, row: int, column: int) -> Ids:
+        """The whole chunk, padding included."""
+        data = self._held.pop((row, column), None) or self._fetch(row, column)
+        try:
+            checked = self._spec.prototype.buffer.from_bytes(self._checked(data))
+            (chunk,) = _run(self._pipeline.decode([(checked, self._spec)]))
+        except _DAMAGE as error:
+            raise self._damaged(row, column, str(error)) from None
+        ids: Ids = chunk.as_numpy_array()
+        return ids.reshape(self._metadata.chunk)
+
+    def digest(self, row: int, column: int) -> str:
+        """A hash of a chunk as stored. The bytes wait for `read`, so that it is one request."""
+        data = self._held[row, column] = self._fetch(row, column)
+        return digest(data)
+
+    def _checked(self, data: bytes) -> bytes:
+        """What is left for the library to decode, which will give exactly one chunk."""
+        size, codecs = self._metadata.chunk_bytes, self._metadata.codecs
+        for place in reversed(range(self._left, len(codecs))):
+            data = _undo(codecs[place], data, _room(size, place))
+        stated = _stated_size(codecs[0], data, size) if self._left else len(data)
+        if stated != size:
+            raise ValueError(f"it holds {stated:,} bytes, not {size:,}")
+        return data
+
+    def _fetch(self, row: int, column: int) -> bytes:
+        metadata = self._metadata
+        file = storage.join(metadata.location, metadata.key(row, column))
+        limit = _room(metadata.chunk_bytes, len(metadata.codecs))
+        try:
+            if not metadata.sharding:
+                return self._read(file, 0, limit + 1)
+            down, across = metadata.per_file
+            start, size = self._table(file, row, column)[row % down, column % across].tolist()
+        except NotFoundError:
+            start = size = _ABSENT
+        if start == size == _ABSENT:
+            raise MissingChunkError(
+                f"The chunk {self.name(row, column)} is missing. If this is a partial copy, pass "
+                "partial=True (--partial) to use its complete row blocks; else fetch the chunk."
+            )
+        plausible = size <= limit and start < 1 << 60
+        data = self._read(file, start, start + size) if plausible else b""
+        if len(data) != size:
+            raise self._damaged(row, column, "its shard's table places it outside the file")
+        return data
+
+    def _read(self, file: str, start: int, stop: int) -> bytes:
+        return storage.read_bytes(file, start, stop)
+
+    def _table(self, file: str, row: int, column: int) -> NDArray[np.uint64]:
+        """The offset and size of each chunk in a shard."""
+        sharding, (down, across) = self._metadata.sharding, self._metadata.per_file
+        with self._table_locks[hash(file) % len(self._table_locks)]:
+            if (table := self._tables.get(file)) is not None:
+                return table
+            has_checksum = len(sharding.index_codecs) > 1
+            size = 16 * down * across + 4 * has_checksum
+            if (found := storage.stat(file)) is None:
+                raise NotFoundError(file)
+            try:
+                if found.size < size:
+                    raise ValueError("it is cut short")
+                first = sharding.to_dict()["configuration"]["index_location"] == "start"
+                start = 0 if first else found.size - size
+                data = self._read(file, start, start + size)
+                data = _undo("crc32c", data, size) if has_checksum else data
+                table = np.frombuffer(data, "<u8").reshape(down, across, 2)
+            except _DAMAGE as error:
+                raise self._damaged(row, column, f"its shard's table is wrong ({error})") from None
+            self._tables[file] = table
+            if len(self._tables) > _TABLES_KEPT:
+                self._tables.popitem(last=False)
+            return table
+
+    def _damaged(self, row: int, column: int, cause: str) -> DataError:
+        return DataError(f"The chunk {self.name(row, column)} is damaged: {cause}. Fetch it again.")
+
+
+def _pipeline(metadata: ArrayMetadata, codecs: int) -> tuple[Any, ArraySpec]:
+    """The library's decoder for a chunk that is under its innermost `codecs` alone."""
+    parsed = metadata.parsed
+    values = parsed.to_dict()
+    if parsed.zarr_format == 2:
+        chain = [*(values["filters"] or ()), values["compressor"]]
+        values |= {"filters": None, "compressor": chain[0] if codecs else None}
+    else:
+        chain = [codec.to_dict() for codec in (metadata.sharding or parsed).codecs]
+        values["codecs"] = chain[: len(chain) - len(metadata.codecs) + codecs]
+        values["chunk_grid"]["configuration"]["chunk_shape"] = parsed.chunks
+    with warnings.catch_warnings(action="ignore"):
+        array = zarr.AsyncArray(
+            values, StorePath(MemoryStore()), {"order": values.get("order", "C")}
+        )
+    spec = ArraySpec(parsed.chunks, parsed.dtype, 0, array.config, default_buffer_prototype())
+    return array.codec_pipeline, spec
+
+
+def _room(size: int, codecs: int) -> int:
+    """The most that `size` bytes can grow to under so many codecs."""
+    return size + codecs * (size // 32 + 4096)
+
+
+def _undo(codec: str, data: bytes, limit: int) -> bytes:
+    """Undo one codec, taking no more than `limit` bytes of memory for the result."""
+    if codec not in _DEFLATE:
+        _stated_size(codec, data, limit)
+        return bytes(numcodecs.get_codec({"id": codec}).decode(data))
+    stream = zlib.decompressobj(_DEFLATE[codec])
+    out = stream.decompress(data, limit + 1)
+    if not stream.eof or stream.unused_data:
+        raise ValueError(f"it is not one whole {codec} stream of the chunk's size")
+    return out
+
+
+def _stated_size(codec: str, data: bytes, limit: int) -> int:
+    """How many bytes `data` will decode to. It is refused if that is more than `limit`."""
+    if codec == "blosc":
+        if len(data) < _BLOSC.size:
+            raise ValueError(f"it is {len(data)} bytes, less than a blosc header")
+        size, stored = _BLOSC.unpack_from(data)
+        if stored != len(data):
+            raise ValueError(f"it is {len(data):,} bytes, but its blosc header says {stored:,}")
+    elif codec == "zstd":
+        size = _zstd_size(data, limit)
+    else:
+        size = struct.unpack_from("<I", data)[0] if codec == "lz4" else len(data) - 4
+    if size > limit:
+        raise ValueError(f"it claims to hold {size:,} bytes, more than a chunk")
+    return int(size)
+
+
+def _zstd_size(data: bytes, limit: int) -> int:
+    """The header speaks for one frame only, so the blocks are walked to see that none follows."""
+    import zstandard
+
+    try:
+        end, last = zstandard.frame_header_size(data), False
+        while not last and end < len(data):
+            block = int.from_bytes(data[end : end + 3], "little")
+            last, repeats_a_byte = bool(block & 1), (block >> 1) & 3 == 1
+            end += 3 + (1 if repeats_a_byte else block >> 3)
+        if end + 4 * zstandard.get_frame_parameters(data).has_checksum != len(data):
+            raise ValueError("it is not one whole zstd frame")
+        size = zstandard.frame_content_size(data)
+        return size if size >= 0 else len(zstandard.ZstdDecompressor().decompress(data, limit))
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from None
+
+
+class _InlineLoop(asyncio.SelectorEventLoop):
+    """It makes on its own thread the calls that the library would hand to a pool."""
+
+    def run_in_executor(self, executor: Any, call: Any, *arguments: Any) -> Any:
+        future = self.create_future()
+        future.set_result(call(*arguments))
+        return future
+
+
+def _run(work: Coroutine[Any, Any, Any]) -> Any:
+    """Run the library on this thread, so that ours decide how many chunks are in memory at once."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # as in a notebook, where a second loop cannot run
+        return zarr.core.sync.sync(work)
+    with contextlib.closing(_InlineLoop()) as loop:
+        return loop.run_until_complete(work)

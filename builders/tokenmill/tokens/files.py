@@ -1,0 +1,160 @@
+"""From a file, prefix, folder or glob to the token files that it means, by split and in order.
+
+A folder costs one listing, which also answers every question about the files beside them.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from tokenmill import storage
+from tokenmill.errors import DataError, NotFoundError
+from tokenmill.formats.detect import SUFFIXES
+from tokenmill.formats.manifest import MANIFEST, is_shard_file
+from tokenmill.report import log
+from tokenmill.splits import TRAIN, token_file_splits
+from tokenmill.storage import shown
+from tokenmill.storage.commit import INCOMPLETE, refuse_incomplete
+from tokenmill.tokens import names
+
+_FEW = 4
+
+
+@dataclass(frozen=True)
+class TokenFiles:
+    files: list[storage.File]
+    splits: list[str]  # of each file
+    listing: dict[str, storage.File] | None = field(default=None, repr=False)  # of a whole folder
+    folders: dict[str, dict[str, storage.File]] = field(default_factory=dict, repr=False)
+
+    def beside(self, file: storage.File, name: str) -> storage.File | None:
+        if self.listing is not None:
+            return self.listing.get(file.name[: file.name.rfind("/") + 1] + name)
+        if _is_signed(file.url):
+            return None
+        folder = storage.parent(file.url)
+        if folder in self.folders:
+            return self.folders[folder].get(name)
+        return storage.stat(storage.join(folder, name))
+
+
+def last_name(location: str) -> str:
+    name = storage.public(location).rstrip("/").rpartition("/")[2]
+    return unquote(name) if storage.is_web(location) else name
+
+
+def named_files(location: str) -> list[storage.File]:
+    """The files of a name, a prefix or a glob; none for a folder."""
+    if file := storage.stat(location):
+        if (name := names.described_by(file.name)) is None:
+            return [file]
+        if data := storage.stat(storage.join(storage.parent(location), name)):
+            return [data]
+        raise NotFoundError(
+            f"{shown(location)} describes {name}, which is not beside it. Fetch that too."
+        )
+    if not storage.is_glob(last_name(location)) and not storage.is_glob(location):
+        return []
+    matches = storage.list_files(location)
+    if not matches or storage.join(location, matches[0].name) == matches[0].url:
+        return []  # a folder with brackets in its name
+    files = [file for file in matches if not names.is_sidecar(file.name)]
+    files = [file for file in files if names.holds_tokens(file.name)] or files
+    if not files:
+        raise NotFoundError(f"{location} matches only indexes and the like. Match the token files.")
+    return _in_order(files)
+
+
+def by_prefix(location: str) -> list[storage.File]:
+    """Megatron's way to name `data.bin` and `data.idx` is `data`; llm.c's shards share a start."""
+    folder, name = storage.parent(location), last_name(location)
+    for suffix in SUFFIXES:
+        if file := storage.stat(storage.join(folder, name + suffix)):
+            return [file]
+    if storage.is_web(location) or storage.is_glob(name) or folder == location:
+        return []
+    matches = storage.list_files(storage.join(folder, name + "*"))
+    return _in_order([file for file in matches if names.continues(name, file.name)])
+
+
+def of_files(files: list[storage.File]) -> TokenFiles:
+    """Files that the user chose: one whose name gives no split is for training."""
+    for folder in {_marked_folder(file.url) for file in files if not _is_signed(file.url)}:
+        refuse_incomplete(folder)
+    splits = token_file_splits([file.name for file in files])
+    # Servers ration requests, and one listing answers for the neighbours of many files.
+    listable = (file.url for file in files if not storage.is_web(file.url))
+    crowds = Counter(map(storage.parent, filter(storage.is_remote, listable)))
+    folders = {
+        folder: {file.name: file for file in storage.list_files(storage.join(folder, "*"))}
+        for folder, count in crowds.items()
+        if count > _FEW
+    }
+    return TokenFiles(files, [split or TRAIN for split in splits], folders=folders)
+
+
+def of_folder(folder: str) -> TokenFiles | None:
+    """The token files anywhere below `folder`, or None if there are none."""
+    listing = {file.name: file for file in storage.list_files(folder)}
+    if not listing and storage.is_web(folder):  # a server need not show its folders
+        probes = (storage.stat(storage.join(folder, name)) for name in ("train.bin", "val.bin"))
+        found = [file for file in probes if file]
+        return of_files(found) if found else None
+    visible = [name for name in listing if not names.is_hidden(name)]
+    for name in visible:
+        _check_entry(folder, name, listing)
+    files = _in_order([listing[name] for name in visible if names.holds_tokens(name)])
+    if not files:
+        return None
+    if (root := _marked_folder(files[0].url)) != storage.parent(files[0].url):
+        refuse_incomplete(root)
+    elif gap := names.first_gap([file.name for file in files]):
+        log.warning("%s has no %s, though the shards around it are there.", shown(folder), gap)
+
+    splits = token_file_splits([file.name for file in files])
+    if TRAIN in splits and None in splits:
+        others = [file.name for file, split in zip(files, splits, strict=True) if not split]
+        log.warning(
+            "Passed over %s in %s: the name gives no split, unlike the others. A glob takes all.",
+            others[0] + (f" and {len(others) - 1:,} more" if others[1:] else ""),
+            folder,
+        )
+        files = [file for file, split in zip(files, splits, strict=True) if split]
+        splits = [split for split in splits if split]
+    return TokenFiles(files, [split or TRAIN for split in splits], listing)
+
+
+def _check_entry(folder: str, name: str, listing: dict[str, storage.File]) -> None:
+    inner, _, base = name.rpartition("/")
+    if base == INCOMPLETE:
+        refuse_incomplete(storage.join(folder, inner))
+    elif base == MANIFEST and inner:
+        start = len(inner) + 1
+        if any(is_shard_file(other[start:]) for other in listing if other.startswith(inner)):
+            raise DataError(
+                f"{shown(folder)} holds a built dataset, but is not one. "
+                f"Open {shown(storage.join(folder, inner))}."
+            )
+    elif base.endswith((".idx", ".ds.index")) and names.described_by(name) not in listing:
+        raise DataError(
+            f"{shown(listing[name].url)} describes {names.described_by(base)}, which is missing. "
+            "Fetch that file, or move the index aside."
+        )
+
+
+def _marked_folder(url: str) -> str:
+    """Where an unfinished writer of this file would have left its marker."""
+    ours = is_shard_file("/".join(url.replace("\\", "/").split("/")[-4:]))
+    for _ in range(4 if ours else 1):
+        url = storage.parent(url)
+    return url
+
+
+def _is_signed(url: str) -> bool:
+    """A signature in the query opens one file, so the server would refuse any other."""
+    return storage.is_web(url) and "?" in url
+
+
+def _in_order(files: Sequence[storage.File]) -> list[storage.File]:
+    return sorted(files, key=lambda file: names.numeric_order(file.name))
