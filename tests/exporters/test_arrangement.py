@@ -68,7 +68,7 @@ def test_any_stretch_holds_its_shares_whatever_the_document_lengths():
 def test_without_weights_every_token_is_there_once_even_when_shuffled(sizes):
     sources = {f"s{i}": numbered(size, 1000 * i) for i, size in enumerate(sizes)}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(arrangement, "BATCH", 3)
+        patch.setattr(arrangement, "PAGE", 3)
         arranged = Arrangement({k: shuffled(v, 1, k) for k, v in sources.items()})
         ids = ids_of(arranged)
     assert sorted(ids) == [i for tokens in sources.values() for i in tokens[:].tolist()]

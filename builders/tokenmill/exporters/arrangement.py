@@ -1,7 +1,7 @@
 """Which documents an export holds, and in what order. Only indexes are read, never ids.
 
 Sources are interleaved by `order.interleave`, which keeps each within about half a document of its
-share at every point of the file. The order is made again, batch by batch, each time it is walked.
+share at every point of the file. The order is made again, a page at a time, each time it is walked.
 A shuffle of everything holds 8 bytes for each document. A sample looks up only the documents that
 it draws, so its memory follows its own size, however large the data.
 """
@@ -20,13 +20,13 @@ from tokenmill.order import derive_key, permute
 from tokenmill.order.interleave import interleave_spans
 from tokenmill.tokens.compose import scan_bounds
 
-BATCH = 1 << 16
+PAGE = 1 << 16  # documents whose places are handled at once
 
 _FIRST_DRAW = 256
 _SAMPLE_SHARE = 8  # a sample of more than 1 in this many costs as much as the whole index
 _NEIGHBOURS = 4096  # documents whose bounds cost little more to read than those of one
 
-Batches = Callable[[], Iterator[tuple[Offsets, Offsets]]]  # of starts and lengths
+Pages = Callable[[], Iterator[tuple[Offsets, Offsets]]]  # of starts and lengths
 
 
 class Spans(NamedTuple):
@@ -42,11 +42,11 @@ class Spans(NamedTuple):
 
 @dataclass(frozen=True)
 class Offer:
-    """The documents that one source offers: batches of starts and lengths, `size` tokens in all."""
+    """The documents that one source offers: pages of starts and lengths, `size` tokens in all."""
 
     tokens: Tokens
     size: int
-    batches: Batches
+    pages: Pages
 
 
 def whole(tokens: Tokens, limit: int | None = None) -> Offer:
@@ -65,32 +65,32 @@ def shuffled(tokens: Tokens, seed: int, name: str, limit: int | None = None) -> 
     """The order is the same for any `limit`, which only says how many tokens may be taken."""
     count, key = tokens.num_documents or 0, shuffle_key(seed, name)
     if limit and limit * _SAMPLE_SHARE < len(tokens):
-        batches = drawn(count, key, _FIRST_DRAW, functools.partial(_look_up, tokens))
-        return Offer(tokens, len(tokens), batches)
+        pages = drawn(count, key, _FIRST_DRAW, functools.partial(_look_up, tokens))
+        return Offer(tokens, len(tokens), pages)
     bounds = np.zeros(count + 1, np.int64)
-    for first, batch in scan_bounds(tokens):
-        bounds[first:][: len(batch)] = batch
+    for first, page in scan_bounds(tokens):
+        bounds[first:][: len(page)] = page
 
-    def every_batch() -> Iterator[tuple[Offsets, Offsets]]:
-        for first in range(0, count, BATCH):
-            picks = permute(np.arange(first, min(first + BATCH, count)), count, key)
+    def every_page() -> Iterator[tuple[Offsets, Offsets]]:
+        for first in range(0, count, PAGE):
+            picks = permute(np.arange(first, min(first + PAGE, count)), count, key)
             yield bounds[picks], bounds[picks + 1] - bounds[picks]
 
-    return Offer(tokens, len(tokens), every_batch)
+    return Offer(tokens, len(tokens), every_page)
 
 
 def shuffle_key(seed: int, name: str) -> int:
     return derive_key(seed, "export", name)
 
 
-def drawn(count: int, key: int, first_draw: int, look_up: Callable[[Offsets], Offsets]) -> Batches:
+def drawn(count: int, key: int, first_draw: int, look_up: Callable[[Offsets], Offsets]) -> Pages:
     """A shuffle of `count` documents, drawn as far as it is walked, in draws that double.
 
     `look_up` takes ascending numbers, and gives a row of starts and a row of lengths.
     """
     draws: list[Offsets] = []
 
-    def batches() -> Iterator[tuple[Offsets, Offsets]]:
+    def pages() -> Iterator[tuple[Offsets, Offsets]]:
         done = 0
         for number in itertools.count():
             if done == count:
@@ -104,11 +104,11 @@ def drawn(count: int, key: int, first_draw: int, look_up: Callable[[Offsets], Of
                 found[:, order] = look_up(picks[order])
                 draws.append(found)
             starts, lengths = draws[number]
-            for first in range(0, len(starts), BATCH):
-                yield starts[first : first + BATCH], lengths[first : first + BATCH]
+            for first in range(0, len(starts), PAGE):
+                yield starts[first : first + PAGE], lengths[first : first + PAGE]
             done += len(starts)
 
-    return batches
+    return pages
 
 
 def _look_up(tokens: Tokens, numbers: Offsets) -> Offsets:
@@ -164,8 +164,8 @@ class Arrangement:
 
     def spans(self) -> Iterator[Spans]:
         room = self._limit
-        batches = [offer.batches() for offer in self._offers]
-        for spans in map(Spans._make, interleave_spans(batches, self._paces)):
+        pages = [offer.pages() for offer in self._offers]
+        for spans in map(Spans._make, interleave_spans(pages, self._paces)):
             if self.without_eos:
                 spans = spans._replace(lengths=spans.lengths - 1)
             if room is not None:

@@ -57,16 +57,14 @@ def range_lines(starts: Offsets, stops: Offsets, width: int, **more: Offsets) ->
 
 def _lines(location: str) -> Iterator[tuple[int, str]]:
     from tokenmill.documents import read_lines
+    from tokenmill.documents.reading import EncodingError
 
     lines = (line.strip() for batch in read_lines(location) for line in batch.to_pylist())
     try:
         yield from ((number, line) for number, line in enumerate(lines, 1) if line)
-    except DataError as error:
-        cause, _, way_out = str(error).rpartition("\n")
-        if "--encoding" not in way_out:
-            raise
-        # The commands that read ranges have no such flag.
-        raise DataError(f"{cause}\nA ranges file is JSON lines: save it as UTF-8.") from error
+    except EncodingError as error:
+        # Its own advice is --encoding, which the commands that read ranges do not have.
+        raise DataError(f"{error.cause}\nA ranges file is JSON lines: save it as UTF-8.") from error
 
 
 def _folded_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -143,8 +143,8 @@ def write_raw(export: Export) -> list[str]:
 def _whole_document_shards(lengths: Iterable[Offsets], most: int) -> list[tuple[int, int]]:
     """Documents and tokens for each shard. Only a longer document makes one exceed `most`."""
     shards, documents, size = [], 0, 0
-    for batch in lengths:
-        ends, done, base = np.cumsum(batch), 0, 0
+    for page in lengths:
+        ends, done, base = np.cumsum(page), 0, 0
         while done < len(ends):
             fit = int(np.searchsorted(ends, base + max(0, most - size), "right"))
             if fit == done and size:
@@ -188,8 +188,8 @@ def write_datatrove(export: Export) -> list[str]:
 
 def _running_totals(lengths: Iterable[Ids]) -> Iterator[Ids]:
     total = 0
-    for batch in lengths:
-        ends = np.cumsum(batch, dtype="<i8") + total
+    for page in lengths:
+        ends = np.cumsum(page, dtype="<i8") + total
         total = int(ends[-1])
         yield ends
 

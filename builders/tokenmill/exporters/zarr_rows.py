@@ -95,8 +95,8 @@ def _long_documents(corpus: Corpus, options: ExportOptions, split: str, length: 
         rows = sum(long for _, _, long in counts)
         look_up = functools.partial(_look_up_rows, tokens, counts, length)
         wanted = limit // length + 1 if limit else rows
-        batches = drawn(rows, shuffle_key(options.seed, name), wanted, look_up)
-        offered[name] = Offer(tokens, rows * length, batches)
+        pages = drawn(rows, shuffle_key(options.seed, name), wanted, look_up)
+        offered[name] = Offer(tokens, rows * length, pages)
     if longest < length and split == selection.only_or_train(corpus, options.split):
         raise DataError(
             f"No document in the {split} split of {corpus.location} has {length:,} tokens: the "

@@ -16,10 +16,10 @@ import xxhash
 
 from tokenmill.cards import ParquetConfig
 from tokenmill.errors import UsageError
-from tokenmill.hf.feed import Cursor, Feed, NumberedFeed
 from tokenmill.report import progress
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
+from tokenmill.tables.protocol import Cursor, NumberedTables, SplitTables
 
 FILE_BYTES = 512 << 20  # of Arrow data; the file is about a third of that
 ROW_GROUP_BYTES = 64 << 20
@@ -27,7 +27,7 @@ ROW_GROUP_BYTES = 64 << 20
 _FILE = re.compile(r"parquet/\w+/[\w.]+-[0-9a-f]{16}/[0-9]{4,}/[0-9]{7,}\.parquet")
 _SPLIT = re.compile(r"\w+(\.\w+)*")  # all that `datasets` accepts
 
-Tables = Callable[[], Iterator[pa.Table]]
+_FileRows = Callable[[], Iterator[pa.Table]]
 
 
 def is_parquet_file(name: str) -> bool:
@@ -35,52 +35,54 @@ def is_parquet_file(name: str) -> bool:
 
 
 def plan_config(
-    name: str, feeds: Mapping[str, Feed], content: Mapping[str, str]
+    name: str, splits: Mapping[str, SplitTables], content: Mapping[str, str]
 ) -> tuple[ParquetConfig, list[NewFile]]:
-    """`content[split]` is a hash of all the data under that feed, where one is known."""
+    """`content[split]` is a hash of all the data under that split, where one is known."""
     rows, patterns, items = {}, {}, []
-    for split, feed in feeds.items():
+    for split, offered in splits.items():
         if not _SPLIT.fullmatch(split):
             raise UsageError(f"`datasets` cannot load a split named {split!r}. Use letters and _.")
-        if isinstance(feed, NumberedFeed) and split in content:
-            count, key, files = _by_number(feed, content[split])
+        if isinstance(offered, NumberedTables) and split in content:
+            count, key, files = _by_number(offered, content[split])
         else:
-            count, key, files = _by_reading(feed)
+            count, key, files = _by_reading(offered)
         if not count:
             continue
         folder = f"parquet/{name}/{split}-{digest(f'{key} {FILE_BYTES}'.encode())}"
         rows[split], patterns[split] = count, f"{folder}/*/*.parquet"
         for number, tables in enumerate(files):
             path = f"{folder}/{number // 1000:04d}/{number:07d}.parquet"
-            items.append(NewFile(path, functools.partial(_write, feed.schema, tables)))
+            items.append(NewFile(path, functools.partial(_write, offered.schema, tables)))
     if not rows:
         raise UsageError(
             f"The data is too short for one row of config {name}. Choose a smaller one."
         )
-    return ParquetConfig(name, tuple(feed.schema.names), rows, patterns), items
+    return ParquetConfig(name, tuple(offered.schema.names), rows, patterns), items
 
 
-def _by_number(feed: NumberedFeed, content: str) -> tuple[int, str, list[Tables]]:
-    def tables(start: int, stop: int) -> Tables:
-        return lambda: (table for table, _ in feed.read([(start, stop)]))
+def _by_number(offered: NumberedTables, content: str) -> tuple[int, str, list[_FileRows]]:
+    def tables(start: int, stop: int) -> _FileRows:
+        return lambda: (table for table, _ in offered.read([(start, stop)]))
 
-    step = max(1, FILE_BYTES * feed.rows // max(1, feed.nbytes))
-    files = [tables(start, min(start + step, feed.rows)) for start in range(0, feed.rows, step)]
-    # A feed's identity covers its options, but may only sample other tools' files.
-    return feed.rows, f"{content} {feed.identity()} {feed.schema}", files
+    step = max(1, FILE_BYTES * offered.rows // max(1, offered.nbytes))
+    files = [
+        tables(start, min(start + step, offered.rows)) for start in range(0, offered.rows, step)
+    ]
+    # This identity covers its options, but may only sample other tools' files.
+    return offered.rows, f"{content} {offered.identity()} {offered.schema}", files
 
 
-def _by_reading(feed: Feed) -> tuple[int, str, list[Tables]]:
+def _by_reading(offered: SplitTables) -> tuple[int, str, list[_FileRows]]:
     """One pass finds the hash of the rows, and the cursor at which each file begins."""
 
-    def tables(cursor: Cursor | None, count: int) -> Tables:
-        return lambda: (table for table, _ in islice(feed.read(feed.shards, cursor), count))
+    def tables(cursor: Cursor | None, count: int) -> _FileRows:
+        return lambda: (table for table, _ in islice(offered.read(offered.shards, cursor), count))
 
-    hasher = xxhash.xxh3_64(str(feed.schema).encode())
+    hasher = xxhash.xxh3_64(str(offered.schema).encode())
     files, start = [], None
     rows = count = size = 0
     with progress("Counting", None, "rows") as advance:
-        for table, cursor in feed.read(feed.shards):
+        for table, cursor in offered.read(offered.shards):
             for batch in table.to_batches():
                 hasher.update(batch.serialize())
             rows, count, size = rows + len(table), count + 1, size + table.nbytes
@@ -91,7 +93,7 @@ def _by_reading(feed: Feed) -> tuple[int, str, list[Tables]]:
     return rows, hasher.hexdigest(), files + [tables(start, count)] * bool(count)
 
 
-def _write(schema: pa.Schema, tables: Tables, file: BinaryIO) -> None:
+def _write(schema: pa.Schema, tables: _FileRows, file: BinaryIO) -> None:
     with pq.ParquetWriter(
         file,
         schema,

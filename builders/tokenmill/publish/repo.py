@@ -13,22 +13,25 @@ import shutil
 import tempfile
 import time
 from collections import Counter, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, DatasetInfo, HfApi, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, DatasetInfo, get_token
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from tokenmill import storage
-from tokenmill.errors import NotFoundError, StorageError, UsageError
-from tokenmill.publish.client import LOG_IN, MOVED, call
+from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
 from tokenmill.publish.sync import Step
 from tokenmill.report import log, progress
 from tokenmill.storage import HubAddress
 from tokenmill.storage.commit import NewFile
+from tokenmill.storage.remote import hub_client
+from tokenmill.storage.remote.failures import LOG_IN, Answer, classify, scrubbed
+
+T = TypeVar("T")
 
 COMMIT_FILES = 100
 COMMITS_AN_HOUR = 120
@@ -59,14 +62,14 @@ def scratch_folder() -> Iterator[str]:
 class HubRepo:
     def __init__(self, repo_id: str, scratch: str, *, private: bool, dry_run: bool) -> None:
         """Find the repository's latest commit. Nothing is created yet."""
-        self._api, self._scratch, self._private = HfApi(), scratch, private
+        self._api, self._scratch, self._private = hub_client.api(), scratch, private
         self.atomic = COMMIT_FILES
         full_id = _checked_id(repo_id)
         self.name = HubAddress(full_id).url
         if not get_token() and not (dry_run and "/" in full_id):
             raise StorageError(f"Cannot push to {self.name} without logging in: {LOG_IN}.")
         if "/" not in full_id:
-            full_id = f"{call(self.name, self._api.whoami)['name']}/{full_id}"
+            full_id = f"{self._call(self._api.whoami)['name']}/{full_id}"
         self.name = HubAddress(full_id).url
         self.repo_id: str | None = full_id
         self._where: dict[str, Any] = {"repo_id": full_id, "repo_type": "dataset"}
@@ -80,11 +83,28 @@ class HubRepo:
             if get_token():  # without one, an absent repository is a 401
                 raise
 
+    def _call(self, attempt: Callable[[], T]) -> T:
+        def explained() -> T:
+            try:
+                return attempt()
+            except (ValueError, RuntimeError) as error:  # how the client reports a refused file
+                if isinstance(error, TokenmillError) or classify(error, self.name):
+                    raise
+                raise StorageError(f"Cannot push to {self.name}: {scrubbed(error)}.") from None
+
+        return hub_client.call(self.name, explained, "push to")
+
+    def _moved(self) -> StorageError:
+        return StorageError(
+            f"Cannot push to {self.name}: someone else has committed to it since this push began. "
+            "Run the command again to resume."
+        )
+
     def _info(self) -> DatasetInfo:
         return self._api.dataset_info(self._where["repo_id"], expand=["sha", "private"])
 
     def _look(self) -> None:
-        info = call(self.name, self._info)
+        info = self._call(self._info)
         if self._private and not info.private:
             raise UsageError(
                 f"{self.name} exists and is public, so nothing was pushed. Make it private in its "
@@ -123,16 +143,15 @@ class HubRepo:
                     f"{item.name} is larger than the Hub's limit of 500 GB a file. "
                     "Build with a smaller --shard-tokens."
                 )
-        call(self.name, functools.partial(_validate_card, card))
+        self._call(functools.partial(_validate_card, card))
         if self.commit is None:
             # Whatever appears between the look and now is not ours, and the plan has not seen it.
-            call(
-                self.name,
-                lambda: self._api.create_repo(**self._where, private=self._private, exist_ok=True),
+            self._call(
+                lambda: self._api.create_repo(**self._where, private=self._private, exist_ok=True)
             )
             self._look()
             if any(file.name != ".gitattributes" for file in storage.list_files(self.url)):
-                raise StorageError(f"Cannot push to {self.name}: {MOVED}.")
+                raise self._moved()
 
     def apply(self, step: Step) -> None:
         title, changes, together = step
@@ -179,7 +198,7 @@ class HubRepo:
     def _upload(self, additions: list[Any]) -> None:
         """Send the big files ahead of their commit. Small ones wait for it in memory."""
         paths = [addition.path_or_fileobj for addition in additions]
-        call(self.name, lambda: self._api.preupload_lfs_files(**self._where, additions=additions))
+        self._call(lambda: self._api.preupload_lfs_files(**self._where, additions=additions))
         for addition, path in zip(additions, paths, strict=True):
             if getattr(addition, "_should_ignore", False):
                 raise UsageError(
@@ -202,15 +221,20 @@ class HubRepo:
             if tried and self._info().sha != parent:
                 latest = self._api.list_repo_commits(**self._where)[0]
                 if latest.title != title:
-                    raise StorageError(f"Cannot push to {self.name}: {MOVED}.")
+                    raise self._moved()
                 return latest.commit_id
             tried = True
-            made = self._api.create_commit(
-                **self._where, operations=operations, commit_message=title, parent_commit=parent
-            )
+            try:
+                made = self._api.create_commit(
+                    **self._where, operations=operations, commit_message=title, parent_commit=parent
+                )
+            except OSError as error:
+                if (answer := Answer.of_error(error)) and answer.status == 412:
+                    raise self._moved() from None
+                raise
             return str(made.oid)
 
-        self.commit = call(self.name, attempt)
+        self.commit = self._call(attempt)
         self._commit_times.append(time.monotonic())
 
     def _keep_pace(self) -> None:
@@ -245,7 +269,7 @@ def _checked_id(repo_id: str) -> str:
 def _validate_card(card: str) -> None:
     # `DatasetCard.validate` would ask huggingface.co, whatever HF_ENDPOINT says.
     try:
-        HfApi()._validate_yaml(card, repo_type="dataset")
+        hub_client.api()._validate_yaml(card, repo_type="dataset")
     except ValueError as error:
         if type(error) is not ValueError:
             raise
