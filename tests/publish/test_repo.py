@@ -8,11 +8,14 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import tokenmill
+from tests.support.hub_repos import commit_limit, refusal
 from tests.support.published import REPO, build_mix, files_in, loader_rows, parquet_rows
 from tokenmill import DataError, StorageError, UsageError
 from tokenmill.publish import repo as repo_module
@@ -179,6 +182,38 @@ def test_a_commit_that_is_told_to_wait_waits(hub, mix):
     assert accepted.time - refused.time >= 1
 
 
+@pytest.mark.parametrize(("words", "seconds"), [("about 1 hour", 3600), ("57 minutes", 3420)])
+def test_the_commit_limit_is_waited_out_for_as_long_as_its_message_says(
+    hub, mix, monkeypatch, caplog, words, seconds
+):
+    waits = []
+    monkeypatch.setattr(repo_module, "time", mock.Mock(wraps=time, sleep=waits.append))
+    hub.fail(commit_limit(words), COMMIT, times=2)
+    tokenmill.push(mix, REPO)
+    assert waits == [seconds] * 2 and "128 per hour" in caplog.text
+    assert "manifest.json" in hub.files(REPO)
+
+    hub.fail(commit_limit(words), COMMIT, times=99)
+    with pytest.raises(StorageError, match=r"128 per hour.*it resumes"):
+        tokenmill.push(mix, REPO, "1k")
+    assert len(waits) == 5
+
+
+def test_under_xet_a_refusal_has_the_hubs_message_and_an_outage_is_retried(hub, mix, cli):
+    hub.use_xet(mix)
+    env = {name: value for name, value in os.environ.items() if name != "HF_HUB_DISABLE_XET"}
+    env |= {"HF_XET_CLIENT_RETRY_BASE_DELAY": "10ms", "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "1"}
+    hub.fail(refusal(403, "Storage limit reached"), "xet-write-token", times=2)
+    refused = cli("push", mix, REPO, env=env, status=1)
+    assert "403 (Storage limit reached)" in refused.stderr
+    assert sum("xet-write-token" in request.path for request in hub.requests) == 2
+
+    hub.fail(503, "xet-write-token", times=4)
+    cli("push", mix, REPO, env=env)
+    assert any("/xorb" in request.path for request in hub.requests)
+    assert hub.files(REPO)["manifest.json"] == (mix / "manifest.json").read_bytes()
+
+
 def test_commits_keep_under_the_hourly_limit(hub, mix, small_commits, monkeypatch):
     monkeypatch.setattr(repo_module, "COMMITS_AN_HOUR", 3)
     monkeypatch.setattr(repo_module, "_HOUR", 0.7)
@@ -274,12 +309,12 @@ def test_damaged_or_unfinished_data_is_refused_before_anything_is_sent(hub, mix,
     ("repo_id", "options", "message"),
     [
         ("a/b/c", {}, "OWNER/NAME"),
-        (REPO, {"config": "16kb"}, "no config '16kb'"),
+        (REPO, {"config": "16q"}, "no config '16q'"),
         (REPO, {"config": "1024k"}, "smaller context"),
         (REPO, {"config": "1k", "columns": "torch"}, "--columns"),
         (REPO, {"columns": "hf"}, "--config"),
         (REPO, {"data_dir": "."}, "for a loader"),
-        (REPO, {"source": "books"}, "It has: code, web"),
+        (REPO, {"source": "books"}, "are: code, web"),
     ],
 )
 def test_wrong_arguments_create_no_repository(hub, mix, repo_id, options, message):

@@ -68,7 +68,7 @@ def _by_number(offered: NumberedTables, content: str) -> tuple[int, str, list[_F
     files = [
         tables(start, min(start + step, offered.rows)) for start in range(0, offered.rows, step)
     ]
-    # This identity covers its options, but may only sample other tools' files.
+    # The identity covers the rows' options, but only samples other tools' files: hence `content`.
     return offered.rows, f"{content} {offered.identity()} {offered.schema}", files
 
 

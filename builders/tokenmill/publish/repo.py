@@ -18,9 +18,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, DatasetInfo, get_token
+from huggingface_hub import (
+    CommitOperationAdd,
+    CommitOperationDelete,
+    DatasetInfo,
+    get_session,
+    get_token,
+)
 from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    hf_raise_for_status,
+    validate_repo_id,
+)
 
 from tokenmill import storage
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
@@ -29,7 +39,8 @@ from tokenmill.report import log, progress
 from tokenmill.storage import HubAddress
 from tokenmill.storage.commit import NewFile
 from tokenmill.storage.remote import hub_client
-from tokenmill.storage.remote.failures import LOG_IN, Answer, classify, scrubbed
+from tokenmill.storage.remote.failures import LOG_IN, Answer, RefusedError, classify, scrubbed
+from tokenmill.storage.remote.retry import Transient
 
 T = TypeVar("T")
 
@@ -42,6 +53,8 @@ _BYTES_TO_A_COMMIT = 8 << 30  # so that a kill costs little work
 _INLINE_BYTES = 10_000_000  # a smaller file may travel inside the commit itself
 _INLINE_BYTES_TO_A_COMMIT = 64 << 20
 _HOUR = 3600
+_LONGEST_WAIT_HOURS = 3  # for one commit
+_STATED_WAIT = re.compile(r"retry this action in \D{0,20}(\d{1,6}) (second|minute|hour|day)")
 
 _PREFIX = "tokenmill-push-"
 _LOCK = "lock"
@@ -57,6 +70,25 @@ def scratch_folder() -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder, FileLock(Path(folder, _LOCK)):
         Path(folder, _CLAIMED).touch()
         yield folder
+
+
+class _CommitLimit(RefusedError):
+    """A quota that takes up to an hour to refill, far longer than an outage is waited for."""
+
+    def __init__(self, url: str, answer: Answer, wait: float) -> None:
+        super().__init__(
+            f"Cannot push to {url}: the Hub answered {answer}. Run the command again later: "
+            "it resumes.",
+            answer,
+        )
+        self.wait = wait
+
+
+def _stated_wait(answer: Answer) -> float:
+    """The Hub gives this wait only in words. Its headers are about another quota."""
+    match = _STATED_WAIT.search(answer.message)
+    seconds = {"second": 1, "minute": 60, "hour": _HOUR, "day": 24 * _HOUR}
+    return max(1, int(match[1]) * seconds[match[2]]) if match else 0
 
 
 class HubRepo:
@@ -198,7 +230,7 @@ class HubRepo:
     def _upload(self, additions: list[Any]) -> None:
         """Send the big files ahead of their commit. Small ones wait for it in memory."""
         paths = [addition.path_or_fileobj for addition in additions]
-        self._call(lambda: self._api.preupload_lfs_files(**self._where, additions=additions))
+        self._call(functools.partial(self._send, additions))
         for addition, path in zip(additions, paths, strict=True):
             if getattr(addition, "_should_ignore", False):
                 raise UsageError(
@@ -209,6 +241,16 @@ class HubRepo:
                 if addition.path_or_fileobj:
                     addition.path_or_fileobj = storage.read_bytes(path)
                 storage.remove(path)
+
+    def _send(self, additions: list[Any]) -> None:
+        try:
+            self._api.preupload_lfs_files(**self._where, additions=additions)
+        except ConnectionError as error:
+            # The Xet client reports every failure so, a refusal too, and drops the Hub's message.
+            # Asking for the upload token ourselves brings that message, if that is what failed.
+            token = f"{self._api.endpoint}/api/datasets/{self.repo_id}/xet-write-token/main"
+            hf_raise_for_status(get_session().get(token, headers=build_hf_headers()))
+            raise Transient(f"the upload failed ({scrubbed(error)})") from None
 
     def _commit(self, operations: list[Any], title: str) -> None:
         self._keep_pace()
@@ -229,12 +271,27 @@ class HubRepo:
                     **self._where, operations=operations, commit_message=title, parent_commit=parent
                 )
             except OSError as error:
-                if (answer := Answer.of_error(error)) and answer.status == 412:
+                answer = Answer.of_error(error) or Answer(0)
+                if answer.status == 412:
                     raise self._moved() from None
+                if answer.status == 429 and (wait := max(answer.wait, _stated_wait(answer))):
+                    raise _CommitLimit(self.name, answer, wait) from None
                 raise
             return str(made.oid)
 
-        self.commit = self._call(attempt)
+        waited = 0.0
+        while True:
+            try:
+                self.commit = self._call(attempt)
+                break
+            except _CommitLimit as limit:
+                if (waited := waited + limit.wait) > _LONGEST_WAIT_HOURS * _HOUR:
+                    raise
+                log.warning(
+                    "The Hub answered %s. Waiting %.0f s; if you stop, the same command resumes.",
+                    *(limit.answer, limit.wait),
+                )
+                time.sleep(limit.wait)
         self._commit_times.append(time.monotonic())
 
     def _keep_pace(self) -> None:
