@@ -12,7 +12,7 @@ from tests.support.gpt_u import DOMAINS, REPOS, WEIGHTS, write_gpt_u
 from tests.support.kills import kill_when, published
 from tokenmill import documents
 from tokenmill.documents import limits
-from tokenmill.storage.remote.reader import READ_AHEAD
+from tokenmill.storage.remote.file import READ_AHEAD
 
 BUDGET = {"tokens": 60_000, "val_tokens": 4000}
 

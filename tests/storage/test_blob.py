@@ -75,11 +75,11 @@ def test_a_file_is_not_opened_until_it_is_read(tmp_path):
 def test_a_replaced_file_is_refused_but_a_touched_one_is_not(blob):
     blob.read(0, 2)
     os.utime(blob.path, (1, 1))
-    module._shrink_pool(0)
+    module._keep_open(0)
     assert blob.read(2, 2) == b"\1\0"
     storage.write_bytes(blob.path, DATA[::-1].copy())
     os.utime(blob.path, (2, 2))
-    module._shrink_pool(0)
+    module._keep_open(0)
     with pytest.raises(DataError, match="was replaced"):
         blob.read(2, 2)
 

@@ -1,8 +1,8 @@
 """Random access to a file: one `preadv` a read, and no memory map, so resident memory stays flat.
 
-The process keeps a bounded number of descriptors, and drops the oldest first. A reader's lease is
-its reference to the descriptor, which closes with its last reference. So the hot path takes no
-lock, and a fork can happen at any moment.
+The process keeps a bounded number of descriptors, and drops the oldest first. A descriptor closes
+with its last reference, so one that is dropped stays open for a thread that is reading from it.
+So the hot path takes no lock, and a fork can happen at any moment.
 
 A file is held to what was known of it, when it is first read and then every two seconds that it is
 in use, so that a reader does not go on with other data that has taken its place.
@@ -126,7 +126,7 @@ class _Descriptor:
 _open_blobs: collections.deque[weakref.ref["LocalBlob"]] = collections.deque()
 
 
-def _pool_size() -> int:
+def _most_open() -> int:
     if sys.platform == "win32":
         return 256
     import resource
@@ -135,7 +135,7 @@ def _pool_size() -> int:
     return 8192 if allowed == resource.RLIM_INFINITY else min(8192, allowed // 4)
 
 
-def _shrink_pool(size: int) -> None:
+def _keep_open(size: int) -> None:
     with contextlib.suppress(IndexError):  # another thread emptied it first
         while len(_open_blobs) > size:
             if blob := _open_blobs.popleft()():
@@ -156,7 +156,8 @@ class LocalBlob:
         known = {"_seen": self._seen, "_sample": self._sample}
         return LocalBlob, (self.path, self.size, self._version, self._sums), known
 
-    def _lease(self) -> _Descriptor:
+    def _checked(self) -> _Descriptor:
+        """The open file, compared again with what is at its path if that is due."""
         if (descriptor := self._descriptor) is None:
             return self._open()
         if descriptor.check_at < monotonic():
@@ -172,13 +173,13 @@ class LocalBlob:
         return descriptor
 
     def _open(self) -> _Descriptor:
-        _shrink_pool(_pool_size() - 1)
+        _keep_open(_most_open() - 1)
         try:
             descriptor = _Descriptor(os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
         except OSError as error:
             if error.errno != errno.EMFILE or not _open_blobs:
                 raise read_error(self.path, error) from error
-            _shrink_pool(len(_open_blobs) // 2)
+            _keep_open(len(_open_blobs) // 2)
             return self._open()
         self._check(descriptor)
         self._descriptor = descriptor
@@ -224,7 +225,7 @@ class LocalBlob:
     def read_into(self, buffer: Any, offset: int) -> None:
         descriptor = self._descriptor
         if descriptor is None or descriptor.check_at < monotonic():
-            descriptor = self._lease()
+            descriptor = self._checked()
         try:
             if _preadv(descriptor.number, [buffer], offset) == buffer.nbytes:
                 return
@@ -265,7 +266,7 @@ class LocalBlob:
 
 
 _SMALL_ROW = 1 << 14  # up to here, copying a row twice costs less than a Python call for it
-_lease_of, _number_of = attrgetter("_descriptor"), attrgetter("number")
+_descriptor_of, _number_of = attrgetter("_descriptor"), attrgetter("number")
 _check_at = attrgetter("check_at")
 
 
@@ -284,10 +285,10 @@ def read_ranges(
     view = out.data.cast("B")
     if len(view) <= _SMALL_ROW * len(sizes):
         try:
-            leases = list(map(_lease_of, blobs))
-            if min(map(_check_at, leases)) < monotonic():
-                leases = [cast(LocalBlob, blob)._lease() for blob in blobs]
-            view[:] = b"".join(map(os.pread, map(_number_of, leases), sizes, offsets))
+            descriptors = list(map(_descriptor_of, blobs))
+            if min(map(_check_at, descriptors)) < monotonic():
+                descriptors = [cast(LocalBlob, blob)._checked() for blob in blobs]
+            view[:] = b"".join(map(os.pread, map(_number_of, descriptors), sizes, offsets))
             return
         except (AttributeError, OSError, OverflowError, ValueError):
             pass  # a blob is remote or not open, or a read failed or fell short
@@ -300,9 +301,9 @@ def read_ranges(
 def prefetch_ranges(blobs: Sequence[Blob], offsets: Sequence[int], sizes: Sequence[int]) -> None:
     """Say that these ranges, none of them empty, will be read soon."""
     try:
-        leases = list(map(_lease_of, blobs))
+        descriptors = list(map(_descriptor_of, blobs))
         advice = repeat(os.POSIX_FADV_WILLNEED)
-        list(map(os.posix_fadvise, map(_number_of, leases), offsets, sizes, advice))
+        list(map(os.posix_fadvise, map(_number_of, descriptors), offsets, sizes, advice))
     except (AttributeError, OSError):  # a blob is remote or not open, or the system takes no hints
         for blob, offset, size in zip(blobs, offsets, sizes, strict=True):
             blob.prefetch(offset, size)

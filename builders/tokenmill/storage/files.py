@@ -17,7 +17,7 @@ from tokenmill.storage.locations import (
     public,
     scheme,
 )
-from tokenmill.storage.remote.server import Target, server_of
+from tokenmill.storage.remote.server import Expected, server_of
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -54,7 +54,7 @@ def read_bytes(location: Location, start: int = 0, stop: int | None = None) -> b
         return local.read_bytes(location, start, stop)
     from tokenmill.storage.remote.download import fetch
 
-    return fetch(Target(location), start, stop)
+    return fetch(Expected(location), start, stop)
 
 
 def read_cached(
@@ -71,23 +71,23 @@ def read_cached(
     Hub. `check` sees each download, and raises if it is not fit to be kept.
     """
     if isinstance(file, File):
-        target = Target(file.url, file.size, file.version)
+        expected = Expected(file.url, file.size, file.version)
     else:
-        target = Target(pin(file))
-    if not is_remote(target.url):
-        return local.read_bytes(target.url, start, stop)
+        expected = Expected(pin(file))
+    if not is_remote(expected.url):
+        return local.read_bytes(expected.url, start, stop)
     from tokenmill.storage.remote import blob
 
-    return blob.read_cached(target, start, stop, cache, check)
+    return blob.read_cached(expected, start, stop, cache, check)
 
 
 def open_read(file: File, start: int = 0, stop: int | None = None) -> BinaryIO:
     """A seekable stream at `start`. A remote one downloads ahead, but not past `stop`."""
     if not is_remote(file.url):
         return local.open_read(file.url, start)
-    from tokenmill.storage.remote.reader import RemoteReader
+    from tokenmill.storage.remote.file import RemoteFile
 
-    return cast(BinaryIO, RemoteReader(file, start, stop))
+    return cast(BinaryIO, RemoteFile(file, start, stop))
 
 
 def will_read(stream: BinaryIO, ranges: Iterable[tuple[int, int]]) -> None:

@@ -25,6 +25,7 @@ _REVISION = r"refs/\w+/[^/]+|[^/]+"
 _HF = re.compile(
     rf"(?i:hf)://(?:(datasets|models)/)?({REPO_ID.pattern})(?:@({_REVISION}))?(?:/(.*))?", re.DOTALL
 )
+_OWNERLESS = re.compile(r"hf://(datasets/)?([^/@]+)(?:@([^/]+))?")
 _PAGE = re.compile(
     rf"/datasets/({REPO_ID.pattern})(?:/(?:tree|blob|resolve)/({_REVISION})(?:/(.*))?)?/?"
 )
@@ -51,6 +52,14 @@ class HubAddress:
         if location[:5].lower() == "hf://":
             return _from_hf(location)
         return _from_page(location) if "/datasets/" in location else None
+
+    @classmethod
+    def of(cls, url: str) -> "HubAddress":
+        """The address whose `url` this is. It may lack an owner, as the oldest models do."""
+        if ownerless := _OWNERLESS.fullmatch(url):
+            kind, name, revision = ownerless.groups()
+            return cls(name, revision and unquote(revision), kind="datasets" if kind else "models")
+        return _from_hf(url)
 
     @property
     def url(self) -> str:

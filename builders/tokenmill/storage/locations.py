@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
+from tokenmill.report import printable
 from tokenmill.storage.hub_address import HubAddress
 
 Location = str | os.PathLike[str]
@@ -87,4 +88,4 @@ def public(location: Location) -> str:
 
 def shown(location: str) -> str:
     """For messages: a whole path, or a URL without its credentials."""
-    return public(location) if is_remote(location) else location
+    return printable(public(location)) if is_remote(location) else location

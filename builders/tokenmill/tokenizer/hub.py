@@ -140,7 +140,9 @@ class Download:
             if answer.status in (401, 403, 404):
                 raise UsageError(f"The tokenizer {self.name!r} was refused. {error}") from None
             cause = str(error)
-        except (StorageError, OSError, ValueError) as error:
+        except StorageError as error:
+            cause = str(error)
+        except (OSError, ValueError) as error:
             cause = first_line(error)
         raise StorageError(
             f"Could not fetch {member} of the tokenizer {self.name}: {cause}\n"

@@ -16,12 +16,12 @@ from tokenmill.errors import DataError, NotFoundError
 from tokenmill.storage import pool
 from tokenmill.storage.blob import Cache, Sums, check_range
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
-from tokenmill.storage.locations import is_hub
+from tokenmill.storage.locations import is_hub, shown
 from tokenmill.storage.read_ahead import bytes_ahead
 from tokenmill.storage.remote.cache import BlockCache, make_key, turns
 from tokenmill.storage.remote.download import chunks, fetch
-from tokenmill.storage.remote.retry import mark_reached, shown
-from tokenmill.storage.remote.server import Target, server_of
+from tokenmill.storage.remote.retry import mark_reached
+from tokenmill.storage.remote.server import Expected, server_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -33,32 +33,33 @@ _TRIES = 3
 _Part = tuple[memoryview, int]  # where bytes go, and their offset in the block
 
 
-def _runs(blocks: Iterable[int]) -> Iterator[range]:
-    run = range(0)
+def _spans(blocks: Iterable[int]) -> Iterator[range]:
+    """Neighbouring blocks, as many as one request takes."""
+    span = range(0)
     for block in sorted(blocks):
-        if run and block == run.stop and len(run) < _BLOCKS_A_REQUEST:
-            run = range(run.start, block + 1)
+        if span and block == span.stop and len(span) < _BLOCKS_A_REQUEST:
+            span = range(span.start, block + 1)
         else:
-            yield from [run] if run else []
-            run = range(block, block + 1)
-    yield from [run] if run else []
+            yield from [span] if span else []
+            span = range(block, block + 1)
+    yield from [span] if span else []
 
 
-def _key_of(file: Target) -> str | None:
+def _key_of(file: Expected) -> str | None:
     """What names a file's content in the cache, or None if only a download would show a change."""
     if is_hub(file.url):  # whose URLs hold a commit
         return make_key(file.url)
     return make_key(file.url, file.size, file.version) if file.version else None
 
 
-def _described(url: str) -> Target:
+def _described(url: str) -> Expected:
     if (file := server_of(url).stat(url)) is None:
         raise NotFoundError(f"{shown(url)} does not exist.")
-    return Target(url, file.size, file.version)
+    return Expected(url, file.size, file.version)
 
 
 def read_cached(
-    file: Target, start: int, stop: int | None, cache: Cache, check: Callable[[bytes], object]
+    file: Expected, start: int, stop: int | None, cache: Cache, check: Callable[[bytes], object]
 ) -> bytes:
     """One range as one entry of the cache: it costs its own bytes, and not whole blocks."""
     if file.size is None and not is_hub(file.url):
@@ -82,7 +83,7 @@ class RemoteBlob:
         self._opening = opening or os.urandom(16).hex()  # stands in for a version that is unknown
         self._entries: bytes | None = None
         self._prefix: str | None = None
-        self._run = (0, 0)  # the bytes that were last read in sequence
+        self._in_sequence = (0, 0)  # the start and stop of the latest reads that adjoin
         self._lazy_cache: BlockCache | None = None  # a dataset may have 100,000 unread shards
 
     @property
@@ -102,7 +103,7 @@ class RemoteBlob:
             return make_key(self._sums.checksum, self._sums.first, self.size)
         if not (self._version or is_hub(self.url)):
             self._version = _described(self.url).version
-        return _key_of(Target(self.url, self.size, self._version)) or self._opening
+        return _key_of(Expected(self.url, self.size, self._version)) or self._opening
 
     def _key(self, block: int) -> str:
         self._prefix = self._prefix or self._identify()
@@ -113,7 +114,7 @@ class RemoteBlob:
             if self._entries:  # another thread fetched them, and the cache had no room
                 return self._entries
             for _ in range(_TRIES):
-                data = fetch(Target(server_of(sums.location).pin(sums.location)), cancel=cancel)
+                data = fetch(Expected(server_of(sums.location).pin(sums.location)), cancel=cancel)
                 if digest(data) == sums.checksum:
                     return data
             raise DataError(
@@ -129,14 +130,14 @@ class RemoteBlob:
         at = (self._sums.first + block) * ENTRY
         return block_sums(data) == self._entries[at : at + ENTRY]
 
-    def _download(self, run: range, cancel: threading.Event | None) -> Iterator[tuple[int, bytes]]:
-        target = Target(self.url, self.size, "" if self._sums else self._version)
+    def _download(self, span: range, cancel: threading.Event | None) -> Iterator[tuple[int, bytes]]:
+        expected = Expected(self.url, self.size, "" if self._sums else self._version)
         if self._sums and not self._entries:
             self._entries = self._load_sums(self._sums, cancel)
-        stream = chunks(target, run.start * BLOCK, min(run.stop * BLOCK, self.size), cancel)
+        stream = chunks(expected, span.start * BLOCK, min(span.stop * BLOCK, self.size), cancel)
         with contextlib.closing(stream):
             data = b""
-            for block in run:
+            for block in span:
                 start, stop = block * BLOCK, min((block + 1) * BLOCK, self.size)
                 while len(data) < stop - start:
                     data += next(stream)
@@ -149,7 +150,7 @@ class RemoteBlob:
                             f"{tries} times over. The copy on the server is damaged, or was "
                             "replaced: upload it again."
                         )
-                    whole, tries = fetch(target, start, stop, cancel), tries + 1
+                    whole, tries = fetch(expected, start, stop, cancel), tries + 1
                 yield block, whole
 
     def _fetch_unclaimed(
@@ -172,8 +173,8 @@ class RemoteBlob:
                     claims[block] = claim
                 else:
                     others.append(block)
-            for run in _runs(claims):
-                for block, data in self._download(run, cancel):
+            for span in _spans(claims):
+                for block, data in self._download(span, cancel):
                     self._cache.store(self._key(block), data)
                     claims[block].close()
                     deliver(block, data)
@@ -211,14 +212,14 @@ class RemoteBlob:
 
         if missing := [block for block in parts if not is_cached(block)]:
             cancel = threading.Event()
-            pool.each(obtain, _runs(missing), _CONNECTIONS, cancel)
+            pool.each(obtain, _spans(missing), _CONNECTIONS, cancel)
 
     def _follow(self, start: int, stop: int) -> None:
         """Fetch ahead of a reader that seems to go straight on."""
-        first, last = self._run
+        first, last = self._in_sequence
         if not first <= start <= last < stop:
             first = last = start
-        self._run = first, stop
+        self._in_sequence = first, stop
         if last - first >= BLOCK and last // BLOCK != stop // BLOCK:
             self.prefetch(stop, bytes_ahead(stop - first, self._cache.limit, guessed=True))
 
@@ -253,6 +254,6 @@ class RemoteBlob:
         blocks: Iterable[int] = range(offset // BLOCK, (stop - 1) // BLOCK + 1)
         if self._prefix or self._sums or self._version:  # else naming a block takes a request
             blocks = [block for block in blocks if not is_cached(block)]
-        for run in _runs(blocks):
-            job = functools.partial(self._fetch_unclaimed, run, is_cached, lambda *_: None)
-            pool.hint(job, (self.url, run), urgent=stop - offset <= BLOCK)
+        for span in _spans(blocks):
+            job = functools.partial(self._fetch_unclaimed, span, is_cached, lambda *_: None)
+            pool.hint(job, (self.url, span), urgent=stop - offset <= BLOCK)

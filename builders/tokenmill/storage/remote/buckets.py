@@ -21,10 +21,10 @@ from typing import IO, Any, BinaryIO, TypeVar, cast
 import fsspec
 
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
-from tokenmill.storage.locations import File, join, scheme
+from tokenmill.storage.locations import File, join, scheme, shown
 from tokenmill.storage.remote.failures import Answer, RefusedError, classify, scrubbed
-from tokenmill.storage.remote.retry import retrying, shown, stall_seconds
-from tokenmill.storage.remote.server import Body, Target
+from tokenmill.storage.remote.retry import retrying, stall_seconds
+from tokenmill.storage.remote.server import Body, Expected
 
 T = TypeVar("T")
 
@@ -146,14 +146,14 @@ def entries(url: str, recursive: bool) -> dict[str, File | None]:
         return {}
 
 
-def get(target: Target, start: int, stop: int | None) -> Body:
+def get(expected: Expected, start: int, stop: int | None) -> Body:
     def read(filesystem: Any, path: str) -> Body:
         def describe() -> File:
-            if file := _file(target.url, "", filesystem.info(path)):
+            if file := _file(expected.url, "", filesystem.info(path)):
                 return file
             raise FileNotFoundError
 
-        before = describe() if target.size is None else target
+        before = describe() if expected.size is None else expected
         assert before.size is not None
         end = before.size if stop is None else min(stop, before.size)
         try:
@@ -164,11 +164,11 @@ def get(target: Target, start: int, stop: int | None) -> Body:
             data = b""  # the range is past the end of a file that shrank
         # If the version is the same afterwards, the bytes were of that version.
         after = describe() if before.version or len(data) != end - start else before
-        if len(data) > max(0, end - start) or (before is not target and after != before):
+        if len(data) > max(0, end - start) or (before is not expected and after != before):
             raise ConnectionError("the server sent other bytes than those asked for")
         return Body(start, after.size, after.version, io.BytesIO(data).read, lambda: None)
 
-    return _once(target.url, read)
+    return _once(expected.url, read)
 
 
 def _upload(filesystem: Any, path: str, spool: IO[bytes], size: int) -> None:

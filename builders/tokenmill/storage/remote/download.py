@@ -5,21 +5,22 @@ from collections.abc import Generator
 from concurrent.futures import CancelledError
 
 from tokenmill.errors import DataError, StorageError
-from tokenmill.storage.remote.retry import Transient, retrying, shown, warn_once
-from tokenmill.storage.remote.server import Body, Target, server_of
+from tokenmill.storage.locations import shown
+from tokenmill.storage.remote.retry import Transient, retrying, warn_once
+from tokenmill.storage.remote.server import Body, Expected, server_of
 
 _CHUNK = 1 << 20
 _LONGEST_SKIP = 256 << 20  # without ranges, every read starts from byte 0 again
 
 
 class _Download:
-    def __init__(self, target: Target, start: int, stop: int | None) -> None:
-        self.target, self.position, self.stop = target, start, stop
+    def __init__(self, expected: Expected, start: int, stop: int | None) -> None:
+        self.expected, self.position, self.stop = expected, start, stop
         self.body: Body | None = None
 
     @property
     def left(self) -> int | None:
-        ends = [end for end in (self.stop, self.target.size) if end is not None]
+        ends = [end for end in (self.stop, self.expected.size) if end is not None]
         return max(0, min(ends) - self.position) if ends else None
 
     def close(self) -> None:
@@ -28,26 +29,26 @@ class _Download:
             self.body = None
 
     def _connect(self) -> Body:
-        target, name = self.target, shown(self.target.url)
-        body = self.body = server_of(target.url).get(target, self.position, self.stop)
-        if None not in (target.size, body.size) and target.size != body.size:
+        expected, name = self.expected, shown(self.expected.url)
+        body = self.body = server_of(expected.url).get(expected, self.position, self.stop)
+        if None not in (expected.size, body.size) and expected.size != body.size:
             raise DataError(
-                f"{name} is {body.size:,} bytes, but should be {target.size:,}. "
+                f"{name} is {body.size:,} bytes, but should be {expected.size:,}. "
                 "It was changed, or its upload was cut short: check it, then start again."
             )
-        if target.version and body.version and target.version != body.version:
+        if expected.version and body.version and expected.version != body.version:
             raise DataError(
                 f"{name} changed while it was being read. Start again once it is still."
             )
-        size = body.size if target.size is None else target.size
-        self.target = Target(target.url, size, target.version or body.version)
+        size = body.size if expected.size is None else expected.size
+        self.expected = Expected(expected.url, size, expected.version or body.version)
         if (skip := self.position - body.start) and self.left != 0:
             if skip > _LONGEST_SKIP:
                 raise StorageError(
                     f"The server of {name} ignores Range requests, so byte {self.position:,} is "
                     "out of reach. Download the file, or use a server that supports them."
                 )
-            warn_once(target.url, "ignores Range requests, so reading from it is slower")
+            warn_once(expected.url, "ignores Range requests, so reading from it is slower")
             while skip and (skipped := body.read(min(skip, _CHUNK))):
                 skip -= len(skipped)
         return body
@@ -57,7 +58,7 @@ class _Download:
             body = self.body or self._connect()
             left = self.left
             chunk = body.read(min(left or _CHUNK, _CHUNK)) if left != 0 else b""
-            if left and not chunk and self.target.size is not None:
+            if left and not chunk and self.expected.size is not None:
                 raise Transient(f"the reply ended early, at byte {self.position:,}")
         except Transient:
             self.close()
@@ -67,15 +68,15 @@ class _Download:
 
 
 def chunks(
-    target: Target, start: int, stop: int | None, cancel: threading.Event | None = None
+    expected: Expected, start: int, stop: int | None, cancel: threading.Event | None = None
 ) -> Generator[bytes, None, None]:
     """The range, clipped at the end of the file."""
-    download = _Download(target, start, stop)
+    download = _Download(expected, start, stop)
     try:
         while download.left != 0:
             if cancel and cancel.is_set():
                 raise CancelledError
-            if not (chunk := retrying(target.url, download.attempt, cancel=cancel)):
+            if not (chunk := retrying(expected.url, download.attempt, cancel=cancel)):
                 return
             yield chunk
     finally:
@@ -83,6 +84,9 @@ def chunks(
 
 
 def fetch(
-    target: Target, start: int = 0, stop: int | None = None, cancel: threading.Event | None = None
+    expected: Expected,
+    start: int = 0,
+    stop: int | None = None,
+    cancel: threading.Event | None = None,
 ) -> bytes:
-    return b"".join(chunks(target, start, stop, cancel))
+    return b"".join(chunks(expected, start, stop, cancel))

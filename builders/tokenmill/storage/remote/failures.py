@@ -18,9 +18,9 @@ from typing import Any
 
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError
 from tokenmill.report import printable
-from tokenmill.storage.hub_address import endpoint
-from tokenmill.storage.locations import is_hub, scheme
-from tokenmill.storage.remote.retry import Transient, shown
+from tokenmill.storage.hub_address import HubAddress, endpoint
+from tokenmill.storage.locations import is_hub, scheme, shown
+from tokenmill.storage.remote.retry import Transient
 
 LOG_IN = "run `hf auth login`, or set HF_TOKEN"
 
@@ -125,18 +125,16 @@ def refusal(answer: Answer, url: str, verb: str = "read") -> Exception:
 
 
 def _hub_advice(answer: Answer, url: str, verb: str) -> str:
-    # Not a `HubAddress`, since the oldest tokenizers have no owner.
-    site_path, _, rest = shown(url)[len("hf://") :].partition("@")
-    is_dataset = site_path.startswith("datasets/")
-    site_path = "/".join(site_path.split("/")[: 2 + is_dataset])
+    address = HubAddress.of(url)
     if answer.code == "GatedRepo":
-        page = f"{shown(endpoint())}/{site_path}"
+        page = f"{shown(endpoint())}/{address.site_path}"
         return f" The repo is gated. Accept its terms at {page}, then {LOG_IN}."
     if answer.code == "RevisionNotFound":
-        return f" The repo has no branch, tag or commit {rest.partition('/')[0] or 'main'!r}."
+        return f" The repo has no branch, tag or commit {address.revision or 'main'!r}."
     if verb == "read" and (answer.code == "RepoNotFound" or answer.status == 401):
         subject = "The repo" if answer.code else "It refused your token, or the repo"
-        hint = "" if is_dataset else f" A dataset is written hf://datasets/{site_path}."
+        hint = f" A dataset is written hf://datasets/{address.repo}."
+        hint = hint if address.kind == "models" else ""
         return f" {subject} does not exist, or is private. If it is private, {LOG_IN}.{hint}"
     if answer.status in (401, 403):
         return f" If your token may not {verb} this repo, {LOG_IN}."

@@ -9,7 +9,6 @@ import contextlib
 import functools
 import json
 import os
-import re
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -21,20 +20,13 @@ from huggingface_hub import constants
 from tokenmill.errors import NotFoundError, StorageError
 from tokenmill.storage import hub_login
 from tokenmill.storage.hub_address import COMMIT, HubAddress, endpoint
-from tokenmill.storage.locations import File
+from tokenmill.storage.locations import File, shown
 from tokenmill.storage.remote import transport
 from tokenmill.storage.remote.failures import classifying
-from tokenmill.storage.remote.retry import Transient, retrying, shown
-from tokenmill.storage.remote.server import Body, Target
+from tokenmill.storage.remote.retry import Transient, retrying
+from tokenmill.storage.remote.server import Body, Expected
 
-_PINNED = re.compile(r"hf://datasets/\w[\w.-]*/[\w.-]+@[0-9a-f]{40}(?:/[^/.][^/]*)*")
-_WORTH_A_LINK = 1 << 20
-
-
-def _parse(url: str) -> HubAddress:
-    place = HubAddress.parse(url)
-    assert place
-    return place
+_WORTH_A_LINK = 1 << 20  # a larger file is read in several ranges
 
 
 def _revision(place: HubAddress) -> str:
@@ -52,7 +44,7 @@ def _is_own(address: str) -> bool:
 def _send(method: str, address: str, url: str, **options: Any) -> transport.Response:
     if constants.HF_HUB_OFFLINE:
         raise StorageError(f"Cannot read {shown(url)} while HF_HUB_OFFLINE is set. Unset it.")
-    token = hub_login.token_for(_parse(url)) if _is_own(address) else None
+    token = hub_login.token_for(HubAddress.of(url)) if _is_own(address) else None
     return transport.send(method, address, url, token=token, **options)
 
 
@@ -69,18 +61,18 @@ def _commit_of(place: HubAddress, url: str) -> str:
 
 
 def pin(url: str) -> str:
-    if _PINNED.fullmatch(url) and not hub_login.is_active():
-        return url
-    hub_login.adopt(place := _parse(url))
-    return (
-        place if place.is_pinned else place.at(retrying(url, lambda: _commit_of(place, url)))
-    ).url
+    place = HubAddress.parse(url)
+    assert place
+    hub_login.adopt(place)
+    if place.is_pinned:
+        return place.url
+    return place.at(retrying(url, lambda: _commit_of(place, url))).url
 
 
 def entries(url: str, recursive: bool) -> dict[str, File | None]:
     from tokenmill.storage.remote import hub_client
 
-    place = _parse(url)
+    place = HubAddress.of(url)
     prefix = place.path and place.path + "/"
     api = hub_client.api(hub_login.token_for(place) or False)
     broke_off = f"The Hub's listing of {shown(url)} broke off. Run the command again."
@@ -149,7 +141,7 @@ def _look_up(place: HubAddress, url: str) -> tuple[File, str]:
 
 
 def stat(url: str) -> File | None:
-    place = _parse(url)
+    place = HubAddress.of(url)
     if not place.path:
         return None
     try:
@@ -160,11 +152,11 @@ def stat(url: str) -> File | None:
     return file
 
 
-def get(target: Target, start: int, stop: int | None) -> Body:
-    url, place = target.url, _parse(target.url)
+def get(expected: Expected, start: int, stop: int | None) -> Body:
+    url, place = expected.url, HubAddress.of(expected.url)
     address, link = _resolve(place), _link(_resolve(place), os.getpid())
     with link.lock:
-        if not link.address and (target.size or 0) > _WORTH_A_LINK:
+        if not link.address and (expected.size or 0) > _WORTH_A_LINK:
             link.address = _look_up(place, url)[1]
         linked = link.address
     response = _send("GET", linked or address, url, start=start, stop=stop)

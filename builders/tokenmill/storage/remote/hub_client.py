@@ -25,9 +25,10 @@ from huggingface_hub.utils.tqdm import (
 
 from tokenmill.errors import StorageError
 from tokenmill.storage.hub_address import endpoint
+from tokenmill.storage.locations import shown
 from tokenmill.storage.remote import certificates
 from tokenmill.storage.remote.failures import Answer, classifying, refusal
-from tokenmill.storage.remote.retry import patience, retrying, shown, stall_seconds
+from tokenmill.storage.remote.retry import patience, retrying, stall_seconds
 
 T = TypeVar("T")
 

@@ -20,9 +20,9 @@ from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.report import log
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.disk import LOCK
-from tokenmill.storage.locations import join
+from tokenmill.storage.locations import join, shown
 from tokenmill.storage.remote import buckets
-from tokenmill.storage.remote.retry import patience, shown
+from tokenmill.storage.remote.retry import patience
 
 _BEATS = 6
 

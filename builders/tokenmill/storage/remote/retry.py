@@ -14,8 +14,8 @@ from typing import TypeVar
 import tenacity
 
 from tokenmill.errors import StorageError, UsageError
-from tokenmill.report import log, printable
-from tokenmill.storage.locations import public
+from tokenmill.report import log
+from tokenmill.storage.locations import shown
 
 T = TypeVar("T")
 
@@ -35,10 +35,6 @@ class Transient(Exception):
     def __init__(self, cause: str, wait: float = 0, *, unreachable: bool = False) -> None:
         super().__init__(cause)
         self.wait, self.unreachable = wait, unreachable
-
-
-def shown(url: str) -> str:
-    return printable(public(url))
 
 
 def patience() -> float:

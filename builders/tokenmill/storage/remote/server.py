@@ -10,7 +10,7 @@ from tokenmill.storage.locations import File, scheme
 
 
 @dataclass(frozen=True)
-class Target:
+class Expected:
     """A file to read, with what is known of it. A server that says otherwise has changed it."""
 
     url: str
@@ -37,7 +37,7 @@ class Server(Protocol):
     def entries(self, url: str, recursive: bool) -> dict[str, File | None]:
         """What a folder holds, by relative name; None marks a folder. Empty if there is none."""
 
-    def get(self, target: Target, start: int, stop: int | None) -> Body:
+    def get(self, expected: Expected, start: int, stop: int | None) -> Body:
         """One attempt, which may raise `Transient`. The other functions retry by themselves."""
 
 

@@ -12,9 +12,10 @@ import urllib3
 
 from tokenmill import __version__
 from tokenmill.errors import StorageError
+from tokenmill.storage.locations import shown
 from tokenmill.storage.remote import certificates, failures
 from tokenmill.storage.remote.failures import Answer, classifying
-from tokenmill.storage.remote.retry import Transient, shown, stall_seconds
+from tokenmill.storage.remote.retry import Transient, stall_seconds
 from tokenmill.storage.remote.server import Body
 
 Response = requests.Response

@@ -7,10 +7,10 @@ from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.report import log
 from tokenmill.storage import pool
 from tokenmill.storage.hub_address import HubAddress
-from tokenmill.storage.locations import File, join
+from tokenmill.storage.locations import File, join, shown
 from tokenmill.storage.remote import transport
-from tokenmill.storage.remote.retry import retrying, shown, warn_once
-from tokenmill.storage.remote.server import Body, Target, server_of
+from tokenmill.storage.remote.retry import retrying, warn_once
+from tokenmill.storage.remote.server import Body, Expected, server_of
 
 _DEEPEST = 20  # a link to its own folder makes an index endless
 _LARGEST_UNSIZED = 256 << 20
@@ -29,9 +29,9 @@ def pin(url: str) -> str:
     return url
 
 
-def get(target: Target, start: int, stop: int | None) -> Body:
-    response = transport.send("GET", target.url, target.url, start=start, stop=stop)
-    return transport.body(response, target.url, start)
+def get(expected: Expected, start: int, stop: int | None) -> Body:
+    response = transport.send("GET", expected.url, expected.url, start=start, stop=stop)
+    return transport.body(response, expected.url, start)
 
 
 def _is_folder(response: transport.Response) -> bool:
@@ -52,7 +52,7 @@ def _may_be_absent(response: transport.Response, url: str) -> bool:
 
 
 def _measure(url: str) -> int:
-    body, size = get(Target(url), 0, None), 0
+    body, size = get(Expected(url), 0, None), 0
     try:
         while size <= _LARGEST_UNSIZED:
             if not (chunk := body.read(1 << 20)):

@@ -1,7 +1,7 @@
 """A remote file as a seekable stream that downloads ahead of its consumer.
 
 The file is fetched in segments, each a ranged request in the pool. Reading a segment starts
-those that follow it among the ranges still expected, so interleaved readers (the columns of a
+those that follow it among the ranges announced, so interleaved readers (the columns of a
 Parquet row group) each get their own read-ahead. Segments grow with the run of bytes before them.
 What is fetched ahead stays within READ_AHEAD and a tenth of the bytes consumed. So a consumer
 that stops has fetched at most 1.1 x what it took, its own read-ahead included, plus READ_AHEAD.
@@ -19,7 +19,7 @@ from tokenmill.storage import pool
 from tokenmill.storage.locations import File
 from tokenmill.storage.remote.download import fetch
 from tokenmill.storage.remote.retry import mark_reached
-from tokenmill.storage.remote.server import Target
+from tokenmill.storage.remote.server import Expected
 
 READ_AHEAD = 8 << 20
 
@@ -29,24 +29,24 @@ _HELD_BYTES, _HELD_SEGMENTS = 80 << 20, 64
 
 
 class _Segment:
-    def __init__(self, target: Target, start: int, stop: int, run: int) -> None:
+    def __init__(self, file: Expected, start: int, stop: int, before: int) -> None:
         self.start, self.stop = start, stop
-        self.run = run  # bytes in the segments that led up to this one
+        self.before = before  # bytes in the unbroken chain of segments that led up to this one
         self.served = 0
-        self.unforeseen = 0  # bytes, up to its end, that were all fetched only when asked for
+        self.unforeseen = 0  # bytes in a row, up to its end, that nobody had announced
         self.following: _Segment | None = None
         self.cancel = threading.Event()
-        call = functools.partial(fetch, target, start, stop, self.cancel)
+        call = functools.partial(fetch, file, start, stop, self.cancel)
         self.download: pool.Task[bytes] | None = pool.submit(call)  # until it is dropped
 
     def __len__(self) -> int:
         return self.stop - self.start
 
 
-class RemoteReader(io.BufferedIOBase):
+class RemoteFile(io.BufferedIOBase):
     def __init__(self, file: File, start: int, stop: int | None) -> None:
         self._held: list[_Segment] = []  # least recently used first
-        self._target, self._size = Target(file.url, file.size, file.version), file.size
+        self._file, self._size = Expected(file.url, file.size, file.version), file.size
         self._position, self._process = start, os.getpid()
         self._requested = self._consumed = 0
         self.expect([(start, file.size if stop is None else stop)])
@@ -54,29 +54,29 @@ class RemoteReader(io.BufferedIOBase):
 
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
         """Fetch ahead within these ranges only. A small gap is cheaper than another request."""
-        self._expected: list[tuple[int, int]] = []  # sorted, and not yet requested
+        self._announced: list[tuple[int, int]] = []  # sorted, and not yet requested
         for start, stop in sorted((start, min(stop, self._size)) for start, stop in ranges):
-            if self._expected and 10 * (start - self._expected[-1][1]) <= stop - start:
-                start, last = self._expected.pop()
+            if self._announced and 10 * (start - self._announced[-1][1]) <= stop - start:
+                start, last = self._announced.pop()
                 stop = max(stop, last)
             if start < stop:
-                self._expected.append((start, stop))
+                self._announced.append((start, stop))
         for segment in self._held:
             self._cross_off(segment.start, segment.stop)
 
-    def _next_expected(self, position: int) -> int:
-        return bisect.bisect_right(self._expected, position, key=lambda range_: range_[1])
+    def _next_announced(self, position: int) -> int:
+        return bisect.bisect_right(self._announced, position, key=lambda range_: range_[1])
 
     def _cross_off(self, start: int, stop: int) -> None:
-        first = last = self._next_expected(start)
-        while last < len(self._expected) and self._expected[last][0] < stop:
+        first = last = self._next_announced(start)
+        while last < len(self._announced) and self._announced[last][0] < stop:
             last += 1
         if first < last:
-            ends = (self._expected[first][0], start), (stop, self._expected[last - 1][1])
-            self._expected[first:last] = [(a, b) for a, b in ends if a < b]
+            ends = (self._announced[first][0], start), (stop, self._announced[last - 1][1])
+            self._announced[first:last] = [(a, b) for a, b in ends if a < b]
 
     def _begin(self, start: int, stop: int, after: _Segment | None) -> _Segment:
-        segment = _Segment(self._target, start, stop, after.run + len(after) if after else 0)
+        segment = _Segment(self._file, start, stop, after.before + len(after) if after else 0)
         if after:
             after.following = segment
         self._cross_off(start, stop)
@@ -90,12 +90,12 @@ class RemoteReader(io.BufferedIOBase):
         segment.download = segment.following = None
 
     def _read_ahead(self, segment: _Segment) -> None:
-        size = min(_LARGEST, max(_SMALLEST, segment.run + len(segment)))
-        for _ in range(_SEGMENTS_AHEAD if segment.run else 1):
+        size = min(_LARGEST, max(_SMALLEST, segment.before + len(segment)))
+        for _ in range(_SEGMENTS_AHEAD if segment.before else 1):
             if not segment.following:
-                if (index := self._next_expected(segment.stop)) == len(self._expected):
+                if (index := self._next_announced(segment.stop)) == len(self._announced):
                     return
-                start, stop = self._expected[index]
+                start, stop = self._announced[index]
                 start = max(start, segment.stop)
                 room = READ_AHEAD + self._consumed * 11 // 10 - self._requested
                 if room < min(stop - start, size * 2 // 3):
@@ -114,13 +114,14 @@ class RemoteReader(io.BufferedIOBase):
         if segment is None:
             after = next((s for s in self._held if s.stop == position), None)
             unforeseen = after.unforeseen if after else 0
+            # Where reading goes on unannounced, requests grow, but stay a small share of it.
             stop = position + min(_LARGEST, max(count, _SMALLEST, unforeseen // 6))
             later = [s.start for s in self._held if s.start > position]
             segment = self._begin(position, min(stop, self._size, *later), after)
             segment.unforeseen = unforeseen + len(segment)
         self._held.remove(segment)
         self._held.append(segment)
-        # A few finished segments stay, for a step back and to carry on their runs.
+        # A few finished segments stay, for a step back and for the next segment to grow from.
         for finished in [s for s in self._held[:-1] if s.served >= len(s)][:-2]:
             self._drop(finished)
         while len(self._held) > _HELD_SEGMENTS or sum(map(len, self._held)) > _HELD_BYTES:

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tokenmill import StorageError, storage
-from tokenmill.storage.remote.reader import READ_AHEAD
+from tokenmill.storage.remote.file import READ_AHEAD
 
 MB = 1 << 20
 DATA = random.Random(0).randbytes(MB + 13) * 96
