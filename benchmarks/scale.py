@@ -17,14 +17,14 @@ OUT = DATA / "scale"
 
 def drive() -> None:
     from tokenmill import documents, storage
-    from tokenmill.api.build_inputs import Found, make_request
     from tokenmill.cards import render_card
     from tokenmill.formats.manifest import InputFile, Shard, shard_path
-    from tokenmill.materialize.options import Shape
-    from tokenmill.materialize.plan import save_plan
+    from tokenmill.materialize.build import make_build
+    from tokenmill.materialize.file_feeds import file_feeds
+    from tokenmill.materialize.plan import make_plan, save_plan
+    from tokenmill.materialize.results import Outcome, make_manifest
     from tokenmill.materialize.schedule import run_feeds
-    from tokenmill.materialize.text_feeds import text_feeds
-    from tokenmill.materialize.worker import Outcome
+    from tokenmill.materialize.spec import BuildSpec
     from tokenmill.recipes import Group
 
     class Simulated:
@@ -38,7 +38,7 @@ def drive() -> None:
                 path = shard_path(*lane, task.number, 0)
                 checksum = f"{task.number:016x}"
                 outcome.shards[lane] = [Shard(path, tokens, tokens // 1000, 4 * tokens, checksum)]
-                outcome.lengths[lane] = [[0] * 10 + [tokens // 1000]]
+                outcome.lengths[lane] = [0] * 10 + [tokens // 1000]
             future = Future()
             future.set_result(outcome)
             return future
@@ -48,14 +48,13 @@ def drive() -> None:
     files = tuple(storage.File(f"/{name}", name, documents.UNIT_BYTES, "0") for name in names)
     options = documents.ReadOptions()
     group = Group("web", {"web": ()}, None, options, files, None, False, None, None, None, ())
-    feeds = text_feeds([group], Shape())
-    assert len(feeds[0].units) == UNITS
-    request = make_request(Found(feeds, Shape(), False), "openai-community/gpt2", None, None)
-    save_plan(str(OUT), request.plan)
+    build = make_build(BuildSpec(tokenizer="openai-community/gpt2"), file_feeds([group]), None)
+    assert len(build.feeds[0].units) == UNITS
+    save_plan(str(OUT), make_plan(build))
     planned = time.perf_counter()
-    tallies = run_feeds(request.job(str(OUT)), feeds, Simulated(), None)
+    outcomes = run_feeds(build, Simulated())
     committed = time.perf_counter()
-    manifest = request.manifest(tallies)
+    manifest = make_manifest(build, outcomes)
     assert len(manifest.shard_files()) == 6 * UNITS
     storage.write_bytes(OUT / "manifest.json", manifest.to_bytes())
     storage.write_bytes(OUT / "README.md", render_card(manifest).encode())

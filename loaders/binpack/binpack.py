@@ -12,7 +12,7 @@ from tokenmill.hf.builder import LoaderBuilder
 from tokenmill.hf.config import LoaderConfig
 from tokenmill.report import log
 from tokenmill.sparse import files, units
-from tokenmill.sparse.positions import Reader, identity, run_length
+from tokenmill.sparse.positions import PositionSource, identity, run_length, targets_of
 from tokenmill.tables.protocol import NumberedTables, SplitTables
 
 SCHEMA = pa.schema([("indices", pa.list_(pa.int32())), ("target", pa.float32())])
@@ -21,7 +21,7 @@ _ROW_BYTES = 136  # with some 30 features set
 
 
 class PositionTables(NumberedTables):
-    def __init__(self, reader: Reader, max_rows: int | None) -> None:
+    def __init__(self, reader: PositionSource, max_rows: int | None) -> None:
         rows = min(len(reader), max_rows or len(reader))
         super().__init__(SCHEMA, rows, _ROW_BYTES, run_length(reader))
         self.reader = reader
@@ -30,10 +30,10 @@ class PositionTables(NumberedTables):
         return f"{identity(self.reader)}-{self.rows}"
 
     def table(self, start: int, stop: int) -> pa.Table:
-        indices, lengths, targets = self.reader.read(start, stop)
-        edges = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-        lists = pa.ListArray.from_arrays(edges, indices.astype(np.int32))
-        return pa.Table.from_arrays([lists, pa.array(targets)], schema=SCHEMA)
+        positions = self.reader.read(start, stop)
+        indices = positions.content.astype(np.dtype(np.int32))
+        lists = pa.ListArray.from_arrays(indices.offsets.astype(np.int32), indices.values)
+        return pa.Table.from_arrays([lists, pa.array(targets_of(positions))], schema=SCHEMA)
 
 
 class Binpack(LoaderBuilder):

@@ -25,7 +25,7 @@ def test_a_task_that_runs_twice_even_at_once_does_no_harm(build, monkeypatch):
 
     def twice(worker, task, watch):
         with ThreadPoolExecutor(2) as pool:
-            first, second = pool.map(lambda _: run(Worker(worker.job), task), range(2))
+            first, second = pool.map(lambda _: run(Worker(worker.build), task), range(2))
         assert first.shards == second.shards == run(worker, task).shards
         return first
 

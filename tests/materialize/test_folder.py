@@ -98,7 +98,7 @@ def test_an_unfinished_build_with_no_sound_plan_can_be_overwritten(build, monkey
         build(tokens=3000)
     out = build("fresh", tokens=2000).with_name("out")
     plan = out / ".tokenmill" / "plan.json"
-    plan.write_bytes(plan.read_bytes().replace(b'"files": {"d', b'"files": {"e'))
+    plan.write_bytes(plan.read_bytes().replace(b'"files": [[["', b'"files": [[["e'))
     if damage == "missing":
         plan.unlink()
     with pytest.raises(UsageError, match=r"gone or damaged.*--overwrite"):

@@ -17,9 +17,9 @@ ROWS = [[5, 0, 7], [70_000], [1, 2, 3, 4], [9, 9]]
 
 @pytest.fixture(autouse=True)
 def few_rows(monkeypatch):
-    monkeypatch.setattr("tokenmill.api.dataset_feeds.UNIT_ROWS", 64)
-    monkeypatch.setattr("tokenmill.api.dataset_feeds._ROWS_A_READ", 16)
-    monkeypatch.setattr("tokenmill.api.dataset_feeds._BATCH_BYTES", 4000)
+    monkeypatch.setattr("tokenmill.materialize.dataset_feeds.UNIT_ROWS", 64)
+    monkeypatch.setattr("tokenmill.materialize.dataset_feeds._ROWS_A_READ", 16)
+    monkeypatch.setattr("tokenmill.materialize.dataset_feeds._BATCH_BYTES", 4000)
 
 
 def stream(texts, fail_at=None):

@@ -11,7 +11,7 @@ from tests.support.builds import inodes, stored
 from tests.support.kills import published
 from tokenmill import DataError, TokenmillError, UsageError, storage
 from tokenmill.documents import limits
-from tokenmill.materialize.plan import BOS, load_plan, save_plan
+from tokenmill.materialize.plan import load_plan, save_plan
 
 
 def test_a_rerun_touches_nothing_even_if_the_input_was_copied(build, corpus, tmp_path):
@@ -152,7 +152,7 @@ def test_another_bos_is_refused_but_a_plan_that_names_none_resumes(build, tok, t
     with pytest.raises(UsageError, match="the BOS id was"):
         build(tokenizer=own, bos=True)
     config.write_text(json.dumps({"eos_token": builds.EOS, "bos_token": "a"}))
-    del saved.settings[BOS]
+    del saved.settings["bos_id"]
     save_plan(str(out), saved)
     assert inodes(build(tokenizer=own, bos=True)) == before
 

@@ -17,8 +17,8 @@ from tests.support.published import (
     write_texts,
 )
 from tokenmill import DataError, UsageError
+from tokenmill.materialize import unstored
 from tokenmill.materialize.worker import Worker
-from tokenmill.publish import unbuilt
 from tokenmill.tokens.open import open_corpus
 
 UNIT_BYTES, KEPT_BYTES = 20_000, 100_000
@@ -29,7 +29,7 @@ def runs(tmp_path, monkeypatch):
     """After each unit is made: the bytes of shards in the scratch folder."""
     monkeypatch.setattr("tokenmill.documents.UNIT_BYTES", UNIT_BYTES)
     monkeypatch.setattr("tokenmill.sparse.units.UNIT_BYTES", 400)
-    monkeypatch.setattr(unbuilt, "KEPT_BYTES", KEPT_BYTES)
+    monkeypatch.setattr(unstored, "KEPT_BYTES", KEPT_BYTES)
     monkeypatch.setattr("tokenmill.publish.repo.SCRATCH_BYTES", UNIT_BYTES)
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
@@ -41,7 +41,7 @@ def runs(tmp_path, monkeypatch):
             sizes.append(sum(file.stat().st_size for file in scratch.rglob("*.bin")))
             return outcome
 
-    monkeypatch.setattr(unbuilt, "Worker", Watched)
+    monkeypatch.setattr(unstored, "Worker", Watched)
     return sizes
 
 
@@ -71,13 +71,13 @@ def test_text_is_pushed_from_a_fraction_of_its_size_and_made_twice(hub, runs, te
 
 
 def test_what_fits_in_scratch_is_made_once(hub, runs, texts, monkeypatch):
-    monkeypatch.setattr(unbuilt, "KEPT_BYTES", math.inf)
+    monkeypatch.setattr(unstored, "KEPT_BYTES", math.inf)
     pushed = tokenmill.push("loaders/text_corpus", REPO, **texts)
     assert len(runs) == sum(n.startswith("train/") and n.endswith(".bin") for n in pushed.added)
 
 
 def test_a_mix_with_a_holdout_rule_is_pushed_as_built(hub, runs, texts, tmp_path, monkeypatch):
-    monkeypatch.setattr(unbuilt, "KEPT_BYTES", 0)
+    monkeypatch.setattr(unstored, "KEPT_BYTES", 0)
     write_gpt_u(tmp_path / "mix", files=3)
     given = texts | {"data_dir": tmp_path / "mix"}
     tokenmill.push("loaders/gpt_u", REPO, **given)
@@ -85,7 +85,7 @@ def test_a_mix_with_a_holdout_rule_is_pushed_as_built(hub, runs, texts, tmp_path
 
 
 def test_positions_are_pushed_as_built(hub, runs, tmp_path, monkeypatch):
-    monkeypatch.setattr(unbuilt, "KEPT_BYTES", 0)
+    monkeypatch.setattr(unstored, "KEPT_BYTES", 0)
     dense = binpack.write(tmp_path / "dense" / "a.binpack", *binpack.random_records(50, 30)).parent
     tokenmill.push("loaders/binpack", REPO, data_dir=dense)
     assert len(runs) > 4

@@ -1,20 +1,23 @@
 """`tokenmill.build`."""
 
 import os
+import pathlib
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from tokenmill import storage
-from tokenmill.api.build_inputs import Inputs, find, make_request, public_name
-from tokenmill.counts import Count, parse_count
+from tokenmill import catalogue, storage
+from tokenmill.api.build_inputs import open_inputs
+from tokenmill.counts import Count
 from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
+from tokenmill.hf.load import is_loader
+from tokenmill.materialize.build import Build
 from tokenmill.materialize.estimate import estimate
-from tokenmill.materialize.options import SHARD_TOKENS, VAL_RATIO, Placement, Shape, parse_part
-from tokenmill.materialize.request import Request
 from tokenmill.materialize.run import pinned_revisions, resume_swap, run_build
+from tokenmill.materialize.spec import SHARD_TOKENS, VAL_RATIO, BuildSpec, flag
 from tokenmill.materialize.summary import BuildResult
+from tokenmill.storage.globs import WILDCARD
 
 Path = str | os.PathLike[str]
 
@@ -57,47 +60,47 @@ def build(
     """
     if not isinstance(out, str | os.PathLike) or not os.fspath(out):
         raise UsageError("Say where to build: pass `out`, a folder.")
-    for name, value in {"source": source, "weight": weight, "argument": argument}.items():
-        if not isinstance(value, Mapping | None):
-            raise UsageError(f"`{name}` is a dict by name, not a {type(value).__name__}.")
     listed, recipe = inputs_and_recipe(inputs, recipe)
-    given = Inputs(
+    spec = BuildSpec.from_arguments(
         inputs=listed,
-        sources=source or {},
-        weights=weight or {},
-        recipe=None if recipe is None else os.fspath(recipe),
+        source=source,
+        weight=weight,
+        recipe=recipe,
         config=config,
-        data_dir=None if data_dir is None else os.fspath(data_dir),
+        data_dir=data_dir,
+        argument=argument,
         file_splits=file_splits,
         reading=ReadOptions(text_field, separator, encoding, on_error),
-        loader_arguments=argument or {},
-    )
-    shape = Shape(
-        tokens=None if tokens is None else parse_count(tokens, "--tokens"),
-        in_order=bool(in_order),
+        tokens=tokens,
+        in_order=in_order,
         val_ratio=val_ratio,
-        val_tokens=None if val_tokens is None else parse_count(val_tokens, "--val-tokens"),
-        bos=bool(bos),
-        shard_tokens=parse_count(shard_tokens, "--shard-tokens"),
-    )
-    placement = Placement(
-        workers=None if workers is None else parse_count(workers, "--workers"),
+        val_tokens=val_tokens,
+        tokenizer=tokenizer,
+        eos=eos,
+        bos=bos,
+        dtype=dtype,
+        shard_tokens=shard_tokens,
+        workers=workers,
         ray=ray,
-        part=None if part is None else parse_part(part),
+        part=part,
         overwrite=overwrite,
     )
     folder = storage.pin(out)
-    if folder.startswith(("hf://", "http://", "https://")):
+    if not storage.is_writable(folder):
         raise UsageError(
             f"Cannot build into {storage.public(folder)}. Build to a folder, and push it."
         )
     if storage.stat(folder):
         raise UsageError(f"{folder} is a file. --out must be a folder.")
     swapped = not dry_run and resume_swap(folder)
-    found = find(given, shape, folder, pinned_revisions(folder, overwrite and not swapped))
-    request = make_request(found, tokenizer, eos, dtype)
-    request = replace(request, command=rebuild_command(given, request, eos, dtype))
-    return estimate(request, folder) if dry_run else run_build(request, folder, placement, swapped)
+    ready = prepare(spec, folder, pinned_revisions(folder, overwrite and not swapped))
+    return estimate(ready, folder) if dry_run else run_build(ready, folder, swapped)
+
+
+def prepare(spec: BuildSpec, out: str, revisions: Mapping[str, str] | None = None) -> Build:
+    """List the inputs and load the tokenizer. Nothing is written."""
+    opened = open_inputs(spec, out, revisions or {})
+    return replace(opened, command=_command(opened))
 
 
 def inputs_and_recipe(inputs: Any, recipe: Path | None) -> tuple[list[Any], Path | None]:
@@ -113,42 +116,57 @@ def _is_recipe(value: Any) -> bool:
     if not isinstance(value, str | os.PathLike):
         return False
     name = os.fspath(value)
-    return name.lower().endswith(".toml") or (name == "gpt-u" and not os.path.exists(name))
+    if name.lower().endswith(".toml"):
+        return True
+    return name in catalogue.recipe_files() and not os.path.exists(name)
 
 
-def rebuild_command(given: Inputs, request: Request, eos: str | None, dtype: Any) -> list[str]:
+def _command(ready: Build) -> list[str]:
     """The command that gives the same bytes, with nothing in it that is private to this machine."""
+    spec = ready.spec
     sources = [
         (name, path)
-        for name, value in given.sources.items()
+        for name, value in spec.source.items()
         for path in (value if isinstance(value, list | tuple) else [value])
     ]
-    if not all(isinstance(v, str | os.PathLike) for v in [*given.inputs, *(p for _, p in sources)]):
+    if not all(isinstance(v, str | os.PathLike) for v in [*spec.inputs, *(p for _, p in sources)]):
         return []  # a Python object has no name on a command line
     compound = (list, tuple, dict)  # which may hold private paths
-    if any(isinstance(v, compound) for v in [given.file_splits, *given.loader_arguments.values()]):
+    if any(isinstance(v, compound) for v in [spec.file_splits, *spec.argument.values()]):
         return []
-    words = ["tokenmill", "build", *map(public_name, given.inputs)]
-    words += [
-        word for name, path in sources for word in ("--source", f"{name}={public_name(path)}")
-    ]
-    for name in sorted(given.weights):
-        words += ["--weight", f"{name}={(request.weights or {}).get(name, 0)}"]
-    for name, value in given.loader_arguments.items():
+    words = ["tokenmill", "build", *map(_public_name, spec.inputs)]
+    for name, path in sources:
+        words += ["--source", f"{name}={_public_name(path)}"]
+    for name in sorted(spec.weight):
+        words += ["--weight", f"{name}={(ready.weights or {}).get(name, 0)}"]
+    for name, value in spec.argument.items():
         named = isinstance(value, os.PathLike) or (isinstance(value, str) and os.sep in value)
-        words += ["--argument", f"{name}={public_name(value) if named else value}"]
-    paths = {"recipe": given.recipe, "data_dir": given.data_dir, "file_splits": given.file_splits}
+        words += ["--argument", f"{name}={_public_name(value) if named else value}"]
+    paths = {"recipe": spec.recipe, "data_dir": spec.data_dir, "file_splits": spec.file_splits}
     flags: dict[str, Any] = {
-        **{k: public_name(v) for k, v in paths.items() if isinstance(v, str | os.PathLike)},
-        "config": given.config,
-        "tokenizer": request.tokenizer.name if request.tokenizer else None,
-        "eos": eos,
-        "dtype": None if dtype is None else request.info.dtype.name,
-        **asdict(given.reading),
-        **asdict(request.shape),
+        **{k: _public_name(v) for k, v in paths.items() if isinstance(v, str | os.PathLike)},
+        "config": spec.config,
+        "tokenizer": ready.tokenizer.name if ready.tokenizer else None,
+        "eos": spec.eos,
+        "dtype": None if spec.dtype is None else ready.info.dtype.name,
+        **asdict(spec.reading),
+        **spec.sharding(),
     }
-    usual = asdict(ReadOptions()) | asdict(Shape(seed=request.shape.seed))
+    usual = asdict(ReadOptions()) | BuildSpec(seed=spec.seed).sharding()
     for name, value in flags.items():
         if value != usual.get(name):
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+            words += [flag(name)] if value is True else [flag(name), str(value)]
     return words
+
+
+def _public_name(value: Any) -> str:
+    """An input as a card may show it: no folders above it, and no credentials."""
+    name: str = os.fspath(value)
+    if is_loader(value) and not os.path.isabs(name):
+        return name
+    if not storage.is_remote(name) and not os.path.exists(path := storage.pin(name)):
+        # A glob keeps its pattern, from below the last folder that is there: `*/part.jsonl`.
+        root = next(folder for folder in pathlib.Path(path).parents if folder.is_dir())
+        if WILDCARD.search((below := pathlib.Path(path).relative_to(root)).parts[0]):
+            return below.as_posix()
+    return storage.public(name)

@@ -5,14 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tokenmill.api.build import rebuild_command
-from tokenmill.api.build_inputs import Inputs, find, make_request
-from tokenmill.documents import ReadOptions
+from tokenmill.api.build import prepare
 from tokenmill.errors import UsageError
 from tokenmill.hf.load import is_loader, loader_builder
 from tokenmill.hf.selection import select
-from tokenmill.materialize.options import VAL_RATIO, Shape
-from tokenmill.materialize.request import Request
+from tokenmill.materialize.spec import BuildSpec
 from tokenmill.publish import sync
 from tokenmill.publish.publication import (
     Publication,
@@ -132,24 +129,14 @@ def _from_loader(path: str, options: _Options, scratch: str) -> Publication:
         spec = None if options.tokenizer is None else load_tokenizer(options.tokenizer)
         name = f"loaders/{type(builder).__module__.rpartition('.')[2]}"
         return plan(builder.corpus(), feeds, name=name, tokenizer=spec)
-    return plan_unbuilt(_build_request(path, options, scratch), scratch, feeds)
+    return plan_unbuilt(prepare(_build_spec(path, options), scratch), scratch, feeds)
 
 
-def _build_request(path: str, options: _Options, scratch: str) -> Request:
+def _build_spec(path: str, options: _Options) -> BuildSpec:
     """What `tokenmill build` would be asked. It takes some of a loader's arguments as flags."""
     arguments = dict(options.arguments)
-    data_dir, eos = arguments.pop("data_dir", None), arguments.pop("eos", None)
-    shape = Shape(val_ratio=arguments.pop("val_ratio", VAL_RATIO))
-    given = Inputs(
-        inputs=[path],
-        sources={},
-        weights={},
-        recipe=None,
-        config=None,
-        data_dir=None if data_dir is None else os.fspath(data_dir),
-        file_splits=arguments.pop("file_splits", None),
-        reading=ReadOptions(),
-        loader_arguments=arguments,
+    names = arguments.keys() & {"data_dir", "eos", "val_ratio", "file_splits"}
+    flags = {name: arguments.pop(name) for name in names}
+    return BuildSpec.from_arguments(
+        inputs=[path], tokenizer=options.tokenizer, argument=arguments, **flags
     )
-    wanted = make_request(find(given, shape, scratch, {}), options.tokenizer, eos, None)
-    return replace(wanted, command=rebuild_command(given, wanted, eos, None))

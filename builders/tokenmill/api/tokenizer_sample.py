@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from tokenmill import documents
 from tokenmill.errors import DataError
-from tokenmill.materialize.text_feeds import stated_weights
+from tokenmill.materialize.file_feeds import stated_weights
 from tokenmill.order import derive_key, permute
 from tokenmill.ragged import Ragged
 from tokenmill.recipes import Group
@@ -107,10 +107,12 @@ def _draw_group(
             for name, share in shares.items()
         }
         whole = True
-        with closing(documents.read_unit(unit, group.options, report, group.selections)) as batches:
+        batches = documents.read_documents(unit, group.options, report, group.selections)
+        with closing(batches):
             for batch in batches:
-                for name, texts in batch.items():
-                    held, texts = _set_apart(texts, val_ratio)
+                for name, found in batch.items():
+                    is_held = documents.is_validation(found.texts, val_ratio)
+                    held, texts = found.keep(is_held).content, found.keep(~is_held).content
                     if not any(skip.values()):
                         samples[name].unseen.add(held)
                     fresh = texts.span(min(len(texts), max(0, skip[name] - seen[name])), len(texts))
@@ -132,16 +134,6 @@ def _draw_group(
             break
         if used := read(unit, quota, skip):
             queue.append((unit, 1.0, used))
-
-
-def _set_apart(texts: pa.Array, val_ratio: float) -> tuple[Ragged, Ragged]:
-    """The validation documents, and the others."""
-    held, rows = documents.is_validation(texts, val_ratio), Ragged.from_arrow(texts)
-    each_byte = np.repeat(held, rows.lengths)
-    return (
-        Ragged.from_lengths(rows.values[each_byte], rows.lengths[held]),
-        Ragged.from_lengths(rows.values[~each_byte], rows.lengths[~held]),
-    )
 
 
 def _restore_proportions(samples: Mapping[str, Sample], weights: Mapping[str, Fraction]) -> None:

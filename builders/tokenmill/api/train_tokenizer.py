@@ -13,10 +13,10 @@ from tokenmill.api.tokenizer_sample import Sample, Texts, draw
 from tokenmill.counts import Count, format_bytes, parse_count
 from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
-from tokenmill.formats.manifest import INCOMPLETE
-from tokenmill.materialize.options import VAL_RATIO, Shape
+from tokenmill.materialize.spec import VAL_RATIO, check_val_ratio
 from tokenmill.ragged import Ragged
 from tokenmill.report import log, printable, progress, table
+from tokenmill.storage.commit import INCOMPLETE
 from tokenmill.tokenizer import Encoder, tokenizer_files
 from tokenmill.tokenizer.train import DEFAULT_PATTERN, TrainOptions, train
 
@@ -78,7 +78,7 @@ def train_tokenizer(
     specials = (special_token,) if isinstance(special_token, str) else tuple(special_token or ())
     options = TrainOptions(parse_count(vocab_size, "--vocab-size"), pattern, specials)
     size = parse_count(sample_bytes, "--sample-bytes")
-    val_ratio = Shape(val_ratio=val_ratio).val_ratio
+    val_ratio = check_val_ratio(val_ratio)
     reading = ReadOptions(text_field, separator, encoding, on_error)
     folder = _out_folder(out, overwrite)
     mix = _recipe(inputs, source, recipe, config).with_options(weight or None, reading)
@@ -113,7 +113,7 @@ def train_tokenizer(
 def _out_folder(out: Path | None, overwrite: bool) -> str:
     if out is None:
         raise UsageError("Say where to save the tokenizer: pass `out`, a folder.")
-    if os.fspath(out).startswith(("hf://", "http://", "https://")):
+    if not storage.is_writable(os.fspath(out)):
         raise UsageError(f"Cannot write to {storage.public(out)}. --out must be a folder.")
     folder = storage.pin(out)
     if storage.stat(folder):

@@ -5,6 +5,7 @@ Opening reads the manifest alone. A shard's files are touched when one of its to
 
 from fractions import Fraction
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,10 @@ from tokenmill.errors import DataError
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.flat import FlatTokens
-from tokenmill.formats.manifest import Manifest, Shard, blocks, read_manifest, refuse_incomplete
+from tokenmill.formats.manifest import COLUMN_FILES, Manifest, Shard, blocks, read_manifest
 from tokenmill.formats.megatron import Index
 from tokenmill.formats.protocol import Offsets, TokenInfo, Tokens
+from tokenmill.storage.commit import refuse_incomplete
 
 
 class ShardFiles:
@@ -24,11 +26,11 @@ class ShardFiles:
 
     def __init__(self, folder: str, manifest: Manifest, cache: storage.Cache) -> None:
         self.folder, self._cache, self._remote = folder, cache, storage.is_remote(folder)
-        self._width, self._targets = manifest.width, manifest.targets
+        self._width, self._columns = manifest.width, manifest.columns
 
     def blob(self, shard: Shard, suffix: str) -> storage.Blob:
         first = 0
-        for name, size in shard.sizes(self._width, self._targets).items():
+        for name, size in shard.sizes(self._width, self._columns).items():
             if name == suffix:
                 location = storage.join(self.folder, shard.path + suffix)
                 if not self._remote:
@@ -107,15 +109,14 @@ def open_built(folder: str, cache: storage.Cache) -> Corpus | None:
     )
 
 
-def read_targets(tokens: Tokens, first: int, last: int) -> NDArray[np.float32]:
-    """The numbers stored beside documents `first` to `last - 1` of one source."""
-    if not isinstance(tokens, BuiltSource):
-        raise DataError("Only one source of a built dataset has targets beside its documents.")
-    out, base = np.empty(last - first, "<f4"), 0
-    for shard in tokens.shards:
+def read_column(source: BuiltSource, name: str, first: int, last: int) -> NDArray[Any]:
+    """The values that are stored beside documents `first` to `last - 1`."""
+    suffix, dtype = COLUMN_FILES[name]
+    out, base = np.empty(last - first, dtype), 0
+    for shard in source.shards:
         low, high = max(first, base), min(last, base + shard.documents)
         if low < high:
-            blob = tokens.files.blob(shard, ".tgt")
-            blob.read_into(out[low - first : high - first], 4 * (low - base))
+            blob = source.files.blob(shard, suffix)
+            blob.read_into(out[low - first : high - first], dtype.itemsize * (low - base))
         base += shard.documents
     return out

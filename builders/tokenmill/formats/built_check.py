@@ -37,7 +37,7 @@ def check_built(corpus: Corpus) -> Iterator[str]:
 
 
 def _check_files(folder: str, manifest: Manifest, shard: Shard) -> str | None:
-    sizes = shard.sizes(manifest.width, manifest.targets)
+    sizes = shard.sizes(manifest.width, manifest.columns)
     for suffix, size in sizes.items():
         file = storage.stat(storage.join(folder, shard.path + suffix))
         if file is None:

@@ -6,7 +6,7 @@ its bytes, so line ends and indentation may change), which makes any other edit 
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -52,11 +52,12 @@ class Shard(NamedTuple):
     text_bytes: int
     checksum: str  # of the `.sum`, which holds the hashes of the other files' blocks
 
-    def sizes(self, width: int, targets: bool = False) -> dict[str, int]:
+    def sizes(self, width: int, columns: Collection[str] = ()) -> dict[str, int]:
         """The size of each file by suffix, in the order that the `.sum` covers; then its own."""
         sizes = {".bin": self.tokens * width, ".idx": 42 + 20 * self.documents}
-        if targets:
-            sizes[".tgt"] = 4 * self.documents
+        for name, (suffix, dtype) in COLUMN_FILES.items():
+            if name in columns:
+                sizes[suffix] = dtype.itemsize * self.documents
         return sizes | {".sum": 8 * sum(map(blocks, sizes.values()))}
 
 
@@ -115,7 +116,7 @@ class Manifest:
     eos_id: int | None = None
     bos_id: int | None = None  # only if every document starts with it
     row_length: int | None = None  # only if every document is this long
-    targets: bool = False  # each shard has a `.tgt`: one float32 a document
+    columns: list[str] = field(default_factory=list)  # that each shard stores beside its ids
     weights: dict[str, str] | None = None  # exact fractions, such as "9/20"
     options: dict[str, Any] = field(default_factory=dict)
     command: list[str] = field(default_factory=list)  # rebuilds it, less `--out`; may be empty
@@ -128,6 +129,11 @@ class Manifest:
     def width(self) -> int:
         return 2 if self.dtype == "uint16" else 4
 
+    @property
+    def targets(self) -> bool:
+        """Whether its documents are sparse positions, each with a target."""
+        return TARGET in self.columns
+
     def shards(self) -> Iterator[Shard]:
         for sources in self.splits.values():
             for source in sources.values():
@@ -138,11 +144,14 @@ class Manifest:
         return {
             shard.path + suffix: size
             for shard in self.shards()
-            for suffix, size in shard.sizes(self.width, self.targets).items()
+            for suffix, size in shard.sizes(self.width, self.columns).items()
         }
 
     def to_bytes(self) -> bytes:
-        values = {"format": "tokenmill", "version": VERSION} | _plain(self)
+        values: dict[str, Any] = {"format": "tokenmill", "version": VERSION}
+        for name, value in _plain(self).items():
+            # The file says only whether it has the one column that version 1 knows.
+            values |= {"targets": self.targets} if name == "columns" else {name: value}
         values["splits"] = values.pop("splits")  # the long part goes last
         values["checksum"] = _checksum(values)
         return (_layout(values, "") + "\n").encode()
@@ -201,6 +210,7 @@ def parse_manifest(data: bytes, location: str) -> Manifest | None:
 
 def _typed(values: dict[str, Any]) -> Manifest:
     del values["format"], values["version"]
+    values["columns"] = [TARGET] if values.pop("targets", False) else []
     for entry in values["inputs"]:
         for key in ("files", "holdout"):
             entry[key] = [InputFile(**file) for file in entry[key]]

@@ -2,20 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tokenmill.formats.protocol import Ids, Offsets, TokenInfo
-
-
-class Rows(NamedTuple):
-    """Documents end to end, their lengths, and optionally one number to store beside each."""
-
-    ids: Ids
-    lengths: Offsets
-    targets: NDArray[np.float32] | None = None
+from tokenmill.documents.documents import Documents
+from tokenmill.formats.protocol import TokenInfo
 
 
 class RowUnit(Protocol):
@@ -25,7 +15,7 @@ class RowUnit(Protocol):
     def size(self) -> int:
         """Roughly how many bytes reading it takes."""
 
-    def read(self) -> Iterator[Rows]: ...
+    def read(self) -> Iterator[Documents]: ...
 
     def prefetch(self) -> None:
         """Hint that all of it will be read next. It returns at once."""

@@ -12,9 +12,11 @@ from urllib.parse import urlsplit
 from tokenmill import storage
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
 from tokenmill.formats.manifest import WORK
-from tokenmill.materialize.executors import Executor, run_here, shared_among
-from tokenmill.materialize.job import Job, Task
-from tokenmill.materialize.worker import Outcome, Watch
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.executors import Executor, run_here
+from tokenmill.materialize.results import Outcome
+from tokenmill.materialize.task import Task
+from tokenmill.materialize.worker import Watch
 
 _RETRIES = 10
 _CONNECT_SECONDS = 5
@@ -90,20 +92,20 @@ def check_nodes(out: str, inputs: Sequence[str]) -> None:
         storage.remove(probe)
 
 
-def _attempt(job: Job, task: Task) -> Outcome | TokenmillError:
+def _attempt(build: Build, task: Task, processes: int) -> Outcome | TokenmillError:
     """Our errors travel as values, since Ray would wrap them in a traceback."""
     try:
-        return run_here(job, task)
+        return run_here(build, task, processes)
     except TokenmillError as error:
         return error
 
 
 class _Ray:
-    def __init__(self, job: Job, workers: int | None) -> None:
+    def __init__(self, build: Build) -> None:
         import ray
 
-        self._ray, self._workers = ray, workers
-        self._job = ray.put(shared_among(job, self.slots, threads=1))
+        self._ray, self._workers = ray, build.spec.workers
+        self._build, self._processes = ray.put(build.for_workers()), self.slots
         self._remote = ray.remote(_attempt).options(num_cpus=1, max_retries=_RETRIES)
         self.running: set[Any] = set()
 
@@ -113,7 +115,7 @@ class _Ray:
         return self._workers or 2 * max(int(self._ray.cluster_resources().get("CPU", 0)), 1)
 
     def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
-        reference = self._remote.remote(self._job, task)
+        reference = self._remote.remote(self._build, task, self._processes)
         self.running.add(reference)
         future: Future[Outcome] = Future()
 
@@ -136,10 +138,10 @@ class _Ray:
 
 
 @contextlib.contextmanager
-def ray_executor(job: Job, workers: int | None) -> Iterator[Executor]:
+def ray_executor(build: Build) -> Iterator[Executor]:
     import ray
 
-    executor = _Ray(job, workers)
+    executor = _Ray(build)
     try:
         yield executor
     finally:

@@ -3,13 +3,12 @@
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
 
 from tokenmill import storage
 from tokenmill.counts import format_bytes
 from tokenmill.errors import UsageError
-from tokenmill.materialize.feed import Feed, Lane
-from tokenmill.materialize.request import Request
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.feed import Lane
 from tokenmill.materialize.summary import BuildResult
 from tokenmill.materialize.worker import Worker
 from tokenmill.report import printable, table
@@ -27,33 +26,32 @@ class _Sample:
     documents: Counter[Lane] = field(default_factory=Counter)
 
 
-def _sample(feed: Feed, worker: Worker) -> _Sample:
+def _sample(index: int, worker: Worker) -> _Sample:
     sample, seen = _Sample(), 0
-    for unit in islice(feed.units, _SAMPLE_UNITS):
+    for number in range(min(len(worker.build.feeds[index].units), _SAMPLE_UNITS)):
         consumed, fetched = sample.consumed, sample.fetched
-        with closing(unit.read()) as batches:
+        with closing(worker.build.task(index, number).read()) as batches:
             for batch in batches:
-                for lane, chunk in batch.chunks.items():
-                    sample.tokens[lane] += int(worker.tokenise(chunk, Counter())[1].sum())
-                    sample.documents[lane] += len(chunk)
-                    seen += chunk.data.nbytes
-                sample.consumed = consumed + batch.position
-                sample.fetched = fetched + (batch.fetched or batch.position)
+                for lane, documents in batch.lanes.items():
+                    sample.tokens[lane] += int(worker.tokenise(documents, Counter()).lengths.sum())
+                    sample.documents[lane] += len(documents)
+                    seen += documents.nbytes
+                sample.consumed = consumed + batch.consumed
+                sample.fetched = fetched + (batch.fetched or batch.consumed)
                 if seen >= _SAMPLE_BYTES:
                     return sample
     return sample
 
 
-def estimate(request: Request, out: str) -> BuildResult:
-    job = request.job(out)
-    worker, result = Worker(job), BuildResult(out)
+def estimate(build: Build, out: str) -> BuildResult:
+    worker, result = Worker(build), BuildResult(out)
     rows = [["split", "source", "on offer", "wanted", "enough"]]
     download = disk = 0.0
-    for feed in request.feeds:
-        size = sum(unit.size for unit in feed.units)
+    for index, feed in enumerate(build.feeds):
+        size = feed.size
         if feed.in_memory and not size:
             raise UsageError("An IterableDataset has no size for a dry run to scale up to.")
-        sample = _sample(feed, worker)
+        sample = _sample(index, worker)
         scale = max(size / (sample.consumed or 1), 1)
         offered = {lane: sample.tokens[lane] * scale for lane in feed.caps}
         shares = {
@@ -66,7 +64,7 @@ def estimate(request: Request, out: str) -> BuildResult:
         for lane, cap in feed.caps.items():
             taken = offered[lane] * min(shares[lane], shares[Lane(feed.split, lane.source)])
             count = taken * sample.documents[lane] / (sample.tokens[lane] or 1)
-            disk += taken * job.width + count * _INDEX_BYTES
+            disk += taken * build.info.dtype.itemsize + count * _INDEX_BYTES
             result.tokens.setdefault(lane.split, {})[lane.source] = round(taken)
             result.documents.setdefault(lane.split, {})[lane.source] = round(count)
             enough = "" if cap is None else "yes" if offered[lane] >= cap else "NO"

@@ -7,15 +7,15 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import Protocol
 
 from tokenmill.counts import cores
 from tokenmill.errors import TokenmillError
-from tokenmill.materialize.job import Job, Task
-from tokenmill.materialize.worker import Outcome, Watch, Worker
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.results import Outcome
+from tokenmill.materialize.task import Task
+from tokenmill.materialize.worker import Watch, Worker
 
-CHECK_BYTES = 1_000_000  # what a whole build may encode twice
 _CORES_A_PROCESS = 4  # that one reader keeps busy in the tokenizer's own threads
 
 
@@ -28,12 +28,12 @@ class Executor(Protocol):
         """`watch` is called only where the task runs in this process."""
 
 
-def default_workers() -> int:
-    return max(cores() // _CORES_A_PROCESS, 1)
-
-
-def shared_among(job: Job, processes: int, threads: int) -> Job:
-    return replace(job, threads=threads, check_bytes=min(job.check_bytes, CHECK_BYTES // processes))
+def _processes(build: Build) -> int:
+    if any(feed.in_memory for feed in build.feeds):
+        return 1
+    usual = 1 if build.verbatim else cores() // _CORES_A_PROCESS  # copying waits on the disk
+    units = sum(len(feed.units) for feed in build.feeds)
+    return max(min(build.spec.workers or usual, units), 1)
 
 
 class _Stopped(Exception):
@@ -43,10 +43,10 @@ class _Stopped(Exception):
 class _Threads:
     slots = 3  # one unit is flushed while the next is read and a third prefetches
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, build: Build) -> None:
         self.pool = ThreadPoolExecutor(self.slots, "tokenmill-unit")
         self.stopped = False
-        self._worker = Worker(job)
+        self._worker = Worker(build)
 
     def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
         def watch_or_stop(position: int, tokens: int) -> None:
@@ -60,17 +60,17 @@ class _Threads:
 _worker: Worker | None = None
 
 
-def run_here(job: Job, task: Task) -> Outcome:
-    """Run a task in a long-lived process, which keeps its tokenizer from one to the next."""
+def run_here(build: Build, task: Task, processes: int) -> Outcome:
+    """Run a task on one core of a long-lived process, which keeps its tokenizer for the next."""
     global _worker
-    if _worker is None or (_worker.job.folder, _worker.job.key) != (job.folder, job.key):
-        _worker = Worker(job)
+    if _worker is None or (_worker.build.folder, _worker.build.key) != (build.folder, build.key):
+        _worker = Worker(build, processes, threads=1)
     return _worker.run(task)
 
 
-def _start(job: Job, driver: int) -> None:
+def _start(build: Build, processes: int, driver: int) -> None:
     global _worker
-    _worker = Worker(job)
+    _worker = Worker(build, processes, threads=-(-cores() // processes))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver hears Ctrl-C, and ends its workers
 
     def die_with_driver() -> None:
@@ -88,12 +88,12 @@ def _run(task: Task) -> Outcome:
 
 
 class _Processes:
-    def __init__(self, job: Job, workers: int) -> None:
+    def __init__(self, build: Build, workers: int) -> None:
         # Unlike `multiprocessing`, loky neither forks nor runs the user's script again.
         from loky import ProcessPoolExecutor
 
-        job = shared_among(job, workers, -(-cores() // workers))
-        self.pool = ProcessPoolExecutor(workers, initializer=_start, initargs=(job, os.getpid()))
+        arguments = build.for_workers(), workers, os.getpid()
+        self.pool = ProcessPoolExecutor(workers, initializer=_start, initargs=arguments)
         self.slots = workers + 1
 
     def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
@@ -102,17 +102,17 @@ class _Processes:
 
 
 @contextlib.contextmanager
-def local_executor(job: Job, workers: int) -> Iterator[Executor]:
+def local_executor(build: Build) -> Iterator[Executor]:
     """Nothing is still running once this is left."""
-    if workers == 1:
-        threads = _Threads(job)
+    if (workers := _processes(build)) == 1:
+        threads = _Threads(build)
         try:
             yield threads
         finally:
             threads.stopped = True
             threads.pool.shutdown(cancel_futures=True)
         return
-    processes = _Processes(job, workers)
+    processes = _Processes(build, workers)
     try:
         yield processes
     except BrokenExecutor:

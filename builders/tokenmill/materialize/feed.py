@@ -1,4 +1,7 @@
-"""What a build reads, whatever the input is: feeds, made of units, which yield batches.
+"""What a build reads, whatever the input is: feeds, made of units, which yield `Documents`.
+
+Files, tokens and Python datasets each say only what their units are. `plan_feeds` then decides how
+much of each feed is wanted, and in what order it is read.
 
 A lane is one split of one source. A feed fills one main lane for each of its sources, and text
 may send a share of its documents to a validation lane beside it. Every unit writes its own shards
@@ -6,17 +9,23 @@ in each lane, so units need nothing from each other.
 """
 
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from tokenmill.documents import ReadReport
+from tokenmill.documents.documents import Documents
+from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import Input, InputFile
-from tokenmill.formats.protocol import Offsets
+from tokenmill.materialize.spec import VAL_TOKENS, BuildSpec
+from tokenmill.order import derive_key, permute
+from tokenmill.order.weights import divide
+from tokenmill.splits import TRAIN, VALIDATION
 from tokenmill.storage import File
 
-VALIDATION = "validation"
+Shares = Mapping[str, Fraction]
 
 
 class Lane(NamedTuple):
@@ -30,91 +39,113 @@ class Lane(NamedTuple):
 Caps = Mapping[Lane, int | None]  # tokens wanted; None is all there are
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Documents end to end: UTF-8 bytes or ids."""
-
-    data: NDArray[Any]
-    lengths: Offsets
-    positions: Offsets  # of each among its source's documents in the unit, in either split
-    targets: NDArray[np.float32] | None = None
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def before(self, position: int) -> "Chunk":
-        return self.split(int(self.positions.searchsorted(position)))[0]
-
-    def split(self, count: int) -> "tuple[Chunk, Chunk]":
-        """The first `count` documents, and the rest."""
-        cut = int(self.lengths[:count].sum())
-
-        def part(data: NDArray[Any], rows: slice) -> Chunk:
-            targets = None if self.targets is None else self.targets[rows]
-            return Chunk(data, self.lengths[rows], self.positions[rows], targets)
-
-        return part(self.data[:cut], slice(count)), part(self.data[cut:], slice(count, None))
-
-
-@dataclass(frozen=True)
-class Drops:
-    """What reading one batch left out or mended."""
-
-    seen: dict[str, int]  # documents of each source that came before it
-    counts: dict[str, int]
-    losses: list[str]
-    notes: list[str]
-
-
-class Batch(NamedTuple):
-    chunks: dict[Lane, Chunk]
-    position: int  # input bytes consumed so far
-    drops: Drops | None = None
-    fetched: int = 0  # those of them that had to be read, if known: in Parquet, some columns
-
-    def size(self) -> int:
-        return sum(chunk.data.nbytes for chunk in self.chunks.values())
-
-
 class Unit(Protocol):
+    """A slice of the input that depends on the input alone."""
+
     @property
     def size(self) -> int:
         """Input bytes."""
 
     @property
     def key(self) -> str:
-        """Says which slice of the input this is."""
+        """Says which slice of the input this is. Work records hash it, so it may not change."""
+
+    def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
+        """Documents by source, a few MB at a time."""
 
     @property
     def files(self) -> Sequence[str]:
         """The names of the files that it reads."""
-
-    def read(self) -> Generator[Batch, None, None]: ...
-
-    def prefetch(self) -> None:
-        """Hint that all of it will be read next. It returns at once."""
+        return ()
 
     def hashes(self) -> list[InputFile]:
         """A hash for each piece of a file that it covers."""
+        return []
+
+    def prefetch(self) -> None:
+        """Hint that all of it will be read next. It returns at once."""
+        return
 
 
 @dataclass(frozen=True)
 class Feed:
+    """The units of one split of an input."""
+
     origin: Input  # for the manifest, which adds the files that were read
     split: str
-    caps: Caps  # every lane, and how many tokens it wants from the whole feed
+    sources: Sequence[str]
     units: Sequence[Unit]
+    is_text: bool
     files: Sequence[File] = ()
     settings: dict[str, Any] = field(default_factory=dict)  # what else decides its documents
-    holdout: bool = False
+    fixed_order: bool = False
     in_memory: bool = False  # a Python object: it stays in this process, and may change unseen
-    passed_over: Sequence[str] = ()
     revisions: Mapping[str, str] = field(default_factory=dict)  # that a rerun must keep to
+    hashed_validation: bool = False  # its sources have no validation data of their own
+    caps: Caps = field(default_factory=dict)  # of every lane; set by `plan_feeds`
 
     @property
-    def name(self) -> str:
-        return f"{self.origin.name} ({self.split})"
+    def size(self) -> int:
+        return sum(unit.size for unit in self.units)
 
     @property
     def capped(self) -> bool:
         return any(cap is not None for cap in self.caps.values())
+
+
+def by_split(feeds: Sequence[Feed]) -> list[Feed]:
+    """Those of one split together. Work records are filed under a feed's place in this order."""
+    splits = list(dict.fromkeys(feed.split for feed in feeds))
+    return sorted(feeds, key=lambda feed: splits.index(feed.split))
+
+
+def plan_feeds(feeds: Sequence[Feed], weights: Shares | None, spec: BuildSpec) -> list[Feed]:
+    """Give each feed its caps and its order. Under a budget, every split is bounded."""
+    splits = dict.fromkeys(feed.split for feed in feeds)
+    if spec.tokens and TRAIN not in splits:
+        raise UsageError(
+            f"--tokens bounds the train split, and the input has only {', '.join(splits)}. "
+            "Leave it out, or name the split train."
+        )
+    shares = {split: _shares(feeds, split, weights) for split in splits}
+    planned = []
+    for feed in feeds:
+        if feed.split == TRAIN:
+            caps = _caps(feed, TRAIN, spec.tokens, shares[TRAIN])
+            if feed.hashed_validation and spec.val_ratio:
+                caps |= _caps(feed, VALIDATION, spec.val_tokens, shares[TRAIN])
+            feed = replace(feed, units=_in_reading_order(feed, spec))
+        elif feed.split == VALIDATION and not spec.val_ratio:
+            continue
+        elif feed.is_text and feed.files:  # a holdout file may be huge, so it is always bounded
+            caps = _caps(feed, feed.split, spec.val_tokens or VAL_TOKENS, shares[TRAIN])
+        else:
+            total = spec.val_tokens or (VAL_TOKENS if spec.tokens else None)
+            caps = _caps(feed, feed.split, total, shares[feed.split])
+        planned.append(replace(feed, caps=caps))
+    return planned
+
+
+def _shares(feeds: Sequence[Feed], split: str, weights: Shares | None) -> Shares:
+    """Each source's weight in a split, or else the size of its input."""
+    found = {}
+    for feed in feeds:
+        if feed.split == split:
+            size = feed.size if feed.is_text and feed.files else feed.size or 1
+            by_size = Fraction(size, len(feed.sources))
+            found |= {n: weights.get(n, Fraction(0)) if weights else by_size for n in feed.sources}
+    return found
+
+
+def _caps(feed: Feed, split: str, total: int | None, shares: Shares) -> dict[Lane, int | None]:
+    amounts = {} if total is None else divide(total, shares)
+    return {Lane(split, name): amounts.get(name) for name in feed.sources}
+
+
+def _in_reading_order(feed: Feed, spec: BuildSpec) -> Sequence[Unit]:
+    """Shuffled under a budget, because the first files of a crawl are a biased sample."""
+    count = len(feed.units)
+    if spec.tokens is None or spec.in_order or feed.fixed_order or not count:
+        return feed.units
+    order = permute(np.arange(count), count, derive_key(spec.seed, "units", feed.origin.name))
+    return [feed.units[number] for number in order.tolist()]

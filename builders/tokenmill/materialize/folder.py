@@ -19,9 +19,9 @@ from tokenmill.formats.manifest import (
     is_shard_file,
     read_manifest,
 )
-from tokenmill.materialize.job import RECORDS
 from tokenmill.materialize.plan import PLAN, load_plan
 from tokenmill.materialize.records import read_checked, write_checked
+from tokenmill.materialize.task import RECORDS
 from tokenmill.report import log
 from tokenmill.storage import commit
 from tokenmill.storage.checksums import digest

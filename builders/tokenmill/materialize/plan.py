@@ -2,52 +2,76 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenmill import storage
 from tokenmill.formats.manifest import WORK
-from tokenmill.materialize.feed import Feed
-from tokenmill.materialize.job import Job, Task
+from tokenmill.materialize.build import Build
 from tokenmill.materialize.records import load_record, read_checked, record_path, write_checked
-from tokenmill.materialize.replay import confirm_unchanged
-from tokenmill.materialize.schedule import task_for
+from tokenmill.materialize.spec import flag
+from tokenmill.materialize.task import Task
 from tokenmill.storage.checksums import digest
 
 PLAN = f"{WORK}/plan.json"
-BOS = "the BOS id"  # a saved plan may lack it, and must then still resume
+VERSION = 2
+
+# For messages. Any other setting is called by its flag.
+_CALLED = {
+    "tokenizer": "the tokenizer's content hash",
+    "eos_id": "the EOS id",
+    "bos_id": "the BOS id",
+    "row_length": "the row length",
+    "feeds": "the list of sources",
+    "revision": "the version",
+}
 
 
 @dataclass(frozen=True)
 class Plan:
-    settings: dict[str, Any]  # by the name that a person knows each by
-    files: dict[str, list[tuple[str, int, str]]]  # name, size and mtime or ETag, for each feed
+    settings: dict[str, Any]  # all that decides a unit's shards, by field name
+    inputs: dict[str, dict[str, Any]]  # the same, of each input
+    key: str  # that the work records bear: a hash of those two, as the first run had them
+    files: list[list[tuple[str, int, str]]]  # name, size and mtime or ETag, for each feed
     lanes: list[str]  # the folders that it may write shards in
-    tokens: int | None = None
-    skip_errors: bool = False
-    revisions: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def key(self) -> str:
-        keyed = {name: value for name, value in self.settings.items() if name != BOS}
-        return digest(json.dumps(keyed, sort_keys=True).encode())
+    tokens: int | None
+    on_error: str
+    revisions: dict[str, str]
+    version: int = VERSION
 
 
-def make_plan(feeds: Sequence[Feed], settings: dict[str, Any], tokens: int | None) -> Plan:
-    settings = settings | {"the list of sources": [feed.name for feed in feeds]}
+def make_plan(build: Build) -> Plan:
+    spec, info, feeds = build.spec, build.info, build.feeds
+    settings = {
+        "tokenizer": info.tokenizer,
+        "eos_id": info.eos_id,
+        "dtype": info.dtype.name,
+        "weight": build.weights,
+        "row_length": info.row_length,
+        **{name: value for name, value in spec.sharding().items() if name != "tokens"},
+        "bos_id": build.bos_id,
+        "feeds": [(feed.origin.name, feed.split) for feed in feeds],
+    }
+    inputs: dict[str, dict[str, Any]] = {}
     for feed in feeds:
-        for name, value in feed.settings.items():
-            if name != "on_error":
-                settings[f"--{name.replace('_', '-')} of {feed.origin.name}"] = value
-        settings[f"the version of {feed.origin.name}"] = feed.origin.revision
+        own = {name: value for name, value in feed.settings.items() if name != "on_error"}
+        inputs.setdefault(feed.origin.name, {}).update(own, revision=feed.origin.revision)
+    settings, inputs = json.loads(json.dumps([settings, inputs]))  # as they will be read back
+    skips = any(feed.settings.get("on_error") == "skip" for feed in feeds)
     return Plan(
-        settings=json.loads(json.dumps(settings)),
-        files={feed.name: [(f.name, f.size, f.version) for f in feed.files] for feed in feeds},
+        settings,
+        inputs,
+        key=_hash([settings, inputs]),
+        files=[[(file.name, file.size, file.version) for file in feed.files] for feed in feeds],
         lanes=[str(lane) for feed in feeds for lane in feed.caps],
-        tokens=tokens,
-        skip_errors=any(feed.settings.get("on_error") == "skip" for feed in feeds),
+        tokens=spec.tokens,
+        on_error="skip" if skips else "fail",
         revisions={repo: commit for feed in feeds for repo, commit in feed.revisions.items()},
     )
+
+
+def _hash(values: object) -> str:
+    return digest(json.dumps(values, sort_keys=True).encode())
 
 
 def save_plan(folder: str, plan: Plan) -> None:
@@ -55,29 +79,49 @@ def save_plan(folder: str, plan: Plan) -> None:
 
 
 def load_plan(folder: str) -> Plan | None:
+    """None if it is missing, damaged, or from a later release."""
     values = read_checked(storage.join(folder, PLAN))
-    if values is None or values.keys() != Plan.__dataclass_fields__.keys():  # another release's
+    if values is not None and "version" not in values:
+        from tokenmill.materialize.migration import upgrade_plan
+
+        values = upgrade_plan(values)
+    if values is None or values["version"] != VERSION:
         return None
-    values["files"] = {key: list(map(tuple, files)) for key, files in values["files"].items()}
+    values["files"] = [list(map(tuple, files)) for files in values["files"]]
     return Plan(**values)
+
+
+def continuing(old: Plan | None, new: Plan) -> Plan:
+    """`new`, with the key of the work that was done under `old`, if that work is of use to it."""
+    return replace(new, key=old.key) if old and not _other_setting(old, new) else new
 
 
 def difference(old: Plan, new: Plan, finished: bool) -> str | None:
     """Why `new` cannot continue `old`, if it cannot."""
-    for name in [*new.settings, *old.settings]:
-        if name == BOS and not (BOS in old.settings and BOS in new.settings):
-            continue
-        if old.settings.get(name) != new.settings.get(name):
-            return _was(name, old.settings.get(name), new.settings.get(name))
+    if why := _other_setting(old, new):
+        return why
     if (old.tokens is None) != (new.tokens is None) or (new.tokens or 0) < (old.tokens or 0):
         return _was("--tokens", old.tokens, new.tokens)
     # Units that met no error are the same under `skip`, so a stopped build may take that advice.
-    if old.skip_errors != new.skip_errors and (finished or old.skip_errors):
-        return _was("--on-error", *(["fail", "skip"][:: 1 if new.skip_errors else -1]))
-    for feed, files in new.files.items():
-        before, now = [f[:2] for f in old.files[feed]], [f[:2] for f in files]
+    if old.on_error != new.on_error and (finished or old.on_error == "skip"):
+        return _was("--on-error", old.on_error, new.on_error)
+    for old_files, new_files in zip(old.files, new.files, strict=True):
+        before, now = [f[:2] for f in old_files], [f[:2] for f in new_files]
         if before != now:
             return _file_difference(dict(before), dict(now))
+    return None
+
+
+def _other_setting(old: Plan, new: Plan) -> str | None:
+    """A setting that one of them lacks counts as not given, so new options keep old plans valid."""
+    assumed = {"bos_id": new.settings["bos_id"]}  # which the first builds did not record
+    pairs = [("", assumed | old.settings, new.settings)]
+    pairs += [(f" of {name}", old.inputs.get(name, {}), now) for name, now in new.inputs.items()]
+    for of_what, before, now in pairs:
+        for name in [*now, *before]:
+            if before.get(name) != now.get(name):
+                called = _CALLED.get(name) or flag(name)
+                return _was(called + of_what, before.get(name), now.get(name))
     return None
 
 
@@ -97,23 +141,23 @@ def _file_difference(before: dict[str, int], now: dict[str, int]) -> str:
     return "the inputs come in another order"
 
 
-def review_touched(job: Job, old: Plan, feeds: Sequence[Feed]) -> tuple[str | None, list[Task]]:
+def review_touched(build: Build, old: Plan) -> tuple[str | None, list[Task]]:
     """Look into the files whose mtime or ETag is new, since a mere copy changes it.
 
     Gives the first real change, and the tasks whose records prove nothing either way because only
     a part of their file was ever hashed.
     """
     doubtful = []
-    for index, feed in enumerate(feeds):
-        versions = zip(feed.files, old.files[feed.name], strict=True)
+    for index, feed in enumerate(build.feeds):
+        versions = zip(feed.files, old.files[index], strict=True)
         touched = {file.name for file, (_, _, version) in versions if file.version != version}
         unproven: set[str] = set()
         tasks = []
         for number, unit in enumerate(feed.units if touched else ()):
             if names := touched.intersection(unit.files):
-                task = task_for(feeds, index, number, dict(feed.caps))
+                task = build.task(index, number)
                 tasks.append((task, names))
-                if (hashes := load_record(job, task).hashes) is None:
+                if (hashes := load_record(build, task).hashes) is None:
                     unproven |= names
                     continue
                 for before, now in zip(hashes, unit.hashes(), strict=True):
@@ -123,15 +167,6 @@ def review_touched(job: Job, old: Plan, feeds: Sequence[Feed]) -> tuple[str | No
     return None, doubtful
 
 
-def forget(job: Job, tasks: Sequence[Task]) -> None:
+def forget(build: Build, tasks: Sequence[Task]) -> None:
     for task in tasks:
-        storage.remove(record_path(job, task))
-
-
-def confirm_objects(job: Job, feeds: Sequence[Feed]) -> None:
-    """A Python object has no size or mtime to compare, so it is read again."""
-    for index, feed in enumerate(feeds):
-        for number in range(len(feed.units) if feed.in_memory else 0):
-            task = task_for(feeds, index, number, dict(feed.caps))
-            if (record := load_record(job, task)).hashes is not None:
-                confirm_unchanged(task, record)
+        storage.remove(record_path(build, task))

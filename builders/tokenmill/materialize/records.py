@@ -12,9 +12,10 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import NotFoundError
-from tokenmill.formats.manifest import InputFile, Shard
-from tokenmill.materialize.feed import Drops, Lane
-from tokenmill.materialize.job import Job, Task
+from tokenmill.formats.manifest import TARGET, InputFile, Shard
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.feed import Lane
+from tokenmill.materialize.task import Drops, Task
 from tokenmill.storage.checksums import digest
 
 END = 1 << 62  # a position after every document
@@ -23,13 +24,15 @@ _SHORT_RECORD = 256  # shards
 
 @dataclass(frozen=True)
 class Stored:
+    """A finished shard."""
+
     shard: Shard
     lengths: list[int]  # a histogram, as in the manifest
     last: int  # the position of its last document
     full: bool  # the next document did not fit, so no larger cap would change it
-    seal: str | None  # a hash of the input that it holds; None once it was trimmed
+    input_hash: str | None  # of the input that it holds; None once it was trimmed
     table: str | None  # the checksum of its per-document table, which trimming needs
-    targets: bool
+    columns: list[str]
 
 
 @dataclass
@@ -58,18 +61,22 @@ class Record:
     hashes: list[InputFile] | None = None
 
 
-def record_path(job: Job, task: Task) -> str:
-    return job.path(f"{task.stem}.json")
+def record_path(build: Build, task: Task) -> str:
+    return build.path(f"{task.stem}.json")
 
 
-def save_record(job: Job, task: Task, record: Record) -> None:
+def _key(build: Build, task: Task) -> str:
+    return digest(f"{build.key} {task.unit.key}".encode(errors="backslashreplace"))
+
+
+def save_record(build: Build, task: Task, record: Record) -> None:
     values = {
-        "key": task.key(job),
+        "key": _key(build, task),
         "lanes": {str(lane): progress for lane, progress in record.lanes.items()},
         "drops": record.drops,
         "hashes": record.hashes,
     }
-    write_checked(record_path(job, task), values)
+    write_checked(record_path(build, task), values)
 
 
 def write_checked(location: str, values: object) -> None:
@@ -86,7 +93,7 @@ def read_checked(location: str) -> Any:
     return json.loads(body) if digest(body).encode() == checksum else None
 
 
-def checkpointer(job: Job, task: Task, record: Record) -> Callable[[], None]:
+def checkpointer(build: Build, task: Task, record: Record) -> Callable[[], None]:
     """What to call after each shard. A record is rewritten whole, so a long one waits a second."""
     saved = time.monotonic()
 
@@ -94,17 +101,17 @@ def checkpointer(job: Job, task: Task, record: Record) -> Callable[[], None]:
         nonlocal saved
         shards = sum(len(progress.shards) for progress in record.lanes.values())
         if shards <= _SHORT_RECORD or time.monotonic() - saved >= 1:
-            save_record(job, task, record)
+            save_record(build, task, record)
             saved = time.monotonic()
 
     return checkpoint
 
 
-def load_record(job: Job, task: Task) -> Record:
+def load_record(build: Build, task: Task) -> Record:
     """The record as it was saved, without a look at its shards."""
     record = Record({lane: Progress() for lane in task.caps})
-    values = read_checked(record_path(job, task))
-    if values is None or values["key"] != task.key(job):
+    values = read_checked(record_path(build, task))
+    if values is None or values["key"] != _key(build, task):
         return record
     for lane in task.caps:
         saved = values["lanes"][str(lane)]
@@ -116,21 +123,24 @@ def load_record(job: Job, task: Task) -> Record:
 
 
 def _stored(values: dict[str, Any]) -> Stored:
+    if "seal" in values:  # as release 0.1.0 spelt these two
+        values["input_hash"] = values.pop("seal")
+        values["columns"] = [TARGET] if values.pop("targets") else []
     return Stored(Shard(*values.pop("shard")), **values)
 
 
-def forget_lost_shards(job: Job, record: Record) -> None:
+def forget_lost_shards(build: Build, record: Record) -> None:
     for progress in record.lanes.values():
         for count, stored in enumerate(progress.shards):
-            if not _in_place(job, stored):
+            if not _in_place(build, stored):
                 progress.keep(count)
                 break
 
 
-def _in_place(job: Job, stored: Stored) -> bool:
+def _in_place(build: Build, stored: Stored) -> bool:
     shard = stored.shard
-    for suffix, size in shard.sizes(job.width, stored.targets).items():
-        file = storage.stat(job.path(shard.path + suffix))
+    for suffix, size in shard.sizes(build.info.dtype.itemsize, stored.columns).items():
+        file = storage.stat(build.path(shard.path + suffix))
         if file is None or file.size != size:
             return False
-    return digest(storage.read_bytes(job.path(f"{shard.path}.sum"))) == shard.checksum
+    return digest(storage.read_bytes(build.path(f"{shard.path}.sum"))) == shard.checksum

@@ -2,11 +2,14 @@
 
 from contextlib import closing
 
+import numpy as np
+import xxhash
+
+from tokenmill.documents.documents import Documents
 from tokenmill.errors import UsageError
-from tokenmill.materialize.feed import Chunk
-from tokenmill.materialize.job import Task
-from tokenmill.materialize.records import END, Record, Stored
-from tokenmill.materialize.shards import Seal
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.records import END, Record, Stored, load_record
+from tokenmill.materialize.task import Task
 
 
 class ChangedInputError(UsageError):
@@ -19,39 +22,62 @@ def _changed(what: str) -> ChangedInputError:
     )
 
 
+class InputHash:
+    """A hash of a run of input documents that does not depend on how they were batched."""
+
+    def __init__(self) -> None:
+        self._content, self._lengths = xxhash.xxh3_64(), xxhash.xxh3_64()
+
+    def update(self, documents: Documents) -> None:
+        self._content.update(np.ascontiguousarray(documents.content.values).data)
+        self._lengths.update(documents.lengths.data)
+
+    def __str__(self) -> str:
+        return self._content.hexdigest() + self._lengths.hexdigest()
+
+
 class Skipper:
     """Passes over the documents that finished shards hold, checking that they are the same."""
 
     def __init__(self, shards: list[Stored]) -> None:
         self.left = shards[::-1]
-        self._seal, self._passed = Seal(), 0
+        self._hash, self._passed = InputHash(), 0
 
-    def rest(self, chunk: Chunk) -> Chunk:
-        while self.left and len(chunk):
+    def rest(self, documents: Documents) -> Documents:
+        while self.left and len(documents):
             stored = self.left[-1]
-            head, chunk = chunk.split(stored.shard.documents - self._passed)
-            self._seal.update(head)
+            head, documents = documents.split(stored.shard.documents - self._passed)
+            self._hash.update(head)
             self._passed += len(head)
             if self._passed == stored.shard.documents:
-                if stored.seal not in (None, str(self._seal)):
+                if stored.input_hash not in (None, str(self._hash)):
                     raise _changed(f"{stored.shard.path}.bin was made from other documents")
                 self.left.pop()
-                self._seal, self._passed = Seal(), 0
-        return chunk
+                self._hash, self._passed = InputHash(), 0
+        return documents
 
     def finish(self) -> None:
         if self.left:
             raise _changed(f"it ends before the documents of {self.left[-1].shard.path}.bin do")
 
 
-def confirm_unchanged(task: Task, record: Record) -> None:
-    """For an input with no files to look at: it must still give just what the record holds."""
+def confirm_objects(build: Build) -> None:
+    """A Python object has no size or mtime to compare, so it is read again."""
+    for index, feed in enumerate(build.feeds):
+        for number in range(len(feed.units) if feed.in_memory else 0):
+            task = build.task(index, number)
+            if (record := load_record(build, task)).hashes is not None:
+                _confirm_unchanged(task, record)
+
+
+def _confirm_unchanged(task: Task, record: Record) -> None:
+    """The unit must still give just what the record holds."""
     skips = {lane: Skipper(progress.shards) for lane, progress in record.lanes.items()}
     whole = {lane for lane, progress in record.lanes.items() if progress.covered == END}
-    with closing(task.unit.read()) as batches:
+    with closing(task.read()) as batches:
         for batch in batches:
-            for lane, chunk in batch.chunks.items():
-                if len(skips[lane].rest(chunk)) and lane in whole:
+            for lane, documents in batch.lanes.items():
+                if len(skips[lane].rest(documents)) and lane in whole:
                     raise _changed(f"it has more documents for {lane}")
             if not whole and not any(skip.left for skip in skips.values()):
                 break

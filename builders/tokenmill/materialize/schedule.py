@@ -8,55 +8,22 @@ So the result is that of running the units one by one, however many run at once.
 """
 
 import threading
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass, field
-from itertools import zip_longest
 
 from tokenmill import storage
-from tokenmill.formats.manifest import InputFile, Shard
+from tokenmill.materialize.build import Build
 from tokenmill.materialize.executors import Executor
-from tokenmill.materialize.feed import Feed, Lane
-from tokenmill.materialize.job import Job, Task
+from tokenmill.materialize.feed import Lane
 from tokenmill.materialize.records import record_path
-from tokenmill.materialize.worker import Outcome
+from tokenmill.materialize.results import Outcome
+from tokenmill.materialize.task import Task
 from tokenmill.report import progress
+from tokenmill.splits import TRAIN
 
 _TOKENS_A_BYTE = 4.0  # assumed until a unit is done: compressed text gives one or two
-
-
-@dataclass
-class Tally:
-    """What the committed units of one feed add up to."""
-
-    shards: dict[Lane, list[Shard]]
-    lengths: dict[Lane, list[int]]
-    wanted: dict[Lane, int | None]  # what is left of each cap
-    hashes: list[InputFile] = field(default_factory=list)
-    dropped: Counter[str] = field(default_factory=Counter)
-    losses: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    work: Counter[str] = field(default_factory=Counter)
-    targets: bool = False
-
-    def add(self, outcome: Outcome) -> None:
-        for lane, cap in self.wanted.items():
-            self.shards[lane] += outcome.shards[lane]
-            columns = zip_longest(self.lengths[lane], *outcome.lengths[lane], fillvalue=0)
-            self.lengths[lane] = list(map(sum, columns))
-            self.wanted[lane] = cap and max(cap - outcome.tokens(lane), 0)
-        self.hashes += outcome.hashes
-        self.targets |= outcome.targets
-        for drops in outcome.drops:
-            self.dropped.update(drops.counts)
-            self.losses += drops.losses
-            self.notes += drops.notes
-
-
-def task_for(feeds: Sequence[Feed], index: int, number: int, caps: dict[Lane, int | None]) -> Task:
-    feed = feeds[index]
-    return Task(index, number, feed.units[number], feed.split, caps, feed.in_memory)
 
 
 class _Meter:
@@ -68,7 +35,7 @@ class _Meter:
         self._lock = threading.Lock()
 
     def show(self, task: Task, position: int, tokens: int) -> None:
-        trained = tokens if task.split == "train" else 0
+        trained = tokens if task.split == TRAIN else 0
         amount = trained if self._by_tokens else min(position, task.unit.size)
         with self._lock:
             self._advance(amount - self._shown.get((task.feed, task.number), 0))
@@ -78,20 +45,21 @@ class _Meter:
 class _Queue:
     """The units of one feed: those in flight, in order, and those to come."""
 
-    def __init__(self, run: "_Run", index: int) -> None:
-        self._run, self._index, self._feed = run, index, run.feeds[index]
+    def __init__(self, dispatcher: "_Dispatcher", index: int) -> None:
+        self._dispatcher, self._index, self._feed = dispatcher, index, dispatcher.build.feeds[index]
         self._coming = deque(range(len(self._feed.units)))
         self._flight: deque[tuple[Task, Future[Outcome]]] = deque()
         lanes = self._feed.caps
         self._mains = [lane for lane in lanes if lane.split == self._feed.split]
         self._rates: dict[Lane, float] = {}  # the most tokens a byte that a unit has given
-        self.tally = Tally({lane: [] for lane in lanes}, {lane: [] for lane in lanes}, dict(lanes))
+        self._wanted = dict(lanes)  # what is left of each cap
+        self.total = Outcome()  # of the units that are committed
 
     def _task(self, number: int) -> Task:
-        return task_for(self._run.feeds, self._index, number, dict(self.tally.wanted))
+        return self._dispatcher.build.task(self._index, number, self._wanted)
 
     def _satisfied(self) -> bool:
-        return all(self.tally.wanted[lane] == 0 for lane in self._mains)
+        return all(self._wanted[lane] == 0 for lane in self._mains)
 
     def start_next(self) -> bool:
         if not self._coming or self._satisfied():
@@ -100,7 +68,7 @@ class _Queue:
         if self._flight and self._feed.capped and not self._worth_starting_early(task):
             return False
         self._coming.popleft()
-        self._flight.append((task, self._run.submit(task)))
+        self._flight.append((task, self._dispatcher.submit(task)))
         return True
 
     def _worth_starting_early(self, task: Task) -> bool:
@@ -111,7 +79,7 @@ class _Queue:
             if (cap := task.caps[lane]) and ahead * self._rates.get(lane, _TOKENS_A_BYTE) >= cap:
                 return False
         # A cap that is too high would undo the trim of an earlier run.
-        return storage.stat(record_path(self._run.job, task)) is None
+        return storage.stat(record_path(self._dispatcher.build, task)) is None
 
     def commit(self) -> None:
         while self._flight and self._flight[0][1].done():
@@ -123,18 +91,20 @@ class _Queue:
             if isinstance(failure, BrokenExecutor) or (failure and task.caps == exact.caps):
                 raise failure
             if not failure:
-                self.tally.work += future.result().work
+                self.total.work += future.result().work
             # A fault that lies past the true cap is no fault of this build.
             if failure or not _fits(future.result(), task, exact):
-                self._flight.appendleft((exact, self._run.submit(exact)))
+                self._flight.appendleft((exact, self._dispatcher.submit(exact)))
                 continue
             outcome = future.result()
-            self.tally.add(outcome)
+            self.total.add(outcome)
+            for lane, cap in self._wanted.items():
+                self._wanted[lane] = cap and max(cap - outcome.tokens(lane), 0)
             if tokens := sum(map(outcome.tokens, self._mains)):
                 for lane in self._mains:
                     rate = outcome.tokens(lane) / max(task.unit.size, 1)
                     self._rates[lane] = max(self._rates.get(lane, 0), rate)
-            self._run.meter.show(task, task.unit.size, tokens)
+            self._dispatcher.meter.show(task, task.unit.size, tokens)
 
 
 def _fits(outcome: Outcome, given: Task, exact: Task) -> bool:
@@ -145,9 +115,8 @@ def _fits(outcome: Outcome, given: Task, exact: Task) -> bool:
 
 
 @dataclass
-class _Run:
-    job: Job
-    feeds: Sequence[Feed]
+class _Dispatcher:
+    build: Build
     executor: Executor
     meter: _Meter
     running: set[Future[Outcome]] = field(default_factory=set)
@@ -158,43 +127,42 @@ class _Run:
         return future
 
 
-def run_feeds(
-    job: Job, feeds: Sequence[Feed], executor: Executor, budget: int | None
-) -> list[Tally]:
-    size = sum(unit.size for feed in feeds for unit in feed.units)
+def run_feeds(build: Build, executor: Executor) -> list[Outcome]:
+    """What each feed adds up to."""
+    size, budget = sum(feed.size for feed in build.feeds), build.spec.tokens
     with progress("build", budget or size or None, "tok" if budget else "B") as advance:
-        run = _Run(job, feeds, executor, _Meter(advance, by_tokens=bool(budget)))
-        queues = [_Queue(run, index) for index in range(len(feeds))]
+        dispatcher = _Dispatcher(build, executor, _Meter(advance, by_tokens=bool(budget)))
+        queues = [_Queue(dispatcher, index) for index in range(len(build.feeds))]
         while True:
             slots = executor.slots
             for queue in queues:
-                while len(run.running) < slots and queue.start_next():
+                while len(dispatcher.running) < slots and queue.start_next():
                     pass
-            if not run.running:
-                return [queue.tally for queue in queues]
-            run.running = wait(run.running, return_when=FIRST_COMPLETED).not_done
+            if not dispatcher.running:
+                return [queue.total for queue in queues]
+            dispatcher.running = wait(dispatcher.running, return_when=FIRST_COMPLETED).not_done
             for queue in queues:
                 queue.commit()
 
 
-def run_part(job: Job, feeds: Sequence[Feed], executor: Executor, part: int, parts: int) -> int:
+def run_part(build: Build, executor: Executor, part: int, parts: int) -> int:
     """Run every `parts`-th unit that depends on no other, and say how many those are."""
     tasks = [
-        task_for(feeds, index, number, dict(feed.caps))
-        for index, feed in enumerate(feeds)
+        build.task(index, number)
+        for index, feed in enumerate(build.feeds)
         if all(cap is None for lane, cap in feed.caps.items() if lane.split == feed.split)
         for number in range(len(feed.units))
     ][part::parts]
     with progress("build", sum(task.unit.size for task in tasks), "B") as advance:
-        run = _Run(job, feeds, executor, _Meter(advance, by_tokens=False))
+        dispatcher = _Dispatcher(build, executor, _Meter(advance, by_tokens=False))
         coming, started = deque(tasks), {}
-        while coming or run.running:
-            while coming and len(run.running) < executor.slots:
+        while coming or dispatcher.running:
+            while coming and len(dispatcher.running) < executor.slots:
                 task = coming.popleft()
-                started[run.submit(task)] = task
-            done, run.running = wait(run.running, return_when=FIRST_COMPLETED)
+                started[dispatcher.submit(task)] = task
+            done, dispatcher.running = wait(dispatcher.running, return_when=FIRST_COMPLETED)
             for future in done:
                 future.result()
                 task = started.pop(future)
-                run.meter.show(task, task.unit.size, 0)
+                dispatcher.meter.show(task, task.unit.size, 0)
     return len(tasks)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from tokenmill.counts import format_bytes
 from tokenmill.formats.manifest import Manifest
-from tokenmill.materialize.feed import VALIDATION
-from tokenmill.materialize.request import Request
-from tokenmill.materialize.schedule import Tally
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.results import Outcome
 from tokenmill.report import log, printable, table
+from tokenmill.splits import TRAIN, VALIDATION
 
 _SHOWN = 5
 _DROPPED = {
@@ -35,20 +35,18 @@ class BuildResult:
         return self.summary
 
 
+def summarise_part(out: str, units: int) -> BuildResult:
+    summary = (
+        f"This part's {units:,} units are in {printable(out)}. When every part has ended, run "
+        "the command once more without --part."
+    )
+    return BuildResult(out, summary=summary)
+
+
 def summarise(
-    request: Request,
-    out: str,
-    manifest: Manifest | None,
-    tallies: Sequence[Tally],
-    units: int,
-    seconds: float,
+    build: Build, out: str, manifest: Manifest, outcomes: Sequence[Outcome], seconds: float
 ) -> BuildResult:
-    if manifest is None:
-        return BuildResult(
-            out,
-            summary=f"This part's {units:,} units are in {printable(out)}. When every part has "
-            "ended, run the command once more without --part.",
-        )
+    """There are no `outcomes` if the dataset was up to date."""
     splits = manifest.splits
     rows = [
         [split, name, f"{source.tokens:,}", f"{source.documents:,}", f"{len(source.shards):,}"]
@@ -56,18 +54,19 @@ def summarise(
         for name, source in sources.items()
     ]
     size = format_bytes(sum(manifest.shard_files().values()))
-    state = f"Built {out} in {seconds:.1f} s" if tallies else f"{out} is up to date"
+    state = f"Built {out} in {seconds:.1f} s" if outcomes else f"{out} is up to date"
     lines = [
         f"{state}: {size} of {manifest.dtype} shards.",
         table([["split", "source", "tokens", "documents", "shards"], *rows], left=2),
-        _how(manifest, sum((tally.work for tally in tallies), Counter())),
+        _how(manifest, sum((outcome.work for outcome in outcomes), Counter())),
         *(f"{count:,} {_DROPPED[kind]}." for kind, count in manifest.dropped.items()),
-        *_some("Passed over", [name for feed in request.feeds for name in feed.passed_over], ", "),
+        *_some("Passed over", build.passed_over, ", "),
         *_some("Skipped, as manifest.json records", manifest.losses, "\n  "),
     ]
-    for note in list(dict.fromkeys(note for tally in tallies for note in tally.notes))[:_SHOWN]:
+    notes = (note for outcome in outcomes for drops in outcome.drops for note in drops.notes)
+    for note in list(dict.fromkeys(notes))[:_SHOWN]:
         log.warning("%s", note)
-    for warning in _shortfalls(request, manifest):
+    for warning in _shortfalls(build, manifest):
         log.warning("%s", warning)
     return BuildResult(
         out,
@@ -93,13 +92,13 @@ def _some(title: str, items: Sequence[str], between: str) -> list[str]:
     return [f"{title}:{between.lstrip(',')}{between.join([*items[:_SHOWN], *more])}"] * bool(items)
 
 
-def _shortfalls(request: Request, manifest: Manifest) -> list[str]:
+def _shortfalls(build: Build, manifest: Manifest) -> list[str]:
     found = []
-    for feed in request.feeds:
+    for feed in build.feeds:
         for lane, cap in feed.caps.items():
             source = manifest.splits.get(lane.split, {}).get(lane.source)
             tokens = source.tokens if source else 0
-            if lane.split == "train" and cap and tokens < cap:
+            if lane.split == TRAIN and cap and tokens < cap:
                 found.append(
                     f"The source {lane.source} ran out at {tokens:,} tokens, short of its share "
                     f"of {cap:,}. Nothing was repeated."

@@ -10,16 +10,16 @@ from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from copy import deepcopy
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from tokenmill.documents import read_ahead
+from tokenmill.documents.documents import Documents
 from tokenmill.errors import DataError
-from tokenmill.formats.manifest import InputFile, Shard
-from tokenmill.formats.protocol import Ids, Offsets
-from tokenmill.materialize.feed import Batch, Chunk, Drops, Lane
-from tokenmill.materialize.job import Job, Task
+from tokenmill.formats.manifest import add_histograms
+from tokenmill.formats.shard_writer import first_outside, id_limit
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.feed import Lane
 from tokenmill.materialize.records import (
     END,
     Record,
@@ -29,101 +29,100 @@ from tokenmill.materialize.records import (
     save_record,
 )
 from tokenmill.materialize.replay import Skipper
+from tokenmill.materialize.results import Outcome
 from tokenmill.materialize.shards import LaneWriter, reaching, trim
-from tokenmill.materialize.text_feeds import as_texts
+from tokenmill.materialize.task import Drops, Routed, Task, positions
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import Encoder
 
 Watch = Callable[[int, int], None]  # is told input bytes and training tokens so far; may raise
 
-
-@dataclass
-class Outcome:
-    """What a finished task adds to the dataset."""
-
-    shards: dict[Lane, list[Shard]] = field(default_factory=dict)
-    lengths: dict[Lane, list[list[int]]] = field(default_factory=dict)
-    drops: list[Drops] = field(default_factory=list)
-    hashes: list[InputFile] = field(default_factory=list)
-    targets: bool = False
-    work: Counter[str] = field(default_factory=Counter)  # documents made now, by engine
-
-    def tokens(self, lane: Lane) -> int:
-        return sum(shard.tokens for shard in self.shards[lane])
+_CHECK_BYTES = 1 << 16  # that a process encodes a second time, with the reference engine
+_CHECK_BYTES_IN_ALL = 1_000_000
 
 
 class Worker:
-    """One to a process. Units take turns to read, and to tokenise, and flush side by side."""
+    """One to a process. Units take turns to read, and to tokenise, and flush side by side.
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    It is one of `processes`, and its tokenizer may use `threads`.
+    """
+
+    def __init__(self, build: Build, processes: int = 1, threads: int | None = None) -> None:
+        self.build, self._threads = build, threads
+        self._check_bytes = min(_CHECK_BYTES, _CHECK_BYTES_IN_ALL // processes)
         self._next, self._turn = threading.Lock(), threading.Lock()
         self._encoding = threading.Lock()
         self._encoder: Encoder | None = None
 
     def run(self, task: Task, watch: Watch | None = None) -> Outcome:
-        job, outcome = self.job, Outcome()
-        record = load_record(job, task)
+        build, outcome = self.build, Outcome()
+        record = load_record(build, task)
         saved = deepcopy(record)
-        forget_lost_shards(job, record)
+        forget_lost_shards(build, record)
         if task.in_memory:  # nothing but reading it again shows that it is unchanged
             for progress in record.lanes.values():
                 progress.keep_full()
-        while unfinished := _trim_to_caps(job, task, record):
+        while unfinished := _trim_to_caps(build, task, record):
             self._read(task, record, unfinished, outcome.work, watch)
         if record.hashes is None:
             record.hashes = task.unit.hashes()
         if record != saved:
-            save_record(job, task, record)
+            save_record(build, task, record)
 
-        limits = {lane.source: _end(task, record, lane.source) for lane in task.caps}
         for lane, progress in record.lanes.items():
             outcome.shards[lane] = [stored.shard for stored in progress.shards]
-            outcome.lengths[lane] = [stored.lengths for stored in progress.shards]
-            outcome.targets |= any(stored.targets for stored in progress.shards)
+            outcome.lengths[lane] = add_histograms(*(stored.lengths for stored in progress.shards))
+            outcome.columns.update(*(stored.columns for stored in progress.shards))
         outcome.hashes = record.hashes
         # Only what a build that stopped exactly at the cap would have met.
+        limits = _limits(task, record)
         outcome.drops = [d for d in record.drops if any(d.seen[s] < limits[s] for s in limits)]
         return outcome
 
     def _read(
         self, task: Task, record: Record, lanes: list[Lane], work: Counter[str], watch: Watch | None
     ) -> None:
+        """Read the unit from its start until `lanes`, main ones first, have what they lack."""
         with ExitStack() as stack:
-            writers, skips, checkpoint = {}, {}, checkpointer(self.job, task, record)
+            writers, skips, checkpoint = {}, {}, checkpointer(self.build, task, record)
             for lane in lanes:
                 progress = record.lanes[lane]
                 progress.keep_full()
                 skips[lane] = Skipper(progress.shards)
-                writer = LaneWriter(self.job, task, lane, progress, checkpoint)
+                writer = LaneWriter(self.build, task, lane, progress, checkpoint)
                 writers[lane] = stack.enter_context(writer)
-            mains = [lane for lane in task.caps if lane.split == task.split]
-            limits = {lane.source: _end(task, record, lane.source) for lane in mains}
+            mains = [writers[lane] for lane in lanes if lane.split == task.split]
+            limits = _limits(task, record)
             seen = dict.fromkeys(limits, 0)
             drops: list[Drops] = []
             reached: dict[Lane, int] = {}  # lanes that need no more, and what they cover
 
-            with closing(read_ahead(self._in_turn(task, watch), Batch.size)) as batches:
-                for chunks, position, dropped, _ in batches:
-                    if dropped:
-                        drops.append(dropped)
-                        record.drops = max(drops, record.drops, key=len)  # one starts the other
-                    for lane, chunk in chunks.items():
-                        seen[lane.source] += len(chunk)
-                    for lane, writer in writers.items():
-                        if lane in chunks and lane not in reached:
-                            chunk = skips[lane].rest(chunks[lane]).before(limits[lane.source])
-                            end = self._fill(writer, chunk, task.caps[lane], work)
-                            if end is not None:
-                                reached[lane] = end
-                                if lane.split == task.split:
-                                    limits[lane.source] = end
+            def store(lane: Lane, documents: Documents) -> None:
+                documents = skips[lane].rest(documents)
+                wanted = documents.span(0, positions(documents).searchsorted(limits[lane.source]))
+                if (end := self._fill(writers[lane], wanted, task.caps[lane], work)) is not None:
+                    reached[lane] = end
+                    if lane.split == task.split:
+                        limits[lane.source] = end
+
+            with closing(read_ahead(self._in_turn(task, watch), Routed.nbytes)) as batches:
+                for batch in batches:
+                    if batch.drops:
+                        drops.append(batch.drops)
+                        # Every read of a unit meets the same drops in order, so the longer list
+                        # holds the shorter.
+                        record.drops = max(drops, record.drops, key=len)
+                    for lane in batch.lanes:
+                        seen[lane.source] += len(batch.lanes[lane])
+                    for lane in lanes:
+                        if lane in batch.lanes and lane not in reached:
+                            store(lane, batch.lanes[lane])
                         if seen[lane.source] >= limits[lane.source]:
                             reached.setdefault(lane, limits[lane.source])
-                    chunks.clear()  # a huge document must not stay on while the next is read
-                    chunk = None  # type: ignore[assignment]
+                    batch.lanes.clear()  # a huge document must not stay on while the next is read
                     if watch:
-                        watch(position, sum(writers[m].tokens for m in mains if m in writers))
-                    if len(reached) == len(writers):
+                        watch(batch.consumed, sum(writer.tokens for writer in mains))
+                    if len(reached) == len(lanes):
                         break
             for lane, writer in writers.items():
                 if lane not in reached:
@@ -132,13 +131,13 @@ class Worker:
                 progress = record.lanes[lane]
                 progress.covered = max(progress.covered, reached.get(lane, END))
 
-    def _in_turn(self, task: Task, watch: Watch | None) -> Generator[Batch, None, None]:
+    def _in_turn(self, task: Task, watch: Watch | None) -> Generator[Routed, None, None]:
         """The unit's batches. Its turn ends with its input, so the next one's reading overlaps.
 
         Only the unit that is next may prefetch, and only if no cap can stop it early: a stored
         token takes a byte or more, so a unit's size bounds its tokens.
         """
-        caps = (cap for lane, cap in task.caps.items() if lane.split == task.split)
+        caps = (task.caps[lane] for lane in task.main_lanes)
         with self._next:
             if all(cap is None or cap >= task.unit.size for cap in caps):
                 task.unit.prefetch()
@@ -146,63 +145,62 @@ class Worker:
         try:
             if watch:  # the build may have been stopped while this unit waited
                 watch(0, 0)
-            yield from task.unit.read()
+            yield from task.read()
         finally:
             self._turn.release()
 
     def _fill(
-        self, writer: LaneWriter, chunk: Chunk, cap: int | None, work: Counter[str]
+        self, writer: LaneWriter, documents: Documents, cap: int | None, work: Counter[str]
     ) -> int | None:
         """Store documents up to `cap`. If it is reached, the position after the last of them."""
-        while len(chunk):
+        while len(documents):
             wanted = None if cap is None else cap - writer.tokens
             # Text has some four bytes a token: near the cap, tokenise little more than is needed.
-            piece, chunk = chunk.split(reaching(chunk.lengths, wanted and 4 * wanted))
-            ids, lengths = self.tokenise(piece, work)
-            count = reaching(lengths, wanted)
-            piece, _ = piece.split(count)
-            writer.add(piece, ids, lengths[:count])
+            read, documents = documents.split(reaching(documents.lengths, wanted and 4 * wanted))
+            tokenised = self.tokenise(read, work)
+            count = reaching(tokenised.lengths, wanted)
+            writer.add(read.span(0, count), tokenised.span(0, count))
             if cap is not None and writer.tokens >= cap:
-                return int(piece.positions[-1]) + 1
+                return int(positions(read)[count - 1]) + 1
         return None
 
-    def tokenise(self, chunk: Chunk, work: Counter[str]) -> tuple[Ids, Offsets]:
-        job = self.job
-        if job.tokenizer is None:
-            work["copied"] += len(chunk)
-            return _as_stored(chunk.data, job), chunk.lengths
+    def tokenise(self, documents: Documents, work: Counter[str]) -> Documents:
+        if not documents.is_text:
+            work["copied"] += len(documents)
+            return documents.with_ids(self._checked_ids(documents.content))
         with self._encoding:
-            return self._encode(chunk, work)
+            encoder = self._encoder = self._encoder or self._checked_encoder(documents)
+            slow_before = encoder.slow
+            ids = encoder.tokenise(documents.content)
+            slow = encoder.slow - slow_before
+            engine = f"{encoder.engine} ({encoder.reason})" if encoder.reason else encoder.engine
+            work[engine] += len(documents) - slow
+            work["tokenizers"] += slow
+        return documents.with_ids(ids)
 
-    def _encode(self, chunk: Chunk, work: Counter[str]) -> tuple[Ids, Offsets]:
-        job, texts = self.job, as_texts(chunk)
-        assert job.tokenizer is not None
-        if self._encoder is None:
-            encoder = Encoder(
-                job.tokenizer, dtype=np.dtype(job.dtype), bos=job.bos, threads=job.threads
-            )
-            fitting = int(np.searchsorted(np.cumsum(chunk.lengths), job.check_bytes))
-            encoder.cross_check(texts[: max(fitting, 1)])
-            self._encoder = encoder
-        encoded = self._encoder.encode(texts)
-        engine, reason = self._encoder.engine, self._encoder.reason
-        work[f"{engine} ({reason})" if reason else engine] += len(chunk) - encoded.slow
-        work["tokenizers"] += encoded.slow
-        return encoded.ids, encoded.lengths
+    def _checked_encoder(self, sample: Documents) -> Encoder:
+        build = self.build
+        assert build.tokenizer is not None
+        encoder = Encoder(
+            build.tokenizer, dtype=build.info.dtype, bos=build.spec.bos, threads=self._threads
+        )
+        fitting = int(np.searchsorted(sample.content.offsets[1:], self._check_bytes))
+        encoder.cross_check(sample.span(0, max(fitting, 1)).content)
+        return encoder
 
-
-def _as_stored(ids: Ids, job: Job) -> Ids:
-    # A Megatron index calls four-byte ids int32.
-    limit = job.vocab_size or (1 << 16 if job.dtype == "uint16" else 1 << 31)
-    least = int(ids.min(initial=0)) if ids.dtype.kind == "i" else 0
-    for extreme in (least, int(ids.max(initial=0))):
-        if not 0 <= extreme < limit:
-            what = f"the vocabulary of {limit:,}" if job.vocab_size else f"{job.dtype} shards"
+    def _checked_ids(self, ids: Ragged) -> Ragged:
+        dtype, vocab_size = self.build.info.dtype, self.build.info.vocab_size
+        if (at := first_outside(ids.values, id_limit(dtype, vocab_size))) is not None:
+            what = f"the vocabulary of {vocab_size:,}" if vocab_size else f"{dtype.name} shards"
             raise DataError(
-                f"The input holds the id {extreme:,}, which is outside {what}. Check that this "
-                "is the column of token ids, and that --tokenizer and --dtype fit it."
+                f"The input holds the id {ids.values[at]:,}, which is outside {what}. Check that "
+                "this is the column of token ids, and that --tokenizer and --dtype fit it."
             )
-    return np.ascontiguousarray(ids, job.dtype)
+        return ids.astype(dtype)
+
+
+def _limits(task: Task, record: Record) -> dict[str, int]:
+    return {lane.source: _end(task, record, lane.source) for lane in task.main_lanes}
 
 
 def _end(task: Task, record: Record, source: str) -> int:
@@ -214,14 +212,14 @@ def _end(task: Task, record: Record, source: str) -> int:
     return progress.shards[-1].last + 1 if progress.shards else 0
 
 
-def _trim_to_caps(job: Job, task: Task, record: Record) -> list[Lane]:
+def _trim_to_caps(build: Build, task: Task, record: Record) -> list[Lane]:
     """Cut off what the task does not want, and list the lanes that lack something, main first."""
     unfinished = []
     for lane in sorted(task.caps, key=lambda lane: lane.split != task.split):
         cap, progress = task.caps[lane], record.lanes[lane]
         # Validation by hash stops where its source's training documents do.
         limit = END if lane.split == task.split else _end(task, record, lane.source)
-        trim(job, task, lane, progress, limit)
+        trim(build, task, lane, progress, limit)
         if progress.covered < limit and (cap is None or progress.tokens < cap):
             unfinished.append(lane)
     return unfinished

@@ -14,11 +14,11 @@ from tokenmill.formats.manifest import Manifest
 from tokenmill.hf.feed import Feed
 from tokenmill.hf.load import loader_builder
 from tokenmill.hf.rows import RowOptions, corpus_feeds
-from tokenmill.materialize.request import Request
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.unstored import as_if_built
 from tokenmill.publish.ledger import LEDGER, parse_ledger
 from tokenmill.publish.parquet import plan_config
 from tokenmill.publish.shards import as_built
-from tokenmill.publish.unbuilt import as_if_built
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
 from tokenmill.tokenizer import TokenizerSpec
@@ -88,9 +88,9 @@ def plan(
     return _with_parquet(Publication(manifest, items, [], _writing(corpus)), feeds, content)
 
 
-def plan_unbuilt(request: Request, scratch: str, feeds: Feeds) -> Publication:
+def plan_unbuilt(build: Build, scratch: str, feeds: Feeds) -> Publication:
     """For a loader of text or positions, whose rows do not come from the shards."""
-    return _with_parquet(Publication(*as_if_built(request, scratch), [], Writing({})), feeds, {})
+    return _with_parquet(Publication(*as_if_built(build, scratch), [], Writing({})), feeds, {})
 
 
 def _with_parquet(shards: Publication, feeds: Feeds, content: Mapping[str, str]) -> Publication:

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.documents.documents import Documents
 from tokenmill.errors import UsageError
-from tokenmill.sparse.positions import Positions
+from tokenmill.sparse.positions import pad, targets_of, widest
 
 _Ints = ctypes.POINTER(ctypes.c_int)
 _Floats = ctypes.POINTER(ctypes.c_float)
@@ -88,7 +89,7 @@ def _release_views(batch: Any) -> None:
             pointer._objects.pop(id(pointer), None)
 
 
-class Layout:
+class BatchMaker:
     """Makes batches of one ctypes class, which is checked here, once."""
 
     def __init__(self, batch_class: type[ctypes.Structure], pad_index: int | None) -> None:
@@ -146,9 +147,9 @@ class Layout:
                 f"32- or 64-bit numbers: {', '.join(_ARRAYS)}."
             )
 
-    def make(self, positions: Positions, features: int) -> Any:
+    def make(self, positions: Documents, features: int) -> Any:
         """A pointer to a new batch."""
-        size, width = len(positions.lengths), positions.width
+        size, width = len(positions), widest(positions)
         batch = self._batch.__new__(self._batch)
         numbers = {"num_inputs": features, "size": size}
         for name in self._numbers:
@@ -165,11 +166,11 @@ class Layout:
             setattr(batch, name, pointer)
 
         values = arrays.get("white_values", arrays.get("black_values"))
-        positions.pad(self._pad_index, arrays["white"], values)
+        pad(positions, self._pad_index, arrays["white"], values)
         sources = {
             "black": arrays["white"],
             "black_values": values,
-            "score": positions.targets[:, None],
+            "score": targets_of(positions)[:, None],
             **_CONSTANTS,
         }
         for name in arrays.keys() & sources.keys():

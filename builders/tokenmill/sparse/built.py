@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from tokenmill.documents.documents import Documents
 from tokenmill.errors import DataError
-from tokenmill.formats.built import BuiltSource, read_targets
+from tokenmill.formats.built import BuiltSource, read_column
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.flat import FlatTokens
+from tokenmill.formats.manifest import COLUMN_FILES, TARGET
 from tokenmill.formats.megatron import HEADER
 from tokenmill.formats.protocol import Ids, Offsets, TokenInfo
-from tokenmill.sparse.positions import Positions, Reader, take_grouped
+from tokenmill.sparse.positions import PositionSource, make_positions, take_grouped
 
 CACHE_BYTES = 256 << 20
 BLOCK_ROWS = 4096  # also what a block shuffle moves, so saved states depend on it
@@ -25,7 +27,7 @@ BLOCK_ROWS = 4096  # also what a block shuffle moves, so saved states depend on 
 _BYTES_BESIDE_A_POSITION = 20  # its start, length and target
 
 
-class BuiltPositions(Reader):
+class BuiltPositions(PositionSource):
     def __init__(self, source: BuiltSource, name: str) -> None:
         self.features = source.vocab_size or 0
         self._source, self._name = source, name
@@ -41,32 +43,31 @@ class BuiltPositions(Reader):
     def __len__(self) -> int:
         return self._count
 
-    def read(self, first: int, last: int) -> Positions:
+    def read(self, first: int, last: int) -> Documents:
         bounds = self._source.bounds(first, last)
         indices = self._checked(self._source[int(bounds[0]) : int(bounds[-1])])
-        return Positions(indices, np.diff(bounds), read_targets(self._source, first, last))
+        targets = read_column(self._source, TARGET, first, last)
+        return make_positions(indices, np.diff(bounds), targets)
 
-    def take(self, rows: Offsets) -> Positions:
+    def take(self, rows: Offsets) -> Documents:
         blocks = rows // self._block_rows
         if self._fits or len(np.unique(blocks)) <= min(self._blocks_held, len(rows) // 2):
             return take_grouped(rows, blocks, self._from_block)
         return self._one_by_one(rows)
 
-    def _from_block(self, block: int, rows: Offsets) -> Positions:
-        positions, starts = self._block(block)
-        return positions.select(rows - block * self._block_rows, starts)
+    def _from_block(self, block: int, rows: Offsets) -> Documents:
+        return self._block(block).take(rows - block * self._block_rows)
 
     @functools.cached_property
-    def _block(self) -> Callable[[int], tuple[Positions, Offsets]]:
+    def _block(self) -> Callable[[int], Documents]:
         @functools.lru_cache(self._blocks_held)
-        def load(block: int) -> tuple[Positions, Offsets]:
+        def load(block: int) -> Documents:
             first = block * self._block_rows
-            positions = self.read(first, min(first + self._block_rows, self._count))
-            return positions, positions.starts()
+            return self.read(first, min(first + self._block_rows, self._count))
 
         return load
 
-    def _one_by_one(self, rows: Offsets) -> Positions:
+    def _one_by_one(self, rows: Offsets) -> Documents:
         source = self._source
         lengths, offsets, targets = (_gather(column, rows, 1)[:, 0] for column in self._columns)
         firsts, edges = self._shard_edges
@@ -82,7 +83,7 @@ class BuiltPositions(Reader):
         origins = np.minimum(starts, len(source) - width)
         places = np.arange(width) - (starts - origins)[:, None]
         indices = _gather(source, origins, width)[(places >= 0) & (places < lengths[:, None])]
-        return Positions(self._checked(indices), lengths.astype(np.int64), targets.view("<f4"))
+        return make_positions(self._checked(indices), lengths.astype(np.int64), targets.view("<f4"))
 
     @functools.cached_property
     def _columns(self) -> tuple[Concat, Concat, Concat]:
@@ -104,7 +105,7 @@ class BuiltPositions(Reader):
         return (
             column(".idx", "<i4", lambda documents: HEADER.size),
             column(".idx", "<i8", lambda documents: HEADER.size + 4 * documents),
-            column(".tgt", "<u4", lambda documents: 0),
+            column(COLUMN_FILES[TARGET][0], "<u4", lambda documents: 0),
         )
 
     @functools.cached_property

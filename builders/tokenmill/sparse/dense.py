@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill import storage
+from tokenmill.documents.documents import Documents
 from tokenmill.errors import DataError
 from tokenmill.formats.protocol import Offsets
-from tokenmill.sparse.positions import Positions, Reader, join
+from tokenmill.sparse.positions import PositionSource, make_positions
 from tokenmill.storage import shown
+from tokenmill.storage.signatures import HEAD_BYTES, refuse_lfs_pointer
 
 MAGIC = b"BINPACK\0"
 HEADER = struct.Struct("<8siq")
@@ -36,15 +38,14 @@ def _parse_header(head: bytes, file: storage.File) -> tuple[int, int]:
                 f"{name} starts with BINP but not BINPACK\\0, as Stockfish's .binpack of "
                 "compressed games does. That is another format: use nnue-pytorch's own data loader."
             )
-        if head.startswith(b"version https://git"):
-            raise DataError(f"{name} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+        refuse_lfs_pointer(name, head)
         raise DataError(
             f"{name} has the wrong magic for a BINPACK file: it starts with {head[:8]!r}, not "
             f"{MAGIC!r}. If it is compressed, unpack it first."
         )
     if len(head) < HEADER.size:
         raise DataError(f"{name} ends inside its {HEADER.size}-byte header. Fetch it again.")
-    _, features, count = HEADER.unpack(head)
+    _, features, count = HEADER.unpack_from(head)
     if features < 1 or count < 0:
         raise DataError(
             f"{name} has a damaged header: a count of {count:,} records of {features:,} features."
@@ -63,12 +64,12 @@ def _parse_header(head: bytes, file: storage.File) -> tuple[int, int]:
     return features, count
 
 
-class DenseFile(Reader):
+class DenseFile(PositionSource):
     """One file, whose header has been checked against its size."""
 
     def __init__(self, file: storage.File) -> None:
         self.file = file
-        head = storage.read_bytes(file.url, 0, HEADER.size) if file.size else b""
+        head = storage.read_bytes(file.url, 0, HEAD_BYTES) if file.size else b""
         self.features, self._count = _parse_header(head, file)
         self.record_bytes = self.features + TARGET.itemsize
         self._blob = storage.open_blob(file.url, file.size, version=file.version)
@@ -76,11 +77,11 @@ class DenseFile(Reader):
     def __len__(self) -> int:
         return self._count
 
-    def read(self, first: int, last: int) -> Positions:
+    def read(self, first: int, last: int) -> Documents:
         self._blob.prefetch(self._offset(first), (last - first) * self.record_bytes)
         return self._scan(last - first, lambda records, done: self._fill(records, first + done))
 
-    def take(self, rows: Offsets) -> Positions:
+    def take(self, rows: Offsets) -> Documents:
         numbers = rows.tolist()
 
         def fill(records: Bytes, done: int) -> None:
@@ -95,7 +96,7 @@ class DenseFile(Reader):
     def _fill(self, records: Bytes, row: int) -> None:
         self._blob.read_into(records.reshape(-1).data, self._offset(row))
 
-    def _scan(self, count: int, fill: Callable[[Bytes, int], None]) -> Positions:
+    def _scan(self, count: int, fill: Callable[[Bytes, int], None]) -> Documents:
         """`fill(records, done)` loads the next records, given how many came before them."""
         size = self.record_bytes
         # Eight records end on a word boundary, so word numbers simply run on between buffers.
@@ -120,13 +121,13 @@ class DenseFile(Reader):
             if held >= _WORDS_A_PASS or stop == count:
                 parts.append(self._resolve(places, contents, targets[settled:stop]))
                 places, contents, settled, held = [], [], stop, 0
-        return join(parts)
+        return Documents.concatenate(parts)
 
-    def _resolve(self, places: list[Any], contents: list[Any], targets: Bytes) -> Positions:
+    def _resolve(self, places: list[Any], contents: list[Any], targets: Bytes) -> Documents:
         """Turn the numbers and contents of the words that are not zero into feature indices."""
         hits = (np.concatenate(contents).view(np.uint8) != 0).nonzero()[0]
         offsets = np.concatenate(places)[hits >> 3] * 8 + (hits & 7)
         starts = np.arange(len(targets) + 1) * self.record_bytes
         lengths = np.diff(offsets.searchsorted(starts))
         offsets -= np.repeat(starts[:-1], lengths)
-        return Positions(offsets.astype(np.int32), lengths, targets.view(TARGET).reshape(-1))
+        return make_positions(offsets.astype(np.int32), lengths, targets.view(TARGET).reshape(-1))

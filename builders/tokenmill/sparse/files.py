@@ -13,14 +13,15 @@ from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.formats.built import BuiltSource, open_built
 from tokenmill.sparse.built import BuiltPositions
 from tokenmill.sparse.dense import DenseFile
-from tokenmill.sparse.positions import Chain, Reader, runs, spread
+from tokenmill.sparse.positions import Chain, PositionSource, runs, spread, targets_of
+from tokenmill.splits import TRAIN, VALIDATION, split_of, token_file_splits
 from tokenmill.storage import shown
 
 Path = str | bytes | os.PathLike[str]
 Paths = Path | Iterable[Path]
-Named = list[tuple[str, Reader]]
+Named = list[tuple[str, PositionSource]]
 
-_VALIDATION = re.compile(r"(?<![a-z])(val|valid|validation)(?![a-z])", re.IGNORECASE)
+_SUFFIXES = (".binpack", ".bin")
 _FILES_SNIFFED = 32
 
 
@@ -40,19 +41,24 @@ def _candidates(location: str) -> list[storage.File]:
     )
 
 
+def _is_held_out(name: str) -> bool:
+    """Each word is judged alone, so `eval` and `test80`, usual in chess data, never count."""
+    return any(token_file_splits([word]) == [VALIDATION] for word in re.split("[^a-zA-Z]", name))
+
+
 def find_files(location: str) -> dict[str, list[storage.File]]:
     """The BINPACK files of a file, folder or glob, by split.
 
-    In a folder or glob, `val`, `valid` or `validation` as a word of its name holds a file out.
+    In a folder or glob, a word such as `val` or `heldout` in its name holds a file out.
     """
     if file := storage.stat(location):
-        return {"train": [file]}
-    splits: dict[str, list[storage.File]] = {"train": [], "validation": []}
+        return {TRAIN: [file]}
+    splits: dict[str, list[storage.File]] = {TRAIN: [], VALIDATION: []}
     files = _candidates(location)
     for file in files:
         # A file that is named as data must be data: a damaged one is never passed over.
-        if PurePosixPath(file.name).suffix.lower() in (".binpack", ".bin") or _has_magic(file):
-            splits["validation" if _VALIDATION.search(file.name) else "train"].append(file)
+        if PurePosixPath(file.name).suffix.lower() in _SUFFIXES or _has_magic(file):
+            splits[VALIDATION if _is_held_out(file.name) else TRAIN].append(file)
     if not any(splits.values()):
         found = "holds no BINPACK files" if files else "does not exist, or is empty"
         raise NotFoundError(f"{shown(location)} {found}, so there are no samples. Check the path.")
@@ -104,8 +110,8 @@ def chain(named: Named) -> Chain:
 def choose(splits: dict[str, Named], split: str | None, path: Path) -> Named:
     """Without `split`, the only split there is, or else the training one."""
     if split is None:
-        split = next(iter(splits)) if len(splits) == 1 else "train"
-    chosen = splits.get(split) or splits.get("validation" if split == "val" else split)
+        split = next(iter(splits)) if len(splits) == 1 else TRAIN
+    chosen = splits.get(split) or splits.get(split_of(split))
     if chosen is None:
         raise UsageError(
             f"{shown(os.fsdecode(path))} has no split {split!r}. It has: {', '.join(splits)}."
@@ -117,7 +123,7 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
 
 
-def open_positions(paths: Paths, split: str | None = None) -> tuple[Reader, str]:
+def open_positions(paths: Paths, split: str | None = None) -> tuple[PositionSource, str]:
     """All of `paths` as one sequence, and a name for messages."""
     listed: list[Any] = (
         list(paths) if isinstance(paths, Iterable) and not _is_path(paths) else [paths]
@@ -147,7 +153,8 @@ def describe(path: Path) -> dict[str, Any]:
     named = [entry for entries in splits.values() for entry in entries]
     reader = chain(named)
     sample = spread(reader)
-    finite = sample.targets[np.isfinite(sample.targets)]
+    targets = targets_of(sample)
+    finite = targets[np.isfinite(targets)]
     dense = [part.file for _, part in named if isinstance(part, DenseFile)]
     return {
         "format": "binpack",
@@ -168,7 +175,7 @@ def describe(path: Path) -> dict[str, Any]:
             "most_features": int(sample.lengths.max()),
             "lowest_target": float(str(finite.min())) if len(finite) else None,
             "highest_target": float(str(finite.max())) if len(finite) else None,
-            "first_indices": sample.indices[: min(64, int(sample.lengths[0]))].tolist(),
+            "first_indices": sample.content.row(0)[:64].tolist(),
         },
     }
 
@@ -199,13 +206,14 @@ def check(path: Path) -> Iterator[str]:
             yield str(error)
 
 
-def _check_positions(name: str, reader: Reader) -> Iterator[str]:
+def _check_positions(name: str, reader: PositionSource) -> Iterator[str]:
     found: dict[str, tuple[int, int]] = {}
     for first, positions in runs(reader, 0, len(reader)):
         owners = np.repeat(np.arange(len(positions.lengths)), positions.lengths)
-        falls = (positions.indices[1:] <= positions.indices[:-1]) & (owners[1:] == owners[:-1])
+        indices, targets = positions.content.values, targets_of(positions)
+        falls = (indices[1:] <= indices[:-1]) & (owners[1:] == owners[:-1])
         faults = {
-            "a target that is NaN or infinite": np.flatnonzero(~np.isfinite(positions.targets)),
+            "a target that is NaN or infinite": np.flatnonzero(~np.isfinite(targets)),
             "indices that do not ascend": np.unique(owners[1:][falls]),
         }
         for fault, rows in faults.items():

@@ -20,9 +20,9 @@ from tokenmill.order import Shuffle, derive_key, rank_slice
 from tokenmill.sparse.batch import check_pad_index
 from tokenmill.sparse.built import BLOCK_ROWS
 from tokenmill.sparse.files import Paths, open_positions
-from tokenmill.sparse.positions import identity
+from tokenmill.sparse.positions import identity, pad, targets_of, widest
 
-Batch = dict[str, NDArray[Any]]
+Arrays = dict[str, NDArray[Any]]
 
 _STATE_VERSION = 1
 _WINDOW = 64
@@ -93,21 +93,21 @@ class SparseStream:
         first = self._checked(step, 0) * self._batch_size
         return self._shuffle.rows(np.arange(first + self._mine.start, first + self._mine.stop))
 
-    def __getitem__(self, step: SupportsIndex) -> Batch:
+    def __getitem__(self, step: SupportsIndex) -> Arrays:
         rows = self.locate(step)
         if (np.diff(rows) == 1).all():
             positions = self._reader.read(int(rows[0]), int(rows[-1]) + 1)
         else:
             positions = self._reader.take(rows)
-        indices = np.empty((len(rows), positions.width), np.int32)
+        indices = np.empty((len(rows), widest(positions)), np.int32)
         values = np.empty(indices.shape, np.float32)
-        positions.pad(self._pad_index, indices, values)
-        return {"indices": indices, "values": values, "targets": positions.targets.copy()}
+        pad(positions, self._pad_index, indices, values)
+        return {"indices": indices, "values": values, "targets": targets_of(positions).copy()}
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Arrays]:
         return self
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> Arrays:
         if self._steps is not None and self._step >= self._steps:
             raise StopIteration
         batch = self[self._step]

@@ -5,50 +5,46 @@ the order stays the same. Memory is that of the batches in flight, whatever the 
 """
 
 import ctypes
+import functools
 import os
 import threading
 import warnings
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from tokenmill.counts import parse_count
 from tokenmill.errors import UsageError
-from tokenmill.sparse.batch import Layout, SparseBatch
+from tokenmill.sparse.batch import BatchMaker, SparseBatch
 from tokenmill.sparse.files import Paths, open_positions
-from tokenmill.sparse.positions import Reader
+from tokenmill.sparse.positions import PositionSource
+from tokenmill.storage import pool
 
 _MOST_THREADS = 16
 
 
 class _Stream:
     def __init__(
-        self, reader: Reader, layout: Layout, batch_size: int, cyclic: bool, threads: int
+        self, reader: PositionSource, maker: BatchMaker, batch_size: int, cyclic: bool, threads: int
     ) -> None:
-        self._reader, self._layout, self._batch_size = reader, layout, batch_size
+        self._reader, self._maker, self._batch_size = reader, maker, batch_size
         self._steps = -(-len(reader) // batch_size)
         self._cyclic, self._threads = cyclic, threads
         self._step = 0
         self._closed = False
-        self._start()
-
-    def _start(self) -> None:
-        self._process = os.getpid()
-        self._lock = threading.Lock()
-        self._pool = ThreadPoolExecutor(max(1, self._threads), "tokenmill-sparse")
-        self._ahead: dict[int, Future[Any]] = {}
+        self._process, self._lock = os.getpid(), threading.Lock()
+        self._ahead: dict[int, pool.Task[Any]] = {}
 
     def _make(self, step: int) -> Any:
         first = step % self._steps * self._batch_size
         last = min(first + self._batch_size, len(self._reader))
-        return self._layout.make(self._reader.read(first, last), self._reader.features)
+        return self._maker.make(self._reader.read(first, last), self._reader.features)
 
     def _exists(self, step: int) -> bool:
         return self._cyclic or step < self._steps
 
     def fetch(self) -> Any:
-        if self._process != os.getpid():  # threads do not survive a fork
-            self._start()
+        if self._process != os.getpid():  # the thread that held the lock may be lost in a fork
+            self._process, self._lock = os.getpid(), threading.Lock()
         with self._lock:
             if self._closed:
                 raise UsageError("This stream was destroyed. Create another one to read again.")
@@ -59,7 +55,7 @@ class _Stream:
             batch = None if ready else self._make(self._step)
             for step in range(self._step + 1, self._step + 1 + self._threads):
                 if self._exists(step) and step not in self._ahead:
-                    self._ahead[step] = self._pool.submit(self._make, step)
+                    self._ahead[step] = pool.submit(functools.partial(self._make, step))
             if ready:
                 batch = ready.result()
             self._step += 1  # only now, so that a failed read is tried again and never skipped
@@ -67,9 +63,9 @@ class _Stream:
 
     def close(self) -> None:
         self._closed = True
-        if self._process == os.getpid():
-            self._pool.shutdown(wait=False, cancel_futures=True)
-        self._ahead = {}
+        waiting, self._ahead = self._ahead, {}
+        for task in list(waiting.values()):
+            task.cancel()
 
 
 def _requested_skipping(config: object) -> list[str]:
@@ -104,14 +100,14 @@ def create_sparse_batch_stream(
     reader, name = open_positions(filenames, split)
     size = parse_count(batch_size, f"The batch size for {name}")
     threads = parse_count(concurrency or 0, "concurrency", minimum=0)
-    layout = Layout(batch_class, pad_index)
+    maker = BatchMaker(batch_class, pad_index)
     if skipping := _requested_skipping(config):
         warnings.warn(
             f"The config asks for skipping ({', '.join(skipping)}), but BINPACK records hold no "
             "moves, plies or results to skip by. Every position is used.",
             stacklevel=2,
         )
-    return _Stream(reader, layout, size, bool(cyclic), min(threads, _MOST_THREADS))
+    return _Stream(reader, maker, size, bool(cyclic), min(threads, _MOST_THREADS))
 
 
 def fetch_next_sparse_batch(stream: _Stream) -> Any:

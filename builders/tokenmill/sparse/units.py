@@ -8,9 +8,10 @@ import numpy as np
 import xxhash
 
 from tokenmill import storage
+from tokenmill.documents.documents import Documents
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import TokenInfo
-from tokenmill.formats.rows import RowInput, Rows
+from tokenmill.formats.rows import RowInput
 from tokenmill.sparse.dense import DenseFile
 from tokenmill.sparse.files import Named, chain
 from tokenmill.sparse.positions import Chain, runs
@@ -20,22 +21,22 @@ UNIT_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
-class _Unit:
+class _Records:
     files: Chain  # only those that it touches, to keep it small when pickled
     first: int
     last: int
     size: int
     dtype: np.dtype[Any]
 
-    def read(self) -> Iterator[Rows]:
-        for _, (indices, lengths, targets) in runs(self.files, self.first, self.last):
-            yield Rows(indices.astype(self.dtype), lengths, targets)
+    def read(self) -> Iterator[Documents]:
+        for _, positions in runs(self.files, self.first, self.last):
+            yield positions.with_ids(positions.content.astype(self.dtype))
 
     def prefetch(self) -> None:
         pass
 
 
-def _units(files: Sequence[DenseFile], dtype: np.dtype[Any]) -> Iterator[_Unit]:
+def _units(files: Sequence[DenseFile], dtype: np.dtype[Any]) -> Iterator[_Records]:
     record = files[0].record_bytes
     starts = np.cumsum([0, *map(len, files)])
     step = max(1, UNIT_BYTES // record)
@@ -43,7 +44,7 @@ def _units(files: Sequence[DenseFile], dtype: np.dtype[Any]) -> Iterator[_Unit]:
         last = min(first + step, int(starts[-1]))
         low, high = int(starts.searchsorted(first, "right")) - 1, int(starts.searchsorted(last))
         before = int(starts[low])
-        yield _Unit(
+        yield _Records(
             Chain(files[low:high]), first - before, last - before, (last - first) * record, dtype
         )
 

@@ -1,0 +1,128 @@
+"""`Build`: a `BuildSpec` whose inputs have been listed, and whose tokenizer is loaded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.errors import UsageError
+from tokenmill.formats.protocol import TokenInfo
+from tokenmill.materialize.feed import Caps, Feed, Shares, plan_feeds
+from tokenmill.materialize.spec import BuildSpec
+from tokenmill.materialize.task import Task
+from tokenmill.splits import TRAIN
+from tokenmill.tokenizer import TokenizerSpec, choose_dtype, load_tokenizer, tokenizer_files
+
+_UNKNOWN = TokenInfo(np.dtype("<u4"))
+
+
+@dataclass(frozen=True)
+class Build:
+    spec: BuildSpec
+    feeds: Sequence[Feed]
+    verbatim: bool  # the input is ids, which are copied as they are
+    info: TokenInfo  # of the shards to be
+    tokenizer: TokenizerSpec | None
+    weights: dict[str, str] | None  # exact fractions, such as "9/20"
+    tokenizer_files: Mapping[str, bytes] = field(default_factory=dict)
+    reads: Sequence[str] = ()  # locations that it reads besides the feeds' files
+    passed_over: Sequence[str] = ()  # files among the inputs that are not data
+    command: Sequence[str] = ()  # that makes it again
+    folder: str = ""  # where its shards go: the output, or a place beside it until they are whole
+    key: str = ""  # a work record counts only if it bears this
+
+    @property
+    def bos_id(self) -> int | None:
+        return self.tokenizer.bos_id if self.tokenizer and self.spec.bos else None
+
+    def path(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+    def task(self, index: int, number: int, caps: Caps | None = None) -> Task:
+        """Unit `number` of feed `index`, under `caps` or else those of the whole feed."""
+        feed = self.feeds[index]
+        hashed = feed.hashed_validation and feed.split == TRAIN
+        return Task(
+            index,
+            number,
+            feed.units[number],
+            feed.split,
+            dict(caps or feed.caps),
+            self.spec.val_ratio if hashed else 0,
+            feed.in_memory,
+        )
+
+    def for_workers(self) -> "Build":
+        """Without the inputs, which may be large or unfit to pickle. Each task brings its unit."""
+        spec = BuildSpec(**self.spec.sharding())
+        return replace(self, spec=spec, feeds=(), tokenizer_files={}, passed_over=())
+
+
+def make_build(
+    spec: BuildSpec,
+    feeds: Sequence[Feed],
+    weights: Shares | None,
+    own_tokenizer: Any = None,
+    known: TokenInfo = _UNKNOWN,
+) -> Build:
+    """`own_tokenizer` is one that the input names, and `known` what its ids say of themselves."""
+    verbatim = not any(feed.is_text for feed in feeds)
+    feeds = plan_feeds(feeds, weights, spec)
+    named = own_tokenizer if spec.tokenizer is None else spec.tokenizer
+    tokenizer = None if named is None else load_tokenizer(named, spec.eos)
+    if verbatim and spec.bos:
+        raise UsageError(
+            "--bos applies to text. These inputs are ids, which are copied as they are."
+        )
+    if tokenizer:
+        info = _info_with_tokenizer(spec, tokenizer, known)
+    elif not verbatim:
+        raise UsageError(
+            "Text needs --tokenizer: a Hub name such as openai-community/gpt2, or a path."
+        )
+    elif spec.eos is not None:
+        raise UsageError("--eos names a token of the tokenizer, so it needs --tokenizer.")
+    else:
+        info = replace(known, dtype=_dtype_for_ids(known, spec.dtype))
+    return Build(
+        spec,
+        feeds,
+        verbatim,
+        info,
+        tokenizer,
+        {name: str(weight) for name, weight in sorted((weights or {}).items())} or None,
+        tokenizer_files(tokenizer, bos=spec.bos) if tokenizer else {},
+    )
+
+
+def _info_with_tokenizer(spec: BuildSpec, tokenizer: TokenizerSpec, known: TokenInfo) -> TokenInfo:
+    name = tokenizer.name
+    if known.tokenizer not in (None, tokenizer.identity):
+        raise UsageError(f"These ids come from another tokenizer than {name}. Leave it out.")
+    if known.eos_id not in (None, tokenizer.eos_id):
+        raise UsageError(
+            f"These ids end their documents with {known.eos_id}, but the EOS of {name} is "
+            f"{tokenizer.eos_id}. Name the right token with --eos, or leave the tokenizer out."
+        )
+    if spec.bos and tokenizer.bos_id is None:
+        raise UsageError(f"--bos was given, but {name} has no BOS token.")
+    return TokenInfo(
+        choose_dtype(tokenizer, spec.dtype),
+        tokenizer.vocab_size,
+        tokenizer.eos_id,
+        tokenizer.identity,
+        known.row_length,
+    )
+
+
+def _dtype_for_ids(known: TokenInfo, asked: Any) -> np.dtype[Any]:
+    """Every id is checked against it as it is copied."""
+    if asked is None:
+        narrow = (known.vocab_size or 1 << 8 * known.dtype.itemsize) <= 1 << 16
+        return np.dtype("<u2" if narrow else "<u4")
+    for kind in (np.uint16, np.uint32):
+        if asked in (kind, kind.__name__, np.dtype(kind)):
+            return np.dtype(kind)
+    raise UsageError(f"--dtype is {asked!r}; it must be uint16 or uint32.")

@@ -1,0 +1,172 @@
+"""Feeds from a Hugging Face `Dataset` or `IterableDataset`, by its public API alone."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from operator import length_hint
+from typing import Any
+
+import pyarrow as pa
+
+from tokenmill import documents
+from tokenmill.documents import ReadReport
+from tokenmill.documents.documents import Documents
+from tokenmill.documents.fields import ID_NAMES, Path, follow
+from tokenmill.documents.objects import as_column, as_id_lists, content_of, content_path
+from tokenmill.documents.tables import is_list
+from tokenmill.documents.tables import shape as shape_of
+from tokenmill.errors import DataError, UsageError
+from tokenmill.formats.manifest import NAME, Input
+from tokenmill.materialize.feed import Feed, Lane, Unit, by_split
+from tokenmill.report import log
+from tokenmill.splits import TRAIN, VALIDATION, split_of
+
+UNIT_ROWS = 1 << 16
+_ROWS_A_READ = 256
+_BATCH_BYTES = 4 << 20
+_NAME = "the dataset"
+
+
+@dataclass(frozen=True)
+class _Field:
+    """One field of a dataset, as whoever iterates over the dataset would see it."""
+
+    dataset: Any
+    path: Path
+    typed: bool  # Arrow tables can be had. If not, other fields may hold anything at all.
+
+    @property
+    def where(self) -> str:
+        return f"The field {'.'.join(self.path)!r} of {_NAME}"
+
+    def columns(self, rows: range | None, report: ReadReport) -> Iterator[pa.Array]:
+        dataset = self.dataset if rows is None else self.dataset.select(rows)
+        if self.typed:
+            for tables in _batched(dataset.iter(_ROWS_A_READ), lambda table: table.nbytes):
+                yield content_of(pa.concat_tables(tables), self.path)
+        else:
+            for values in _batched((follow(row, self.path) for row in dataset), _rough_size):
+                yield as_column(values, report, self.where)
+
+
+def _batched(items: Iterable[Any], size_of: Callable[[Any], int]) -> Iterator[list[Any]]:
+    held, size = [], 0
+    for item in items:
+        held.append(item)
+        if (size := size + size_of(item)) >= _BATCH_BYTES:
+            yield held
+            held, size = [], 0
+    if held:
+        yield held
+
+
+def _rough_size(value: Any) -> int:
+    return 8 + length_hint(value) * (1 if isinstance(value, str | bytes) else 8)
+
+
+def _open(given: Any, name: str | None) -> tuple[_Field, pa.Array] | None:
+    """The field and the first values that it gives, or None if there are no rows."""
+    style = getattr(given, "format", {})
+    transformed = style.get("type") == "custom"  # setting any format would drop the transform
+    typed = not transformed and given.features is not None
+    dataset = given if transformed else given.with_format("arrow" if typed else None)
+    if typed:
+        row = shape_of(dataset.features.arrow_schema)
+        shown = {name: row[name] for name in style.get("columns") or row}
+        path = content_path([row if name else shown], name, _NAME)
+        dataset = dataset.select_columns([path[0]])
+    if hasattr(given, "epoch"):  # which decides a shuffle, and is lost in a copy
+        dataset.set_epoch(given.epoch)
+    if typed:
+        table = next(iter(dataset.iter(_ROWS_A_READ)), None)
+        return (_Field(dataset, path, True), content_of(table, path)) if table else None
+    if not (rows := list(islice(dataset, _ROWS_A_READ))):
+        return None
+    field = _Field(dataset, content_path(rows, name, _NAME), False)
+    return field, as_column((follow(r, field.path) for r in rows), ReadReport(), field.where)
+
+
+@dataclass(frozen=True)
+class _DatasetUnit(Unit):
+    field: _Field
+    rows: range | None  # None is all of an `IterableDataset`
+    source: str
+    is_text: bool
+    size: int = 0
+
+    @property
+    def key(self) -> str:
+        return repr(self.rows)
+
+    def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
+        row = self.rows.start if self.rows else 0
+        for column in self.field.columns(self.rows, report):
+            report.position += column.nbytes
+            if self.is_text:
+                found = documents.text_documents(column, report)
+            else:
+                found = documents.id_documents(as_id_lists(column, self.field.where), _NAME, row)
+            row += len(column)
+            yield {self.source: found}
+
+
+def _units(dataset: Any, source: str, text_field: str | None) -> list[_DatasetUnit]:
+    if (opened := _open(dataset, text_field)) is None:
+        return []
+    field, first = opened
+    is_ids = field.path[-1] in ID_NAMES if pa.types.is_null(first.type) else is_list(first.type)
+    whole = _DatasetUnit(field, None, source, not is_ids)
+    if not hasattr(dataset, "select"):
+        return [whole]
+    slices = [range(len(dataset))[at : at + UNIT_ROWS] for at in range(0, len(dataset), UNIT_ROWS)]
+    return [replace(whole, rows=r, size=len(r) * first.nbytes // len(first)) for r in slices]
+
+
+def _split_names(names: Sequence[str]) -> list[str]:
+    """Each split's usual name, unless two would then share one."""
+    usual = [split_of(name) for name in names]
+    return [new if usual.count(new) == 1 else name for name, new in zip(names, usual, strict=True)]
+
+
+def _source_feeds(source: str, value: Any, text_field: str | None) -> list[Feed]:
+    splits = value if isinstance(value, dict) else {TRAIN: value}
+    units: dict[str, list[_DatasetUnit]] = {}
+    for split, dataset in zip(_split_names([*map(str, splits)]), splits.values(), strict=True):
+        if not all(map(NAME.fullmatch, lane := Lane(split, source))):
+            raise UsageError(f"{str(lane)!r} cannot name a folder. Use letters, digits and _.")
+        if planned := _units(dataset, source, text_field):
+            units[split] = planned
+        elif len(splits) > 1 and split != TRAIN:
+            log.warning("The %s split of %s has no rows.", split, _NAME)
+        else:
+            raise DataError(f"The {split} split of {_NAME} has no rows.")
+    feeds = []
+    for split, planned in units.items():
+        first, rows = planned[0], sum(len(unit.rows or ()) for unit in planned)
+        feeds.append(
+            Feed(
+                Input(source, [source]),
+                split,
+                [source],
+                planned,
+                first.is_text,
+                settings={"text_field": ".".join(first.field.path), f"{split} rows": rows or None},
+                in_memory=True,
+                hashed_validation=first.is_text and VALIDATION not in units,
+            )
+        )
+    return feeds
+
+
+def dataset_feeds(datasets: Mapping[str, Any], text_field: str | None) -> list[Feed]:
+    """Feeds for datasets by source. A `DatasetDict` keeps its splits."""
+    feeds = [
+        feed
+        for source, value in datasets.items()
+        for feed in _source_feeds(source, value, text_field)
+    ]
+    if not feeds:
+        raise DataError(f"There are no rows in {_NAME}.")
+    if len({feed.is_text for feed in feeds}) > 1:
+        raise UsageError("Some of these datasets hold text and some hold ids. Build them apart.")
+    return by_split(feeds)

@@ -1,0 +1,96 @@
+"""What units add up to, and the manifest that this makes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, Source, add_histograms
+from tokenmill.materialize.build import Build
+from tokenmill.materialize.feed import Lane
+from tokenmill.materialize.task import Drops
+from tokenmill.splits import TRAIN
+from tokenmill.storage.checksums import digest
+
+
+@dataclass
+class Outcome:
+    """What a finished task adds to the dataset, or several of them together."""
+
+    shards: dict[Lane, list[Shard]] = field(default_factory=dict)
+    lengths: dict[Lane, list[int]] = field(default_factory=dict)  # histograms
+    columns: set[str] = field(default_factory=set)
+    drops: list[Drops] = field(default_factory=list)
+    hashes: list[InputFile] = field(default_factory=list)
+    work: Counter[str] = field(default_factory=Counter)  # documents made now, by engine
+
+    def tokens(self, lane: Lane) -> int:
+        return sum(shard.tokens for shard in self.shards[lane])
+
+    def add(self, other: "Outcome") -> None:
+        """`work` is left to the caller, since it counts attempts that were not kept too."""
+        for lane, shards in other.shards.items():
+            self.shards.setdefault(lane, []).extend(shards)
+            self.lengths[lane] = add_histograms(self.lengths.get(lane, []), other.lengths[lane])
+        self.columns |= other.columns
+        self.drops += other.drops
+        self.hashes += other.hashes
+
+
+def make_manifest(build: Build, outcomes: Sequence[Outcome]) -> Manifest:
+    """`outcomes` has one entry for each feed."""
+    found = {
+        lane: Source(shards, outcome.lengths[lane])
+        for outcome in outcomes
+        for lane, shards in outcome.shards.items()
+        if shards
+    }
+    splits: dict[str, dict[str, Source]] = {}
+    for lane in sorted(found):
+        splits.setdefault(lane.split, {})[lane.source] = found[lane]
+    drops = [drops for outcome in outcomes for drops in outcome.drops]
+    dropped: Counter[str] = Counter()
+    for each in drops:
+        dropped.update(each.counts)
+    weights = {n: w for n, w in (build.weights or {}).items() if n in splits.get(TRAIN, ())}
+    reading = {feed.origin.name: feed.settings for feed in build.feeds if feed.settings}
+    return Manifest(
+        dtype=build.info.dtype.name,
+        splits=splits,
+        verbatim=build.verbatim,
+        tokenizer_name=build.tokenizer.name if build.tokenizer else None,
+        tokenizer=build.info.tokenizer,
+        vocab_size=build.info.vocab_size,
+        eos_id=build.info.eos_id,
+        bos_id=build.bos_id,
+        row_length=build.info.row_length,
+        columns=sorted({name for outcome in outcomes for name in outcome.columns}),
+        weights=weights or None,
+        options=build.spec.sharding() | {"reading": reading},
+        command=list(build.command),
+        inputs=_inputs(build, outcomes),
+        dropped=dict(sorted(dropped.items())),
+        losses=list(dict.fromkeys(loss for each in drops for loss in each.losses)),
+        files={name: digest(data) for name, data in build.tokenizer_files.items()},
+    )
+
+
+def _inputs(build: Build, outcomes: Sequence[Outcome]) -> list[Input]:
+    inputs: dict[str, Input] = {}
+    for feed, outcome in zip(build.feeds, outcomes, strict=True):
+        so_far, files = inputs.get(feed.origin.name, feed.origin), _whole_files(outcome.hashes)
+        if feed.split == TRAIN:
+            inputs[feed.origin.name] = replace(so_far, files=so_far.files + files)
+        else:
+            inputs[feed.origin.name] = replace(so_far, holdout=so_far.holdout + files)
+    return list(inputs.values())
+
+
+def _whole_files(pieces: Sequence[InputFile]) -> list[InputFile]:
+    """A file that was read in several pieces gets a hash of their hashes."""
+    found: dict[tuple[str, int], list[str]] = {}
+    for name, size, value in pieces:
+        found.setdefault((name, size), []).append(value)
+    return [
+        InputFile(*key, values[0] if len(set(values)) == 1 else digest("".join(values).encode()))
+        for key, values in found.items()
+    ]

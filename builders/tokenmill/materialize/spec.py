@@ -1,0 +1,111 @@
+"""`BuildSpec`: every argument of a build, checked once, where it comes in."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokenmill.counts import parse_count
+from tokenmill.documents import ReadOptions
+from tokenmill.errors import UsageError
+
+SHARD_TOKENS = 100_000_000
+VAL_RATIO = 0.01
+VAL_TOKENS = 10_000_000
+
+# The fields that decide which documents go into which shard. A manifest records them.
+SHARDING = ("tokens", "in_order", "seed", "val_ratio", "val_tokens", "bos", "shard_tokens")
+
+
+@dataclass(frozen=True)
+class BuildSpec:
+    """The fields are named as the keywords of `tokenmill.build` are."""
+
+    # What to read.
+    inputs: Sequence[Any] = ()
+    source: Mapping[str, Any] = field(default_factory=dict)
+    weight: Mapping[str, Any] = field(default_factory=dict)
+    recipe: str | None = None
+    config: str | None = None
+    data_dir: str | None = None
+    argument: Mapping[str, Any] = field(default_factory=dict)
+    file_splits: Any = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    # How much of it, and for which split.
+    tokens: int | None = None
+    in_order: bool = False
+    seed: int = 0  # only a recipe sets it
+    val_ratio: float = VAL_RATIO
+    val_tokens: int | None = None
+
+    # How to store it.
+    tokenizer: Any = None
+    eos: str | None = None
+    bos: bool = False
+    dtype: Any = None
+    shard_tokens: int = SHARD_TOKENS
+
+    # Where the work runs. None of these changes a byte of the result.
+    workers: int | None = None
+    ray: str | None = None
+    part: tuple[int, int] | None = None
+    overwrite: bool = False
+
+    @classmethod
+    def from_arguments(cls, **given: Any) -> "BuildSpec":
+        """Take values as people write them (`"400M"`, a `Path`, `"0/8"`), and check them."""
+        for name in ("source", "weight", "argument"):
+            if not isinstance(given.get(name), Mapping | None):
+                raise UsageError(f"`{name}` is a dict by name, not a {type(given[name]).__name__}.")
+        values = {name: value for name, value in given.items() if value is not None}
+        for name in values.keys() & {"tokens", "val_tokens", "shard_tokens", "workers"}:
+            values[name] = parse_count(values[name], flag(name))
+        for name in values.keys() & {"recipe", "data_dir"}:
+            values[name] = os.fspath(values[name])
+        for name in values.keys() & {"in_order", "bos", "overwrite"}:
+            values[name] = bool(values[name])
+        values["val_ratio"] = check_val_ratio(given.get("val_ratio", VAL_RATIO))
+        if "part" in values:
+            values["part"] = _parse_part(values["part"])
+        spec = cls(**values)
+        spec._refuse_conflicts()
+        return spec
+
+    def _refuse_conflicts(self) -> None:
+        if not (self.inputs or self.source or self.recipe):
+            raise UsageError(
+                "There is nothing to build. Name a file, a folder, a loader or --recipe."
+            )
+        if self.recipe and (self.inputs or self.source):
+            raise UsageError("A recipe names its own inputs. Pass --recipe, or inputs, not both.")
+        if self.ray and self.part:
+            raise UsageError("--ray and --part are two ways to spread one build. Choose one.")
+        if self.part and self.tokens:
+            raise UsageError(
+                "--part cannot be used with --tokens, whose cut depends on earlier units. "
+                "Use --ray, or name fewer files."
+            )
+
+    def sharding(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SHARDING}
+
+
+def flag(name: str) -> str:
+    """How the command line spells a field."""
+    return f"--{name.replace('_', '-')}"
+
+
+def check_val_ratio(ratio: object) -> float:
+    if not isinstance(ratio, int | float) or not 0 <= ratio < 1:
+        raise UsageError(f"--val-ratio is {ratio!r}; it must be at least 0 and less than 1.")
+    return float(ratio)
+
+
+def _parse_part(part: str | tuple[int, int]) -> tuple[int, int]:
+    text = "/".join(map(str, part)) if isinstance(part, tuple | list) else str(part)
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not match or int(match[1]) >= int(match[2]):
+        raise UsageError(f"--part is {part!r}. Write I/N, with I from 0 to N - 1, such as 0/8.")
+    return int(match[1]), int(match[2])
