@@ -17,6 +17,7 @@ def test_boundaries_of_concatenated_rows_come_from_the_index():
         "position_ids": [[0, 1, 2], [0, 0, 1]],
         "document_ids": [[0, 0, 0], [0, 2, 2]],
         "cu_seqlens": [0, 3, 4, 6],
+        "max_seqlen": 3,
     }
 
 
@@ -35,6 +36,7 @@ def test_boundaries_agree_with_looking_up_every_token(packing, lengths, context)
     assert batch["document_ids"].ravel().tolist() == ids
     assert batch["cu_seqlens"].tolist() == [*starts, len(ids)]
     assert batch["cu_seqlens"].dtype == np.int32
+    assert batch["max_seqlen"] == batch["position_ids"].max() + 1
     positions = [at - max(start for start in starts if start <= at) for at in range(len(ids))]
     assert batch["position_ids"].ravel().tolist() == positions
     targets = [t + 1 if t != EOS and owner[t] == owner[t + 1] else -100 for t in inputs]

@@ -3,7 +3,7 @@ import pytest
 
 import tokenmill
 from tests.support.loading import small_tokenizer, two_sources  # noqa: F401
-from tests.support.streams import EOS, counting, plain, three_sources, write_counting
+from tests.support.streams import EOS, counting, documents, plain, three_sources, write_counting
 from tokenmill import DataError, UsageError, eval_batches
 from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokenizer import decode, load_tokenizer
@@ -32,6 +32,29 @@ def test_ranks_make_equal_steps_and_together_see_every_target_once_in_order(cont
     for number, tokens in enumerate(three_sources().values()):
         mine = [batch for batch in batches if (batch["source"] == number).all()]
         assert targets_of(mine) == tokens[1:].tolist()
+
+
+def test_boundaries_keep_documents_apart_in_full_short_and_empty_rows():
+    batches = eval_batches(documents([3, 2, 2]), 4, 3, boundaries=True, ignore_index=-1)
+    assert [*map(plain, batches)] == [
+        {
+            "input_ids": [[0, 1, 2, 3], [4, 5, EOS, EOS], [EOS] * 4],
+            "targets": [[1, 2, -1, 4], [-1, 6, -1, -1], [-1] * 4],
+            "position_ids": [[0, 1, 2, 0], [0, 0, 0, 1], [0, 1, 2, 3]],
+            "document_ids": [[0, 0, 0, 1], [1, 2, -1, -1], [-1] * 4],
+            "cu_seqlens": [0, 3, 4, 5, 6, 8, 12],
+            "max_seqlen": 4,
+            "source": [0, 0, 0],
+        }
+    ]
+    (idle,) = eval_batches(documents([3, 2, 2]), 4, 3, rank=2, world_size=3, boundaries=True)
+    assert idle["document_ids"].tolist() == [[-1] * 4] and (idle["targets"] == -100).all()
+
+
+@pytest.mark.parametrize("value", [0, 50256, -1.0, "-1", None])
+def test_an_ignore_index_that_could_be_a_token_is_refused(value):
+    with pytest.raises(UsageError, match="ignore_index"):
+        eval_batches(counting(9), 3, 2, ignore_index=value)
 
 
 def test_evaluating_twice_gives_the_same_batches():

@@ -103,7 +103,13 @@ def _as_rows(values: Ids, pieces: Pieces, packer: Packer) -> Ids:
 def add_sequence_lengths(batch: Batch) -> None:
     """Give a filled batch with boundaries what variable-length attention takes."""
     positions = batch["position_ids"]
-    batch["cu_seqlens"] = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
+    edges = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
+    batch.update(_sequence_lengths(edges))
+
+
+def _sequence_lengths(edges: Any) -> dict[str, Any]:
+    # `[...]` makes NumPy's scalar an array of no dimensions, which `torch.from_numpy` accepts.
+    return {"cu_seqlens": edges, "max_seqlen": (edges[1:] - edges[:-1]).max()[...]}
 
 
 def micro_batches(batch: Mapping[str, Array], size: int) -> list[dict[str, Array]]:
@@ -113,9 +119,12 @@ def micro_batches(batch: Mapping[str, Array], size: int) -> list[dict[str, Array
     rows, context = arrays["input_ids"].shape
     parts = []
     for first in range(0, rows, size):
-        part = {name: array[first : first + size] for name, array in arrays.items()}
+        part = {
+            name: array if name == "max_seqlen" else array[first : first + size]
+            for name, array in arrays.items()
+        }
         if "cu_seqlens" in part:
             edges = arrays["cu_seqlens"] - first * context
-            part["cu_seqlens"] = edges[(edges >= 0) & (edges <= size * context)]
+            part.update(_sequence_lengths(edges[(edges >= 0) & (edges <= size * context)]))
         parts.append(part)
     return parts

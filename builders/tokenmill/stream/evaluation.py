@@ -13,13 +13,19 @@ from typing import Any, Literal, SupportsIndex
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tokenmill import storage
 from tokenmill.counts import Count, parse_context
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.protocol import OutOfRangeError
 from tokenmill.order import rank_slice
 from tokenmill.storage.read_ahead import ReadAhead
-from tokenmill.stream.batches import IGNORE, Batch, empty_batch, fill
+from tokenmill.stream.batches import (
+    IGNORE,
+    Batch,
+    add_sequence_lengths,
+    empty_batch,
+    fill,
+    parse_ignore_index,
+)
 from tokenmill.stream.inputs import Data, Input, Location, open_inputs
 from tokenmill.stream.packing import default_packing, make_packer
 from tokenmill.stream.pieces import Numbers, Packer, Pieces
@@ -36,6 +42,8 @@ def eval_batches(
     *,
     split: str | None = None,
     packing: Literal["concat", "windows"] | None = None,
+    boundaries: bool = False,
+    ignore_index: int = IGNORE,
     tokenizer: Any = None,
     dtype: DTypeLike | None = None,
     eos_id: int | None = None,
@@ -48,12 +56,16 @@ def eval_batches(
     Where the data has its tokenizer, or `tokenizer` names it, a batch also has `bytes`: how many
     bytes of text each target stands for (0 for padding and special tokens). A rank's part of a
     source's last batch may be all padding, so add losses up and divide once at the end.
+
+    `boundaries` and `ignore_index` are as in `TokenStream`.
     """
     context, size = parse_context(context_size), parse_batch_size(batch_size)
     mine = rank_slice(size, rank, world_size)
     if packing not in (None, "concat", "windows"):
         raise UsageError(f'packing is {packing!r}; for evaluation it is "concat" or "windows".')
+    ignore_index = parse_ignore_index(ignore_index)
     spec = StreamSpec.parse(
+        boundaries=boundaries,
         split=split,
         source=source,
         dtype=dtype,
@@ -63,15 +75,24 @@ def eval_batches(
         cache_limit=cache_limit,
     )
     inputs = open_inputs(data, spec)
-    packers = {one.name: _packer(one, context, packing, spec.cache) for one in inputs}
+    packers = {one.name: _packer(one, context, packing, spec) for one in inputs}
     if not any(packer.rows for packer in packers.values()):
         raise UsageError("There is nothing to evaluate: the data holds no target.")
-    return EvalBatches(packers, size, mine, _byte_table(inputs, tokenizer))
+    byte_table = _byte_table(inputs, tokenizer)
+    return EvalBatches(packers, size, mine, byte_table, spec.boundaries, ignore_index)
 
 
-def _packer(one: Input, context: int, packing: str | None, cache: storage.Cache) -> Packer:
+def _packer(one: Input, context: int, packing: str | None, spec: StreamSpec) -> Packer:
     packing = packing or default_packing(one.tokens)
-    packer = make_packer(one.name, one.tokens, context, packing, cache, remainders=True)
+    packer = make_packer(
+        one.name,
+        one.tokens,
+        context,
+        packing,
+        spec.cache,
+        boundaries=spec.boundaries,
+        remainders=True,
+    )
     if packing == "windows" and not one.tokens.info.row_length:
         raise UsageError(
             f'Evaluating with packing="windows" needs documents of one length, and those of '
@@ -84,8 +105,15 @@ class EvalBatches:
     """The same batches every time that it is iterated. It has a length and can be indexed."""
 
     def __init__(
-        self, packers: dict[str, Packer], batch_size: int, mine: slice, byte_table: Numbers | None
+        self,
+        packers: dict[str, Packer],
+        batch_size: int,
+        mine: slice,
+        byte_table: Numbers | None,
+        boundaries: bool,
+        ignore_index: int,
     ) -> None:
+        self.boundaries, self.ignore_index = boundaries, ignore_index
         self.sources, self._packers = list(packers), list(packers.values())
         self._batch_size, self._mine, self._byte_table = batch_size, mine, byte_table
         counts = (-(-packer.rows // batch_size) for packer in self._packers)
@@ -106,9 +134,11 @@ class EvalBatches:
         source = bisect_right(self._firsts, step) - 1
         packer, first = self._packers[source], (step - self._firsts[source]) * self._batch_size
         rows = np.arange(first, first + self._batch_size)[self._mine]
-        pieces = _locate_or_pad(packer, rows)
-        batch = empty_batch(np.full(len(rows), source, np.int64), packer.context, False)
-        fill(batch, slice(None), packer, pieces, pieces.read(packer.tokens), IGNORE)
+        pieces = _locate_or_pad(packer, rows, self.boundaries)
+        batch = empty_batch(np.full(len(rows), source, np.int64), packer.context, self.boundaries)
+        fill(batch, slice(None), packer, pieces, pieces.read(packer.tokens), self.ignore_index)
+        if self.boundaries:
+            add_sequence_lengths(batch)
         if len(pieces.starts):
             self._ahead[source].reached(int(pieces.starts[-1] + pieces.lengths[-1]))
         if (table := self._byte_table) is not None:
@@ -122,10 +152,10 @@ class EvalBatches:
         return batch
 
 
-def _locate_or_pad(packer: Packer, rows: Numbers) -> Pieces:
+def _locate_or_pad(packer: Packer, rows: Numbers, by_document: bool) -> Pieces:
     """Rows past the source's last one get no piece."""
     real = rows[rows < packer.rows]
-    pieces = packer.locate(real) if len(real) else Pieces.one_a_row(real, real, real)
+    pieces = packer.locate(real, by_document) if len(real) else Pieces.one_a_row(real, real, real)
     padded = np.full(len(rows) - len(real), pieces.firsts[-1])
     return pieces._replace(firsts=np.append(pieces.firsts, padded))
 

@@ -99,8 +99,9 @@ class BatchReader:
             if part.last_ordinal >= source.rows and source.name not in self._repeating:
                 self._repeating.add(source.name)
                 log.warning(
-                    "By step %d the source %r has given all its %s rows, and they now repeat.",
-                    *(step, source.name, f"{source.rows:,}"),
+                    "By step %d the source %r has begun its second pass, so its rows now repeat.",
+                    step,
+                    source.name,
                 )
         if steps_ahead or self._early:
             self._start_early(step, steps_ahead)
