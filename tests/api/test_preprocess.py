@@ -144,6 +144,12 @@ def test_it_follows_auto_tokenizer_where_that_differs_from_the_saved_file(tmp_pa
     assert run(tmp_path, content, str(folder), 0)[0] == reference(content, str(folder))
 
 
+def test_a_unigram_tie_is_settled_as_auto_tokenizer_settles_it(tmp_path):
+    content = "".join(f"{sign * n} x\n" for sign in "-.*0" for n in range(1, 40)).encode()
+    train, val = run(tmp_path, content, "google-t5/t5-small")
+    assert train + val == reference(content, "google-t5/t5-small")
+
+
 def test_documents_that_span_many_batches_are_whole(tmp_path):
     line = "word " * 200_000
     content = "\n".join(["a", "<|endoftext|>", *[line] * 12, "<|endoftext|>", "b"]).encode()
@@ -194,7 +200,7 @@ def test_a_tokenizer_without_an_eos_needs_one_named(tmp_path):
         ({"val_ratio": 1.5}, UsageError, "from 0 to 1"),
         ({"val_ratio": float("nan")}, UsageError, "from 0 to 1"),
         ({"batch_size": 0}, UsageError, "batch_size"),
-        ({"tokenizer_name": "./no/such/folder"}, UsageError, "Cannot load the tokenizer"),
+        ({"tokenizer_name": "./no/such/folder"}, UsageError, "There is no tokenizer at"),
     ],
 )
 def test_a_bad_run_leaves_good_output_as_it_was(

@@ -7,8 +7,7 @@ The size of `val.bin` is known only once everything is tokenised. So all ids go 
 import os
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +20,9 @@ from tokenmill.exporters.paragraphs import paragraphs
 from tokenmill.formats.protocol import Ids
 from tokenmill.report import log, progress
 from tokenmill.tokenizer import Encoder, TokenizerSpec, load_tokenizer
+from tokenmill.tokenizer.from_transformers import auto_tokenizer
+from tokenmill.tokenizer.load import is_for_auto_tokenizer
+from tokenmill.tokenizer.spec import backend
 
 _TRAIN, _VAL, _META = "train.bin", "val.bin", "preprocess_meta.txt"
 _DTYPE = np.dtype("<u4")
@@ -103,20 +105,8 @@ def _load(name: str, eos: str | None) -> tuple[TokenizerSpec, int]:
     That can differ from the saved `tokenizer.json`, which `build` follows.
     """
     name = os.path.expanduser(name)
-    if os.path.isfile(name):
-        from tokenizers import Tokenizer
-
+    if not is_for_auto_tokenizer(name):
         spec = load_tokenizer(name, eos)
-        return spec, Tokenizer.from_str(spec.json).get_vocab_size(with_added_tokens=False)
-
-    from transformers import AutoTokenizer
-
-    try:
-        tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # it raises many kinds, bare `Exception` among them
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise UsageError(
-            f"Cannot load the tokenizer {name}: {cause.rstrip('.')}. "
-            "Give --tokenizer a Hub name, a folder or a tokenizer.json."
-        ) from error
-    return load_tokenizer(tokenizer, eos), int(tokenizer.vocab_size)
+        return spec, backend(spec.json, False).get_vocab_size(with_added_tokens=False)
+    tokenizer = auto_tokenizer(name, name)
+    return replace(load_tokenizer(tokenizer, eos), exact_scores=True), int(tokenizer.vocab_size)

@@ -39,7 +39,7 @@ _LOCAL_NORMALIZERS = {
     "BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled", "Prepend",
     "Strip", "StripAccents",
 }  # fmt: skip
-_WHITESPACE_PATTERNS = {" {2,}", r"\s+", r"\s{2,}|[\n\r\t]", r"[\n\r\t]", r"\n", " +"}
+_WHITESPACE_PATTERNS = {" {2,}", r"\s+", r"\s{2,}|[\n\r\t]", r"[\n\r\t]", r"\n", " +", r"\A | \z"}
 
 
 class Cutter:

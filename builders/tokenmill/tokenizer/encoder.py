@@ -18,8 +18,9 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.ragged import Offsets, Ragged
 from tokenmill.tokenizer.cuts import Cutter
 from tokenmill.tokenizer.fast import Fast
+from tokenmill.tokenizer.original import agrees
 from tokenmill.tokenizer.reference import Reference
-from tokenmill.tokenizer.spec import TokenizerSpec
+from tokenmill.tokenizer.spec import TokenizerSpec, backend
 from tokenmill.tokenizer.translate import Unsupported
 
 BATCH_BYTES = 16 << 20
@@ -87,6 +88,7 @@ class Encoder:
         self._after = np.array([spec.eos_id] if eos else [], self.dtype)
         self.slow = 0  # documents so far that went, whole or in part, to `tokenizers`
         self._checked = 0
+        self._original = spec.original
         if threads is not None:
             os.environ["RAYON_NUM_THREADS"] = str(threads)
 
@@ -115,16 +117,22 @@ class Encoder:
         return Encoded(rows.values, rows.lengths, self.slow - before)
 
     def cross_check(self, texts: Ragged | pa.Array) -> None:
-        """Hold the fast engine to `tokenizers` on a sample spread over `texts`."""
+        """On a sample, hold a conversion to its original, and gigatoken to `tokenizers`."""
         documents = _as_ragged(texts)
         room = min(_SAMPLE_DOCUMENTS, (_CHECK_BYTES - self._checked) // _SAMPLE_BYTES)
-        if self._fast is None or not (count := min(room, len(documents))):
+        if not (self._fast or self._original) or not (count := min(room, len(documents))):
             return
         size = _SAMPLE_BYTES * room // count
         chosen = [documents.row(i * len(documents) // count)[:size] for i in range(count)]
         strings = [row.tobytes().decode(errors="ignore") for row in chosen]
         sample = Ragged.from_rows([np.frombuffer(text.encode(), np.uint8) for text in strings])
         self._checked += len(sample.values)
+        if self._original:
+            converted = backend(self.spec.json, False, self.spec.exact_scores)
+            if not agrees(self._original, converted, self.spec.name, strings):
+                self._original = None  # the warning is given once
+        if self._fast is None:
+            return
         got, expected = self._route(sample)[0], self._reference.encode(sample)
         for i, text in enumerate(strings):
             if not np.array_equal(got.row(i), expected.row(i)):

@@ -1,7 +1,7 @@
-"""Find a tokenizer's files, wherever they are, and read them into a spec.
+"""Find a tokenizer's files, wherever they are, recognise their kind, and read them into a spec.
 
-A tokenizer.json is followed as it is. Only where there is none is `transformers` imported, which
-takes seconds, to build one from the older files. No code that comes with a tokenizer is run.
+A tokenizer.json is followed as it is. Anything else is converted to one, which imports
+`transformers` and takes seconds. No code that comes with a tokenizer is run.
 """
 
 import contextlib
@@ -9,136 +9,235 @@ import json
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError, TokenmillError, UsageError
 from tokenmill.storage.signatures import refuse_lfs_pointer
-from tokenmill.tokenizer.convert import to_json
-from tokenmill.tokenizer.hub import CachedCopy, Download, first_line
-from tokenmill.tokenizer.spec import Json, TokenizerSpec, make_spec
+from tokenmill.tokenizer import from_merges, from_sentencepiece, from_tiktoken, from_transformers
+from tokenmill.tokenizer.hub import CachedCopy, Download
+from tokenmill.tokenizer.original import PROBES, Conversion, agrees
+from tokenmill.tokenizer.spec import Json, TokenizerSpec, backend, make_spec
+from tokenmill.tokenizer.special import EosChoice
 
-Reader = Callable[[str], bytes | None]  # a file of the tokenizer by name; None if it has none
+ReadMember = Callable[[str], bytes | None]  # a file of the tokenizer by name; None if it has none
 
 _HUB_NAME = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>\S+))?", re.ASCII)
-_ACCEPTED = "Give a Hub name such as gpt2, a tokenizer's folder, or a tokenizer.json."
+_FILE_NAME = re.compile(r".*\.(json|tiktoken|model(\.v\w+)?)")
+_VOCABULARIES = ("tekken.json", "*.model", "*.tiktoken", *(f"*{end}" for end in from_merges.PAIRS))
+_ACCEPTED = (
+    "Give a Hub name such as gpt2, a tiktoken name such as cl100k_base, a tokenizer's folder, or "
+    "its file: tokenizer.json, a SentencePiece model, tekken.json, vocab.json or tiktoken's ranks."
+)
 _MAX_FILE_BYTES = 256 << 20
 
 
-def load_tokenizer(source: object, eos: str | None = None) -> TokenizerSpec:
-    """Load a Hub name (`NAME[@REVISION]`), a folder, a tokenizer.json or a tokenizer object.
+def load_tokenizer(
+    source: object, eos: str | int | None = None, *, need_eos: bool = True
+) -> TokenizerSpec:
+    """Load a Hub name (`NAME[@REVISION]`), a tiktoken name, a folder, a file or an object.
 
-    A folder may be a built dataset, and may be remote. `eos` overrides the tokenizer's own.
+    A folder may be a built dataset, and may be remote. `FILE#PATTERN` gives the split pattern that
+    a file lacks. `eos` overrides the tokenizer's own. Without `need_eos`, a tokenizer that has
+    only a BOS loads too.
     """
+    choice = EosChoice(eos, need_eos)
     if isinstance(source, TokenizerSpec):
         if eos is None or eos == source.eos_token:
             return source
         stated = {"bos_token_id": source.bos_id}
-        return make_spec(source.name, json.loads(source.json), stated, eos)
+        return make_spec(source.name, json.loads(source.json), stated, choice, source.original)
     if not isinstance(source, str | os.PathLike):
-        return _from_object(source, eos)
-    location = os.path.expanduser(os.fsdecode(source))
+        return _from_object(source, choice)
+    location, pattern = _split_pattern(os.path.expanduser(os.fsdecode(source)))
     if "://" in location or os.path.exists(location):
-        return _from_location(location, eos)
+        return _from_location(location, pattern, choice)
+    if source in from_tiktoken.NAMES:
+        return _from_object(from_tiktoken.named_encoding(location), choice)
     named = _HUB_NAME.fullmatch(location) if isinstance(source, str) else None
-    if named is None or location.endswith((".json", ".model")):
+    if named is None or _FILE_NAME.fullmatch(location):
         raise UsageError(f"There is no tokenizer at {location!r}. {_ACCEPTED}")
-    return _from_hub(named["repo"], named["revision"], eos)
+    return _from_hub(named["repo"], named["revision"], choice)
 
 
-def _from_location(location: str, eos: str | None) -> TokenizerSpec:
+def is_for_auto_tokenizer(name: str) -> bool:
+    """Whether `name` is a Hub repo or a model's folder, which is what `AutoTokenizer` takes."""
+    if os.path.isdir(name):
+        return any(Path(name).glob("*config.json")) or Path(name, "tokenizer.json").exists()
+    named = _HUB_NAME.fullmatch(name) and not _FILE_NAME.fullmatch(name)
+    return bool(named) and name not in from_tiktoken.NAMES and not os.path.exists(name)
+
+
+def _split_pattern(location: str) -> tuple[str, str | None]:
+    for mark in re.finditer("#", "" if os.path.exists(location) else location):
+        path = location[: mark.start()]
+        if "://" in path or os.path.exists(path):
+            return path, location[mark.end() :]
+    return location, None
+
+
+@dataclass(frozen=True)
+class _Files:
+    """A folder or a repo of tokenizer files."""
+
+    name: str
+    read_member: ReadMember
+
+    def read(self, member: str) -> bytes | None:
+        if (data := self.read_member(member)) is not None:
+            refuse_lfs_pointer(self.where(member), data)
+            if len(data) > _MAX_FILE_BYTES:
+                raise DataError(
+                    f"{self.where(member)} is over 256 MiB, too large for a tokenizer. {_ACCEPTED}"
+                )
+        return data
+
+    def parse(self, member: str, data: bytes | None = None) -> Json | None:
+        if data is None and (data := self.read(member)) is None:
+            return None
+        try:
+            parsed = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{self.where(member)} is not JSON ({error}). {_ACCEPTED}") from error
+        if not isinstance(parsed, dict) or (member == "tokenizer.json" and "model" not in parsed):
+            raise DataError(f"{self.where(member)} is JSON, but not a {member}. {_ACCEPTED}")
+        return parsed
+
+    def where(self, member: str) -> str:
+        named_file = self.name.rpartition("/")[2] == member
+        return self.name if named_file else f"{self.name}/{member}"
+
+
+def _from_location(location: str, pattern: str | None, eos: EosChoice) -> TokenizerSpec:
     remote = "://" in location
     location = location.rstrip("/") if remote else os.path.abspath(location)
     name = storage.public(location)
-    file = name.rpartition("/")[2]
-    is_file = file.endswith(".json") if remote else not os.path.isdir(location)
+    member = name.rpartition("/")[2]
+    is_file = bool(_FILE_NAME.fullmatch(member)) if remote else not os.path.isdir(location)
     folder = storage.parent(location) if is_file else location
 
-    def read(member: str) -> bytes | None:
-        if is_file and member != "tokenizer.json" and file != "tokenizer.json":
-            return None  # the files beside one of another name may be another tokenizer's
-        path = location if is_file and member == "tokenizer.json" else storage.join(folder, member)
+    def read(wanted: str) -> bytes | None:
+        path = location if is_file and wanted == member else storage.join(folder, wanted)
         try:
             return storage.read_bytes(path, 0, _MAX_FILE_BYTES + 1)
         except NotFoundError:
             return None
 
-    if spec := _from_files(name, read, eos):
+    files = _Files(name, read)
+    if is_file and member != "tokenizer.json":  # its neighbours may be another tokenizer's
+        return _from_file(files, member, pattern, eos)
+    if spec := _from_tokenizer_json(files, eos):
+        _refuse_pattern(name, pattern)
         return spec
-    if remote or not any(Path(location).glob("*config.json")):
+    if remote:
         raise UsageError(f"{name} holds no tokenizer.json. {_ACCEPTED}")
-    return _from_older_files(name, location, None, eos)
+    if is_for_auto_tokenizer(folder) and not Path(folder, "tekken.json").exists():
+        _refuse_pattern(name, pattern)
+        return _from_object(from_transformers.auto_tokenizer(name, folder), eos, name)
+    return _from_file(files, _only_vocabulary(name, folder), pattern, eos)
 
 
-def _from_hub(repo: str, revision: str | None, eos: str | None) -> TokenizerSpec:
+def _only_vocabulary(name: str, folder: str) -> str:
+    found = [path.name for glob in _VOCABULARIES for path in sorted(Path(folder).glob(glob))]
+    if not found:
+        raise UsageError(f"{name} holds no tokenizer.json, and no other vocabulary. {_ACCEPTED}")
+    if len(found) > 1 and found[0] != "tekken.json":
+        raise UsageError(f"{name} holds several tokenizers: {', '.join(found)}. Name one file.")
+    return found[0]
+
+
+def _from_hub(repo: str, revision: str | None, eos: EosChoice) -> TokenizerSpec:
     if revision is None and (cached := CachedCopy.find(repo)):
         spec = None
         with contextlib.suppress(TokenmillError):  # the copy may be partial, or out of date
-            spec = _from_files(repo, cached.read, eos)
+            spec = _from_tokenizer_json(_Files(repo, cached.read), eos)
         if cached.is_current() and spec:
             return spec
     download = Download(repo, revision)
-    spec = _from_files(download.name, download.read, eos)
-    return spec or _from_older_files(download.name, repo, revision, eos)
+    files = _Files(download.name, download.read)
+    if spec := _from_tokenizer_json(files, eos):
+        return spec
+    if tekken := files.parse("tekken.json"):
+        return _converted(files.name, from_tiktoken.convert_tekken(files.name, tekken), eos)
+    loaded = from_transformers.auto_tokenizer(files.name, repo, revision)
+    return _from_object(loaded, eos, files.name)
 
 
-def _from_files(name: str, read: Reader, eos: str | None) -> TokenizerSpec | None:
-    def parse(member: str) -> Json | None:
-        if (data := read(member)) is None:
-            return None
-        where = (
-            name if name.endswith(".json") and member == "tokenizer.json" else f"{name}/{member}"
-        )
-        refuse_lfs_pointer(where, data)
-        if len(data) > _MAX_FILE_BYTES:
-            raise DataError(f"{where} is over 256 MiB, too large to be a tokenizer. {_ACCEPTED}")
-        try:
-            parsed = json.loads(data)
-        except (ValueError, RecursionError) as error:
-            raise DataError(f"{where} is not JSON ({error}). {_ACCEPTED}") from error
-        if not isinstance(parsed, dict) or (member == "tokenizer.json" and "model" not in parsed):
-            raise DataError(f"{where} is JSON, but not a {member}. {_ACCEPTED}")
-        return parsed
-
-    if (config := parse("tokenizer.json")) is None:
+def _from_tokenizer_json(files: _Files, eos: EosChoice) -> TokenizerSpec | None:
+    if (config := files.parse("tokenizer.json")) is None:
         return None
-    settings = parse("tokenizer_config.json") or {}
+    settings = files.parse("tokenizer_config.json") or {}
     # As in `transformers`, the older special_tokens_map.json wins unless the config supersedes it.
     if "added_tokens_decoder" not in settings or "eos_token" not in settings:
-        settings |= parse("special_tokens_map.json") or {}
+        settings |= files.parse("special_tokens_map.json") or {}
     stated: dict[str, object] = {
         key: value.get("content") if isinstance(value, dict) else value
         for key, value in settings.items()
         if key == "bos_token" or (key == "eos_token" and value)
     }
     if "eos_token" not in stated:
-        model = parse("config.json") or {}
+        model = files.parse("config.json") or {}
         stated |= {key: model.get(key) for key in ("eos_token_id", "bos_token_id")}
-    return make_spec(name, config, stated, eos)
+    return make_spec(files.name, config, stated, eos)
 
 
-def _from_older_files(
-    name: str, where: str, revision: str | None, eos: str | None
-) -> TokenizerSpec:
-    from transformers import AutoTokenizer
+def _from_file(files: _Files, member: str, pattern: str | None, eos: EosChoice) -> TokenizerSpec:
+    """One file, known by what it holds: Llama 3's tokenizer.model, for one, is tiktoken's."""
+    name, where = files.name, files.where(member)
+    if (data := files.read(member)) is None:
+        raise UsageError(f"There is no tokenizer at {where}. {_ACCEPTED}")
+    if from_tiktoken.is_rank_file(data):
+        conversion = from_tiktoken.convert_rank_file(where, data, pattern, eos.as_id)
+        return _converted(name, conversion, eos)
+    if not member.endswith(".json") and (model := from_sentencepiece.parse_model(data)):
+        _refuse_pattern(where, pattern)
+        return _converted(name, from_sentencepiece.convert_model(where, model), eos)
+    if not member.endswith(".json") and b"{" not in data[:8]:
+        raise DataError(f"{where} is cut short, or is no tokenizer that we know. {_ACCEPTED}")
+    parsed = files.parse(member, data) or {}
+    if from_merges.is_vocabulary(parsed):
+        merges = from_merges.merges_name(member)
+        if not merges or (listed := files.read(merges)) is None:
+            raise DataError(
+                f"{where} is only a vocabulary, not a tokenizer.json, and has no "
+                f"{merges or 'merges.txt'} beside it. {_ACCEPTED}"
+            )
+        return _converted(name, from_merges.convert_merges(where, parsed, listed, pattern), eos)
+    _refuse_pattern(where, pattern)
+    if from_tiktoken.is_tekken(parsed):
+        return _converted(name, from_tiktoken.convert_tekken(where, parsed), eos)
+    if "model" not in parsed:
+        raise DataError(f"{where} is JSON, but not a tokenizer.json. {_ACCEPTED}")
+    return make_spec(name, parsed, {}, eos)
 
-    try:
-        loaded = AutoTokenizer.from_pretrained(where, revision=revision, trust_remote_code=False)
-    except Exception as error:
-        raise UsageError(
-            f"{name} has no tokenizer.json, and transformers could not load it: "
-            f"{first_line(error)}\n{_ACCEPTED}"
-        ) from error
-    return _from_object(loaded, eos, name)
+
+def _refuse_pattern(name: str, pattern: str | None) -> None:
+    if pattern is not None:
+        raise UsageError(f"{name} says itself how text is split. Leave #{pattern} out.")
 
 
-def _from_object(source: Any, eos: str | None, name: str | None = None) -> TokenizerSpec:
+def _from_object(source: Any, eos: EosChoice, name: str | None = None) -> TokenizerSpec:
     if name is None:
-        name = str(getattr(source, "name_or_path", "")) or "custom"
+        name = str(getattr(source, "name_or_path", None) or getattr(source, "name", "")) or "custom"
         if os.path.exists(name) or not _HUB_NAME.fullmatch(name):
             name = os.path.basename(os.path.abspath(name))
-    stated = {
-        key: getattr(source, key) for key in ("eos_token", "bos_token") if hasattr(source, key)
-    }
-    return make_spec(name, json.loads(to_json(source)), stated, eos)
+    if from_tiktoken.is_encoding(source):
+        conversion = from_tiktoken.convert_encoding(name, source)
+    elif hasattr(source, "serialized_model_proto"):
+        model = from_sentencepiece.parse_model(source.serialized_model_proto())
+        if model is None:
+            raise UsageError("The SentencePieceProcessor has no model. Load one into it first.")
+        conversion = from_sentencepiece.convert_model(name, model)
+    else:
+        conversion = from_transformers.convert_object(name, source)
+    return _converted(name, conversion, eos)
+
+
+def _converted(name: str, conversion: Conversion, eos: EosChoice) -> TokenizerSpec:
+    text, original = conversion.tokenizer.to_str(), conversion.original
+    spec = make_spec(name, json.loads(text), conversion.stated, eos, original)
+    if original is None or agrees(original, backend(spec.json, False), name, PROBES):
+        return spec
+    return replace(spec, original=None)  # the warning is given once

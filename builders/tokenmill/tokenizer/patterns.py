@@ -5,6 +5,11 @@ tests hold each of these to `tokenizers`. tiktoken's possessive spelling of cl10
 purpose: gigatoken takes it, but the regex engine of `tokenizers` reads `{1,3}+` and `$` otherwise.
 """
 
+import re
+
+from tokenizers import Regex, pre_tokenizers
+
+from tokenmill.errors import UsageError
 from tokenmill.tokenizer.spec import Json
 
 _ENDING = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -44,6 +49,27 @@ DEEPSEEK = (
     "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+"
     "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|" + _SPACES,
 )
+
+
+_WAY_OUT = f"Give a regular expression, or one of {', '.join(PATTERNS)}."
+
+
+def pattern_of(given: str) -> str:
+    """The regular expression that a user means by a name or by one of their own."""
+    if given not in PATTERNS and re.fullmatch(r"[\w.-]*", str(given)):
+        raise UsageError(f"There is no pattern named {given!r}. {_WAY_OUT}")
+    return PATTERNS.get(given, given)
+
+
+def byte_level_splitter(given: str) -> pre_tokenizers.PreTokenizer:
+    if (pattern := pattern_of(given)) == PATTERNS["gpt2"]:
+        return pre_tokenizers.ByteLevel(add_prefix_space=False)
+    try:
+        regex = Regex(pattern)
+    except Exception as error:
+        raise UsageError(f"The pattern does not compile ({error}). {_WAY_OUT}") from error
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    return pre_tokenizers.Sequence([pre_tokenizers.Split(regex, "isolated"), as_bytes])
 
 
 def is_known_split(steps: list[Json]) -> bool:

@@ -17,7 +17,7 @@ _BATCH_BYTES = 1 << 20
 class Reference:
     def __init__(self, spec: TokenizerSpec, parse_special: bool) -> None:
         self._name = spec.name
-        self.tokenizer = backend(spec.json, parse_special)
+        self.tokenizer = backend(spec.json, parse_special, spec.exact_scores)
 
     def encode(self, texts: Ragged) -> Ragged:
         return Ragged.concatenate([self._encode(batch) for batch in texts.batches(_BATCH_BYTES)])

@@ -8,30 +8,21 @@ which the encoder then reuses.
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
-from tokenmill.errors import DataError, UsageError
+from tokenmill.errors import DataError
+from tokenmill.tokenizer import special
+from tokenmill.tokenizer.original import Original
 
 Json = dict[str, Any]
 
 # Ids size tables in both engines. The largest vocabularies in use have about a million.
 MAX_VOCAB_SIZE = 1 << 24
-
-_USUAL_NAMES = {
-    "eos": (
-        "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<|eos|>", "[EOS]", "<EOS>",
-        "<｜end▁of▁sentence｜>",
-    ),
-    "bos": (
-        "<|begin_of_text|>", "<|startoftext|>", "<s>", "<bos>", "<|bos|>", "[BOS]", "<BOS>",
-        "<｜begin▁of▁sentence｜>",
-    ),
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -43,12 +34,26 @@ class TokenizerSpec:
     eos_id: int
     eos_token: str
     bos_id: int | None
+    original: Original | None = field(default=None, repr=False, compare=False)  # if converted
+    exact_scores: bool = False  # see `backend`
+
+
+def backend(text: str, parse_special: bool, exact_scores: bool = False) -> Tokenizer:
+    """The `tokenizers` object for a tokenizer.json. It is shared: do not change it.
+
+    `tokenizers` may misread the last digit of a Unigram score, which then settles a tie the other
+    way. `exact_scores` reads them as written, and so as the object that wrote them holds them.
+    """
+    return _backend(text, parse_special, exact_scores)
 
 
 @lru_cache(maxsize=2)
-def backend(text: str, parse_special: bool) -> Tokenizer:
-    """The `tokenizers` object for a tokenizer.json. It is shared: do not change it."""
+def _backend(text: str, parse_special: bool, exact_scores: bool) -> Tokenizer:
     tokenizer = Tokenizer.from_str(text)
+    if exact_scores and isinstance(tokenizer.model, models.Unigram):
+        model = json.loads(text)["model"]
+        vocab = [tuple(entry) for entry in model["vocab"]]
+        tokenizer.model = models.Unigram(vocab, model["unk_id"], model.get("byte_fallback", False))
     tokenizer.encode_special_tokens = not parse_special  # not part of the JSON, nor of a pickle
     return tokenizer
 
@@ -66,7 +71,11 @@ def tokenizers_errors(problem: str) -> Iterator[None]:
 
 
 def make_spec(
-    name: str, config: Json, stated: Mapping[str, object], eos: str | None
+    name: str,
+    config: Json,
+    stated: special.Stated,
+    eos: special.EosChoice,
+    original: Original | None = None,
 ) -> TokenizerSpec:
     """`config` is a parsed tokenizer.json; `stated` is what its other files say of EOS and BOS."""
     with tokenizers_errors(f"{name} is not a tokenizer that `tokenizers` can load"):
@@ -83,9 +92,7 @@ def make_spec(
         tokenizer = backend(text, False)
 
     added = tokenizer.get_added_tokens_decoder()
-    specials = {token.content: i for i, token in sorted(added.items()) if token.special}
-    eos_id = _eos_id(name, tokenizer, specials, stated, eos)
-    bos_id = _role_id("bos", tokenizer, specials, stated)
+    eos_id = special.eos_id(name, tokenizer, stated, eos)
 
     # `tokenizers` renumbers added tokens that leave a gap, so the file's own ids may be untrue.
     # And EOS must count as special, or text that spells it out would end a document.
@@ -103,8 +110,9 @@ def make_spec(
         identity=_identity(config, tokenizer, eos_id),
         vocab_size=max([largest, *added]) + 1,
         eos_id=eos_id,
-        eos_token=_spelling(tokenizer, eos_id),
-        bos_id=bos_id,
+        eos_token=special.spelling(tokenizer, eos_id),
+        bos_id=special.bos_id(tokenizer, stated),
+        original=original,
     )
 
 
@@ -125,7 +133,7 @@ def tokenizer_files(
         "split_special_tokens": not parse_special,
     }
     if spec.bos_id is not None:
-        config["bos_token"] = _spelling(backend(text, False), spec.bos_id)
+        config["bos_token"] = special.spelling(backend(text, False), spec.bos_id)
         if bos:
             template = _bos_template(config["bos_token"], spec.bos_id)
             text = _dumps(json.loads(text) | {"post_processor": template})
@@ -161,61 +169,12 @@ def _dumps(config: object) -> str:
     return json.dumps(config, ensure_ascii=False, separators=(",", ":"))
 
 
-def _spelling(tokenizer: Tokenizer, token_id: int) -> str:
-    # `id_to_token` gives an added token as normalised, which makes Llama's EOS "▁</s>".
-    added = tokenizer.get_added_tokens_decoder().get(token_id)
-    return str(added.content if added else tokenizer.id_to_token(token_id))
-
-
 def _untyped_model(model: Json) -> str:
     if "merges" in model:
         return "BPE"
     if isinstance(model["vocab"], list):
         return "Unigram"
     return "WordPiece" if "max_input_chars_per_word" in model else "WordLevel"
-
-
-def _role_id(
-    role: str, tokenizer: Tokenizer, specials: Mapping[str, int], stated: Mapping[str, object]
-) -> int | None:
-    if isinstance(token := stated.get(f"{role}_token"), str):
-        found: int | None = tokenizer.token_to_id(token)
-        return found
-    if f"{role}_token" in stated:
-        return None
-    # A model's config often keeps its class's default id, so it counts only if that id is special.
-    if isinstance(number := stated.get(f"{role}_token_id"), int) and number in specials.values():
-        return number
-    usual = [specials[token] for token in _USUAL_NAMES[role] if token in specials]
-    return usual[0] if len(usual) == 1 else None
-
-
-def _eos_id(
-    name: str,
-    tokenizer: Tokenizer,
-    specials: Mapping[str, int],
-    stated: Mapping[str, object],
-    eos: str | None,
-) -> int:
-    if eos is not None:
-        stated = {"eos_token": str(eos).encode(errors="replace").decode()}
-    if (found := _role_id("eos", tokenizer, specials, stated)) is not None:
-        return found
-    if eos is not None:
-        problem = f"--eos is {eos!r}, which is not a token of {name}."
-    elif token := stated.get("eos_token"):
-        problem = f"{name} names {token!r} as its EOS, but has no such token."
-    else:
-        problem = f"{name} does not say which token ends a document."
-    raise UsageError(f"{problem} {_offer(list(specials))}")
-
-
-def _offer(specials: Sequence[str]) -> str:
-    if not specials:
-        return "It has no special tokens: add one to it, or pass any token of it as --eos."
-    hints = ("eos", "endoftext", "end_of", "</s", "sep", "eot", "end")
-    ranked = sorted(specials, key=lambda token: [hint not in token.lower() for hint in hints])
-    return f"Pass --eos with one of its special tokens: {', '.join(map(repr, ranked[:6]))}."
 
 
 def _identity(config: Json, tokenizer: Tokenizer, eos_id: int) -> str:

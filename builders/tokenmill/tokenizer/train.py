@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
-from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from tokenmill.errors import UsageError
-from tokenmill.tokenizer.patterns import PATTERNS
+from tokenmill.tokenizer.patterns import byte_level_splitter
 from tokenmill.tokenizer.spec import MAX_VOCAB_SIZE, TokenizerSpec, make_spec
+from tokenmill.tokenizer.special import EosChoice
 
 EOS = "<|endoftext|>"
 # The simplest pattern on the fast engine that keeps a combining mark with its letter.
@@ -37,30 +38,17 @@ class TrainOptions:
                 f"--vocab-size is {self.vocab_size:,}. It must be from {least} (the bytes and the "
                 f"special tokens) to {MAX_VOCAB_SIZE:,}."
             )
-        self.splitter()
+        byte_level_splitter(self.pattern)
 
     @property
     def specials(self) -> list[str]:
         return list(dict.fromkeys([EOS, *self.special_tokens]))
 
-    def splitter(self) -> pre_tokenizers.PreTokenizer:
-        if self.pattern == "gpt2":
-            return pre_tokenizers.ByteLevel(add_prefix_space=False)
-        way_out = f"Give a regular expression, or one of {', '.join(PATTERNS)}."
-        if self.pattern not in PATTERNS and re.fullmatch(r"[\w.-]*", str(self.pattern)):
-            raise UsageError(f"There is no pattern named {self.pattern!r}. {way_out}")
-        try:
-            regex = Regex(PATTERNS.get(self.pattern, self.pattern))
-        except Exception as error:
-            raise UsageError(f"--pattern does not compile ({error}). {way_out}") from error
-        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-        return pre_tokenizers.Sequence([pre_tokenizers.Split(regex, "isolated"), as_bytes])
-
 
 def train(name: str, batches: Iterable[pa.Array], options: TrainOptions) -> TokenizerSpec:
     """The same batches give the same tokenizer, on any number of cores."""
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = options.splitter()
+    tokenizer.pre_tokenizer = byte_level_splitter(options.pattern)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=options.vocab_size,
@@ -77,7 +65,7 @@ def train(name: str, batches: Iterable[pa.Array], options: TrainOptions) -> Toke
             f"The special token {token!r} is also a word of this text, and would share its id. "
             "Choose another, such as '<|name|>'."
         )
-    return make_spec(name, config, {"eos_token": EOS, "bos_token": None}, None)
+    return make_spec(name, config, {"eos_token": EOS, "bos_token": None}, EosChoice())
 
 
 def _pieces(batches: Iterable[pa.Array]) -> Iterator[str]:
