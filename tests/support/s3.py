@@ -10,10 +10,13 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 import requests
@@ -52,6 +55,53 @@ def gcs_env(endpoint):
         "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",  # which would speak gRPC to Google
         "TOKENMILL_RETRY_SECONDS": "10",
     }
+
+
+@contextlib.contextmanager
+def strict_bucket(files, may_list=False, private=(), refusal="AccessDenied"):
+    """`s3://bucket` with Amazon's answer for an absent key, a 403, which SeaweedFS does not give.
+
+    `may_list` is a right to list that is limited by prefix, and so leaves that answer as it is.
+    """
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def log_message(self, *arguments):
+            pass
+
+        def answer(self):
+            url = urlsplit(self.path)
+            key, query = unquote(url.path).removeprefix("/bucket/"), parse_qs(url.query)
+            if may_list and "list-type" in query:
+                prefix = query.get("prefix", [""])[0]
+                inside = [k for k in files if k.startswith(prefix) and "/" not in k[len(prefix) :]]
+                entry = "<Contents><Key>{}</Key><Size>{}</Size></Contents>"
+                listed = "".join(entry.format(key, len(files[key])) for key in inside)
+                return 200, {}, f"<ListBucketResult>{listed}</ListBucketResult>".encode()
+            if key not in files or key in private:
+                return 403, {}, f"<Error><Code>{refusal}</Code></Error>".encode()
+            first, last = self.headers.get("Range", "0-").removeprefix("bytes=").split("-")
+            body = files[key][int(first) : int(last) + 1 if last else None]
+            return 206 if "Range" in self.headers else 200, {"ETag": '"1"'}, body
+
+        def do_GET(self):
+            status, headers, body = self.answer()
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(body)}).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with mock.patch.dict(os.environ, s3_env(f"http://127.0.0.1:{server.server_port}")):
+            try:
+                yield "s3://bucket"
+            finally:
+                server.shutdown()
 
 
 @contextlib.contextmanager

@@ -6,9 +6,11 @@ import time
 import uuid
 from unittest import mock
 
+import numpy as np
 import pytest
 
-from tests.support.s3 import free_ports, s3_env
+import tokenmill
+from tests.support.s3 import free_ports, s3_env, strict_bucket
 from tokenmill import DataError, NotFoundError, StorageError, UsageError, storage
 from tokenmill.storage.disk import LOCK
 
@@ -100,3 +102,40 @@ def test_a_failing_bucket_is_retried_and_never_taken_for_empty(hub, fault):
             with pytest.raises(StorageError, match="Gave up") as caught:
                 call("s3://failing/a")
             assert not isinstance(caught.value, NotFoundError)
+
+
+@full
+def test_a_bucket_is_read_without_the_right_to_list(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("tokenmill.storage.remote.retry._warned", set())
+    monkeypatch.setenv("TOKENMILL_CACHE_DIR", str(tmp_path / "cache"))
+    ids = np.arange(1, 641, dtype="<u2")
+    np.save(tmp_path / "ids.npy", ids.reshape(10, 64))
+    tokenmill.build(tokenmill.open_tokens(tmp_path / "ids.npy"), tmp_path / "built")
+    files = {file.name: storage.read_bytes(file.url) for file in storage.list_files(tmp_path)}
+    with strict_bucket(files | {"raw/train.bin": ids.tobytes()}) as bucket:
+        for name in ("built", "ids.npy", "raw/train.bin"):
+            assert (tokenmill.open_tokens(f"{bucket}/{name}", dtype="uint16")[:] == ids).all()
+        assert "count as absent" in caplog.text
+        for pattern in ("raw", "raw/*", "raw/**"):
+            assert storage.list_files(f"{bucket}/{pattern}") == []
+        assert "s3:ListBucket" in caplog.text
+        with pytest.raises(StorageError, match="s3:ListBucket"), storage.lock(f"{bucket}/out"):
+            pass
+
+
+@full
+def test_a_listing_tells_an_absent_key_from_a_private_one():
+    with strict_bucket({"d/a": b"a"}, may_list=True, private=["d/a"]) as bucket:
+        assert storage.stat(f"{bucket}/d/b") is None
+        assert storage.stat(f"{bucket}/d") is None
+        with pytest.raises(StorageError, match="access is denied"):
+            storage.stat(f"{bucket}/d/a")
+
+
+@full
+@pytest.mark.parametrize("code", ["SignatureDoesNotMatch", "InvalidAccessKeyId"])
+def test_wrong_credentials_are_never_taken_for_an_absent_key(code):
+    with strict_bucket({}, refusal=code) as bucket:
+        for call, name in ((storage.stat, "a"), (storage.list_files, "*")):
+            with pytest.raises(StorageError, match="AWS_ACCESS_KEY_ID"):
+                call(f"{bucket}/{name}")

@@ -22,8 +22,15 @@ import fsspec
 
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
 from tokenmill.storage.locations import File, join, scheme, shown
-from tokenmill.storage.remote.failures import Answer, RefusedError, classify, scrubbed
-from tokenmill.storage.remote.retry import retrying, stall_seconds
+from tokenmill.storage.remote.failures import (
+    ABSENT_OR_PRIVATE,
+    Answer,
+    RefusedError,
+    UnlistableError,
+    classify,
+    scrubbed,
+)
+from tokenmill.storage.remote.retry import retrying, stall_seconds, warn_once
 from tokenmill.storage.remote.server import Body, Expected
 
 T = TypeVar("T")
@@ -125,7 +132,36 @@ def stat(url: str) -> File | None:
         info = call(url, lambda filesystem, path: filesystem.info(path))
     except NotFoundError:
         return None
+    except RefusedError as error:
+        if _is_s3(url) and error.answer.status == 403 and _may_be_absent(url):
+            return None
+        raise
     return _file(url, url.rpartition("/")[2], info)
+
+
+def _is_s3(url: str) -> bool:
+    return _EXTRAS.get(scheme(url)) == "s3"
+
+
+def _may_be_absent(url: str) -> bool:
+    """S3 answers 403 for an absent key, unless the caller may list the whole bucket.
+
+    That reply has no body, so it takes a listing to tell this from a wrong key or a private file.
+    """
+
+    def is_listed(filesystem: Any, path: str) -> bool:
+        listed = filesystem.ls(path, detail=True)
+        return any(info["name"] == path and info["type"] == "file" for info in listed)
+
+    try:
+        return not call(url, is_listed)
+    except NotFoundError:
+        return True
+    except RefusedError as error:
+        if error.answer.code != "AccessDenied":
+            raise
+    warn_once(url, ABSENT_OR_PRIVATE)
+    return True
 
 
 def entries(url: str, recursive: bool) -> dict[str, File | None]:
@@ -144,6 +180,10 @@ def entries(url: str, recursive: bool) -> dict[str, File | None]:
         return call(url, look)
     except NotFoundError:
         return {}
+    except RefusedError as error:
+        if _is_s3(url) and error.answer.code == "AccessDenied":
+            raise UnlistableError(f"{shown(url)} cannot be listed without s3:ListBucket.") from None
+        raise
 
 
 def get(expected: Expected, start: int, stop: int | None) -> Body:

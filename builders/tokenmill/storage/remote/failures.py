@@ -23,6 +23,7 @@ from tokenmill.storage.locations import is_hub, scheme, shown
 from tokenmill.storage.remote.retry import Transient
 
 LOG_IN = "run `hf auth login`, or set HF_TOKEN"
+ABSENT_OR_PRIVATE = "answers 403 for files that are absent or private. Such files count as absent"
 
 _PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
 _UNREACHABLE = re.compile(
@@ -83,6 +84,10 @@ class RefusedError(StorageError):
     def __init__(self, message: str, answer: Answer | None = None) -> None:
         super().__init__(message)
         self.answer = answer or Answer(0)
+
+
+class UnlistableError(StorageError):
+    """The caller may not list a folder, though it may be allowed to read the files in it."""
 
 
 def scrubbed(text: object) -> str:

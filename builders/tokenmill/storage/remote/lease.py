@@ -22,6 +22,7 @@ from tokenmill.storage.checksums import digest
 from tokenmill.storage.disk import LOCK
 from tokenmill.storage.locations import join, shown
 from tokenmill.storage.remote import buckets
+from tokenmill.storage.remote.failures import UnlistableError
 from tokenmill.storage.remote.retry import patience
 
 _BEATS = 6
@@ -95,6 +96,13 @@ def _acquire(url: str, holder: str, lease: float) -> bool:
 def lock(folder: str) -> Iterator[None]:
     url, lease = join(folder, LOCK), min(30, max(1, patience()))
     holder, done = f"{_machine()} {os.getpid()} {uuid.uuid4().hex}", threading.Event()
+    try:  # a writer that cannot see what a folder holds would write over it
+        buckets.entries(folder, False)
+    except UnlistableError:
+        raise StorageError(
+            f"Cannot write to {shown(folder)}: access is denied to its listing, which shows what "
+            "is there already. Use credentials that have s3:ListBucket."
+        ) from None
     if not _acquire(url, holder, lease):
         raise UsageError(
             f"Another tokenmill process is writing to {shown(folder)}. "

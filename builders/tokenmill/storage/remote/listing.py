@@ -9,6 +9,8 @@ from urllib.parse import unquote
 
 from tokenmill.storage.globs import WILDCARD, Glob
 from tokenmill.storage.locations import TEMPORARY, File, is_web, join, parent, public
+from tokenmill.storage.remote.failures import UnlistableError
+from tokenmill.storage.remote.retry import warn_once
 from tokenmill.storage.remote.server import server_of
 
 _SEVERAL, _MANY = 8, 100
@@ -65,5 +67,11 @@ def _find(url: str) -> Iterator[tuple[str, File]]:
 
 
 def list_files(url: str) -> list[File]:
-    found = ((name, file) for name, file in _find(url) if not name.endswith(TEMPORARY))
+    try:
+        found = [(name, file) for name, file in _find(url) if not name.endswith(TEMPORARY)]
+    except UnlistableError:
+        # As on a web server with no index pages, callers go on to the names that they know.
+        # What was listed before the refusal is dropped, since a part must not pass for the whole.
+        warn_once(url, "refuses listings (s3:ListBucket), so only files that are named are found")
+        return []
     return [dataclasses.replace(file, name=name) for name, file in found]

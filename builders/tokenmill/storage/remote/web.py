@@ -9,6 +9,7 @@ from tokenmill.storage import pool
 from tokenmill.storage.hub_address import HubAddress
 from tokenmill.storage.locations import File, join, shown
 from tokenmill.storage.remote import transport
+from tokenmill.storage.remote.failures import ABSENT_OR_PRIVATE
 from tokenmill.storage.remote.retry import retrying, warn_once
 from tokenmill.storage.remote.server import Body, Expected, server_of
 
@@ -47,7 +48,7 @@ def _may_be_absent(response: transport.Response, url: str) -> bool:
         return False
     if b"<Code>AccessDenied</Code>" not in transport.content(response, url):
         return False
-    warn_once(url, "answers 403 for files that are absent or private. Such files count as absent")
+    warn_once(url, ABSENT_OR_PRIVATE)
     return True
 
 
