@@ -35,6 +35,7 @@ from tokenmill.storage.locations import (
     public,
     shown,
 )
+from tokenmill.storage.remote.server import OfflineError, is_offline
 
 __all__ = [
     "Blob",
@@ -42,11 +43,13 @@ __all__ = [
     "File",
     "HubAddress",
     "HubLogin",
+    "OfflineError",
     "Sums",
     "atomic_write",
     "gather",
     "is_glob",
     "is_hub",
+    "is_offline",
     "is_remote",
     "is_web",
     "is_writable",

@@ -26,7 +26,8 @@ from tokenmill.counts import parse_count
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.local import absolute, read_bytes, read_error
-from tokenmill.storage.locations import shown
+from tokenmill.storage.locations import is_hub, is_remote, shown
+from tokenmill.storage.remote.server import is_offline
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -50,6 +51,11 @@ class Cache:
             return self.limit
         name = "TOKENMILL_CACHE_LIMIT"
         return parse_count(os.environ.get(name) or "20GB", name)
+
+    def capacity_for(self, location: str) -> int | None:
+        """None for data that is read in place: on a disk, or from the Hub's cache when offline."""
+        is_fetched = is_remote(location) and not (is_hub(location) and is_offline())
+        return self.capacity if is_fetched else None
 
     @staticmethod
     def limit_for(size: int, files: int = 0) -> int:

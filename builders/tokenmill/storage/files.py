@@ -17,7 +17,7 @@ from tokenmill.storage.locations import (
     public,
     scheme,
 )
-from tokenmill.storage.remote.server import Expected, server_of
+from tokenmill.storage.remote.server import Expected, is_offline, server_of
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -48,6 +48,15 @@ def list_files(location: Location) -> list[File]:
     return sorted(files, key=lambda file: file.name)
 
 
+def _local_path(location: str) -> str | None:
+    """Where a pinned file is on this disk: a path, or offline what `hf download` fetched."""
+    if is_hub(location) and is_offline():
+        from tokenmill.storage.remote import downloaded
+
+        return downloaded.path_of(location)
+    return None if is_remote(location) else location
+
+
 def read_bytes(location: Location, start: int = 0, stop: int | None = None) -> bytes:
     """Exactly that range, clipped at the end of the file."""
     if not is_remote(location := pin(location)):
@@ -74,8 +83,8 @@ def read_cached(
         expected = Expected(file.url, file.size, file.version)
     else:
         expected = Expected(pin(file))
-    if not is_remote(expected.url):
-        return local.read_bytes(expected.url, start, stop)
+    if path := _local_path(expected.url):
+        return local.read_bytes(path, start, stop)
     from tokenmill.storage.remote import blob
 
     return blob.read_cached(expected, start, stop, cache, check)
@@ -110,6 +119,8 @@ def open_blob(
     """
     if not is_remote(location := pin(location)):
         return LocalBlob(location, size, version, sums)
+    if path := _local_path(location):  # whose commit never changes
+        return LocalBlob(path, size)
     from tokenmill.storage.remote.blob import RemoteBlob
 
     return RemoteBlob(location, size, cache, sums, version)

@@ -72,6 +72,16 @@ class HubAddress:
         return f"datasets/{self.repo}" if self.kind == "datasets" else self.repo
 
     @property
+    def repo_type(self) -> str:
+        """The kind, as `huggingface_hub` spells it."""
+        return self.kind.removesuffix("s")
+
+    @property
+    def ref(self) -> str:
+        """The revision as git names it. `~parquet` is the Hub's short form."""
+        return (self.revision or "main").replace("~parquet", "refs/convert/parquet")
+
+    @property
     def is_pinned(self) -> bool:
         return bool(COMMIT.fullmatch(self.revision or ""))
 

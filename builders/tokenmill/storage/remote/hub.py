@@ -15,8 +15,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
-from huggingface_hub import constants
-
 from tokenmill.errors import NotFoundError, StorageError
 from tokenmill.storage import hub_login
 from tokenmill.storage.hub_address import COMMIT, HubAddress, endpoint
@@ -30,7 +28,7 @@ _WORTH_A_LINK = 1 << 20  # a larger file is read in several ranges
 
 
 def _revision(place: HubAddress) -> str:
-    return quote((place.revision or "main").replace("~parquet", "refs/convert/parquet"), safe="")
+    return quote(place.ref, safe="")
 
 
 def _resolve(place: HubAddress) -> str:
@@ -42,8 +40,6 @@ def _is_own(address: str) -> bool:
 
 
 def _send(method: str, address: str, url: str, **options: Any) -> transport.Response:
-    if constants.HF_HUB_OFFLINE:
-        raise StorageError(f"Cannot read {shown(url)} while HF_HUB_OFFLINE is set. Unset it.")
     token = hub_login.token_for(HubAddress.of(url)) if _is_own(address) else None
     return transport.send(method, address, url, token=token, **options)
 
@@ -84,7 +80,7 @@ def entries(url: str, recursive: bool) -> dict[str, File | None]:
             place.path or None,
             recursive=recursive,
             revision=place.revision,
-            repo_type=place.kind.removesuffix("s"),
+            repo_type=place.repo_type,
         )
         try:
             with classifying(url):

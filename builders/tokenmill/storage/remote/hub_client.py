@@ -23,12 +23,12 @@ from huggingface_hub.utils.tqdm import (
     enable_progress_bars,
 )
 
-from tokenmill.errors import StorageError
 from tokenmill.storage.hub_address import endpoint
 from tokenmill.storage.locations import shown
 from tokenmill.storage.remote import certificates
 from tokenmill.storage.remote.failures import Answer, classifying, refusal
 from tokenmill.storage.remote.retry import patience, retrying, stall_seconds
+from tokenmill.storage.remote.server import OfflineError, is_offline
 
 T = TypeVar("T")
 
@@ -44,8 +44,8 @@ def api(token: str | bool | None = None) -> "huggingface_hub.HfApi":
 
 def call(url: str, attempt: Callable[[], T], verb: str = "read") -> T:
     """Run `attempt` until it succeeds or fails for good. Messages say "Cannot `verb` `url`"."""
-    if constants.HF_HUB_OFFLINE:
-        raise StorageError(f"Cannot {verb} {shown(url)} while HF_HUB_OFFLINE is set. Unset it.")
+    if is_offline():
+        raise OfflineError(f"Cannot {verb} {shown(url)} while HF_HUB_OFFLINE is set. Unset it.")
 
     def once() -> T:
         _wrap(huggingface_hub.get_session())

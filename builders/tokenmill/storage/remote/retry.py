@@ -15,7 +15,7 @@ import tenacity
 
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.report import log
-from tokenmill.storage.locations import shown
+from tokenmill.storage.locations import is_hub, shown
 
 T = TypeVar("T")
 
@@ -102,6 +102,8 @@ def retrying(
         way_out = f"Run the command again, or raise {VARIABLE} (now {allowed:g}) to wait longer."
         if error.unreachable and _origin(url) not in _reached:
             way_out = "Check the address and the network."
+            if is_hub(url) and verb == "read":
+                way_out += " To read what `hf download` fetched, set HF_HUB_OFFLINE=1."
         raise StorageError(
             f"Cannot {verb} {shown(url)}: {error}{asked}. "
             f"Gave up after {state.seconds_since_start:.0f} s. {way_out}"

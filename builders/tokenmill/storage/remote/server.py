@@ -6,7 +6,18 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Protocol, cast
 
+from tokenmill.errors import StorageError
 from tokenmill.storage.locations import File, scheme
+
+
+class OfflineError(StorageError):
+    """The Hub is needed, and HF_HUB_OFFLINE forbids it."""
+
+
+def is_offline() -> bool:
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
 
 
 @dataclass(frozen=True)
@@ -48,4 +59,4 @@ def _load(name: str) -> Server:
 
 def server_of(url: str) -> Server:
     name = {"hf": "hub", "http": "web", "https": "web"}.get(scheme(url), "buckets")
-    return _load(name)
+    return _load("downloaded" if name == "hub" and is_offline() else name)
