@@ -45,10 +45,6 @@ def _sending(url: str) -> Iterator[None]:
         raise Transient(f"the connection dropped ({type(error).__name__})") from None
 
 
-def asked_wait(response: Any) -> float:
-    return Answer.of_response(response).wait
-
-
 def finish(response: Response) -> None:
     """Close a reply. Reading what is left of a small one keeps its connection for reuse."""
     if (left := response.raw.length_remaining) is not None and left <= _SMALL_BODY:
