@@ -1,6 +1,7 @@
 import os
 import pickle
 import resource
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -176,3 +177,14 @@ def test_a_sum_file_tells_a_rebuilt_shard_from_an_identical_one(tmp_path):
     build(DATA + 1)
     with pytest.raises(DataError, match="was replaced"):
         second.read(2, 2)
+
+
+def test_a_shard_that_is_swapped_in_before_its_sum_file_is_refused(tmp_path):
+    path, table = tmp_path / "a.bin", tmp_path / "a.sum"
+    storage.write_bytes(table, block_sums(DATA))
+    sums = storage.Sums(str(table), digest(block_sums(DATA)), opened_ns=time.time_ns() - 10**9)
+    storage.write_bytes(path, DATA)
+    assert storage.open_blob(path, 2000, sums=sums).read(2, 2) == b"\1\0"
+    storage.write_bytes(path, DATA + 1)
+    with pytest.raises(DataError, match="was replaced"):
+        storage.open_blob(path, 2000, sums=sums).read(2, 2)

@@ -11,6 +11,7 @@ in use, so that a reader does not go on with other data that has taken its place
 import collections
 import contextlib
 import errno
+import math
 import os
 import sys
 import threading
@@ -24,7 +25,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from tokenmill.counts import parse_count
 from tokenmill.errors import DataError, NotFoundError
-from tokenmill.storage.checksums import digest
+from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
 from tokenmill.storage.local import absolute, read_bytes, read_error
 from tokenmill.storage.locations import is_hub, is_remote, shown
 from tokenmill.storage.remote.server import is_offline
@@ -74,6 +75,7 @@ class Sums:
     location: str
     checksum: str
     first: int = 0
+    opened_ns: float = math.inf  # the time at which that hash was read from the manifest
 
 
 class Blob(Protocol):
@@ -203,23 +205,39 @@ class LocalBlob:
                 "It was changed, or the copy was cut short: fetch it again."
             )
         if (now := (status.st_ino, status.st_mtime_ns)) != self._seen:
-            if not self._is_the_same(descriptor, *now):
+            if not self._is_the_same(descriptor, status):
                 cause = "was replaced or modified after it was opened"
                 if self._sums:
                     cause += ", or its .sum file is damaged"
                 raise DataError(f"{self.path} {cause}. Open the data again.")
             self._seen = now
 
-    def _is_the_same(self, descriptor: _Descriptor, inode: int, time: int) -> bool:
+    def _is_the_same(self, descriptor: _Descriptor, status: os.stat_result) -> bool:
         if self._sums:
             with contextlib.suppress(NotFoundError):  # a copy may have left the `.sum` files out
-                return digest(read_bytes(self._sums.location, 0, None)) == self._sums.checksum
+                return self._matches(descriptor, self._sums, status)
+        inode, time = status.st_ino, status.st_mtime_ns
         sample = self._sampled(descriptor)
         if self._seen is None:
             self._sample = sample
             return self._version in ("", str(time))
         # Either alone may be harmless: people touch files, and some mounts renumber them.
         return (inode == self._seen[0] or time == self._seen[1]) and sample == self._sample
+
+    def _matches(self, descriptor: _Descriptor, sums: Sums, status: os.stat_result) -> bool:
+        entries = read_bytes(sums.location, 0, None)
+        if digest(entries) != sums.checksum:
+            return False
+        if status.st_ctime_ns <= sums.opened_ns:
+            return True
+        # The file has changed or moved since, and its new `.sum` file may be yet to come.
+        for start in {0, (self.size - 1) // BLOCK * BLOCK} if self.size else ():
+            block = bytearray(min(BLOCK, self.size - start))
+            self._read_carefully(descriptor, block, start)
+            at = (sums.first + start // BLOCK) * ENTRY
+            if block_sums(block) != entries[at : at + ENTRY]:
+                return False
+        return True
 
     def _sampled(self, descriptor: _Descriptor) -> str:
         size = min(self.size, _SAMPLE)
