@@ -111,17 +111,12 @@ def refuse_other_format(name: str, head: bytes) -> None:
 def _checked(reading: Reading, head: bytes) -> bytes:
     refuse_other_format(reading.file.name, head)
     named_ids = kinds.suffix(reading.file.name) in kinds.TOKEN_SUFFIXES
-    if _NUMBERS.search(head, 0, 2048) or (named_ids and not _is_prose(head)):
+    if _NUMBERS.search(head, 0, 2048) or (named_ids and not signatures.is_plain_text(head)):
         raise Refusal(
             "it holds token ids or other binary data, not text",
             "Name ids *.bin, and build from them without any text. Save text as UTF-8",
         )
     return head
-
-
-def _is_prose(head: bytes) -> bool:
-    text = head[:1024].decode(errors="replace")[:-1]
-    return "\ufffd" not in text and "".join(text.split()).isprintable()
 
 
 def unpacked(reading: Reading, stream: ByteStream) -> tuple[bytes, Iterator[bytes]]:

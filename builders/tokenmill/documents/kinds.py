@@ -4,6 +4,7 @@ import enum
 import re
 from collections.abc import Sequence
 
+from tokenmill.splits import TRAIN, token_file_splits
 from tokenmill.storage import File
 
 
@@ -13,6 +14,8 @@ class Kind(enum.Enum):
     CSV = "CSV"
     PARQUET = "Parquet"
     ARROW = "Arrow"
+    ORC = "ORC"
+    WET = "WET"
     OTHER = "other"  # source code, Markdown, no suffix at all
 
 
@@ -25,6 +28,8 @@ _KINDS = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), Kind.CSV),
     **dict.fromkeys((".parquet", ".parq", ".pq"), Kind.PARQUET),
     **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), Kind.ARROW),
+    ".orc": Kind.ORC,
+    **dict.fromkeys((".wet", ".warc"), Kind.WET),
 }
 _CLUTTER = re.compile(
     r"(^|/)(\.|__macosx/|__pycache__/|_temporary/|_delta_log/|~\$|cache-[0-9a-f]{16}.*\.arrow$)"
@@ -42,7 +47,11 @@ _BINARY = re.compile(
     r"\.(png|jpe?g|gif|webp|ico|bmp|tiff?|pdf|mp[34]|wav|flac|ogg|woff2?|ttf|py[co]|so|dll|exe|o"
     r"|bin|idx|sum|tgt|np[yz]|pkl|pt|safetensors|db|sqlite3?|md5|sha\d+)"
 )
+_NUMBERED = re.compile(r"\d\d[^/]*$")
 _TOOLING = re.compile(r"\.(py|sh|ipynb|ya?ml|toml|cfg|ini|log)")
+_CODE = re.compile(
+    r"\.(py|sh|c|h|cc|cpp|hpp|cu|cs|go|rs|java|kt|scala|swift|[jt]sx?|rb|php|lua|jl|hs|sql|css)"
+)
 
 
 def named_compressed(name: str) -> bool:
@@ -60,6 +69,26 @@ def suffix(name: str) -> str:
 
 def named_kind(name: str) -> Kind:
     return _KINDS.get(suffix(name), Kind.OTHER)
+
+
+def holds_records(name: str) -> bool:
+    """Whether a file is named as many documents are: for its format, or as `part-00000`."""
+    if named_kind(name) is Kind.OTHER:
+        return not suffix(name) and bool(_NUMBERED.search(name))
+    return named_kind(name) is not Kind.TEXT
+
+
+def is_text_tree(files: Sequence[File]) -> bool:
+    """Whether these are plain files, beside which any records are only fixtures or settings."""
+    records = [file for file in files if holds_records(file.name)]
+    if TRAIN in token_file_splits([file.name for file in records]):
+        return False
+    return 2 * len(records) < len(files) and 2 * _size(records) <= _size(files)
+
+
+def is_code_tree(files: Sequence[File]) -> bool:
+    code = [file for file in files if _CODE.fullmatch(suffix(file.name))]
+    return 2 * len(code) > len(files) and is_text_tree(files)
 
 
 def data_files(files: Sequence[File], *, chosen: bool = False) -> tuple[list[File], list[File]]:

@@ -1,5 +1,6 @@
 """The configs and the licence in the YAML at the top of a dataset card."""
 
+import difflib
 import posixpath
 import re
 from dataclasses import dataclass, field
@@ -8,12 +9,27 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.report import printable
+from tokenmill.splits import TRAIN
+
+FOR_LOADERS = "A loader takes it as subset=NAME, or --argument subset=NAME."
 
 _MOST_BYTES = 8 << 20
 _MOST_PATTERNS = 10_000  # YAML's aliases let a short card repeat a list without end
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)\n---", re.DOTALL)
 _HAS_CONFIGS = re.compile(r"^configs\s*:", re.MULTILINE)
 _LISTED_NAMES = 30
+# A web page's front matter has none of these.
+_CARD_KEYS = {
+    *("configs", "dataset_info", "license", "language", "pretty_name", "size_categories"),
+    *("task_categories", "source_datasets", "viewer", "extra_gated_prompt"),
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    data_dir: str
+    patterns: dict[str, list[str]] | None  # by split; None leaves it to the names in `data_dir`
 
 
 @dataclass(frozen=True)
@@ -27,61 +43,66 @@ class Card:
         listed = ", ".join(list(self.configs)[:_LISTED_NAMES])
         return printable(listed + (f" and {more:,} more" if more > 0 else ""))
 
-    def splits(self, name: str | None, where: str) -> dict[str, list[str]]:
-        """Each split's patterns in the config `name`, or in the default one."""
+    def config(self, name: str | None, where: str) -> Config:
+        """The config `name`, or the default one."""
         if name is None:
             marked = [key for key, config in self.configs.items() if config.get("default") is True]
             name = next(iter(marked or self.configs)) if marked or len(self.configs) == 1 else None
             if name is None and "default" not in self.configs:
-                raise UsageError(f"{where} has several configs. Pass --config: {self.names}.")
-        if (config := self.configs.get("default" if name is None else name)) is None:
-            raise UsageError(f"{where} has no config {name!r}. It has {self.names}.")
+                raise UsageError(
+                    f"{where} has several configs. Pass --config: {self.names}. {FOR_LOADERS}"
+                )
+        name = "default" if name is None else name
+        if (config := self.configs.get(name)) is None:
+            near = difflib.get_close_matches(str(name), self.configs, 1)
+            hint = printable(f" Did you mean {near[0]!r}?") if near else ""
+            raise UsageError(f"{where} has no config {name!r}. It has {self.names}.{hint}")
         try:
-            return _patterns(config)
+            folder = posixpath.join(config.get("data_dir") or "")
+            listed = config.get("data_files")
+            return Config(name, folder, _patterns(listed, folder) if listed else None)
         except (TypeError, KeyError):
             raise DataError(
                 f"The card of {where} has malformed data_files. Name the files by a glob instead."
             ) from None
 
 
-def _patterns(config: dict[str, Any]) -> dict[str, list[str]]:
-    listed = config.get("data_files") or "**"
+def _patterns(listed: Any, folder: str) -> dict[str, list[str]]:
     if isinstance(listed, dict):
         listed = [{"split": split, "path": path} for split, path in listed.items()]
     splits: dict[str, list[str]] = {}
     for entry in listed if isinstance(listed, list) else [listed]:
-        split, paths = (
-            ("train", entry) if isinstance(entry, str) else (entry["split"], entry["path"])
-        )
-        for path in paths if isinstance(paths, list) else [paths]:
-            splits.setdefault(split, []).append(posixpath.join(config.get("data_dir") or "", path))
+        split, paths = (TRAIN, entry) if isinstance(entry, str) else (entry["split"], entry["path"])
+        for path in _as_list(paths):
+            splits.setdefault(split, []).append(posixpath.join(folder, path))
         if not isinstance(split, str) or sum(map(len, splits.values())) > _MOST_PATTERNS:
             raise TypeError
     return splits
 
 
-def read_card(root: str) -> Card:
+def read_card(root: str) -> Card | None:
+    """None if the folder has no README.md, or one that is not a dataset card."""
     try:
         data = storage.read_bytes(storage.join(root, "README.md"), 0, _MOST_BYTES)
     except NotFoundError:
-        return Card()
+        return None
     match = _FRONT_MATTER.match(data.decode("utf-8-sig", "replace"))
     if not match:
-        return Card()
+        return None
     import yaml
 
     try:
         front = yaml.load(match[1], yaml.SafeLoader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         if not _HAS_CONFIGS.search(match[1]):
-            return Card()
+            return None
         cause = " ".join(str(error).split())[:200]
         raise DataError(
             printable(f"The README.md of {storage.public(root)} is not valid YAML ({cause}).")
             + " Name the files by a glob instead."
         ) from None
-    if not isinstance(front, dict):
-        return Card()
+    if not isinstance(front, dict) or _CARD_KEYS.isdisjoint(front):
+        return None
     configs, licenses = (_as_list(front.get(key)) for key in ("configs", "license"))
     return Card(
         {

@@ -14,9 +14,10 @@ from tokenmill import storage
 from tokenmill.documents import Filter, ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.recipes.file_splits import FileSplits, Splits, follow_saved, read_splits, shuffled
-from tokenmill.recipes.listing import Listing, list_input, named_apart, relative_to
+from tokenmill.recipes.listing import Input, Listing, list_input, named_apart, relative_to, without
 from tokenmill.recipes.recipe import LAST, Location, Recipe, Source
 from tokenmill.report import log, printable
+from tokenmill.splits import TRAIN, VALIDATION
 from tokenmill.storage import File, HubAddress, shown
 
 _FEW_NAMES = 16
@@ -34,8 +35,10 @@ class Group:
     repo: str | None
     revision: str | None
     license: str | None
-    passed_over: tuple[str, ...]
+    passed_over: tuple[str, ...]  # the names of files that are neither `train` nor `holdout`
     revisions: dict[str, str] = field(default_factory=dict)  # every pin, as `resolve` takes them
+    other_splits: dict[str, tuple[File, ...]] = field(default_factory=dict)  # such as test
+    notes: tuple[str, ...] = ()  # which files went to which split, for a summary
 
 
 def resolve(
@@ -70,7 +73,8 @@ def resolve(
     if lister.unused_configs:
         raise UsageError(
             f"The config {lister.unused_configs.pop()!r} is given, but no input has a card that "
-            "lists configs. Leave it out, and name the files by a folder or a glob."
+            "lists configs. If this is a copy of a Hub repo, download its README.md too. If not, "
+            "leave out --config (a loader's subset=), and name the files by a folder or a glob."
         )
     return _keep_holdouts_apart(groups)
 
@@ -99,7 +103,9 @@ class _Lister:
     def unused_configs(self) -> set[str]:
         return {config for config, used in self._configs.items() if not used}
 
-    def list(self, source: Source, inputs: Sequence[str], pinned: dict[str, str]) -> Listing:
+    def list(
+        self, source: Source, inputs: Sequence[str], pinned: dict[str, str], by_name: bool = True
+    ) -> Listing:
         root = self._root(source, pinned)
         whole = Listing()
         for given in inputs or [""]:
@@ -110,24 +116,29 @@ class _Lister:
                 location = storage.join(root, given)
             if not storage.is_remote(location):
                 location = storage.pin(location)
-            part = list_input(location, source.config, self._exclude, is_repo)
-            whole.train += relative_to(root, part.train) if root else part.train
-            whole.validation += relative_to(root, part.validation) if root else part.validation
+            part = list_input(
+                Input(location, is_repo, source.config, source.options, self._exclude, by_name)
+            )
+            for split, files in part.splits.items():
+                whole.splits.setdefault(split, []).extend(
+                    relative_to(root, files) if root else files
+                )
+            whole.notes += part.notes
             whole.passed_over += part.passed_over
             whole.license = part.license if len(inputs) <= 1 else None
             if source.config is not None:
                 used = self._configs.get(source.config, False)
                 self._configs[source.config] = used or part.has_configs
         if len(inputs) > 1:
-            whole.train, whole.validation = named_apart(whole.train), named_apart(whole.validation)
+            whole.splits = {split: named_apart(files) for split, files in whole.splits.items()}
         return whole
 
     def look_up(self, source: Source, names: Sequence[str], pinned: dict[str, str]) -> Listing:
         """Many names cost one listing; a few cost a request each."""
         root = self._root(source, pinned) or os.getcwd()
         many = storage.is_remote(root) and len(names) > _FEW_NAMES
-        listed = self.list(source, source.files, pinned).train if many else ()
-        known, found = {file.name: file for file in listed}, Listing()
+        listed = self.list(source, source.files, pinned, False).train if many else ()
+        known, found = {file.name: file for file in listed}, Listing({TRAIN: []})
         for name in names:
             if not (file := known.get(name) or storage.stat(storage.join(root, name))):
                 raise UsageError(f"{shown(root)} has no file {name!r}.")
@@ -170,6 +181,13 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
 
     key, commit = next(iter(pinned.items())) if len(pinned) == 1 else (None, None)
     licenses = dict.fromkeys(each.license for each in sources if each.license)
+    others = {
+        split: tuple(left)
+        for split, files in listing.splits.items()
+        if split != TRAIN and (left := without(files, (*train, *holdout)))
+    }
+    left_out = [file.name for files in others.values() for file in files]
+    others.pop(VALIDATION, None)  # the recipe's own holdout has taken its place
     return Group(
         name=name,
         selections={each.name: each.filters for each in sources},
@@ -181,8 +199,10 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
         repo=source.repo or (key and key.partition("@")[0]),
         revision=commit,
         license="; ".join(licenses) or listing.license,
-        passed_over=tuple(listing.passed_over),
+        passed_over=(*left_out, *listing.passed_over),
         revisions=pinned,
+        other_splits=others,
+        notes=tuple(map(printable, listing.notes)),
     )
 
 
@@ -197,8 +217,8 @@ def _divide(
         holdout = train[-1:]
     elif source.holdout:
         by_glob = dataclasses.replace(source, config=None)
-        holdout = _distinct(lister.list(by_glob, source.holdout, pinned).train)
-    train = _without(train, holdout)
+        holdout = _distinct(lister.list(by_glob, source.holdout, pinned, by_name=False).train)
+    train = without(train, holdout)
     return shuffled(train, lister.seed) if source.order == "shuffled" else train, holdout
 
 
@@ -227,15 +247,10 @@ def _distinct(files: Iterable[File]) -> list[File]:
     return list(first.values())
 
 
-def _without(files: Iterable[File], others: Iterable[File]) -> list[File]:
-    urls = {file.url for file in others}
-    return [file for file in files if file.url not in urls]
-
-
 def _keep_holdouts_apart(groups: list[Group]) -> list[Group]:
     """What one source holds out, no other trains on."""
     held_out = [file for group in groups for file in group.holdout or ()]
-    groups = [dataclasses.replace(g, train=tuple(_without(g.train, held_out))) for g in groups]
+    groups = [dataclasses.replace(g, train=tuple(without(g.train, held_out))) for g in groups]
     for group in groups:
         if not group.train:
             raise UsageError(

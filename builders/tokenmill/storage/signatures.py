@@ -186,12 +186,19 @@ _MAGICS = [(re.compile(known.magic, re.DOTALL), known) for known in FORMATS if k
 _BY_SUFFIX = {suffix: known for known in FORMATS for suffix in known.suffixes}
 # What may follow the suffix: TensorFlow's shard numbers, and compression.
 _AFTER_SUFFIX = re.compile(r"(-\d+(-of-\d+)?)?(\.(gz|gzip|zst|zstd|xz|bz2))?$")
+_FOLDER_FORMAT = re.compile(r"\.(mds|lance)", re.IGNORECASE)  # spares most names a full look-up
 
 
 def refuse_lfs_pointer(where: str, head: bytes) -> None:
     """`head` is a file's first bytes, and `where` its name for people."""
     if by_content(head) is LFS_POINTER:
         raise LFS_POINTER.error(where)
+
+
+def is_plain_text(head: bytes) -> bool:
+    """Whether a file begins as UTF-8 prose does, and as token ids hardly can."""
+    text = head[:1024].decode(errors="replace")[:-1]  # the last character may be cut
+    return "\ufffd" not in text and "".join(text.split()).isprintable()
 
 
 def by_content(head: bytes) -> Format | None:
@@ -213,4 +220,5 @@ def recognise(name: str, head: bytes) -> Format | None:
 
 def recognise_folder(names: Iterable[str]) -> Format | None:
     """The format that a folder is as a whole, from the names of the files under it."""
-    return next((known for known in map(by_name, names) if known in (_MDS, _LANCE)), None)
+    likely = (name for name in names if _FOLDER_FORMAT.search(name))
+    return next((known for known in map(by_name, likely) if known in (_MDS, _LANCE)), None)

@@ -1,0 +1,180 @@
+import json
+import logging
+import random
+
+import pytest
+
+from tests.support.documents import parquet, write
+from tokenmill import DataError, UsageError
+from tokenmill.recipes import from_inputs, resolve
+from tokenmill.splits import split_of
+
+CARD = "---\nlicense: mit\n---\n"
+URLS = "".join(f"https://data.invalid/v1/part-{n:04}.json.gz\n" for n in range(900))
+
+
+def folder(root, names, **contents):
+    for name, data in (dict.fromkeys(names, '{"text": "a"}\n') | contents).items():
+        write(root / name, data)
+    return root
+
+
+def splits(location, config=None):
+    (group,) = resolve(from_inputs([location], config=config))
+    found = {"train": group.train, "validation": group.holdout, **group.other_splits}
+    return {split: sorted(f.name for f in files) for split, files in found.items() if files}
+
+
+def layout(rng):
+    """Files that each name one split, in one style or, beside sharded names, in several."""
+    words = [["train", "training"], ["validation", "valid", "dev", "val"]]
+    words += [["test", "testing", "eval", "evaluation"]]
+    in_folders = ["{w}/{n}", "data/{w}/x/{n}", "{w}_{n}/a", "en-{w}/part{n}", "a.{w}2/{n}"]
+    in_names = ["{w}-{n}", "c4-{w}.{n}", "en/{n}_{w}", "data/x {w}{n}", "sub/{w}{n}"]
+    style = rng.choice([in_folders, in_names])
+    names = [
+        rng.choice(style).format(w=rng.choice(spellings), n=n) + ".jsonl"
+        for spellings in words[:1] + rng.sample(words[1:], rng.randrange(3))
+        for n in range(rng.randint(1, 3))
+    ]
+    if rng.random() < 0.3:
+        shards = ["train", *rng.sample(["validation", "test", "extra"], rng.randrange(4))]
+        names += [f"data/{s}-0000{n}-of-00002-ab1.jsonl" for s in shards for n in range(2)]
+    return names
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_splits_are_those_that_datasets_finds(tmp_path, seed):
+    from datasets.data_files import get_data_patterns, resolve_pattern
+
+    rng = random.Random(seed)
+    names = layout(rng)
+    if seed % 2:  # with a card, files that name no split are left out as well
+        names += ["README.md", "contest.jsonl", "notes/devices.jsonl"]
+    root = folder(tmp_path / "corpus", names, **{"README.md": CARD} if seed % 2 else {})
+    theirs = {}
+    for split, patterns in get_data_patterns(root.as_posix()).items():
+        for pattern in patterns:
+            try:
+                found = resolve_pattern(pattern, root.as_posix())
+            except FileNotFoundError:
+                continue
+            theirs.setdefault(split_of(str(split)), set()).update(
+                path.removeprefix(f"{root.as_posix()}/") for path in found
+            )
+    assert splits(root) == {split: sorted(files) for split, files in theirs.items()}
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        "train/c1/example_train_0 | validation/c1/example_holdout_0 | test/c1/example_holdout_0",
+        "more train/00 | val | test",
+        "a b | heldout/a | ",
+        "a | web_holdout | web_test-00",
+        "blood_test_results contest dev.to evaluation_of_risk |  | ",
+        "train/a train/test_utils |  | ",
+        "training_data/train |  | training_data/test",
+        "train_test_split/train |  | train_test_split/test",
+        "test_train | test_val | ",
+        "Train | train_val | TEST",
+    ],
+)
+def test_in_a_local_folder_only_held_out_files_leave_training(tmp_path, expected):
+    parts = ([f"{name}.jsonl" for name in part.split()] for part in expected.split("|"))
+    wanted = {s: n for s, n in zip(("train", "validation", "test"), parts, strict=True) if n}
+    assert splits(folder(tmp_path, [name for n in wanted.values() for name in n])) == wanted
+
+
+def test_a_repo_its_copy_and_a_config_without_data_files_agree(tmp_path, hub):
+    names = ["train/00.jsonl", "val.jsonl", "test.jsonl", "stats.jsonl"]
+    wanted = {"train": names[:1], "validation": names[1:2], "test": names[2:3]}
+    hub.add("o/n", dict.fromkeys(names, b'{"text": "a"}'))
+    assert splits("hf://datasets/o/n") == wanted
+    assert splits(folder(tmp_path / "copy", names, **{"README.md": CARD})) == wanted
+    card = "---\nconfigs:\n- {config_name: en, data_dir: en}\n- {config_name: de}\n---\n"
+    root = folder(tmp_path / "both", [f"en/{name}" for name in names], **{"README.md": card})
+    assert splits(root, "en") == {s: [f"en/{name}"] for s, (name,) in wanted.items()}
+
+
+def test_a_file_that_a_card_lists_twice_is_held_out(tmp_path):
+    files = {"training": "*.jsonl", "val": "b.jsonl", "test_x": "[bc].jsonl", "sample": "a.jsonl"}
+    card = f"---\nconfigs:\n- {json.dumps({'config_name': 'default', 'data_files': files})}\n---\n"
+    root = folder(tmp_path, ["a.jsonl", "b.jsonl", "c.jsonl"], **{"README.md": card})
+    assert splits(root) == {"train": ["a.jsonl"], "validation": ["b.jsonl"], "test_x": ["c.jsonl"]}
+
+
+def test_sharded_names_need_not_be_the_usual_ones(tmp_path):
+    sft = [f"data/{split}_sft-00000-of-00001.jsonl" for split in ("train", "test")]
+    assert splits(folder(tmp_path / "a", [*sft, "x.jsonl"])) == {"train": sft[:1], "test": sft[1:]}
+    found = splits(folder(tmp_path / "b", ["train.jsonl", sft[1]]))
+    assert found == {"train": ["train.jsonl"], "test": sft[1:]}
+
+
+def test_the_summary_says_what_went_where_and_its_glob_takes_everything(tmp_path, caplog):
+    names = ["test/a.jsonl", "train/a.jsonl", "train/b.jsonl"]
+    (group,) = resolve(from_inputs([folder(tmp_path, names)]))
+    (note,) = group.notes
+    assert "test has 1 (test/a.jsonl); train has 2 (train/a.jsonl, ...)" in note
+    assert group.passed_over == ("test/a.jsonl",)
+    with caplog.at_level(logging.WARNING, "tokenmill"):
+        assert splits(note.split("'")[-2]) == {"train": names}
+    assert "named as held-out data, such as test/a.jsonl" in caplog.text
+
+
+def test_held_out_files_alone_are_taken_only_if_they_are_one_split(tmp_path):
+    assert splits(folder(tmp_path, ["val-0.jsonl"])) == {"train": ["val-0.jsonl"]}
+    with pytest.raises(UsageError, match="no split named train, only test, validation"):
+        splits(folder(tmp_path, ["test.jsonl"]))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["dev/guide.md", "notes.txt", "test/a.txt", "training/b.txt"],
+        ["eval.py", "src/test/a.py", "test/fixture.json", "train.py"],
+    ],
+)
+def test_a_tree_of_text_or_code_stays_whole(tmp_path, names):
+    assert splits(folder(tmp_path, names)) == {"train": names}
+
+
+def test_columns_of_ids_are_left_to_the_rule_for_token_files(tmp_path):
+    names = ["extra.parquet", "web_eval.parquet", "web_train.parquet"]
+    root = folder(tmp_path, [], **dict.fromkeys(names, parquet({"input_ids": [[1, 2]]})))
+    assert splits(root) == {"train": names[1:]}
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"urls/v1.txt": URLS}, r"script \(corpus\.py\) and lists of URLs.*urls/v1\.txt"),
+        ({"data/train_files.txt": "train/1.txt\ntrain/2.txt\n"}, "lists of URLs or paths"),
+        ({}, r"holds a loading script \(corpus\.py\), not the corpus.*trust_remote_code"),
+    ],
+)
+def test_a_script_and_its_lists_are_not_the_corpus(tmp_path, hub, files, message):
+    files = {"corpus.py": "import datasets\n", "README.md": "Hello", **files}
+    hub.add("o/n", {name: text.encode() for name, text in files.items()})
+    for location in ("hf://datasets/o/n", folder(tmp_path / "corpus", [], **files)):
+        with pytest.raises(DataError, match=message):
+            splits(location)
+    assert "corpus.py" in splits(tmp_path / "corpus/**")["train"]
+
+
+def test_text_beside_a_script_is_read_without_the_script(hub):
+    hub.add("o/n", {"n.py": b"import datasets\n", "a.txt": b"See https://example.org/a\n"})
+    assert splits("hf://datasets/o/n") == {"train": ["a.txt"]}
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["train/index.json", "train/shard.00000.mds.zstd"], "MDS format.*LocalDataset"),
+        (["_versions/1.manifest", "data/ab.lance"], "Lance format"),
+        (["a.pkl", "b.pkl"], r"a\.pkl is a pickle"),
+    ],
+)
+def test_another_tools_folder_is_refused_by_name(tmp_path, names, message):
+    with pytest.raises(DataError, match=message):
+        splits(folder(tmp_path, names))
