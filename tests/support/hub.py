@@ -150,9 +150,11 @@ class _Handler(BaseHTTPRequestHandler):
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, hub):
+    def __init__(self, hub, tls):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.hub, self.url = hub, f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.hub, self.url = hub, f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.connections = set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -175,7 +177,7 @@ class Hub:
     token = "hf_MemberMemberMemberMemberMemberMemb"  # may read and write everything
     stranger = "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"  # valid, but has no rights
 
-    def __init__(self, latency=0.0, page=1000):
+    def __init__(self, latency=0.0, page=1000, tls=None):
         self.latency, self.page = latency, page
         self.bandwidth = None  # bytes a second on each connection
         self.redirects, self.signature = True, "s3cr3tsignature"  # change it to expire CDN links
@@ -187,7 +189,7 @@ class Hub:
         self.requests, self.faults = [], []
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._random = random.Random(0)
-        self._servers = _Server(self), _Server(self)
+        self._servers = _Server(self, tls), _Server(self, tls)
         self.url, self.cdn = (server.url for server in self._servers)
 
     def __enter__(self):
@@ -252,7 +254,7 @@ class Hub:
     @contextlib.contextmanager
     def client(self, home, token=True):
         """Send this process and its children here, though the libraries are imported already."""
-        from huggingface_hub import HfFileSystem, constants, hf_api, utils
+        from huggingface_hub import HfFileSystem, constants, file_download, hf_api, utils
 
         close_session = getattr(utils, "close_session", None) or utils.reset_sessions
 
@@ -270,7 +272,7 @@ class Hub:
             "USE_PARQUET_EXPORT": False,
         }
         with contextlib.ExitStack() as stack:
-            for module in (constants, sys.modules.get("datasets.config")):
+            for module in (constants, file_download, sys.modules.get("datasets.config")):
                 for name in filter(lambda name: hasattr(module, name), settings):
                     stack.enter_context(mock.patch.object(module, name, settings[name]))
             stack.enter_context(mock.patch.object(hf_api.api, "endpoint", self.url))

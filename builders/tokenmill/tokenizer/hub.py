@@ -140,6 +140,8 @@ class Download:
             if answer.status in (401, 403, 404):
                 raise UsageError(f"The tokenizer {self.name!r} was refused. {error}") from None
             cause = str(error)
+        except UsageError:
+            raise
         except StorageError as error:
             cause = str(error)
         except (OSError, ValueError) as error:
