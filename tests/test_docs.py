@@ -18,6 +18,10 @@ PAGES = [
     *sorted(ROOT.glob("dataset_cards/*.md")),
 ]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# After stock `datasets` has streamed part of a Parquet file, a thread of pyarrow's may abort
+# Python as it shuts down (datasets#7566). Such a page ends once its last example has passed.
+STOCK_STREAM = re.compile(r"\bdatasets\.load_dataset\(.*streaming=True")
+LEAVE_AT_ONCE = "import os; os._exit(0)"
 
 
 def name(page):
@@ -63,6 +67,8 @@ def test_the_examples_run(page, demo, tmp_path):
         code if language == "python" else f"_shell(['bash', '-euo', 'pipefail', '-c', {code!r}])"
         for language, code in blocks
     ]
+    if any(STOCK_STREAM.search(code) for _, code in blocks):
+        script.append(LEAVE_AT_ONCE)
     (tmp_path / "page.py").write_text(
         "\n".join(["from subprocess import check_call as _shell", *script])
     )
