@@ -101,3 +101,46 @@ def test_offsets_past_32_bits_read_the_right_tokens(tmp_path):
     tokens = open_tokens(tmp_path / "x")
     assert tokens.document(3).tolist() == [7, 8, 9]
     assert tokens.document_at(2**32 + 3) == 3
+
+
+@pytest.mark.parametrize("table", ["only its first entry", "empty", "not in the format"])
+def test_without_a_document_table_each_sequence_is_a_document(tmp_path, table):
+    docs = documents(40)
+    index = write_megatron(tmp_path / "x", docs).with_suffix(".idx")
+    data = index.read_bytes()
+    head, sequences = data[:26], data[34 : 34 + 12 * len(docs)]
+    index.write_bytes(
+        {
+            "only its first entry": head + (1).to_bytes(8, "little") + sequences + bytes(8),
+            "empty": head + bytes(8) + sequences,
+            "not in the format": head + sequences,
+        }[table]
+    )
+    tokens = open_tokens(tmp_path)
+    assert all_documents(tokens) == docs
+    assert tokens.document_at(len(tokens) - 1) == 39
+
+
+CACHES = [
+    "web/cache/GPTDataset_indices/ab12-GPTDataset-train-shuffle_index.npy",
+    "indices/ab12-GPTDataset-valid-document_index.npy",
+    "indices/ab12-BlendedDataset-train-dataset_sample_index.npy",
+    "index-cache/ab12_doc_idx.npy",
+    "index-cache/ab12_index.npy",
+    "web_train_indexmap_100ns_2048sl_1234s_packedpi_ac_sample_idx.npy",
+    "web_train_indexmap_3ep_512msl_0.10ssp_1234s.npy",
+    "web.jsonl.idx.npy",
+]
+
+
+@pytest.mark.parametrize("cache", CACHES)
+def test_a_trainers_index_cache_is_never_taken_for_tokens(tmp_path, cache):
+    docs = documents(9)
+    write_megatron(tmp_path / "web", docs)
+    (tmp_path / cache).parent.mkdir(parents=True, exist_ok=True)
+    np.save(tmp_path / cache, np.arange(500, dtype=np.uint32))
+    everything = sorted(path for path in tmp_path.rglob("*") if path.is_file())
+    for path in tmp_path, tmp_path / "web", tmp_path / "web*", tmp_path / "**", everything:
+        assert all_documents(open_tokens(path)) == docs
+    with pytest.raises(DataError, match="index cache"):
+        open_tokens(tmp_path / cache)

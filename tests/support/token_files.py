@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import json
 import struct
 
 import numpy as np
@@ -79,6 +80,33 @@ def write_npy(path, docs, dtype="<u2"):
     path.parent.mkdir(parents=True, exist_ok=True)
     np.save(path, np.array(flat(docs), dtype))
     return path
+
+
+def write_litdata(folder, chunks, dtype="<u2", **config):
+    """`chunks` maps a file's name to its documents, in the order of the index."""
+    folder.mkdir(parents=True, exist_ok=True)
+    entries, width = [], np.dtype(dtype).itemsize
+    for name, docs in chunks.items():
+        offsets = 4 * (len(docs) + 2) + width * np.array([0, *ends(docs)])
+        data = np.array([len(docs), *offsets], "<u4").tobytes()
+        (folder / name).write_bytes(data := data + np.array(flat(docs), dtype).tobytes())
+        sizes = {"chunk_bytes": len(data), "chunk_size": len(docs), "dim": len(flat(docs))}
+        entries.append({"filename": name, **sizes})
+    kind = {"<u2": "no_header_numpy:5", "<i4": "no_header_tensor:16", "<i8": "no_header_tensor:18"}
+    config = {"data_format": [kind[dtype]], "item_loader": "TokensLoader"} | config
+    (folder / "index.json").write_text(json.dumps({"chunks": entries, "config": config}))
+    return folder
+
+
+def cut_into_parts(path, cuts, first=0, total=None):
+    """Replace a `.bin` by numbered parts, cut at these bytes."""
+    data = path.read_bytes()
+    path.unlink()
+    total, parts = len(cuts) if total is None else total, []
+    for number, (start, stop) in enumerate(itertools.pairwise([0, *cuts, len(data)]), first):
+        parts.append(path.with_name(f"{path.stem}-{number:05}-of-{total:05}.bin"))
+        parts[-1].write_bytes(data[start:stop])
+    return parts
 
 
 WRITERS = {

@@ -111,7 +111,7 @@ def verify(
 def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
     manifest = corpus.manifest
     origin: Origin = "other"
-    problems: list[str] = []
+    problems = list(corpus.problems)
     if manifest:
         origin = "features" if manifest.targets else "copied" if manifest.verbatim else "text"
         kept = {s: {n: manifest.splits[s][n] for n in names} for s, names in corpus.splits.items()}

@@ -19,6 +19,7 @@ class Corpus:
     weights: dict[str, Fraction] | None = None
     tokenizer: str | None = None  # a location that `load_tokenizer` takes
     manifest: Manifest | None = None
+    problems: tuple[str, ...] = ()  # what opening only warned of, and `verify` fails on
 
     def map(self, view: Callable[[Tokens], Tokens]) -> "Corpus":
         """The same splits and sources, each seen through `view`."""

@@ -60,7 +60,7 @@ def layout(
     metadata: storage.File | None,
     options: OpenOptions,
 ) -> Layout:
-    name, width, count = _metadata(metadata) if metadata else (None, None, None)
+    name, width, count = _metadata(metadata, options) if metadata else (None, None, None)
     stated_by, index = "the .ds.metadata", None
     if index_file:
         index = Index(options.blob(index_file), shown(index_file.url))
@@ -88,9 +88,9 @@ def layout(
     )
 
 
-def _metadata(file: storage.File) -> tuple[str | None, int | None, int]:
+def _metadata(file: storage.File, options: OpenOptions) -> tuple[str | None, int | None, int]:
     """Early versions of datatrove wrote no width."""
-    first, count = [*sidecar_lines(file), "", ""][:2]
+    first, count = [*sidecar_lines(file, options), "", ""][:2]
     name, bar, width = (word.strip() for word in first.rpartition("|"))
     if not _COUNT.fullmatch(count) or (bar and width not in ("2", "4")):
         raise DataError(

@@ -4,7 +4,7 @@ Each file costs one small read: its index's header, or its first KiB. Files that
 width cost a few samples more, for the whole set.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.formats import datatrove, dolma, llmc, megatron, npy, raw, width
+from tokenmill.errors import UsageError
+from tokenmill.formats import datatrove, dolma, litdata, llmc, megatron, npy, origin, raw, width
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.flat import FlatTokens
 from tokenmill.formats.layout import Layout
 from tokenmill.formats.options import OpenOptions
+from tokenmill.formats.parts import Beside, PartedFile, join_parts, stored_files
 from tokenmill.formats.protocol import TokenInfo, Tokens
 from tokenmill.formats.sampling import fingerprint, sample, threads_for
 from tokenmill.storage import pool, shown
@@ -24,28 +26,42 @@ from tokenmill.storage import pool, shown
 SUFFIXES = (".bin", ".npy", ".ds")
 _HEAD = 1024
 
-# The file of a given name in the same folder as another, if there is one.
-Beside = Callable[[storage.File, str], storage.File | None]
-
 
 class Described(NamedTuple):
     layouts: list[Layout]  # each with a dtype
     evidence: str
 
 
-def describe(files: Sequence[storage.File], beside: Beside, options: OpenOptions) -> Described:
-    """What each file is. One that is cut short or contradicts itself is refused."""
-    recognise = partial(_recognise, beside=beside, options=options)
+def describe(
+    files: Sequence[storage.File], beside: Beside, options: OpenOptions, picked: bool
+) -> Described:
+    """What each file is. One that is cut short or contradicts itself is refused.
+
+    Unless the user `picked` the files, all that an index among them describes must be there.
+    """
+    files = join_parts(files, beside, picked)
+    files, chunks = litdata.listed_chunks(files, beside, options, picked)
+
+    def recognise(file: storage.File) -> tuple[Layout, bytes]:
+        if chunk := chunks.get(file.url):
+            return litdata.layout(file, chunk, options.read(file, 0, _HEAD), options), b""
+        layout, head = _recognise(file, beside, options)
+        if layout.format in ("raw", "megatron"):  # what `merge` writes
+            sidecar = beside(file, file.name.rpartition("/")[2] + origin.SUFFIX)
+            layout = origin.with_origin(layout, sidecar, options) if sidecar else layout
+        return layout, head
+
     found = pool.each(recognise, files, threads_for(files))
     layouts: list[Layout] = []
     evidence = []
-    for name, run in groupby(found, lambda pair: pair[0].format):
-        same, heads = map(list, zip(*run, strict=True))
+    for name, group in groupby(found, lambda pair: pair[0].format):
+        same, heads = map(list, zip(*group, strict=True))
         same, how = _with_dtypes(
             dolma.with_widths(same) if name == "dolma" else same, heads, options
         )
         layouts += same
         evidence.append(how)
+    _refuse_mixed_tokenizers(layouts)
     if names := sorted({layout.tokenizer_name for layout in layouts if layout.tokenizer_name}):
         evidence.append(f"tokenised with {', '.join(names)}")
     return Described(layouts, "; ".join(dict.fromkeys(evidence)))
@@ -54,29 +70,24 @@ def describe(files: Sequence[storage.File], beside: Beside, options: OpenOptions
 def join(layouts: Sequence[Layout], options: OpenOptions) -> Tokens:
     """The files as one sequence."""
     remote = storage.is_remote(layouts[0].file.url)
-    infos: dict[tuple[Any, int | None], TokenInfo] = {}
+    cache_limit = options.cache.capacity_for(layouts[0].file.url)
+    infos: dict[tuple[Any, ...], TokenInfo] = {}  # files that state the same share one
     parts = []
-    identity = partial(_identity, layouts)
+    identity = partial(_identity, layouts, options)
     for layout in layouts:
-        file, dtype, header, row_length = (
-            layout.file,
-            layout.dtype,
-            layout.header,
-            layout.row_length,
-        )
+        file, dtype = layout.file, layout.dtype
         assert dtype is not None
-        if (info := infos.get((dtype, row_length))) is None:
-            limit = options.cache.capacity if remote else None
-            stated = TokenInfo(dtype, row_length=row_length, remote=remote, cache_limit=limit)
-            info = infos[dtype, row_length] = options.complete(stated, shown(file.url))
-        length = (file.size - header) // dtype.itemsize
+        stated = dtype, layout.vocab_size, layout.eos_id, layout.tokenizer, layout.row_length
+        if stated not in infos:
+            info = TokenInfo(*stated, remote=remote, cache_limit=cache_limit)
+            infos[stated] = options.complete(info, shown(file.url))
         parts.append(
             FlatTokens(
                 partial(options.blob, file),
-                info,
+                infos[stated],
                 name=shown(file.url),
-                length=length,
-                header=header,
+                length=(file.size - layout.header) // dtype.itemsize,
+                header=layout.header,
                 index=layout.bounds,
                 identity=identity if len(layouts) == 1 else None,
             )
@@ -84,12 +95,32 @@ def join(layouts: Sequence[Layout], options: OpenOptions) -> Tokens:
     return parts[0] if len(parts) == 1 else Concat(parts, identity)
 
 
-def _identity(layouts: Sequence[Layout]) -> str:
-    """The ids, and how they are cut into documents."""
-    kinds = dict.fromkeys(f"{one.format} {one.dtype} {one.row_length}" for one in layouts)
-    indexes = [one.index_file for one in layouts if one.index_file]
-    label = " ".join(kinds) + (fingerprint(indexes, "") if indexes else "")
-    return fingerprint([layout.file for layout in layouts], label)
+def _identity(layouts: Sequence[Layout], options: OpenOptions) -> str:
+    """The ids, and how they are cut into documents.
+
+    The parts of a `.bin` count as files of plain ids, so that a stream state holds with their index
+    or without it.
+    """
+    kinds, indexes = [], []
+    for one in layouts:
+        if isinstance(one.file, PartedFile):
+            assert one.dtype is not None
+            kinds.append(f"raw {width.DTYPES.get(one.dtype.itemsize, one.dtype)} None")
+        else:
+            kinds.append(f"{one.format} {one.dtype} {one.row_length}")
+            indexes += [one.index_file] if one.index_file else []
+    label = " ".join(dict.fromkeys(kinds)) + (fingerprint(indexes, "", options) if indexes else "")
+    return fingerprint([file for one in layouts for file in stored_files(one.file)], label, options)
+
+
+def _refuse_mixed_tokenizers(layouts: Sequence[Layout]) -> None:
+    examples = {one.tokenizer: shown(one.file.url) for one in layouts if one.tokenizer}
+    if len(examples) > 1:
+        first, second, *_ = examples.values()
+        raise UsageError(
+            f"{first} and {second} come from different tokenizers, so one id would stand for two "
+            "things. Open them apart, or make them with the same tokenizer."
+        )
 
 
 def _recognise(file: storage.File, beside: Beside, options: OpenOptions) -> tuple[Layout, bytes]:
@@ -103,15 +134,17 @@ def _recognise(file: storage.File, beside: Beside, options: OpenOptions) -> tupl
         sidecars = beside(file, name + datatrove.INDEX), beside(file, name + datatrove.METADATA)
         if any(sidecars):
             return datatrove.layout(file, *sidecars, options), b""
-    head = storage.read_bytes(file.url, 0, _HEAD) if file.size else b""
+    head = options.read(file, 0, _HEAD)
     if llmc.recognises(file, head, options.dtype is not None):
         return llmc.layout(file, head), head
     if npy.recognises(head):
-        return npy.layout(file, head), head
+        return npy.layout(file, head, options), head
     raw.refuse_other_content(file, head, options.dtype is not None)
+    litdata.refuse_unlisted(file, head, options)
     if suffix == ".npy":
         return dolma.layout(file, beside(file, stem + dolma.TABLE)), head
-    return raw.layout(file, beside(file, raw.META) if name in raw.META_COUNTS else None), head
+    meta = beside(file, raw.META) if name in raw.META_COUNTS else None
+    return raw.layout(file, meta, options), head
 
 
 def _with_dtypes(
@@ -131,7 +164,7 @@ def _with_dtypes(
         (dtype,) = stated
     else:
         dtype = None
-    dtype, sampled = _sampled_dtype(silent, dtype)
+    dtype, sampled = _sampled_dtype(silent, dtype, options)
     for file, _ in silent:
         if file.size % dtype.itemsize:
             raise width.WidthError(
@@ -144,12 +177,12 @@ def _with_dtypes(
 
 
 def _sampled_dtype(
-    files: list[tuple[storage.File, bytes]], claimed: np.dtype[Any] | None
+    files: list[tuple[storage.File, bytes]], claimed: np.dtype[Any] | None, options: OpenOptions
 ) -> tuple[np.dtype[Any], str]:
     """`claimed` unless the bytes plainly deny it; without one, what they show, and why."""
     first = shown(files[0][0].url)
     where = first if len(files) == 1 else f"{first} and {len(files) - 1:,} more"
-    runs = sample([file for file, _ in files], 16, 4096)
+    runs = sample([file for file, _ in files], 16, 4096, options)
     pooled = width.judge([b"".join(run + bytes(-len(run) % 8) for run in runs)])
     evident, how = int(pooled.widths[0]), ""
     if claimed is None:

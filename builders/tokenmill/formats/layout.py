@@ -8,9 +8,11 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.flat import Bounds
+from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.options import parse_cache as parse_cache
 from tokenmill.formats.options import parse_dtype as parse_dtype
 from tokenmill.formats.options import parse_id as parse_id
+from tokenmill.formats.parts import PartedFile
 from tokenmill.storage import shown
 
 MAX_SIDECAR_BYTES = 1 << 16
@@ -26,6 +28,9 @@ class Layout(NamedTuple):
     index_file: storage.File | None = None
     row_length: int | None = None
     tokenizer_name: str | None = None
+    tokenizer: str | None = None  # the hash of its content
+    vocab_size: int | None = None
+    eos_id: int | None = None
 
 
 def check_size(
@@ -34,6 +39,8 @@ def check_size(
     expected = header + tokens * dtype.itemsize
     if file.size != expected:
         cause = "was cut short" if file.size < expected else "has something appended"
+        if isinstance(file, PartedFile) and file.size < expected:
+            cause = "lacks a part or was cut short"
         raise DataError(
             f"{shown(file.url)} is {file.size:,} bytes, but {claimant} describes {tokens:,} "
             f"{dtype} tokens, or {expected:,} bytes. The file {cause}, or the two do not belong "
@@ -41,13 +48,13 @@ def check_size(
         )
 
 
-def sidecar_lines(file: storage.File) -> list[str]:
+def sidecar_lines(file: storage.File, options: OpenOptions) -> list[str]:
     """The lines of a small text file that describes token files, however an editor saved it."""
     if file.size > MAX_SIDECAR_BYTES:
         raise DataError(
             f"{shown(file.url)} is {file.size:,} bytes, but should be a few lines of text."
         )
-    data = storage.read_bytes(file.url)
+    data = options.read(file)
     # Only a tokenizer's name can be other than ASCII, and it is merely shown.
     lines = data.decode(json.detect_encoding(data), "replace").splitlines()
     return [line.strip() for line in lines if line.strip()]

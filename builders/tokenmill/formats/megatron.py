@@ -1,5 +1,6 @@
 """Megatron's `.idx`: a header, then each sequence's length and byte offset, then each document's
-first sequence.
+first sequence. Where that table is absent (fairseq) or holds only its leading 0 (a writer that
+never ended a document), each sequence is a document.
 
 Nothing is loaded whole. The bounds of *n* documents cost three ranged reads of O(*n*) bytes, and
 the offsets that are read are held to the lengths, which say the same thing twice.
@@ -18,8 +19,9 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.layout import Layout, check_size
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.options import OpenOptions
+from tokenmill.formats.parts import PartedFile
 from tokenmill.formats.protocol import Offsets
-from tokenmill.storage import shown
+from tokenmill.storage import shown, signatures
 from tokenmill.storage.checksums import BLOCK
 
 MAGIC = b"MMIDIDX\0\0"
@@ -28,7 +30,8 @@ MAX_LENGTH = 2**31 - 1
 
 Peek = Callable[[int, int], bytes]  # so many bytes from an offset
 
-_BATCH = 1 << 20
+_FAIRSEQ_HEADER_BYTES = HEADER.size - 8  # it counts no documents
+_ENTRIES_AT_ONCE = 1 << 20
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
 _FLOAT_CODES = (6, 7)
 # Megatron has no uint32. Below 2**31, int32 is the same bytes.
@@ -54,8 +57,8 @@ def index_chunks(
         sizes = np.asarray(batch, "<i8") * np.dtype(dtype).itemsize
         yield (start + np.cumsum(sizes) - sizes).astype("<i8").tobytes()
         start += int(sizes.sum())
-    for first in range(0, documents + 1, _BATCH):
-        yield np.arange(first, min(first + _BATCH, documents + 1), dtype="<i8").tobytes()
+    for first in range(0, documents + 1, _ENTRIES_AT_ONCE):
+        yield np.arange(first, min(first + _ENTRIES_AT_ONCE, documents + 1), dtype="<i8").tobytes()
 
 
 def index_bytes(lengths: ArrayLike, dtype: DTypeLike) -> bytes:
@@ -66,7 +69,12 @@ def index_bytes(lengths: ArrayLike, dtype: DTypeLike) -> bytes:
 class _Header(NamedTuple):
     dtype: np.dtype[Any]
     sequences: int
-    documents: int
+    entries: int  # of the document table
+    size: int = HEADER.size
+
+    @property
+    def has_table(self) -> bool:
+        return self.entries > 1
 
 
 class Index:
@@ -92,7 +100,7 @@ class Index:
 
     @property
     def num_documents(self) -> int:
-        return self._header.documents
+        return self._header.entries - 1 if self._header.has_table else self._header.sequences
 
     @lazy
     def tokens(self) -> int:
@@ -100,10 +108,11 @@ class Index:
         return self._read_tokens(self._blob.read)
 
     def _read_tokens(self, peek: Peek) -> int:
-        dtype, sequences, documents = self._header
-        (end,) = struct.unpack("<q", peek(self._firsts_at + 8 * documents, 8))
-        if end != sequences:
-            raise self._damaged(f"its documents end at sequence {end:,} of {sequences:,}")
+        dtype, sequences, entries, _ = self._header
+        if entries:
+            (end,) = struct.unpack("<q", peek(self._firsts_at + 8 * (entries - 1), 8))
+            if end != (sequences if self._header.has_table else 0):
+                raise self._damaged(f"its documents end at sequence {end:,} of {sequences:,}")
         if not sequences:
             return 0
         (length,) = struct.unpack("<i", peek(self._offsets_at - 4, 4))
@@ -113,8 +122,11 @@ class Index:
         return int(offset // dtype.itemsize + length)
 
     def bounds(self, first: int, last: int) -> Offsets:
-        dtype, sequences, _ = self._header
-        firsts = self._read("<i8", self._firsts_at + 8 * first, last - first + 1)
+        dtype, sequences, _, lengths_at = self._header
+        if self._header.has_table:
+            firsts = self._read("<i8", self._firsts_at + 8 * first, last - first + 1)
+        else:
+            firsts = np.arange(first, last + 1, dtype=np.int64)
         low, high = int(firsts[0]), int(firsts[-1])
         in_order = 0 <= low <= high <= sequences and (firsts[1:] >= firsts[:-1]).all()
         if not in_order or (first == 0 and low != 0):
@@ -124,7 +136,7 @@ class Index:
 
         # One sequence more on each side, so that the outer offsets have a neighbour to agree with.
         begin, end = max(low - 1, 0), min(high + 1, sequences)
-        lengths = self._read("<i4", HEADER.size + 4 * begin, end - begin)
+        lengths = self._read("<i4", lengths_at + 4 * begin, end - begin)
         offsets = self._read("<i8", self._offsets_at + 8 * begin, end - begin)
         starts = np.empty(end - begin + 1, np.int64)
         starts[0] = offsets[0] // dtype.itemsize if begin else 0
@@ -146,6 +158,7 @@ class Index:
         size = self._blob.size
         head = peek(0, min(size, HEADER.size))
         if not MAGIC.startswith(head[: len(MAGIC)]):
+            signatures.refuse_lfs_pointer(self._name, head)
             raise DataError(
                 f"{self._name} is not a Megatron index: it starts with {head[:9]!r}, not "
                 f"{MAGIC!r}. Move it aside to read the .bin as plain ids."
@@ -159,19 +172,22 @@ class Index:
             raise DataError(f"{self._name} describes floating-point numbers, not token ids.")
         if code not in _DTYPES:
             raise self._damaged(f"its dtype code is {code}")
+        dtype = np.dtype(_DTYPES[code])
+        if size == _FAIRSEQ_HEADER_BYTES + 12 * sequences:
+            return _Header(dtype, sequences, 0, _FAIRSEQ_HEADER_BYTES)
         expected = HEADER.size + 12 * sequences + 8 * entries
         # A multimodal index ends with one more byte a sequence.
-        if not entries or size not in (expected, expected + sequences):
+        if size not in (expected, expected + sequences):
             raise self._damaged(f"it is {size:,} bytes, and its header describes {expected:,}")
-        return _Header(np.dtype(_DTYPES[code]), sequences, entries - 1)
+        return _Header(dtype, sequences, entries)
 
     @property
     def _offsets_at(self) -> int:
-        return HEADER.size + 4 * self._header.sequences
+        return self._header.size + 4 * self._header.sequences
 
     @property
     def _firsts_at(self) -> int:
-        return HEADER.size + 12 * self._header.sequences
+        return self._header.size + 12 * self._header.sequences
 
     def _read(self, dtype: str, offset: int, count: int) -> Offsets:
         out = np.empty(count, dtype)
@@ -197,6 +213,9 @@ def layout(file: storage.File, index_file: storage.File, options: OpenOptions) -
         with storage.open_read(index_file) as stream:  # a blob would keep every index open
             index.check(partial(_read_at, stream))
     elif index_file.size > BLOCK:  # a blob would fetch whole blocks
-        index.check(lambda offset, size: storage.read_bytes(url, offset, offset + size))
+        index.check(lambda offset, size: options.read(index_file, offset, offset + size))
     check_size(file, index.tokens, index.dtype, "its index")
-    return Layout(file, "megatron", index.dtype, "the .idx", bounds=index, index_file=index_file)
+    stated_by = "the .idx"
+    if isinstance(file, PartedFile):
+        stated_by += f" of a .bin in {len(file.parts):,} parts"
+    return Layout(file, "megatron", index.dtype, stated_by, bounds=index, index_file=index_file)

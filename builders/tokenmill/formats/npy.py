@@ -10,6 +10,7 @@ from numpy.lib import format as numpy_format
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.layout import Layout, check_size
+from tokenmill.formats.options import OpenOptions
 from tokenmill.storage import shown
 
 MAGIC = b"\x93NUMPY"
@@ -21,9 +22,9 @@ def recognises(head: bytes) -> bool:
     return head.startswith(MAGIC) or b"{'descr': " in head[:24]
 
 
-def layout(file: storage.File, head: bytes) -> Layout:
+def layout(file: storage.File, head: bytes, options: OpenOptions) -> Layout:
     if b"\n" not in head[12:]:
-        head = storage.read_bytes(file.url, 0, _MAX_HEADER)
+        head = options.read(file, 0, _MAX_HEADER)
     stream = io.BytesIO(head)
     try:
         with warnings.catch_warnings(action="ignore"):  # about headers that Python 2 wrote

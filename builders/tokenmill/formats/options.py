@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from tokenmill import storage
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import UsageError
+from tokenmill.formats.parts import JoinedBlob, PartedFile
 from tokenmill.formats.protocol import TokenInfo
 from tokenmill.formats.width import WidthError
 
@@ -25,7 +26,13 @@ class OpenOptions:
     partial: bool = False
     cache: storage.Cache = field(default_factory=storage.Cache)
 
+    def read(self, file: storage.File, start: int = 0, stop: int | None = None) -> bytes:
+        """A header or a sidecar. The ranks of a machine ask a server for it once between them."""
+        return storage.read_cached(file, start, stop, cache=self.cache) if file.size else b""
+
     def blob(self, file: storage.File) -> storage.Blob:
+        if isinstance(file, PartedFile):
+            return JoinedBlob(list(map(self.blob, file.parts)), file.url)
         return storage.open_blob(file.url, file.size, cache=self.cache, version=file.version)
 
     def complete(self, info: TokenInfo, name: str) -> TokenInfo:

@@ -4,7 +4,6 @@ A `preprocess_meta.txt` beside `train.bin` and `val.bin` states their width and 
 is never opened.
 """
 
-import codecs
 import re
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.layout import Layout, check_size, sidecar_lines
+from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.width import WidthError
 from tokenmill.storage import shown, signatures
 
@@ -20,7 +20,7 @@ META_COUNTS = {"train.bin": "train_tokens", "val.bin": "val_tokens"}
 
 _BUILD = "Turn it into token files with `tokenmill build`."
 _TEXT_SUFFIXES = (".txt", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".arrow", ".bz2")
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_NOT_IDS = (".sum", ".tgt", ".ds.loss")
 
 
 def refuse_other_content(file: storage.File, head: bytes, width_given: bool) -> None:
@@ -28,7 +28,11 @@ def refuse_other_content(file: storage.File, head: bytes, width_given: bool) -> 
         raise found.error(shown(file.url))
     if file.name.lower().endswith(_TEXT_SUFFIXES):
         raise DataError(f"{shown(file.url)} is not a file of token ids. {_BUILD}")
-    if not width_given and len(head) >= 64 and _is_text(head):
+    if file.name.lower().endswith(_NOT_IDS):
+        raise DataError(
+            f"{shown(file.url)} describes a token file, and holds no ids. Name that file instead."
+        )
+    if not width_given and len(head) >= 64 and b" " in head and signatures.is_plain_text(head):
         raise WidthError(
             f"{shown(file.url)} holds text, not token ids.",
             f"{_BUILD} If it does hold ids, pass dtype (--dtype), such as uint8 for a byte-level "
@@ -36,21 +40,11 @@ def refuse_other_content(file: storage.File, head: bytes, width_given: bool) -> 
         )
 
 
-def _is_text(head: bytes) -> bool:
-    if _CONTROL.search(head) or b" " not in head:
-        return False
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def layout(file: storage.File, meta: storage.File | None) -> Layout:
+def layout(file: storage.File, meta: storage.File | None, options: OpenOptions) -> Layout:
     """`meta` is given for a `train.bin` or `val.bin` that has a `preprocess_meta.txt`."""
     if meta is None:
         return Layout(file, "raw", None)
-    pairs = (line.partition(":") for line in sidecar_lines(meta))
+    pairs = (line.partition(":") for line in sidecar_lines(meta, options))
     values = {key.strip().lower(): value.strip() for key, _, value in pairs}
     stated = re.search(r"\b(u?int(?:16|32))\b", values.get("dtype", "").lower())
     key = META_COUNTS[file.name.rpartition("/")[2]]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tokenmill import storage
+from tokenmill.formats.options import OpenOptions
 from tokenmill.storage import pool
 from tokenmill.storage.checksums import digest
 
@@ -17,7 +18,9 @@ def threads_for(files: Sequence[storage.File]) -> int:
     return _CONNECTIONS if any(storage.is_remote(file.url) for file in files) else 1
 
 
-def sample(files: Sequence[storage.File], count: int, size: int) -> list[bytes]:
+def sample(
+    files: Sequence[storage.File], count: int, size: int, options: OpenOptions
+) -> list[bytes]:
     """About `count` runs of `size` bytes, evenly spread, each starting on a multiple of 8."""
     if len(files) > count:
         files = [files[n * (len(files) - 1) // (count - 1)] for n in range(count)]
@@ -25,21 +28,19 @@ def sample(files: Sequence[storage.File], count: int, size: int) -> list[bytes]:
     for file in files:
         share = count // len(files)
         if file.size <= share * size:
-            ranges.append((file.url, 0, file.size))
+            ranges.append((file, 0, file.size))
             continue
         room = file.size - size
         starts = [room // 2] if share == 1 else [n * room // (share - 1) for n in range(share)]
-        ranges += [(file.url, start // 8 * 8, start + size) for start in starts]
-    return pool.each(
-        lambda where: storage.read_bytes(*where) if where[2] else b"", ranges, threads_for(files)
-    )
+        ranges += [(file, start // 8 * 8, start + size) for start in starts]
+    return pool.each(lambda where: options.read(*where), ranges, threads_for(files))
 
 
-def fingerprint(files: Sequence[storage.File], label: str) -> str:
+def fingerprint(files: Sequence[storage.File], label: str, options: OpenOptions) -> str:
     """Every file's size and a sample of content. Names, places and times play no part."""
     sizes = [file.size for file in files]
     if sum(sizes) <= _WHOLE and len(files) <= _IDENTITY_SAMPLES:
-        samples = sample(files, max(len(files), 2), _WHOLE)
+        samples = sample(files, max(len(files), 2), _WHOLE, options)
     else:
-        samples = sample(files, _IDENTITY_SAMPLES, _IDENTITY_BYTES)
+        samples = sample(files, _IDENTITY_SAMPLES, _IDENTITY_BYTES, options)
     return digest(f"{label} {sizes}".encode() + b"".join(samples))

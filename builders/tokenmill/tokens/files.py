@@ -3,6 +3,7 @@
 A folder costs one listing, which also answers every question about the files beside them.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,13 +13,15 @@ from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats.detect import SUFFIXES
 from tokenmill.formats.manifest import MANIFEST, is_shard_file
+from tokenmill.formats.parts import whole_name
 from tokenmill.report import log
 from tokenmill.splits import TRAIN, token_file_splits
-from tokenmill.storage import shown
+from tokenmill.storage import shown, signatures
 from tokenmill.storage.commit import INCOMPLETE, refuse_incomplete
 from tokenmill.tokens import names
 
 _FEW = 4
+_SHARD_NAME = re.compile(r"[0-9]{7,}-[0-9]{5}\.bin")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class TokenFiles:
     splits: list[str]  # of each file
     listing: dict[str, storage.File] | None = field(default=None, repr=False)  # of a whole folder
     folders: dict[str, dict[str, storage.File]] = field(default_factory=dict, repr=False)
+    picked: bool = False  # by name or glob, so they may be only some of what an index describes
 
     def beside(self, file: storage.File, name: str) -> storage.File | None:
         if self.listing is not None:
@@ -34,9 +38,27 @@ class TokenFiles:
         if _is_signed(file.url):
             return None
         folder = storage.parent(file.url)
-        if folder in self.folders:
+        if self.folders.get(folder):  # an empty listing is from a server that shows no folders
             return self.folders[folder].get(name)
         return storage.stat(storage.join(folder, name))
+
+    def missing_manifests(self) -> list[str]:
+        """A line for each built dataset that some of the files are shards of, but is not whole."""
+        roots: dict[str, storage.File] = {}
+        for file in self.files:
+            if _is_our_shard(file.url):
+                roots.setdefault(_marked_folder(file.url), file)
+            elif _SHARD_NAME.fullmatch(name := last_name(file.url)) and self.beside(
+                file, name.removesuffix(".bin") + ".sum"
+            ):  # it was moved out of the dataset's folders
+                roots.setdefault(storage.parent(file.url), file)
+        return [
+            f"{shown(file.url)} is a shard of a built dataset, but {shown(root)} has no "
+            f"{MANIFEST}. Without it nothing shows whether shards are missing or damaged, and the "
+            "sources, weights and tokenizer are unknown. Copy the whole dataset, or build it again."
+            for root, file in roots.items()
+            if not _is_signed(file.url) and not storage.stat(storage.join(root, MANIFEST))
+        ]
 
 
 def last_name(location: str) -> str:
@@ -47,10 +69,18 @@ def last_name(location: str) -> str:
 def named_files(location: str) -> list[storage.File]:
     """The files of a name, a prefix or a glob; none for a folder."""
     if file := storage.stat(location):
+        if names.is_index_cache(location):
+            raise DataError(
+                f"{shown(location)} is a trainer's index cache: an order of samples, not token "
+                "ids. Name the .bin that it was made for."
+            )
         if (name := names.described_by(file.name)) is None:
             return [file]
         if data := storage.stat(storage.join(storage.parent(location), name)):
             return [data]
+        found = by_prefix(storage.join(storage.parent(location), name.removesuffix(".bin")))
+        if parts := [part for part in found if whole_name(part.name) == name]:
+            return parts
         raise NotFoundError(
             f"{shown(location)} describes {name}, which is not beside it. Fetch that too."
         )
@@ -78,7 +108,7 @@ def by_prefix(location: str) -> list[storage.File]:
     return _in_order([file for file in matches if names.continues(name, file.name)])
 
 
-def of_files(files: list[storage.File]) -> TokenFiles:
+def of_files(files: list[storage.File], picked: bool = True) -> TokenFiles:
     """Files that the user chose: one whose name gives no split is for training."""
     for folder in {_marked_folder(file.url) for file in files if not _is_signed(file.url)}:
         refuse_incomplete(folder)
@@ -91,19 +121,21 @@ def of_files(files: list[storage.File]) -> TokenFiles:
         for folder, count in crowds.items()
         if count > _FEW
     }
-    return TokenFiles(files, [split or TRAIN for split in splits], folders=folders)
+    return TokenFiles(files, [split or TRAIN for split in splits], None, folders, picked)
 
 
 def of_folder(folder: str) -> TokenFiles | None:
     """The token files anywhere below `folder`, or None if there are none."""
     listing = {file.name: file for file in storage.list_files(folder)}
-    if not listing and storage.is_web(folder):  # a server need not show its folders
+    if not listing and storage.is_remote(folder):  # a server need not show its folders
         probes = (storage.stat(storage.join(folder, name)) for name in ("train.bin", "val.bin"))
         found = [file for file in probes if file]
         return of_files(found) if found else None
     visible = [name for name in listing if not names.is_hidden(name)]
+    in_parts = set(filter(None, map(whole_name, visible)))
     for name in visible:
-        _check_entry(folder, name, listing)
+        if names.described_by(name) not in in_parts:
+            _check_entry(folder, name, listing)
     files = _in_order([listing[name] for name in visible if names.holds_tokens(name)])
     if not files:
         return None
@@ -143,10 +175,25 @@ def _check_entry(folder: str, name: str, listing: dict[str, storage.File]) -> No
         )
 
 
+def refuse_other_format(folder: str) -> None:
+    """Name the container that a folder without token files holds, going by its largest file."""
+    files = [file for file in storage.list_files(folder) if not names.is_hidden(file.name)]
+    if found := signatures.recognise_folder(file.name for file in files):
+        raise found.error(shown(folder))
+    if largest := max(files, key=lambda file: file.size, default=None):
+        head = storage.read_bytes(largest.url, 0, signatures.HEAD_BYTES) if largest.size else b""
+        found = signatures.recognise(largest.name, head)
+        if found and found.role == "foreign" and not names.is_sidecar(largest.name):
+            raise found.error(shown(largest.url))
+
+
+def _is_our_shard(url: str) -> bool:
+    return is_shard_file("/".join(url.replace("\\", "/").split("/")[-4:]))
+
+
 def _marked_folder(url: str) -> str:
     """Where an unfinished writer of this file would have left its marker."""
-    ours = is_shard_file("/".join(url.replace("\\", "/").split("/")[-4:]))
-    for _ in range(4 if ours else 1):
+    for _ in range(4 if _is_our_shard(url) else 1):
         url = storage.parent(url)
     return url
 

@@ -13,7 +13,27 @@ _SHARD_NUMBER = re.compile(r"(.*?)([0-9]{1,9})((?:-of-[0-9]+)?[^0-9]*)")
 _AFTER_PREFIX = re.compile(
     rf"[-_.]?({'|'.join(TOKEN_FILE_WORDS)}|text_document)?[-_.0-9]*(of-[0-9]+)?"
 )
-_SIDECARS = (".idx", ".index", ".metadata", ".loss", ".csv.gz", ".sum", ".tgt", ".pkl")
+_SIDECARS = (
+    ".idx",
+    ".index",
+    ".metadata",
+    ".loss",
+    ".csv.gz",
+    ".sum",
+    ".tgt",
+    ".pkl",
+    ".tokenizer",
+)
+# Trainers save their sample order as integer arrays beside the tokens: megatron-core, then
+# Megatron-LM, Megatron-DeepSpeed and GPT-NeoX, then NeMo, then OLMo.
+_INDEX_CACHE = re.compile(
+    r"(?:.*/)?(?:"
+    r"[^/]*-(?:document|sample|shuffle|dataset|dataset_sample)_index"
+    r"|[^/]*_indexmap_[^/]*|[^/]*_(?:doc|sample|shuffle)_idx|[0-9a-f]{32}_(?:sample_)?index"
+    r"|index-cache/[^/]*|cache/\w+_indices/[^/]*"
+    r"|[^/]*\.idx|global_indices[^/]*"
+    r")\.npy"
+)
 
 
 def is_hidden(name: str) -> bool:
@@ -21,7 +41,11 @@ def is_hidden(name: str) -> bool:
 
 
 def holds_tokens(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+    return name.lower().endswith(SUFFIXES) and not is_index_cache(name)
+
+
+def is_index_cache(name: str) -> bool:
+    return name.endswith(".npy") and _INDEX_CACHE.fullmatch(name) is not None
 
 
 def continues(prefix: str, name: str) -> bool:
@@ -32,14 +56,15 @@ def continues(prefix: str, name: str) -> bool:
 
 
 def is_sidecar(name: str) -> bool:
-    return name.lower().endswith(_SIDECARS)
+    return name.lower().endswith(_SIDECARS) or is_index_cache(name)
 
 
 def described_by(name: str) -> str | None:
     """The name of the token file that an index or the like belongs to."""
     if name.endswith(".idx"):
         return name.removesuffix(".idx") + ".bin"
-    return name.rpartition(".")[0] if name.endswith((".ds.index", ".ds.metadata")) else None
+    appended = name.endswith((".ds.index", ".ds.metadata", ".bin.tokenizer"))
+    return name.rpartition(".")[0] if appended else None
 
 
 def numeric_order(name: str) -> tuple[list[str | int], str]:

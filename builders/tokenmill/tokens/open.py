@@ -9,15 +9,17 @@ from numpy.typing import DTypeLike
 from tokenmill import catalogue, storage
 from tokenmill.counts import Count
 from tokenmill.errors import DataError, NotFoundError, UsageError
-from tokenmill.formats import detect
+from tokenmill.formats import detect, litdata
 from tokenmill.formats.built import open_built
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.layout import Layout
 from tokenmill.formats.manifest import MANIFEST
 from tokenmill.formats.options import OpenOptions, parse_cache, parse_dtype, parse_id
+from tokenmill.formats.parts import stored_files, whole_name
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.zarr import METADATA_FILES
 from tokenmill.formats.zarr.array import open_zarr
+from tokenmill.report import log
 from tokenmill.splits import TEST, TRAIN, VALIDATION, split_of, token_file_splits
 from tokenmill.storage import shown
 from tokenmill.storage.commit import refuse_incomplete
@@ -71,11 +73,11 @@ def open_corpus(
         cache,
     )
     if isinstance(path, str | os.PathLike):
-        return _open(_pinned(path), options)
+        return _open(pin_tokens(path), options)
     if isinstance(path, Corpus):
         return _completed(path, options)
     if isinstance(path, list | tuple) and all(isinstance(one, str | os.PathLike) for one in path):
-        return _open_several(list(map(_pinned, path)), options)
+        return _open_several(list(map(pin_tokens, path)), options)
     if Tokens in type(path).__mro__ or isinstance(path, Tokens):
         assert not isinstance(path, Sequence)
         splits = {TRAIN: {DEFAULT_SOURCE: path}}
@@ -130,18 +132,19 @@ def under_own_split(corpus: Corpus, split: str | None) -> tuple[Corpus, str | No
     return Corpus(corpus.location, corpus.format, corpus.evidence, splits), corpus.also
 
 
-def _pinned(path: Path) -> str:
-    """A loader's name stays as it is."""
+def pin_tokens(path: Path) -> str:
+    """As `storage.pin`, but the name of a bundled loader stays as it is."""
     return os.fspath(path) if catalogue.bundled_name(path) else storage.pin(path)
 
 
 def _open(location: str, options: OpenOptions) -> Corpus:
     if open_stored := catalogue.corpus_opener(location):
         return _completed(open_stored(options), options)
-    if files.last_name(location) in (MANIFEST, *METADATA_FILES):
+    if files.last_name(location) in (MANIFEST, litdata.INDEX, *METADATA_FILES):
         location = storage.parent(location)
     if named := files.named_files(location):
-        return _open_files(location, files.of_files(named), options)
+        picked = names.described_by(location) is None  # an index stands for all that it describes
+        return _open_files(location, files.of_files(named, picked), options)
     if built := open_built(location, options.cache):
         return _completed(built, options)
     refuse_incomplete(location)
@@ -150,7 +153,8 @@ def _open(location: str, options: OpenOptions) -> Corpus:
     if found := files.of_folder(location):
         return _open_files(location, found, options, whole_folder=True)
     if named := files.by_prefix(location):
-        return _open_files(location, files.of_files(named), options)
+        return _open_files(location, files.of_files(named, picked=False), options)
+    files.refuse_other_format(location)
     if not storage.is_remote(location) and not os.path.exists(location):
         raise NotFoundError(
             f"{location} {'matches no file' if storage.is_glob(location) else 'does not exist'}."
@@ -177,7 +181,7 @@ def _open_arrays(location: str, options: OpenOptions) -> Corpus | None:
 def _open_files(
     location: str, found: files.TokenFiles, options: OpenOptions, whole_folder: bool = False
 ) -> Corpus:
-    layouts, evidence = detect.describe(found.files, found.beside, options)
+    layouts, evidence = detect.describe(found.files, found.beside, options, found.picked)
     examples = {layout.format: layout.file for layout in reversed(layouts)}
     if whole_folder and len(examples) > 1:
         kinds = " and ".join(f"{file.name} is {kind}" for kind, file in sorted(examples.items()))
@@ -186,8 +190,9 @@ def _open_files(
             "short, fetch it again; else choose the files with a glob."
         )
     by_split: dict[str, list[Layout]] = {}
-    for layout, split in zip(layouts, found.splits, strict=True):
-        by_split.setdefault(split, []).append(layout)
+    split_by_url = {file.url: split for file, split in zip(found.files, found.splits, strict=True)}
+    for layout in layouts:
+        by_split.setdefault(split_by_url[stored_files(layout.file)[0].url], []).append(layout)
     splits = {}
     for split in (TRAIN, VALIDATION, TEST):
         mine = by_split.get(split, [])
@@ -204,10 +209,13 @@ def _open_files(
         kind = "nanogpt"
     saved = found.beside(found.files[0], "tokenizer.json") if whole_folder else None
     tokenizer = storage.parent(saved.url) if saved else None
+    problems = tuple(found.missing_manifests())
+    for problem in problems:
+        log.warning("%s", problem)
     if whole_folder or len(by_split) > 1:
-        return Corpus(location, kind, evidence, splits, tokenizer=tokenizer)
+        return Corpus(location, kind, evidence, splits, tokenizer=tokenizer, problems=problems)
     ((also, sources),) = splits.items()
-    return _Chosen(location, kind, evidence, {TRAIN: sources}, also=also)
+    return _Chosen(location, kind, evidence, {TRAIN: sources}, problems=problems, also=also)
 
 
 def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
@@ -218,7 +226,7 @@ def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
         return _open(locations[0], options)
     # A shell's `data/*` names the indexes too, and they are found beside their token files anyway.
     if any(map(names.holds_tokens, locations)):
-        implied = {None, *locations}
+        implied = {None, *locations, *map(whole_name, locations)}
         locations = [
             location
             for location in locations
@@ -242,10 +250,11 @@ def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
     }
     kind = "+".join(sorted({corpus.format for corpus in corpora}))
     evidence = "; ".join(dict.fromkeys(corpus.evidence for corpus in corpora))
+    problems = tuple(problem for corpus in corpora for problem in corpus.problems)
     if len(splits) == 1:
         ((also, only),) = splits.items()
-        return _Chosen(locations[0], kind, evidence, {TRAIN: only}, also=also)
-    return Corpus(locations[0], kind, evidence, splits)
+        return _Chosen(locations[0], kind, evidence, {TRAIN: only}, problems=problems, also=also)
+    return Corpus(locations[0], kind, evidence, splits, problems=problems)
 
 
 def _completed(corpus: Corpus, options: OpenOptions) -> Corpus:
