@@ -129,3 +129,54 @@ def test_a_filter_tells_long_ids_from_their_neighbours(tmp_path, name):
     )
     assert read(path, filters=[Filter("id", "not_in", (ids[1],))]) == ["a"]
     assert read(path, filters=[Filter("id", "in", (ids[1],))]) == ["b"]
+
+
+FILLER = ["A plain sentence."] * 5000
+
+
+def noted(path, **options):
+    report = ReadReport()
+    return read(path, report=report, **options), report.notes
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.tsv.gz"])
+@pytest.mark.parametrize(
+    ("rows", "in_doubt"),
+    [
+        (['"Hello," she said.'], False),
+        (['"Bye"', *FILLER, '"Hello," she said.'], False),
+        (['"Never closed', *FILLER], False),
+        (['5" of snow'], False),
+        (['"Bye"', 'He said "no".'], True),
+        (['"It began here.', "It went on.", 'It ended here."'], True),
+    ],
+)
+def test_tsv_without_quoting_is_told_however_late_that_shows(tmp_path, name, rows, in_doubt):
+    texts = FILLER + rows
+    data = ("id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts))).encode()
+    path = write(tmp_path / name, COMPRESSORS["gz"](data) if name.endswith("gz") else data)
+    documents, notes = noted(path)
+    assert (documents, ["--quoting csv" in note for note in notes]) == (texts, [True] * in_doubt)
+    assert noted(path, quoting="none") == (texts, [])
+
+
+@pytest.mark.parametrize("last", ["two\nlines", 'say "hi"', "a\tb", "if a:\n\tb\nc"])
+def test_quoted_tsv_is_told_however_late_that_shows(tmp_path, last):
+    path = write(tmp_path / "a.tsv", delimited([*FILLER, last], delimiter="\t"))
+    assert noted(path) == ([*FILLER, last], [])
+
+
+@pytest.mark.parametrize("first", ["plain", 'say "hi"'])
+def test_lines_that_look_like_rows_never_merge_in_silence(tmp_path, first):
+    texts = [first, "if a:\n\tb"]
+    path = write(tmp_path / "a.tsv", delimited(texts, delimiter="\t"))
+    documents, notes = noted(path)
+    assert documents == texts and "lines 3 to 4" in notes[-1] and "--quoting none" in notes[-1]
+    assert noted(path, quoting="csv") == (texts, [])
+
+
+def test_csv_without_quoting_is_read_once_the_flag_says_so(tmp_path):
+    path = write(tmp_path / "a.csv", 'id;text\n1;"Hi," she said\n')
+    with pytest.raises(DataError, match="--quoting none"):
+        read(path)
+    assert read(path, quoting="none") == ['"Hi," she said']

@@ -125,3 +125,13 @@ def test_read_lines_gives_every_line_without_its_end(tmp_path):
 def test_a_wrong_option_is_refused_at_once(options):
     with pytest.raises(UsageError):
         ReadOptions(**options)
+
+
+@pytest.mark.parametrize("end", ["", "\n<eos>\n"])
+def test_a_separator_that_is_only_inside_lines_is_pointed_out(tmp_path, end):
+    report = ReadReport()
+    path = write(tmp_path / "a.txt", f"One.<eos>Two.<eos>\nThree.{end}")
+    assert len(read(path, report=report, separator="<eos>")) == 1
+    assert ["'<eos>' only inside lines" in note for note in report.notes] == [True]
+    path = write(tmp_path / "b.txt", "One <eos> more.\n<eos>\nTwo.")
+    assert len(read(path, report=report, separator="<eos>")) == 2 and len(report.notes) == 1

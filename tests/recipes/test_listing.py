@@ -5,7 +5,8 @@ import random
 import pytest
 
 from tests.support.documents import parquet, write
-from tokenmill import DataError, UsageError
+from tokenmill import DataError, TokenmillError, UsageError
+from tokenmill.documents import ReadOptions
 from tokenmill.recipes import from_inputs, resolve
 from tokenmill.splits import split_of
 
@@ -176,5 +177,12 @@ def test_text_beside_a_script_is_read_without_the_script(hub):
     ],
 )
 def test_another_tools_folder_is_refused_by_name(tmp_path, names, message):
-    with pytest.raises(DataError, match=message):
+    with pytest.raises(TokenmillError, match=message):
         splits(folder(tmp_path, names))
+
+
+def test_a_reading_flag_that_no_file_has_a_use_for_is_pointed_out(tmp_path, caplog):
+    options = ReadOptions("text", separator="", quoting="none")
+    with caplog.at_level(logging.WARNING, "tokenmill"):
+        resolve(from_inputs([folder(tmp_path, ["a.jsonl", "b.csv"])], options=options))
+    assert caplog.messages == ["--separator has no effect here: it applies to plain text."]

@@ -8,10 +8,10 @@ from tokenmill.documents.ahead import read_ahead
 from tokenmill.documents.documents import Documents
 from tokenmill.documents.filters import Filter, is_validation
 from tokenmill.documents.kinds import data_files
-from tokenmill.documents.objects import clean_batch, id_documents, id_rows, text_documents
+from tokenmill.documents.objects import id_documents, text_documents
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.preview import field_types, id_field
-from tokenmill.documents.reader import read_documents, read_id_unit, read_lines, read_unit
+from tokenmill.documents.reader import read_documents, read_lines, read_unit
 from tokenmill.documents.reading import EncodingError
 from tokenmill.documents.units import UNIT_BYTES, Piece, Unit, plan_units
 
@@ -24,17 +24,14 @@ __all__ = [
     "ReadOptions",
     "ReadReport",
     "Unit",
-    "clean_batch",
     "data_files",
     "field_types",
     "id_documents",
     "id_field",
-    "id_rows",
     "is_validation",
     "plan_units",
     "read_ahead",
     "read_documents",
-    "read_id_unit",
     "read_lines",
     "read_unit",
     "text_documents",

@@ -1,8 +1,8 @@
-"""What the readers of Parquet and Arrow files share, and the reader of Arrow files."""
+"""What the readers of stored tables share, and the readers of Arrow and ORC files."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import pyarrow as pa
 
@@ -99,6 +99,33 @@ class ArrowTable:
                 first, position = first + len(rows), source.tell()
         if not self._whole:
             raise Damage("the Arrow stream is cut short", FETCH_AGAIN, f"after row {first}")
+
+
+class OrcTable:
+    """An ORC file, the needed columns of a stripe at a time. It is never cut into pieces."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._file = file = reading.file
+        if not (head := storage.read_bytes(file.url, 0, 1024)).startswith(b"ORC"):
+            refuse_misnamed(file, head, "an ORC")
+        with self._open() as table:
+            self.schema = table.schema
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Any]:
+        from pyarrow import orc
+
+        with arrow_file(self._file, ()) as source, arrow_errors(self._file, "the ORC data"):
+            yield orc.ORCFile(source)
+
+    def batches(self, paths: Sequence[Path]) -> Iterator[StoredRows]:
+        names, first = list(dict.fromkeys(path[0] for path in paths)), 0
+        with self._open() as table:
+            size = self._file.size / max(table.nstripes, 1)
+            for stripe in range(table.nstripes):
+                rows = table.read_stripe(stripe, names)
+                yield StoredRows(rows, first, size, size)
+                first += len(rows)
 
 
 def _validate(rows: pa.RecordBatch) -> None:

@@ -6,23 +6,27 @@ read from its start, in memory of a batch plus the longest row. Rows are parsed 
 character a byte, since one emoji would make a whole line take four bytes a character.
 """
 
+import contextlib
 import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 from tokenmill.documents import arrays, kinds, limits
-from tokenmill.documents.content import blocks
+from tokenmill.documents.content import ByteStream, as_utf8, blocks, unpacked
 from tokenmill.documents.fields import find, find_paths, fold, text_name
 from tokenmill.documents.json_parsing import Utf8
+from tokenmill.documents.options import ReadReport
+from tokenmill.documents.quoting import find_quoting, looks_like_rows
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows, too_long
 from tokenmill.documents.records import Collector
 from tokenmill.documents.tables import needed_paths
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
+_OR_UNQUOTED = "If its quotation marks are only text, pass --quoting none. If not, mend the file"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 Cell = str | Utf8
@@ -48,12 +52,7 @@ def read_delimited(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> It
         raise Refusal(f"two columns are named {repeated[0]!r}", "Rename one", f"line {header.line}")
     columns = {name: header.names.index(name) for name in needed}
 
-    lines = (
-        line for block in blocks(reading, chunks, False) for line in _split(block.data, "latin-1")
-    )
-    rows = _records(
-        reading, header, islice(lines, header.line, None), _never_quotes(header, start, head)
-    )
+    rows = _rows(reading, header, _lines(reading, header, chunks), '"' in start[header.line - 1])
     last_needed = max(columns.values())
 
     def sound() -> Iterator[tuple[dict[str, Cell], int]]:
@@ -71,8 +70,57 @@ def column_names(reading: Reading, head: bytes) -> list[str]:
     return header.names if header else []
 
 
+def _lines(reading: Reading, header: _Header, chunks: Iterator[bytes]) -> Iterator[str]:
+    """The lines below the header."""
+    found = blocks(reading, chunks, translate=False)
+    return islice((line for b in found for line in _split(b.data, "latin-1")), header.line, None)
+
+
+def _rows(
+    reading: Reading, header: _Header, lines: Iterator[str], quoted_header: bool
+) -> Iterator[tuple[list[Cell], int]]:
+    asked, first = reading.options.quoting, header.line + 1
+    if asked or header.delimiter != "\t" or quoted_header:
+        yield from _records(reading, header, lines, first, asked != "none")
+        return
+    marked: list[tuple[int, str]] = []
+
+    def before_any_mark() -> Iterator[str]:
+        for number, line in enumerate(lines, first):
+            if '"' in line:
+                marked.append((number, line))
+                return
+            yield line
+
+    yield from _records(reading, header, before_any_mark(), first, False)
+    for number, line in marked:
+        quoted = _is_quoted(reading, header, number)
+        yield from _records(reading, header, chain([line], lines), number, quoted)
+
+
+def _is_quoted(reading: Reading, header: _Header, line: int) -> bool:
+    """Look through the file again from `line`, without counting that as progress."""
+    again = replace(reading, report=ReadReport())
+    with ByteStream(again, 0, reading.file.size) as stream:
+        _, chunks = as_utf8(again, *unpacked(again, stream))
+        lines = islice(_lines(again, header, chunks), line - header.line - 1, None)
+        found = find_quoting(_until_damage(lines), len(header.names))
+    if not found.is_certain:
+        taken, other = ("quoting", "none") if found.is_quoted else ("text", "csv")
+        reading.note(
+            f"can be read with or without quoting. Its quotation marks, from line {line} on, were "
+            f"taken as {taken}. If they are not, pass --quoting {other}."
+        )
+    return found.is_quoted
+
+
+def _until_damage(lines: Iterator[str]) -> Iterator[str]:
+    with contextlib.suppress(Damage):  # the reading itself reports it, after the rows before it
+        yield from lines
+
+
 def _records(
-    reading: Reading, header: _Header, lines: Iterator[str], literal: bool
+    reading: Reading, header: _Header, lines: Iterator[str], line: int, quoted: bool
 ) -> Iterator[tuple[list[Cell], int]]:
     """Each row and the line it starts on.
 
@@ -81,11 +129,11 @@ def _records(
     dialect = csv.reader(
         (),
         delimiter=header.delimiter,
-        quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=header.spaced,
         strict=True,
     ).dialect
-    line = header.line + 1
+    may_merge = header.delimiter == "\t" and not reading.options.quoting and len(header.names) > 1
     while True:
         reader, cells = csv.reader(lines, dialect), None
         try:
@@ -94,11 +142,17 @@ def _records(
             return
         except csv.Error as error:
             cause = f"the row's quotes do not pair up ({error})"
-            if "limit" in str(error):
+            if error.args[0].startswith("field larger"):  # `csv` has one type for all its errors
                 raise too_long("the cell", f"line {line}") from None
             last = line + reader.line_num - 1  # an open quote swallows the rows after it
             what = f"lines {line} to {last}" if last > line else "the row"
-            reading.lose(Damage(cause, place=f"line {line}"), what)
+            reading.lose(Damage(cause, _OR_UNQUOTED, f"line {line}"), what)
+        if may_merge and reader.line_num > 1 and cells and looks_like_rows(cells):
+            may_merge = False
+            reading.note(
+                f"has a quoted cell on lines {line} to {line + reader.line_num - 1}, which were "
+                "read as one row. If each is a row, pass --quoting none."
+            )
         first, line = line, line + reader.line_num
         del reader
         try:
@@ -181,19 +235,6 @@ def _repeats(header: _Header, cells: list[Cell]) -> bool:
 
 def _has(header: _Header, name: str) -> bool:
     return find(name, dict.fromkeys(header.names)) is not None
-
-
-def _never_quotes(header: _Header, start: list[str], head: bytes) -> bool:
-    """Much TSV has no quoting, so a cell may just begin with a quotation mark."""
-    lines = start[header.line : -1 if len(head) == limits.HEAD_BYTES else None]
-    widths = {line.count("\t") + 1 for line in lines if line.strip()}
-    if header.delimiter != "\t" or widths != {len(header.names)}:
-        return False
-    try:
-        list(csv.reader(lines, delimiter="\t", strict=True))
-    except csv.Error as error:
-        return "expected after" in str(error)
-    return False
 
 
 def _fault(header: _Header, cells: list[Cell], last_needed: int, line: int) -> Damage | None:

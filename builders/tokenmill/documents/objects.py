@@ -85,12 +85,3 @@ def id_documents(lists: pa.Array, name: str, first_row: int = 0) -> Documents:
         damage = not_ids(cause, f"row {first_row + row + 1}")
         raise DataError(f"{name}, {damage.place}: {damage.cause}.\n{damage.way_out}.")
     return as_documents([Rows(lists)], ReadReport())
-
-
-def clean_batch(values: pa.Array | pa.ChunkedArray, report: ReadReport) -> pa.LargeStringArray:
-    return text_documents(values, report).texts
-
-
-def id_rows(lists: pa.Array, name: str, first_row: int = 0) -> tuple[Any, Any]:
-    found = id_documents(lists, name, first_row)
-    return found.content.values, found.lengths

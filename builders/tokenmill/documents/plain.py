@@ -51,7 +51,11 @@ class _Document:
     def add(self, data: bytes) -> None:
         self.size += len(data)
         if self.size > limits.DOCUMENT_BYTES:
-            raise too_long("the document", self.reading.line(self.line), _SPLIT_IT)
+            given = self.reading.options.separator is not None
+            way_out = (
+                "Give the --separator a line of its own between documents" if given else _SPLIT_IT
+            )
+            raise too_long("the document", self.reading.line(self.line), way_out)
         self.parts.append(data)
 
     def end(self, drop_line_end: bool = True) -> pa.LargeStringArray:
@@ -60,6 +64,9 @@ class _Document:
         size = len(data) - (drop_line_end and data.endswith(b"\n"))
         texts = arrays.strings(data, np.array([0, size], np.int64))
         return _checked(self.reading, texts, np.array([self.line]))
+
+    def holds(self, separator: str) -> bool:
+        return bool(separator) and any(separator.encode() in part for part in self.parts)
 
     def hint_if_big(self) -> None:
         if self.size >= _HINT_BYTES:
@@ -85,13 +92,15 @@ def _separated(
     spelled = "".join(f"\\x{byte:02x}" for byte in separator.encode())
     pattern = rf"^[ \t]*{spelled}[ \t]*\n?$"
     document = _Document(reading, 1) if piece.start == 0 else None
-    separated = False
+    separated = inline = False
     for block in blocks(reading, chunks):
         offsets, at = _separators(block.data, pattern)
         if document:
             document.add(block.data[: offsets[at[0]]] if len(at) else block.data)
         if not len(at):
             continue
+        # A separator line at the very end of a file does not make the others any less inline.
+        inline = bool(document and not separated and len(at) == 1 and document.holds(separator))
         if document and (separated or document.size):
             yield document.end()
         starts = offsets[at[:-1] + 1]
@@ -109,7 +118,12 @@ def _separated(
                 if separated or document.size:
                     yield document.end()
                 return
-    if not separated:
+    if (inline and not document.size) if separated else document.holds(separator):
+        reading.note(
+            f"holds {separator!r} only inside lines, so it was read as one document. --separator "
+            "splits at a line that holds nothing else: put a line break on each side of it."
+        )
+    elif not separated:
         document.hint_if_big()
     if document.size or not separated:
         yield document.end()

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.documents import content, kinds, limits
+from tokenmill.documents import content, kinds, limits, wet
 from tokenmill.documents.delimited import column_names
 from tokenmill.documents.fields import ID_NAMES, field_names, find, follow
 from tokenmill.documents.json_lines import first_lines
@@ -26,7 +26,11 @@ from tokenmill.storage import signatures
 
 def id_field(file: storage.File, options: ReadOptions) -> str | None:
     """The field of token ids that stands in place of text in this file, if there is one."""
-    if options.explode is not None or kinds.named_kind(file.name) in (Kind.TEXT, Kind.CSV):
+    if options.explode is not None or kinds.named_kind(file.name) in (
+        Kind.TEXT,
+        Kind.CSV,
+        Kind.WET,
+    ):
         return None
     names = [options.text_field] if options.text_field else ["text", *ID_NAMES]
     seen: dict[str, Any] = {}
@@ -110,6 +114,9 @@ def _first_rows(reading: Reading) -> Generator[Any, None, None]:
 
 
 def _parsed(reading: Reading, first: bytes, rest: Iterator[bytes]) -> Iterator[Any]:
+    if signatures.by_content(first) is signatures.WARC:
+        yield dict.fromkeys(wet.FIELDS, "")
+        return
     head, chunks = content.as_utf8(reading, first, rest)
     if (kind := text_kind(reading, head)) is Kind.CSV:
         yield dict.fromkeys(column_names(reading, head), "")

@@ -1,10 +1,11 @@
 """Read a unit: pick each file's reader, apply the selections, and gather batches.
 
-Content outranks a name: compression, Parquet and Arrow are told by their first bytes.
+Content outranks a name: compression, stored tables and WET are told by their first bytes.
 """
 
 import contextlib
 import dataclasses
+import itertools
 import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from types import MappingProxyType
@@ -15,7 +16,7 @@ import pyarrow as pa
 from tokenmill import storage
 from tokenmill.documents import arrays, content, kinds, limits, tables
 from tokenmill.documents.ahead import read_in_threads
-from tokenmill.documents.arrow_files import ArrowTable, StoredTable, arrow_errors
+from tokenmill.documents.arrow_files import ArrowTable, OrcTable, StoredTable, arrow_errors
 from tokenmill.documents.delimited import read_delimited
 from tokenmill.documents.documents import Documents
 from tokenmill.documents.filters import Filter
@@ -26,13 +27,14 @@ from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.plain import lines_of, read_plain
 from tokenmill.documents.reading import Damage, Reading, Rows
 from tokenmill.documents.units import Piece, Unit
+from tokenmill.documents.wet import read_wet
 from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.storage import signatures
 
 Selections = Mapping[str, tuple[Filter, ...]]
 
 _EVERYTHING: Selections = MappingProxyType({"default": ()})
-_TABLES = {"parquet": Kind.PARQUET, "arrow": Kind.ARROW}  # by their keys in `signatures`
+_TABLES = {"parquet": Kind.PARQUET, "arrow": Kind.ARROW, "orc": Kind.ORC}  # keys of `signatures`
 _JSON_LINE = re.compile(rb'\s*\{ ?"[^"\r\n]*" ?:[^\r\n]*(?:\}[ \t]*[\r\n]|\Z)')
 
 
@@ -95,11 +97,6 @@ def read_unit(
             yield {name: documents.texts for name, documents in batch.items()}
 
 
-def read_id_unit(unit: Unit, field: str, report: ReadReport) -> Iterator[tuple[pa.Array, pa.Array]]:
-    for batch in read_documents(unit, ReadOptions(), report, ids=field):
-        yield batch["default"].content.values, batch["default"].lengths
-
-
 def _selected(rows: Rows, selections: Selections, report: ReadReport) -> Iterable[tuple[str, Rows]]:
     if not rows.passes:
         return ((name, rows) for name in selections)
@@ -158,6 +155,8 @@ def read_lines(location: str, encoding: str | None = None) -> Iterator[pa.LargeS
 def open_table(reading: Reading, kind: Kind) -> StoredTable:
     if kind is Kind.ARROW:
         return ArrowTable(reading)
+    if kind is Kind.ORC:
+        return OrcTable(reading)
     from tokenmill.documents.parquet import ParquetTable  # a slow import
 
     return ParquetTable(reading)
@@ -204,7 +203,11 @@ def _rows(reading: Reading) -> Iterator[Rows]:
         reading.piece = dataclasses.replace(piece, stop=file.size)
     with content.ByteStream(reading, 0, file.size) as stream:
         if not (table := table_kind(file.name, stream.peek(signatures.HEAD_BYTES))):
-            head, chunks = content.as_utf8(reading, *content.unpacked(reading, stream))
+            first, rest = content.unpacked(reading, stream)
+            if signatures.by_content(first) is signatures.WARC:
+                yield from read_wet(reading, itertools.chain([first], rest))
+                return
+            head, chunks = content.as_utf8(reading, first, rest)
             if reading.threads:
                 chunks = read_in_threads([chunks], len, limits.BATCH_BYTES)
             with contextlib.closing(chunks):
@@ -215,7 +218,7 @@ def _rows(reading: Reading) -> Iterator[Rows]:
 
 def text_kind(reading: Reading, head: bytes) -> Kind:
     """A name that says nothing, such as `part-00000`, is JSON lines if its first line is."""
-    if (kind := kinds.named_kind(reading.file.name)) is not Kind.OTHER:
+    if (kind := kinds.named_kind(reading.file.name)) not in (Kind.OTHER, Kind.WET):
         return kind
     unnamed = not kinds.suffix(reading.file.name)[1:].isalpha() or reading.options.text_field
     as_json = unnamed and reading.options.separator is None and _JSON_LINE.match(head)

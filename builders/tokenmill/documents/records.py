@@ -1,7 +1,7 @@
 """Take documents from rows that Python parsed: the plain way, which the fast ways must equal."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -28,8 +28,11 @@ def described(value: Any) -> str:
 
 
 class Collector:
-    def __init__(self, reading: Reading, paths: FieldPaths) -> None:
+    def __init__(
+        self, reading: Reading, paths: FieldPaths, place: Callable[[int], str] | None = None
+    ) -> None:
         self._reading, self._paths = reading, paths
+        self._place = place or reading.line  # names a row's number in an error
         self._contents: list[Any] = []
         self._kept: dict[str, list[bytes | None]] = {name: [] for name in reading.keep}
         self._passes: list[list[bool]] = []
@@ -55,7 +58,7 @@ class Collector:
             passes = [self._verdicts(row, element) for element in elements]
             contents = [self._content(element) for element in elements]
         except Damage as damage:
-            damage.place = reading.line(line)
+            damage.place = self._place(line)
             reading.lose(damage, "the row")
             return
         self._passes += passes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tokenmill import storage
 from tokenmill.documents import kinds
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, UsageError
 from tokenmill.report import log, printable
 from tokenmill.storage import File, signatures
 
@@ -19,13 +19,21 @@ _LINK = re.compile(
 _TABLE_LOGS = re.compile(r"(?:^|/)(?:_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
 
 
+class NoDataError(UsageError):
+    """An input that names no file of documents. It may still name token files."""
+
+
 def refuse_containers(where: str, data: Sequence[File], others: Sequence[File]) -> None:
     """`data` and `others` are one listing, as `data_files` divides it."""
     if found := signatures.recognise_folder(file.name for file in data):
         raise found.error(printable(where))
     for file in () if data else others:
         if found := signatures.by_name(file.name):
-            raise found.error(printable(f"{where} holds no text to read: {file.name}"))
+            raise NoDataError(
+                printable(
+                    f"{where} holds no data files: {file.name} is {found.what}. {found.way_out}"
+                )
+            )
     if any(_TABLE_LOGS.search(file.name) for file in (*others, *data)):
         log.warning(
             "%s is a Delta, Hudi or Iceberg table. Its log is not followed, so rows that were "

@@ -17,7 +17,7 @@ from tokenmill import storage
 from tokenmill.documents import ReadOptions, data_files, id_field, kinds
 from tokenmill.errors import DataError, UsageError
 from tokenmill.recipes.card import FOR_LOADERS, Card, read_card
-from tokenmill.recipes.containers import refuse_containers, without_loading_script
+from tokenmill.recipes.containers import NoDataError, refuse_containers, without_loading_script
 from tokenmill.report import log, printable
 from tokenmill.splits import (
     TRAIN,
@@ -130,7 +130,7 @@ def _list_config(given: Input, card: Card) -> Listing:
     }
     listing = _stated(given, splits, "its card")
     if not listing.train:
-        raise UsageError(
+        raise NoDataError(
             f"{given} has none of the training files that its card lists for {config.name!r}. "
             f"Choose with --config among: {card.names}. {FOR_LOADERS}"
         )
@@ -193,7 +193,7 @@ def _data(given: Input, files: list[File], chosen: bool = False) -> list[File]:
     if not data:
         beside = f", only {', '.join(file.name for file in others[:5])}" if others else ""
         cause = f"holds no data files{beside}" if others else "matches no file"
-        raise UsageError(f"{given} {cause}. Check the path.")
+        raise NoDataError(f"{given} {cause}. Check the path.")
     return data
 
 

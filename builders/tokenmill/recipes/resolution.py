@@ -12,6 +12,7 @@ from fractions import Fraction
 
 from tokenmill import storage
 from tokenmill.documents import Filter, ReadOptions
+from tokenmill.documents.kinds import Kind, named_kind
 from tokenmill.errors import UsageError
 from tokenmill.recipes.file_splits import FileSplits, Splits, follow_saved, read_splits, shuffled
 from tokenmill.recipes.listing import Input, Listing, list_input, named_apart, relative_to, without
@@ -21,6 +22,12 @@ from tokenmill.splits import TRAIN, VALIDATION
 from tokenmill.storage import File, HubAddress, shown
 
 _FEW_NAMES = 16
+_USERS = {  # of each reading option
+    "separator": ("plain text", {Kind.TEXT, Kind.OTHER}),
+    "quoting": ("CSV and TSV", {Kind.CSV}),
+    "text_field": ("files with fields, such as JSON", {*Kind} - {Kind.TEXT}),
+    "encoding": ("text, JSON and CSV", {*Kind} - {Kind.PARQUET, Kind.ARROW, Kind.ORC}),
+}
 
 
 @dataclass(frozen=True)
@@ -69,14 +76,25 @@ def resolve(
             groups.append(_group(name, sources, lister, None if file_splits is None else saved))
         except UsageError as error:
             prefix = "" if sources[0].name == "default" else f"Source {sources[0].name!r}: "
-            raise UsageError(printable(f"{prefix}{error}")) from None
+            raise type(error)(printable(f"{prefix}{error}")) from None
     if lister.unused_configs:
         raise UsageError(
             f"The config {lister.unused_configs.pop()!r} is given, but no input has a card that "
             "lists configs. If this is a copy of a Hub repo, download its README.md too. If not, "
             "leave out --config (a loader's subset=), and name the files by a folder or a glob."
         )
+    _warn_of_unused_options(groups)
     return _keep_holdouts_apart(groups)
+
+
+def _warn_of_unused_options(groups: Sequence[Group]) -> None:
+    """A flag applies to every source, so it is unused only if no source has a use for it."""
+    for option, (applies_to, users) in _USERS.items():
+        given = [group for group in groups if getattr(group.options, option) is not None]
+        names = (file.name for group in given for file in (*group.train, *(group.holdout or ())))
+        if given and not any(named_kind(name) in users for name in names):
+            flag = option.replace("_", "-")
+            log.warning("--%s has no effect here: it applies to %s.", flag, applies_to)
 
 
 def _domain(source: Source) -> str:

@@ -58,6 +58,7 @@ PAGE = Format(
     "stand-in",
     rb"\s*(?i:<!doctype html|<html|<\?xml[^>]*>\s*<Error>)",
 )
+WARC = Format("warc", "a WARC or WET file", _BUILD, "documents", rb"WARC/[01]\.\d+\r?\n")
 _MDS = Format(
     "mds",
     "in MosaicML Streaming's MDS format",
@@ -81,8 +82,10 @@ FORMATS = (
     Format("bz2", "compressed with bz2", _UNPACK, "compressed", rb"BZh[1-9](?:1AY&SY|\x17rE8P)"),
     Format("parquet", "a Parquet file", _BUILD, "documents", rb"PAR1\x15"),
     Format("arrow", "an Arrow file", _BUILD, "documents", rb"ARROW1\0\0|\xff{4}..\0\0\x10\0\0\0"),
-    Format("orc", "an ORC file", _BUILD, "documents", rb"ORC[\x00-\x11]", (".orc",)),
-    Format("warc", "a WARC or WET file", _BUILD, "documents", rb"WARC/[01]\.\d+\r?\n"),
+    Format("orc", "an ORC file", _BUILD, "documents", rb"ORC.{0,15}[\x00-\x08]", (".orc",)),
+    WARC,
+    Format("arc", "an ARC archive of raw web pages", _EXTRACT, magic=rb"filedesc://"),
+    Format("zim", "a ZIM archive", _convert("`libzim`"), magic=rb"ZIM\x04"),
     Format("npy", "a NumPy array", _AS_IDS, "tokens", rb"\x93NUMPY"),
     Format("llm.c", "an llm.c file of token ids", _AS_IDS, "tokens", _int32(20240520, 20240801)),
     Format("idx", "a Megatron index", "Name the .bin that it describes.", magic=rb"MMIDIDX\0"),
@@ -152,6 +155,9 @@ FORMATS = (
     Format("duckdb", "a DuckDB database", _convert("`duckdb`"), magic=rb".{8}DUCK.\0\0\0"),
     Format("lmdb", "an LMDB database", _convert("`lmdb`"), magic=rb"\0{8}.{8}\xde\xc0\xef\xbe"),
     Format("avro", "an Avro file", _convert("`fastavro`"), magic=rb"Obj\x01", suffixes=(".avro",)),
+    Format("vortex", "a Vortex file", _convert("`vortex`"), suffixes=(".vortex",)),
+    Format("bson", "a BSON dump", _convert("`bson`"), suffixes=(".bson",)),
+    Format("r", "an R data file", _convert("`pyreadr`"), suffixes=(".rds", ".rdata", ".rda")),
     Format("msgpack", "a MessagePack file", _convert("`msgpack`"), suffixes=(".msgpack",)),
     Format(
         "tfrecord",
