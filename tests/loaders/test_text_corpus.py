@@ -122,8 +122,13 @@ def test_a_resume_does_not_tokenise_what_it_skips(windows, monkeypatch):
     for _ in zip(range(len(expected) - 5), first, strict=False):
         pass
     second.load_state_dict(first.state_dict())
-    seen, encode = [], Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda s, texts: seen.extend(texts) or encode(s, texts))
+    seen, tokenise = [], Encoder.tokenise
+
+    def watched(self, texts):
+        seen.extend(texts.row(number).tobytes() for number in range(len(texts)))
+        return tokenise(self, texts)
+
+    monkeypatch.setattr(Encoder, "tokenise", watched)
     assert list(second) == expected[-5:]
     assert 0 < len(set(seen)) < 40
 

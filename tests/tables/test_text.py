@@ -55,7 +55,7 @@ def test_the_next_document_is_from_the_source_furthest_behind_in_bytes(sources):
 def test_mixed_windows_equal_those_of_the_stored_tokens(window_feed):
     encoder = Encoder(window_feed.tokenizer)
     stored = {
-        name: ArrayTokens(encoder.encode(pa.array(texts, pa.large_string())).ids)
+        name: ArrayTokens(encoder.tokenise(pa.array(texts, pa.large_string())).values)
         for name, texts in TEXTS.items()
     }
     feed = token_tables(stored, WEIGHTS, RowOptions(64, window_feed.tokenizer.eos_id, src=True))

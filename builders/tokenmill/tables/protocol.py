@@ -5,13 +5,13 @@ all that a resume needs, so a resume seeks.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any, Protocol
 
 import pyarrow as pa
 
+from tokenmill.tables.spans import Span, even_spans, rows_between
+
 Cursor = list[int]
-Span = tuple[int, int]
 
 # Counts that common numbers of ranks and workers divide.
 _SHARD_COUNTS = (1, 2, 4, 8, 24, 48, 96, 192, 384, 768, 1536, 3072)
@@ -24,6 +24,8 @@ class SplitTables(Protocol):
 
     schema: pa.Schema
     shards: Sequence[Any]
+    rows: int | None = None  # known if they can be read by number; the shards are then spans
+    block_rows: int = 0  # how many rows are decoded together, if any are
     nbytes: int  # about how much room the rows take when prepared
     # Whether reading shards apart, in order, gives the rows of reading them together.
     separable: bool = True
@@ -46,7 +48,7 @@ class NumberedTables(SplitTables):
 
     def __init__(self, schema: pa.Schema, rows: int, row_bytes: int, table_rows: int) -> None:
         self.schema = schema
-        self.rows = rows
+        self.rows: int = rows
         self.nbytes = rows * row_bytes
         self.table_rows = table_rows
         self.shards: Sequence[Span] = even_spans(rows, shard_count(rows, self.nbytes))
@@ -73,13 +75,35 @@ class NumberedTables(SplitTables):
                 yield table, [number, position - start]
 
 
+class SlicedTables(SplitTables):
+    """Rows `start` to `stop - 1` of a split, to be prepared. They are read from no cursor."""
+
+    def __init__(self, whole: SplitTables, start: int, stop: int) -> None:
+        self.whole, self.start, self.stop = whole, start, stop
+        self.schema = whole.schema
+        self.separable = whole.rows is not None
+        self.shards = rows_between(whole.shards, start, stop) if self.separable else whole.shards
+        self.nbytes = whole.nbytes * (stop - start) // whole.rows if whole.rows else 0
+
+    def identity(self) -> str:
+        return f"{self.whole.identity()}-{self.start}-{self.stop}"
+
+    def read(
+        self, shards: Sequence[Any], cursor: Cursor | None = None
+    ) -> Iterator[tuple[pa.Table, Cursor]]:
+        if self.separable:
+            yield from self.whole.read(shards)
+            return
+        passed = 0
+        for table, after in self.whole.read(shards):
+            for start, stop in rows_between(
+                [(0, len(table))], self.start - passed, self.stop - passed
+            ):
+                yield table.slice(start, stop - start), after
+            if (passed := passed + len(table)) >= self.stop:
+                return
+
+
 def shard_count(most: int, nbytes: int) -> int:
     limit = max(1, min(most, max(_FEWEST_SHARDS, nbytes // _SHARD_BYTES)))
     return max(count for count in _SHARD_COUNTS if count <= limit)
-
-
-def even_spans(rows: int, count: int) -> list[Span]:
-    """The longer spans come first, so ranks that take every n-th differ by at most one row."""
-    size, extra = divmod(rows, count)
-    edges = [number * size + min(number, extra) for number in range(count + 1)]
-    return list(pairwise(edges))

@@ -23,7 +23,8 @@ from tokenmill.report import log
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.read_ahead import tokens_ahead
 from tokenmill.tables.columns import TABLE_TOKENS, Columns
-from tokenmill.tables.protocol import NumberedTables, Span, SplitTables
+from tokenmill.tables.protocol import NumberedTables, SplitTables
+from tokenmill.tables.spans import Span
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.windows import Windows
 

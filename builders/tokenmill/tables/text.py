@@ -5,28 +5,31 @@ every worker and rank sees the mix's shares. When a source ends the others go on
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from tokenmill.documents import Documents
 from tokenmill.formats.protocol import Offsets
 from tokenmill.order import Mix
 from tokenmill.order.interleave import SizeMix, Turn
 from tokenmill.report import log
 from tokenmill.storage.checksums import digest
 from tokenmill.tables.columns import TABLE_TOKENS, Columns, source_column
-from tokenmill.tables.protocol import Cursor, SplitTables, even_spans, shard_count
+from tokenmill.tables.protocol import Cursor, SplitTables, shard_count
+from tokenmill.tables.spans import even_spans
 from tokenmill.tables.text_source import SourceText, SourceTokens, TextSource
 from tokenmill.tokenizer import Encoder, TokenizerSpec
 
 _PREPARED_BYTES_PER_BYTE = 2  # a token stands for about four bytes, and takes eight
 
 
-def text_schema(src: bool) -> pa.Schema:
-    return pa.schema([(name, pa.string()) for name in ("text", "src")[: 1 + src]])
+def text_schema(src: bool, keep: Mapping[str, pa.DataType] | None = None) -> pa.Schema:
+    texts = [(name, pa.string()) for name in ("text", "src")[: 1 + src]]
+    return pa.schema([*texts, *(keep or {}).items()])
 
 
 class _SourcesTables(SplitTables):
@@ -65,7 +68,8 @@ class TextTables(_SourcesTables):
 
     def __init__(self, sources: Sequence[TextSource], src: bool, max_rows: int | None) -> None:
         super().__init__(sources, max_rows)
-        self.schema = text_schema(src)
+        self.src = src
+        self.schema = text_schema(src, sources[0].keep)
         self.separable = len(sources) == 1
         if max_rows:
             self.nbytes = 0  # not known before reading
@@ -75,14 +79,15 @@ class TextTables(_SourcesTables):
     ) -> Iterator[tuple[pa.Table, Cursor]]:
         count = len(self.sources)
         cursor = cursor or [0] * (3 * count + 1)
-        *given, rows = cursor[2 * count :]
+        # After the readers' places come the bytes that each source has given, and the rows in all.
+        given, rows = cursor[2 * count : 3 * count], cursor[3 * count]
         mix = SizeMix([float(source.weight) for source in self.sources], "start", given)
         live = list(range(count))
         with self.documents(shards, cursor) as readers:
             while rows != self.max_rows:
                 for number in [number for number in live if not mix.waiting(number)]:
-                    if len(texts := readers[number].peek()):
-                        mix.offer(number, pc.binary_length(texts).to_numpy())
+                    if len(documents := readers[number].peek()):
+                        mix.offer(number, documents.lengths)
                     else:
                         live.remove(number)
                         self.note_end(number, len(live))
@@ -94,14 +99,36 @@ class TextTables(_SourcesTables):
                 yield table, [*places, *mix.given, rows]
 
     def _table(self, readers: list[SourceText], turn: Turn) -> pa.Table:
-        parts = [readers[number].peek()[:count] for number, count in turn.counts.items()]
-        for number, count in turn.counts.items():
-            readers[number].advance(count)
-        texts = parts[0] if len(parts) == 1 else pa.concat_arrays(parts).take(turn.order)
-        columns = [texts.cast(pa.string())]
-        if "src" in self.schema.names:
+        parts = [readers[number].advance(count) for number, count in turn.counts.items()]
+        documents = parts[0] if len(parts) == 1 else Documents.concatenate(parts).take(turn.order)
+        columns = [documents.texts.cast(pa.string())]
+        if self.src:
             columns.append(source_column([each.name for each in self.sources], turn.sources))
+        for field in list(self.schema)[len(columns) :]:
+            kept: Any = documents.columns[field.name]
+            columns.append(kept.cast(field.type))
         return pa.Table.from_arrays(columns, schema=self.schema)
+
+
+@dataclass
+class _WindowsCursor:
+    places: list[list[int]]  # for each source, as `SourceTokens.place` gives it
+    ended: list[int]  # for each source, 1 once it has no window left
+    rows_in_phase: int  # since a source last ended
+    rows: int
+
+    @classmethod
+    def parse(cls, cursor: Cursor | None, count: int) -> Self:
+        numbers = iter(cursor or [0] * (4 * count + 2))
+        places = [[next(numbers), next(numbers)] for _ in range(count)]
+        for place in places:
+            place.append(next(numbers))
+        return cls(places, [next(numbers) for _ in range(count)], next(numbers), next(numbers))
+
+    def flat(self) -> Cursor:
+        documents = [number for place in self.places for number in place[:2]]
+        tokens = [place[2] for place in self.places]
+        return [*documents, *tokens, *self.ended, self.rows_in_phase, self.rows]
 
 
 class TextWindowTables(_SourcesTables):
@@ -131,44 +158,39 @@ class TextWindowTables(_SourcesTables):
     def read(
         self, shards: Sequence[int], cursor: Cursor | None = None
     ) -> Iterator[tuple[pa.Table, Cursor]]:
-        count, context = len(self.sources), self.context
-        cursor = cursor or [0] * (4 * count + 2)
-        offsets = cursor[2 * count : 3 * count]
-        *ended, mixed, rows = cursor[3 * count :]  # `mixed`: rows since a source last ended
+        at, context = _WindowsCursor.parse(cursor, len(self.sources)), self.context
         encoder = Encoder(self.tokenizer)
-        with self.documents(shards, cursor) as readers:
-            runs = [
-                SourceTokens(*pair)
-                for pair in zip(readers, [encoder] * count, offsets, strict=True)
+        with self.documents(shards, at.flat()) as readers:
+            tokens = [
+                SourceTokens(reader, encoder, place[2])
+                for reader, place in zip(readers, at.places, strict=True)
             ]
-            while rows != self.max_rows and not all(ended):
-                live = np.flatnonzero(np.logical_not(ended))
-                size = min(max(2, TABLE_TOKENS // context), (self.max_rows or 2**63) - rows)
+            while at.rows != self.max_rows and not all(at.ended):
+                live = np.flatnonzero(np.logical_not(at.ended))
+                size = min(max(2, TABLE_TOKENS // context), (self.max_rows or 2**63) - at.rows)
                 mix = Mix([self.sources[number].weight for number in live.tolist()])
-                picks = live[mix.pick(np.arange(mixed, mixed + size))[0]]
-                source = picks[: self._rows_at_hand(runs, picks)]
-                mixed, rows = mixed + len(source), rows + len(source)
+                picks = live[mix.pick(at.rows_in_phase + np.arange(size))[0]]
+                source = picks[: self._rows_at_hand(tokens, picks)]
+                at.rows_in_phase += len(source)
+                at.rows += len(source)
                 if len(source) < size:
-                    ended[picks[len(source)]], mixed = 1, 0
+                    at.ended[picks[len(source)]], at.rows_in_phase = 1, 0
                     self.note_end(picks[len(source)], len(live) - 1)
                 if not len(source):
                     continue
                 ids = np.empty((len(source), context), np.int32)
                 for number, wanted in zip(*np.unique(source, return_counts=True), strict=True):
-                    ids[source == number] = (
-                        runs[number].take(int(wanted) * context).reshape(-1, context)
-                    )
-                places = [run.place() for run in runs]
-                cursor = [part for place in places for part in place[:2]]
-                cursor += [place[2] for place in places]
-                yield self.columns.table(ids, source), [*cursor, *ended, mixed, rows]
+                    taken = tokens[number].take(int(wanted) * context)
+                    ids[source == number] = taken.reshape(-1, context)
+                at.places = [each.place() for each in tokens]
+                yield self.columns.table(ids, source), at.flat()
 
-    def _rows_at_hand(self, runs: list[SourceTokens], picks: Offsets) -> int:
+    def _rows_at_hand(self, tokens: list[SourceTokens], picks: Offsets) -> int:
         """How many of `picks` come before the first whose source has no window left."""
         rows = len(picks)
         for number in np.unique(picks):
             turns = np.flatnonzero(picks == number)
-            held = runs[number].fill(len(turns) * self.context) // self.context
+            held = tokens[number].fill(len(turns) * self.context) // self.context
             if held < len(turns):
                 rows = min(rows, int(turns[max(0, held)]))
         return rows

@@ -6,7 +6,7 @@ reads that unit again up to the place, and tokenises nothing that it passes over
 
 import collections
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import NamedTuple
@@ -15,13 +15,14 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.documents import (
+    Documents,
     Filter,
     ReadOptions,
     ReadReport,
     Unit,
     is_validation,
     read_ahead,
-    read_unit,
+    read_documents,
 )
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.report import log, printable
@@ -29,6 +30,7 @@ from tokenmill.storage import is_remote
 from tokenmill.tokenizer import Encoder
 
 _FIRST_OPTIONS = ("text_field", "separator", "encoding", "on_error", "explode")
+_NO_DOCUMENTS = Documents.from_texts(pa.array([], pa.large_string()))
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class TextSource:
     filters: tuple[Filter, ...]
     val_ratio: float = 0  # above 0, a hash of each document decides its split
     validation: bool = False
+    keep: Mapping[str, pa.DataType] | None = None  # the fields that become columns
 
     @property
     def nbytes(self) -> int:
@@ -73,28 +76,31 @@ class TextSource:
 
 
 class SourceText:
-    """`peek` gives the rest of the batch in hand, and `advance` uses some of it up."""
+    """`peek` gives the documents that have been read but not used, and `advance` uses some."""
 
     def __init__(self, source: TextSource, unit: int, done: int) -> None:
         self.unit, self.done = unit, done
         self._batches = read_ahead(_batches(source, unit, done), lambda item: item[2].nbytes)
-        self._rest = pa.array([], pa.large_string())
+        self._rest = _NO_DOCUMENTS
 
-    def peek(self) -> pa.Array:
+    def peek(self) -> Documents:
         """Empty only at the end of the source."""
         if not len(self._rest) and (batch := next(self._batches, None)):
             self.unit, self.done, self._rest = batch
         return self._rest
 
-    def advance(self, count: int) -> None:
-        self._rest = self._rest[count:]
+    def advance(self, count: int) -> Documents:
+        used, self._rest = self._rest.split(count)
         self.done += count
+        return used
 
     def close(self) -> None:
         self._batches.close()
 
 
-class _Encoded(NamedTuple):
+class _Tokenised(NamedTuple):
+    """Documents that follow the first `done` of a unit."""
+
     unit: int
     done: int
     ids: Ids
@@ -107,8 +113,8 @@ class SourceTokens:
     def __init__(self, documents: SourceText, encoder: Encoder, offset: int) -> None:
         self._documents = documents
         self._encoder = encoder
-        self._runs: collections.deque[_Encoded] = collections.deque()
-        self._offset = offset  # into the first run
+        self._tokenised: collections.deque[_Tokenised] = collections.deque()
+        self._offset = offset  # into the oldest of them
         self._held = -offset
         self._checked = False
 
@@ -117,12 +123,12 @@ class SourceTokens:
         documents = self._documents
         while self._held < count and len(texts := documents.peek()):
             if not self._checked:
-                self._encoder.cross_check(texts)
+                self._encoder.cross_check(texts.content)
                 self._checked = True
-            encoded = self._encoder.encode(texts)
-            ends = np.cumsum(encoded.lengths)
-            self._runs.append(_Encoded(documents.unit, documents.done, encoded.ids, ends))
-            self._held += len(encoded.ids)
+            ids = self._encoder.tokenise(texts.content)
+            ends = np.cumsum(ids.lengths)
+            self._tokenised.append(_Tokenised(documents.unit, documents.done, ids.values, ends))
+            self._held += len(ids.values)
             documents.advance(len(texts))
         return self._held
 
@@ -130,43 +136,46 @@ class SourceTokens:
         pieces = []
         self._held -= count
         while count:
-            ids = self._runs[0].ids
+            ids = self._tokenised[0].ids
             pieces.append(ids[self._offset : self._offset + count])
             count -= len(pieces[-1])
             self._offset += len(pieces[-1])
             if self._offset == len(ids):
-                self._runs.popleft()
+                self._tokenised.popleft()
                 self._offset = 0
         return np.concatenate(pieces)
 
     def place(self) -> list[int]:
-        if not self._runs:
+        """The unit, the documents used of it, and the tokens used of the next document."""
+        if not self._tokenised:
             return [self._documents.unit, self._documents.done, self._offset]
-        run = self._runs[0]
-        whole = int(np.searchsorted(run.ends, self._offset, "right"))
+        oldest = self._tokenised[0]
+        whole = int(np.searchsorted(oldest.ends, self._offset, "right"))
         return [
-            run.unit,
-            run.done + whole,
-            self._offset - (int(run.ends[whole - 1]) if whole else 0),
+            oldest.unit,
+            oldest.done + whole,
+            self._offset - (int(oldest.ends[whole - 1]) if whole else 0),
         ]
 
 
-def _batches(source: TextSource, first: int, skip: int) -> Generator[tuple[int, int, pa.Array]]:
+def _batches(source: TextSource, first: int, skip: int) -> Generator[tuple[int, int, Documents]]:
+    """Each with its unit's number, and how many documents of that unit come before it."""
+    selections = {source.name: source.filters}
     for number in range(first, len(source.units)):
         report, done = ReadReport(), 0
-        selections = {source.name: source.filters}
-        batches = read_unit(source.units[number], source.options, report, selections, threads=True)
+        batches = read_documents(
+            source.units[number], source.options, report, selections, keep=source.keep, threads=True
+        )
         with contextlib.closing(batches):
             for batch in batches:
-                texts = batch.get(source.name, ())
-                if len(texts) and source.val_ratio:
-                    texts = texts.filter(
-                        is_validation(texts, source.val_ratio) == source.validation
-                    )
-                passed = min(skip, len(texts))
+                documents = batch.get(source.name, _NO_DOCUMENTS)
+                if len(documents) and source.val_ratio:
+                    held_out = is_validation(documents.texts, source.val_ratio)
+                    documents = documents.keep(held_out == source.validation)
+                passed = min(skip, len(documents))
                 skip -= passed
-                if passed < len(texts):
-                    yield number, done + passed, texts[passed:]
-                done += len(texts)
+                if passed < len(documents):
+                    yield number, done + passed, documents.span(passed, len(documents))
+                done += len(documents)
         for line in report.losses:
             log.warning("Skipped: %s", printable(line))
