@@ -1,5 +1,7 @@
 """Streaming loaders do what users of `datasets` expect."""
 
+from itertools import islice
+
 import datasets
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from datasets.distributed import split_dataset_by_node
 
 from tests.support.loading import EOS, column, copied, cut, resumed, write_ids
 from tokenmill import UsageError
+from tokenmill.hf import iterable
 from tokenmill.tables import stored
 from tokenmill.tokens.windows import Windows
 
@@ -168,3 +171,42 @@ def test_a_stateful_loader_with_workers_resumes_exactly(stream):
         next(batches)
     second.load_state_dict(first.state_dict())
     assert column(second) == column(batches)
+
+
+def test_a_stream_of_stored_tokens_knows_its_row_count(stream):
+    assert stream().info.splits["train"].num_examples == ROWS
+    assert stream(max_rows=9).with_format("numpy").info.splits["train"].num_examples == 9
+
+
+@pytest.mark.parametrize("world_size", [8, 16, 64])
+def test_ranks_together_read_each_row_once(stream, expected, monkeypatch, world_size):
+    read, take, whole = [], Windows.take, stream()
+    monkeypatch.setattr(Windows, "take", lambda self, rows: read.extend(rows) or take(self, rows))
+    parts = [column(split_dataset_by_node(whole, r, world_size)) for r in range(world_size)]
+    assert sorted(read) == list(range(ROWS))
+    assert sorted(row for part in parts for row in part) == sorted(expected)
+    assert max(map(len, parts)) - min(map(len, parts)) <= 1
+
+
+@pytest.mark.parametrize("workers", [3, 9, 16, 64, 70])
+def test_any_number_of_workers_shares_all_the_rows(stream, expected, workers):
+    rows = stream()._ex_iterable
+    active = range(min(workers, rows.num_shards))  # `datasets` stops the others
+    parts = [rows.shard_data_sources(workers, index, contiguous=False) for index in active]
+    assert sorted(row["tokens"] for part in parts for _, row in part) == sorted(expected)
+
+
+@pytest.mark.parametrize("kind", [None, "numpy"])
+def test_a_state_from_when_every_rank_read_everything_continues(stream, monkeypatch, kind):
+    def make():
+        return split_dataset_by_node(stream(seed=1).with_format(kind), 5, 16)
+
+    with monkeypatch.context() as then:
+        then.setattr(iterable, "_RANKS", ())
+        before, wanted = make(), column(make())
+        begun = column(islice(before, 4))
+    after, last = make(), make()
+    after.load_state_dict(before.state_dict())
+    begun += column(islice(after, 3))
+    last.load_state_dict(after.state_dict())
+    assert begun + column(last) == wanted != column(make())

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import datasets
+import numpy as np
 import pytest
 
 import tokenmill
@@ -14,6 +15,7 @@ from tokenmill.hf.load import is_loader, loader_builder
 def registered(monkeypatch):
     for module in (datasets.load, datasets.inspect):
         monkeypatch.setattr(module, "dataset_module_factory", module.dataset_module_factory)
+    monkeypatch.setattr(datasets.load, "load_dataset_builder", datasets.load.load_dataset_builder)
     tokenmill.register()
     tokenmill.register()
 
@@ -102,3 +104,35 @@ def test_push_to_hub_publishes_the_loaders_rows(load, two_sources, hub, streamin
     for split in ("train", "validation"):
         assert list(theirs[split]) == list(ours[split])
         assert theirs[split].features == ours[split].features
+
+
+def test_after_register_stock_datasets_takes_a_revision_and_prepares_one_split(
+    registered, hub, tmp_path
+):
+    def ids(value):
+        return np.full(1024, value, "<u2").tobytes()
+
+    old = hub.add("me/ids", {"train.bin": ids(111), "val.bin": ids(112)})
+    hub.add("me/ids", {"val.bin": ids(222)})
+    given = {"data_dir": "hf://datasets/me/ids", "dtype": "uint16", "eos_id": 0, "revision": old}
+    rows = datasets.load_dataset("loaders/token_bin", split="validation", **given)
+    assert column(rows) == [[112] * 1024]
+    assert list(rows.info.splits) == ["validation"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"revision": "v2"}, "revision is not used"),
+        ({"tokenizer": "gpt2"}, "tokenizer is not used"),
+        ({"keep_in_memory": True}, "keep_in_memory is not used"),
+        ({"storage_options": {"anon": True}}, "storage_options is not used"),
+        ({"data_files": {"train": "a.jsonl"}, "val_ratio": 0.5}, "val_ratio is not used"),
+        ({}, None),
+    ],
+)
+def test_an_argument_without_effect_gets_a_warning(load, tmp_path, caplog, arguments, message):
+    write_jsonl(tmp_path / "a.jsonl", ["one", "two"])
+    load("loaders/text_corpus", data_dir=tmp_path, streaming=True, **arguments)
+    warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
+    assert [message in each for each in warnings] == ([True] if message else [])

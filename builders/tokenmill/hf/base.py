@@ -4,6 +4,8 @@ A script says where its data lives, in `DATA`. Any other kind of row extends `Lo
 tables of its own.
 """
 
+import functools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -12,7 +14,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.documents import ReadOptions, plan_units
+from tokenmill.documents import ReadOptions, field_types, plan_units
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.builder import LoaderBuilder
@@ -24,19 +26,24 @@ from tokenmill.hf.config import (
     TokensConfig,
 )
 from tokenmill.recipes import Group, Recipe, Source, load_recipe, resolve
+from tokenmill.report import log, printable
+from tokenmill.splits import TRAIN, VALIDATION, split_of
+from tokenmill.storage.checksums import digest
 from tokenmill.tables.columns import Columns
 from tokenmill.tables.protocol import SplitTables
-from tokenmill.tables.stamps import web_stamps
+from tokenmill.tables.stamps import unlisted_stamps
 from tokenmill.tables.stored import RowOptions, corpus_tables
 from tokenmill.tables.text import TextTables, TextWindowTables, text_schema
 from tokenmill.tables.text_source import TextSource
-from tokenmill.tokenizer import load_tokenizer
+from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.open import open_corpus
 from tokenmill.tokens.sources import choose_sources, named_splits
 from tokenmill.tokens.windows import Windows
 
 __all__ = ["LoaderBuilder", "TextBuilder", "TextInput", "TokensBuilder"]
+
+_SPLIT_NAME = re.compile(r"\w+(\.\w+)*")  # what `datasets` allows
 
 
 class TokensBuilder(LoaderBuilder):
@@ -63,7 +70,8 @@ class TokensBuilder(LoaderBuilder):
                 partial=config.partial,
                 cache=self.block_cache(),
             )
-            for split, paths in self.locations_by_split().items()
+            for split, asked in self.locations_by_split().items()
+            if (paths := [self.at_revision(path) for path in asked])
         }
         corpus = choose_sources(named_splits(opened), config.source, config.weights)
         return replace(corpus, tokenizer=corpus.tokenizer or self.own_tokenizer())
@@ -90,17 +98,20 @@ class TokensBuilder(LoaderBuilder):
 
     def tables(self) -> dict[str, SplitTables]:
         self._corpus = self.corpus()
+        if storage.is_hub(self._corpus.location):
+            self.check_revision([self._corpus.location])
         return corpus_tables(self._corpus, self.row_options())
 
     def stamps(self) -> Iterator[storage.File]:
         yield from super().stamps()
         if self._corpus.manifest is None:  # otherwise checksums are in the tables' identities
             # Listing a zarr array would take a request for every chunk.
-            yield from web_stamps(self.locations(), self._corpus.format != "zarr")
+            yield from unlisted_stamps(self.locations(), self._corpus.format != "zarr")
 
     def build_input(self) -> Corpus:
         self.refuse_for_build(max_rows="--tokens", seed="the seed of whatever reads the shards")
         corpus, options = self.corpus(), self.row_options()
+        self.check_revision([corpus.location])
         if context := options.context:
             return corpus.map(lambda tokens: Windows(tokens, context, options.order))
         return corpus.map(lambda tokens: with_bounds(tokens, options.eos_id))
@@ -135,21 +146,30 @@ class TextBuilder(LoaderBuilder):
     def text_input(self) -> TextInput:
         """All the sources. A script overrides this if it has a recipe of several."""
         files = self.locations_by_split()
-        return self._one_source(files.get("") or files.get("train") or [])
+        by_usual_name = {split_of(split): paths for split, paths in files.items()}
+        train = by_usual_name.get("") or by_usual_name.get(TRAIN, [])
+        return self._one_source(train, by_usual_name.get(VALIDATION))
 
     def source(self, locations: Sequence[str], subset: str | None) -> Source:
         """The files of `subset`. A script overrides this if the data's card does not list them."""
         config = self.config
         field = config.text_field or self.TEXT_FIELD
-        options = ReadOptions(field, config.separator, config.encoding, config.on_error)
+        options = ReadOptions(
+            field, config.separator, config.encoding, config.on_error, quoting=config.quoting
+        )
         return Source(
             "default", tuple(locations), config=subset, options=options, license=self.LICENSE
         )
 
-    def _one_source(self, locations: Sequence[str]) -> TextInput:
+    def _one_source(self, locations: Sequence[str], holdout: list[str] | None = None) -> TextInput:
         config = self.config
-        subset = config.subset or (None if config.data_files else self.SUBSET)
-        return TextInput(Recipe("inputs", (self.source(locations, subset),)))
+        subset = config.subset
+        if subset is None and self.SUBSET and not config.data_files:
+            subset = None if _is_cardless_copy(config.data_dir) else self.SUBSET
+        source = self.source(locations, subset)
+        if holdout:
+            source = replace(source, holdout=tuple(holdout))
+        return TextInput(Recipe("inputs", (source,)))
 
     def _named_splits(self) -> dict[str, list[str]]:
         """The locations of each split, if the user or the script has named the splits."""
@@ -158,51 +178,104 @@ class TextBuilder(LoaderBuilder):
         return {split: paths for split, paths in self.locations_by_split().items() if split}
 
     def build_input(self) -> TextInput:
-        self.refuse_for_build(max_rows="--tokens", val_ratio="--val-ratio", eos="--eos")
-        if self._named_splits().keys() - {"train"}:
+        self.refuse_for_build(
+            max_rows="--tokens", val_ratio="--val-ratio", eos="--eos", keep="--keep"
+        )
+        named = [split_of(split) for split in self._named_splits()]
+        if named and (TRAIN not in named or len(set(named)) < len(named)):
             raise UsageError(
-                "A build chooses its own validation documents. Pass only the training files."
+                "A build needs one split named train, and at most one validation split."
             )
-        return self.chosen(self.text_input())
+        for split in sorted(set(named) - {TRAIN, VALIDATION}):
+            log.warning(
+                "The %s split is not built. Name its files as an input to build them.", split
+            )
+        chosen = self.chosen(self.text_input())
+        self.check_revision(())
+        return chosen
+
+    def unused_arguments(self) -> dict[str, str]:
+        if self.config.context_size is not None:
+            return {}
+        given = [name for name in ("tokenizer", "eos") if getattr(self.config, name) is not None]
+        return dict.fromkeys(given, "these rows are text. For tokens, choose a config like '1k'")
 
     def chosen(self, whole: TextInput) -> TextInput:
-        """Apply the config's `source`, `weights` and `tokenizer`."""
+        """Apply the config's `source`, `weights`, `filters` and `tokenizer`, and the revision."""
         config = self.config
         only = (
             [config.source] if config.source is not None else config.weights and [*config.weights]
         )
         recipe = whole.recipe.with_options(weights=config.weights, only=only)
+        sources = (
+            replace(source, filters=(*source.filters, *(config.filters or ())))
+            for source in self._at_revision(recipe.sources, is_copy=whole.data_dir is not None)
+        )
+        recipe = replace(recipe, sources=tuple(sources))
         tokenizers = (config.tokenizer, whole.tokenizer, recipe.tokenizer, self.own_tokenizer())
         tokenizer = next((each for each in tokenizers if each is not None), None)
         return replace(whole, recipe=recipe, tokenizer=tokenizer)
 
+    def _at_revision(self, sources: Sequence[Source], is_copy: bool) -> Sequence[Source]:
+        if self.revision is None:
+            return sources
+        addresses = (storage.HubAddress.parse(file) for each in sources for file in each.files)
+        repos = {address.repo for address in addresses if address}
+        repos |= {each.repo for each in sources if each.repo and not is_copy}
+        if len(repos) > 1 and self.revision != "main":
+            raise UsageError(
+                f"{self.label} reads {len(repos)} repos, and a revision belongs to one. Choose one "
+                "with source=, or give each source of a recipe its own revision."
+            )
+        return [
+            replace(each, revision=self.use_revision())
+            if each.repo and not is_copy
+            else replace(each, files=tuple(map(self.revised, each.files)))
+            for each in sources
+        ]
+
     def text_sources(self) -> dict[str, list[TextSource]]:
-        """By split: validation is a source's holdout files, or else chosen by content."""
-        if named := self._named_splits():
+        """By split. Validation is a source's held-out files, or else chosen by content."""
+        ratio, named = self.config.val_ratio, self._named_splits()
+        groups = [] if named else self.groups(self.text_input())
+        if ratio not in (0, TextConfig.val_ratio) and all(g.holdout is not None for g in groups):
+            log.warning("val_ratio is not used: the splits are made of whole files.")
+        if named:
             return {
                 split: self.sources_of(self.groups(self._one_source(paths)), ratio=0)
                 for split, paths in named.items()
             }
-        groups, ratio = self.groups(self.text_input()), self.config.val_ratio
-        splits = {"train": self.sources_of(groups, ratio)}
         held = [group for group in groups if group.holdout or (ratio and group.holdout is None)]
-        return splits | {"validation": self.sources_of(held, ratio, validation=True)}
+        splits = {
+            TRAIN: self.sources_of(groups, ratio),
+            VALIDATION: self.sources_of(held, ratio, VALIDATION),
+        }
+        for split in sorted({split for group in groups for split in group.other_splits}):
+            if _SPLIT_NAME.fullmatch(split) and split not in ("all", *splits):
+                splits[split] = self.sources_of(groups, 0, split)
+        return splits
 
     def groups(self, whole: TextInput) -> list[Group]:
         text = self.chosen(whole)
         exclude = [] if self.data_lies_in_cache() else [self.cache_root]
-        return resolve(
+        groups = resolve(
             text.recipe, data_dir=text.data_dir, file_splits=text.file_splits, exclude=exclude
         )
+        for note in (note for group in groups for note in group.notes):
+            log.info("%s", printable(note))
+        return groups
 
     @staticmethod
-    def sources_of(groups: list[Group], ratio: float, validation: bool = False) -> list[TextSource]:
-        sources = []
+    def sources_of(groups: list[Group], ratio: float, split: str = TRAIN) -> list[TextSource]:
+        sources, validation = [], split == VALIDATION
         for group in groups:
             hashed = group.holdout is None
-            units = plan_units(
-                group.holdout if validation and group.holdout else group.train, group.options
-            )
+            files = {
+                **group.other_splits,
+                TRAIN: group.train,
+                VALIDATION: group.holdout or group.train,
+            }
+            units = plan_units(files.get(split, ()), group.options)
             size = Fraction(sum(file.size for file in group.train))
             for name, filters in group.selections.items():
                 weight = size if group.weights is None else group.weights[name]
@@ -211,22 +284,22 @@ class TextBuilder(LoaderBuilder):
                     sources.append(replace(source, val_ratio=ratio * hashed, validation=validation))
         return sorted(sources, key=lambda source: source.name)
 
-    def schema(self) -> pa.Schema:
-        if self.config.context_size is None:
-            return text_schema(self.SOURCE_COLUMN)
-        return self._columns(0, ["any"]).schema
+    def schema(self) -> pa.Schema | None:
+        if self.config.context_size is not None:
+            return self._columns(0, ["any"]).schema
+        return None if self.config.keep else text_schema(self.SOURCE_COLUMN)
 
     def tables(self) -> dict[str, SplitTables]:
-        config = self.config
-        spec = None
-        if config.context_size is not None:
-            tokenizer = self.default_tokenizer() if config.tokenizer is None else config.tokenizer
-            spec = load_tokenizer(tokenizer, eos=config.eos)
+        config, spec = self.config, self._tokenizer
         self._sources = {split: some for split, some in self.text_sources().items() if some}
         if not self._sources:
             raise UsageError(
                 "The files are empty, so there are no rows. Name files that hold text."
             )
+        if config.keep:
+            types = self._kept_types(next(iter(self._sources.values()))[0])
+            for sources in self._sources.values():
+                sources[:] = [replace(source, keep=types) for source in sources]
         return {
             split: TextTables(sources, self.SOURCE_COLUMN, config.max_rows)
             if spec is None
@@ -239,11 +312,29 @@ class TextBuilder(LoaderBuilder):
             for split, sources in self._sources.items()
         }
 
-    def default_tokenizer(self) -> Any:
+    def _kept_types(self, first: TextSource) -> dict[str, pa.DataType]:
+        if self.SOURCE_COLUMN and "src" in self.config.keep:
+            raise UsageError(
+                "The column `src` names each row's source, so that field cannot be kept."
+            )
+        return field_types(first.units[0].pieces[0].file, first.options, self.config.keep)
+
+    @functools.cached_property
+    def _tokenizer(self) -> TokenizerSpec | None:
+        config = self.config
+        if config.context_size is None:
+            return None
         tokenizer = self.chosen(self.text_input()).tokenizer
         if tokenizer is None:
             raise UsageError("Windows of tokens need a tokenizer. Pass tokenizer=NAME_OR_PATH.")
-        return tokenizer
+        with self.login:
+            return load_tokenizer(tokenizer, eos=config.eos)
+
+    def offline_fingerprint(self) -> str:
+        # A tokenizer or a recipe may have been edited since, and both can be read offline.
+        recipe = self.text_input().recipe if isinstance(self, RecipeBuilder) else None
+        tokenizer = self._tokenizer and self._tokenizer.identity
+        return digest(ascii((super().offline_fingerprint(), recipe, tokenizer)).encode())
 
     def stamps(self) -> Iterator[storage.File]:
         for sources in self._sources.values():
@@ -252,6 +343,15 @@ class TextBuilder(LoaderBuilder):
     def _columns(self, eos_id: int, names: Iterable[str]) -> Columns:
         labels = tuple(names) if self.SOURCE_COLUMN else ()
         return Columns(self.config.columns, self.config.context_size, eos_id, labels)
+
+
+def _is_cardless_copy(data_dir: str | None) -> bool:
+    """`hf download --include` leaves the card behind. Such a copy holds just what was chosen."""
+    return (
+        data_dir is not None
+        and not storage.is_hub(data_dir)
+        and not storage.stat(storage.join(data_dir, "README.md"))
+    )
 
 
 class RecipeBuilder(TextBuilder):

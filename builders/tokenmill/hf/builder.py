@@ -1,14 +1,12 @@
 """The builder under every loader: Arrow tables in, streaming or prepared `datasets` objects out.
 
-Making a builder reads nothing. The data is opened when rows are first asked for, and a prepared
-copy is filed under a fingerprint of the arguments and the files, so a stale one is never found.
+Making a builder reads no data. That is opened when rows are first asked for.
 """
 
 import abc
 import copy
 import difflib
 import os
-import shutil
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -16,12 +14,11 @@ import datasets
 import pyarrow as pa
 
 from tokenmill import __version__, catalogue, storage
-from tokenmill.counts import format_bytes
-from tokenmill.errors import StorageError, UsageError
-from tokenmill.formats import zarr_blocks
+from tokenmill.errors import UsageError
 from tokenmill.hf import internals
 from tokenmill.hf.config import LoaderConfig, files_by_split
 from tokenmill.hf.iterable import TablesIterable
+from tokenmill.hf.prepared import PreparingBuilder, check_split, is_split_name
 from tokenmill.report import log
 from tokenmill.storage.checksums import digest
 from tokenmill.tables.protocol import SplitTables
@@ -34,10 +31,11 @@ _STOCK_ARGUMENTS = {
 }
 
 
-class LoaderBuilder(internals.ArrowBuilder):
+class LoaderBuilder(PreparingBuilder):
     BUILDER_CONFIG_CLASS: ClassVar[type[LoaderConfig]] = LoaderConfig
     BUILDER_CONFIGS: ClassVar[Sequence[Any]] = ()
     DEFAULT_CONFIG_NAME: ClassVar[str | None] = None
+    VERSION: ClassVar[Any] = "1.0.0"
     DESCRIPTION: ClassVar[str] = ""
     CITATION: ClassVar[str] = ""
     HOMEPAGE: ClassVar[str] = ""
@@ -73,6 +71,74 @@ class LoaderBuilder(internals.ArrowBuilder):
         """The files whose change makes a prepared copy stale, besides the tables' identities."""
         return listed_stamps(self.locations())
 
+    def unused_arguments(self) -> dict[str, str]:
+        """Those that were given but cannot change the rows, each with the reason."""
+        return {}
+
+    def __init__(self, **arguments: Any) -> None:
+        data_dir, data_files = arguments.pop("data_dir", None), arguments.pop("data_files", None)
+        self.revision = arguments.pop("revision", None)
+        self._check_names(arguments | ({} if data_files is None else {"data_files": data_files}))
+        if arguments.get("storage_options"):
+            log.warning(
+                "storage_options is not used by tokenmill's loaders. "
+                "Set the provider's own environment variables."
+            )
+        self.login = storage.HubLogin(arguments.get("token"))
+        self._user_cache_dir = arguments.get("cache_dir")
+        self._user_features = arguments.get("features")
+        self._script_folder = arguments.get("base_path") or os.getcwd()
+        self._pinned: dict[str, str] = {}  # by the location that was asked for
+        self._revision_is_used = False
+        super().__init__(**arguments)
+        self.config: Any = copy.copy(self.config)
+        if self.config.version == LoaderConfig.version:  # `datasets` overlooks VERSION if it can
+            self.config.version = self.info.version = datasets.Version(str(self.VERSION))
+        # `datasets` would look for these beside the script, and take every name for a glob.
+        if data_dir is not None:
+            if not isinstance(data_dir, str | os.PathLike) or not os.fspath(data_dir):
+                raise UsageError(f"data_dir is {data_dir!r}; it must be a path or a URL.")
+            self.config.data_dir = self.at_revision(os.fspath(data_dir))
+        if data_files is not None:
+            self.config.data_files = {
+                split: [self.at_revision(path) for path in paths]
+                for split, paths in files_by_split(data_files, self.config.data_dir).items()
+            }
+        self.config.check()
+        self._asked = (data_dir, data_files)  # before any commit was looked up
+        if self._user_features is None and (schema := self.schema()) is not None:
+            self.info.features = datasets.Features.from_arrow_schema(schema)
+
+    def _check_names(self, arguments: dict[str, Any]) -> None:
+        known, name = self.BUILDER_CONFIG_CLASS.arguments(), arguments.get("config_name")
+        if name is not None and (not isinstance(name, str) or name not in self.builder_configs):
+            hints = " Pass context_size=N for any other size." * ("context_size" in known)
+            hints += " A part of the data is chosen by subset=NAME." * ("subset" in known)
+            raise UsageError(
+                f"{self.label} has no config {name!r}. "
+                f"It has {', '.join(self.builder_configs)}.{hints}"
+            )
+        for key in sorted(arguments.keys() - _STOCK_ARGUMENTS - set(known)):
+            hint = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(key, known, 1))
+            raise UsageError(
+                f"{self.label} has no argument {key!r}.{hint} It takes {', '.join(known)}."
+            )
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo(
+            description=self.DESCRIPTION,
+            citation=self.CITATION,
+            homepage=self.HOMEPAGE,
+            license=self.LICENSE or "",
+        )
+
+    @property
+    def label(self) -> str:
+        """What messages call this loader."""
+        kind = type(self)
+        name = kind.__module__.rpartition(".")[2]
+        return f"loaders/{name}" if name in catalogue.loader_names() else kind.__name__
+
     def locations(self) -> list[str]:
         """Everything that `data_files`, or else `data_dir`, or else `DATA` names."""
         return [path for paths in self._located().values() for path in paths]
@@ -90,90 +156,87 @@ class LoaderBuilder(internals.ArrowBuilder):
             return {"": [self.config.data_dir]}
         return {} if self.DATA is None else files_by_split(self.DATA, self._script_folder)
 
+    def revised(self, location: str) -> str:
+        """`location` at the user's `revision`, if it is on the Hub and has not been pinned yet."""
+        address = storage.HubAddress.parse(location)
+        if self.revision is None or address is None:
+            return location
+        commits = (storage.HubAddress.parse(each) for each in self._pinned.values())
+        if address.root in {commit.root for commit in commits if commit}:
+            return location
+        return storage.with_revision(location, self.use_revision())
+
+    def use_revision(self) -> Any:
+        self._revision_is_used = True
+        return self.revision
+
+    def at_revision(self, location: str) -> str:
+        """`location` for good: an absolute path, or on the Hub the commit of `revision`."""
+        if location not in self._pinned:
+            revised = self.revised(location)
+            try:
+                with self.login:
+                    self._pinned[location] = storage.pin(revised)
+            except storage.OfflineError:
+                self._pinned[location] = revised  # there may be a prepared copy
+        return self._pinned[location]
+
     def own_tokenizer(self) -> str | None:
         beside = self.TOKENIZER and os.path.join(self._script_folder, self.TOKENIZER)
         return beside if beside and os.path.exists(beside) else self.TOKENIZER
-
-    @property
-    def label(self) -> str:
-        """What messages call this loader."""
-        kind = type(self)
-        name = kind.__module__.rpartition(".")[2]
-        return f"loaders/{name}" if name in catalogue.loader_names() else kind.__name__
-
-    def refuse_for_build(self, **instead: str) -> None:
-        """Arguments that a build would ignore, each with the flag to use in its place."""
-        for name, flag in instead.items():
-            if getattr(self.config, name) != getattr(type(self.config), name):
-                raise UsageError(f"A build does not take the loader's {name}. Use {flag}.")
 
     def data_lies_in_cache(self) -> bool:
         """If it does not, what the cache holds is not data, even in a folder of data."""
         cache = os.path.join(self.cache_root, "")
         return any(os.path.join(location, "").startswith(cache) for location in self.locations())
 
-    def __init__(self, **arguments: Any) -> None:
-        data_dir, data_files = arguments.pop("data_dir", None), arguments.pop("data_files", None)
-        arguments.pop("revision", None)
-        self._check_names(arguments | ({} if data_files is None else {"data_files": data_files}))
-        if isinstance(arguments.get("token"), str) or arguments.get("storage_options"):
-            log.warning(
-                "token and storage_options are not used by tokenmill's loaders. "
-                "Set HF_TOKEN, or the provider's own environment variables."
-            )
-        self._user_cache_dir = arguments.get("cache_dir")
-        self._script_folder = arguments.get("base_path") or os.getcwd()
-        self._user_features = arguments.get("features")
-        self._tables: dict[str, SplitTables] | None = None
-        super().__init__(**arguments)
-        # `datasets` would look for these beside the script, and take every name for a glob.
-        self.config: Any = copy.copy(self.config)
-        if data_dir is not None:
-            if not isinstance(data_dir, str | os.PathLike) or not os.fspath(data_dir):
-                raise UsageError(f"data_dir is {data_dir!r}; it must be a path or a URL.")
-            self.config.data_dir = storage.pin(data_dir)
-        if data_files is not None:
-            self.config.data_files = {
-                split: [storage.pin(path) for path in paths]
-                for split, paths in files_by_split(data_files, self.config.data_dir).items()
-            }
-        self.config.check()
-        if self._user_features is None and (schema := self.schema()) is not None:
-            self.info.features = datasets.Features.from_arrow_schema(schema)
+    def refuse_for_build(self, **instead: str) -> None:
+        """Arguments that a build would ignore, each with the flag to use in its place."""
+        if self.login.token is not None:
+            raise UsageError("A build does not take a token. Run `hf auth login`, or set HF_TOKEN.")
+        for name, flag in instead.items():
+            if getattr(self.config, name) != getattr(type(self.config), name):
+                raise UsageError(f"A build does not take the loader's {name}. Use {flag}.")
 
-    def _check_names(self, arguments: dict[str, Any]) -> None:
-        loader = self.label
-        name = arguments.get("config_name")
-        if name is not None and (not isinstance(name, str) or name not in self.builder_configs):
-            other = (
-                " Pass context_size=N for any other size." if "1k" in self.builder_configs else ""
-            )
-            raise UsageError(
-                f"{loader} has no config {name!r}. It has {', '.join(self.builder_configs)}.{other}"
-            )
-        known = self.BUILDER_CONFIG_CLASS.arguments()
-        for key in sorted(arguments.keys() - _STOCK_ARGUMENTS - set(known)):
-            hint = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(key, known, 1))
-            raise UsageError(
-                f"{loader} has no argument {key!r}.{hint} It takes {', '.join(known)}."
-            )
-
-    def _info(self) -> datasets.DatasetInfo:
-        return datasets.DatasetInfo(
-            description=self.DESCRIPTION,
-            citation=self.CITATION,
-            homepage=self.HOMEPAGE,
-            license=self.LICENSE or "",
-        )
+    def check_revision(self, locations: Iterable[str]) -> None:
+        """Call this once the data has been located."""
+        if self.revision is None or self._revision_is_used:
+            return
+        if any(map(storage.is_hub, locations)):
+            raise UsageError(f"{self.label} chooses its own revision. Leave that out.")
+        log.warning("revision is not used, since the data is not on the Hub.")
 
     def opened(self) -> dict[str, SplitTables]:
-        """The tables of each split, opened once."""
         if self._tables is None:
-            self._tables = splits = self.tables()
+            with self.login:
+                splits = self.tables()
+            self.check_revision(self.locations())
+            self._tables = splits
             if self._user_features is None:
                 schema = next(iter(splits.values())).schema
                 self.info.features = datasets.Features.from_arrow_schema(schema)
         return self._tables
+
+    def fingerprint(self) -> str:
+        splits = [(split, tables.identity()) for split, tables in self.opened().items()]
+        with self.login:
+            files = self._outside_cache(self.stamps())
+        facts = (self.locations(), [*self._pinned.values()], splits, files, self._user_features)
+        return digest(ascii((__version__, facts)).encode())
+
+    def offline_fingerprint(self) -> str:
+        # These three are spelled in ways that vary, and are accounted for otherwise.
+        arguments = vars(self.config) | dict.fromkeys(("data_dir", "data_files", "tokenizer"))
+        local = [each for each in self.locations() if not storage.is_remote(each)]
+        # Local files are stamped if they come with remote ones, since then nothing can be opened.
+        stamps = self._outside_cache(listed_stamps(local)) if local != self.locations() else ()
+        places = (self._asked, local, stamps)
+        facts = (self.label, self.hash, arguments, places, self.revision, self._user_features)
+        return digest(ascii(facts).encode())
+
+    def _outside_cache(self, files: Iterable[storage.File]) -> list[tuple[str, int, str]]:
+        cache = () if self.data_lies_in_cache() else os.path.join(self.cache_root, "")
+        return [(f.url, f.size, f.version) for f in files if not f.url.startswith(cache)]
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
         # `num_proc` divides a list among processes, and leaves a tuple whole.
@@ -185,56 +248,29 @@ class LoaderBuilder(internals.ArrowBuilder):
             for split, tables in self.opened().items()
         ]
 
-    def iterable(self, **gen_kwargs: Any) -> TablesIterable:
-        return TablesIterable(**gen_kwargs)
+    def iterable(self, **gen_kwargs: Any) -> internals.ExamplesIterable:
+        return TablesIterable(**gen_kwargs, login=self.login)
 
     def as_streaming_dataset(self, split: Any = None, base_path: str | None = None) -> Any:
-        self.check_split(split)
-        return super().as_streaming_dataset(split, base_path)
+        self._warn_of_unused()
+        splits = self.opened()
+        if is_split_name(split):
+            check_split(str(split), splits)
+        counts = datasets.SplitDict()
+        for name, tables in splits.items():
+            if tables.rows is not None:
+                counts.add(datasets.SplitInfo(name, tables.nbytes, tables.rows))
+        # Each stream takes a copy of the info, where `splits` otherwise means "prepared".
+        before, self.info.splits = self.info.splits, counts or None
+        try:
+            return super().as_streaming_dataset(split, base_path)
+        finally:
+            self.info.splits = before
 
-    def check_split(self, split: Any) -> None:
-        """Refuse a plain split name that the data lacks, before any work is done."""
-        name = str(split)
-        if split is not None and name.isidentifier() and name not in ("all", *self.opened()):
-            raise UsageError(
-                f"The data has no rows in split {name!r}. It has {', '.join(self.opened())}."
-            )
+    def prepared(self, split: Any, in_memory: bool, **options: Any) -> Any:
+        self._warn_of_unused()
+        return super().prepared(split, in_memory, **options)
 
-    def download_and_prepare(self, *arguments: Any, **keywords: Any) -> None:
-        if self.info.splits is not None:  # prepared before: the files may have changed since
-            self._tables = self.info.splits = None
-        self._file_under_fingerprint()
-        with zarr_blocks.shared().one_pass():
-            super().download_and_prepare(*arguments, **keywords)
-        if not self.info.splits:
-            raise UsageError("The data gives no rows. Choose a smaller context, or add data.")
-
-    def as_dataset(self, split: Any = None, *arguments: Any, **keywords: Any) -> Any:
-        if self.info.splits is None and self._file_under_fingerprint():
-            self.load_prepared_info()
-        if self.info.splits and str(split) in self.opened().keys() - self.info.splits.keys():
-            raise UsageError(
-                f"The data has no rows in split {str(split)!r}: there is too little of it."
-            )
-        return super().as_dataset(split, *arguments, **keywords)
-
-    def _file_under_fingerprint(self) -> bool:
-        splits = [(split, tables.identity()) for split, tables in self.opened().items()]
-        cache = os.path.join(self.cache_root, "")
-        among = not self.data_lies_in_cache()
-        files = [
-            (file.url, file.size, file.version)
-            for file in self.stamps()
-            if not (among and file.url.startswith(cache))
-        ]
-        facts = (__version__, self.locations(), splits, files, self._user_features)
-        return self.file_under(f"{self.config.name}-{digest(ascii(facts).encode())}")
-
-    def check_room(self, folder: str) -> None:
-        needed = sum(tables.nbytes for tables in self.opened().values())
-        if not storage.is_remote(folder) and needed > (free := shutil.disk_usage(folder).free):
-            raise StorageError(
-                f"Preparing this dataset takes about {format_bytes(needed)}, and "
-                f"{self.cache_root} has {format_bytes(free)} free. Pass streaming=True, "
-                "max_rows=N, or a cache_dir on a larger disk."
-            )
+    def _warn_of_unused(self) -> None:
+        for name, reason in self.unused_arguments().items():
+            log.warning("%s is not used: %s.", name, reason)

@@ -12,6 +12,7 @@ import datasets
 from tokenmill import storage
 from tokenmill.counts import CONTEXTS, MAX_CONTEXT_SIZE, parse_context, parse_count
 from tokenmill.errors import UsageError
+from tokenmill.recipes import parse_filters
 from tokenmill.tables.columns import LARGEST_ID
 
 _NOT_ARGUMENTS = {"name", "version", "description"}
@@ -63,7 +64,8 @@ class WindowConfig(LoaderConfig):
         if self.context_size is not None:
             self.context_size = parse_context(self.context_size)
         if self.columns not in ("default", "hf"):
-            raise UsageError(f"columns is {self.columns!r}; it must be 'default' or 'hf'.")
+            hint = " Fields of the documents are added by keep=[...]." * hasattr(self, "keep")
+            raise UsageError(f"columns is {self.columns!r}; it must be 'default' or 'hf'.{hint}")
 
 
 @dataclass(eq=False)
@@ -112,6 +114,8 @@ class TextConfig(WindowConfig):
     source: str | None = None
     weights: Mapping[str, float] | None = None
     val_ratio: float = 0.01
+    filters: Any = None  # ends up as a tuple of `Filter`
+    keep: Any = None  # fields that become columns; ends up as a tuple of names
 
     @classmethod
     def standard(cls) -> list[Self]:
@@ -125,6 +129,21 @@ class TextConfig(WindowConfig):
             raise UsageError(f"weights is {self.weights!r}; it must be {{SOURCE: WEIGHT, ...}}.")
         if self.context_size is None and self.columns != "default":
             raise UsageError("columns is for windows of tokens. Choose a config such as '1k'.")
+        if self.filters is not None:
+            self.filters = parse_filters(self.filters)
+        if self.keep is not None:
+            self.keep = self._checked_keep()
+
+    def _checked_keep(self) -> tuple[str, ...]:
+        names = [self.keep] if isinstance(self.keep, str) else self.keep
+        if not isinstance(names, list | tuple) or not all(isinstance(n, str) and n for n in names):
+            raise UsageError(f"keep is {self.keep!r}; it must be a list of fields, like ['url'].")
+        if names and self.context_size is not None:
+            raise UsageError(
+                "A window runs across documents, so it has none of their fields. Leave out keep, "
+                "or choose a config whose rows are documents."
+            )
+        return tuple(dict.fromkeys(name for name in names if name != "text"))
 
 
 @dataclass(eq=False)
@@ -136,6 +155,7 @@ class TextFilesConfig(TextConfig):
     separator: str | None = None
     encoding: str | None = None
     on_error: str = "fail"
+    quoting: str | None = None
 
     def check(self) -> None:
         super().check()

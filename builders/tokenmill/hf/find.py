@@ -6,6 +6,8 @@
 import importlib
 import inspect
 import os
+import pickle
+import uuid
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +17,9 @@ from tokenmill.errors import UsageError
 from tokenmill.hf import scripts
 from tokenmill.report import log
 from tokenmill.storage.checksums import digest
+
+_LIBRARIES = ("datasets.", "tokenmill.hf.")
+_STATED = ("__qualname__", "DATA", "SUBSET", "TEXT_FIELD", "DTYPE", "EOS_ID")
 
 
 def is_loader(value: object) -> bool:
@@ -131,14 +136,21 @@ def _main_class(module: ModuleType, where: object) -> Any:
     return leaves[0]
 
 
-_LIBRARIES = ("datasets.", "tokenmill.hf.")
-
-
 def _class_hash(kind: type) -> str:
-    """A class in a notebook has no file, and is hashed by its code."""
+    """Of the file that defines the class, and for a notebook's, which has none, of its code."""
     from datasets.fingerprint import Hasher
 
-    return digest((scripts.code_hash(kind.__module__) + Hasher.hash(kind)).encode())
+    from tokenmill.hf.builder import LoaderBuilder
+
+    if issubclass(kind, LoaderBuilder):  # its prepared copies are filed under the rows they hold
+        code = ascii([(name, getattr(kind, name, None)) for name in _STATED])
+    else:
+        try:
+            code = Hasher.hash(kind)
+        except (TypeError, pickle.PicklingError):
+            log.warning("%s cannot be hashed, so it is prepared anew each time.", kind.__name__)
+            code = uuid.uuid4().hex
+    return digest((scripts.code_hash(kind.__module__) + code).encode())
 
 
 def _is_builder_class(value: object) -> bool:

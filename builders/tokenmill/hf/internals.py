@@ -11,7 +11,7 @@ import importlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import datasets
 import pyarrow as pa
@@ -24,6 +24,7 @@ from tokenmill.report import log
 TESTED = ("3.6", "5.2")
 
 _USED = {
+    "datasets.arrow_reader": ("ReadInstruction._read_instruction_from_relative_instructions",),
     "datasets.builder": (
         "extend_dataset_builder_for_streaming",
         "DatasetBuilder._build_cache_dir",
@@ -41,9 +42,8 @@ _USED = {
         "_BaseExamplesIterable.num_shards",
         "_BaseExamplesIterable.shard_data_sources",
         "_BaseExamplesIterable.shuffle_data_sources",
-        "_BaseExamplesIterable.split_shard_indices_by_worker",
     ),
-    "datasets.load": ("DatasetModule", "dataset_module_factory"),
+    "datasets.load": ("DatasetModule", "dataset_module_factory", "load_dataset_builder"),
     "datasets.streaming": ("extend_module_for_streaming",),
 }
 _BUILDER_ATTRIBUTES = ("_cache_dir", "_cache_dir_root", "_output_dir", "config_id")
@@ -77,6 +77,35 @@ check()
 RESUMES_INSIDE_TABLES = tuple(map(int, datasets.__version__.split(".")[:2])) >= (5, 2)
 # `.shuffle()` shuffles the shards, deals them to this many readers, and reads them in turn.
 SHUFFLE_READERS = 10
+
+
+class Slice(NamedTuple):
+    """One term of a split such as `train[:10%]+validation`."""
+
+    split: str
+    instruction: Any  # a `ReadInstruction` for this term alone
+    needs_count: bool  # whether its bounds depend on how many rows the split has
+
+    def span(self, rows: int | None) -> tuple[int, int] | None:
+        if rows is None and self.needs_count:
+            return None
+        (found,) = self.instruction.to_absolute({self.split: 2**62 if rows is None else rows})
+        return found.from_, found.to
+
+
+def slices_of(split: Any) -> list[Slice]:
+    kind = datasets.ReadInstruction
+    whole = split if isinstance(split, kind) else kind.from_spec(str(split))
+    if not hasattr(whole, "_relative_instructions"):
+        raise _gone("ReadInstruction._relative_instructions")
+    return [
+        Slice(
+            term.splitname,
+            kind._read_instruction_from_relative_instructions([term]),
+            term.unit == "%" or term.to is None or min(term.from_ or 0, term.to) < 0,
+        )
+        for term in whole._relative_instructions
+    ]
 
 
 class ExamplesIterable(datasets.iterable_dataset._BaseExamplesIterable):
@@ -114,7 +143,7 @@ class ArrowBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
                 raise _gone(f"DatasetBuilder.{name}")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state
+        vars(self).update(state)
 
     @abc.abstractmethod
     def iterable(self, **gen_kwargs: Any) -> ExamplesIterable:
@@ -123,6 +152,10 @@ class ArrowBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
     @abc.abstractmethod
     def check_room(self, folder: str) -> None:
         """Called before anything is written to `folder`."""
+
+    @abc.abstractmethod
+    def defer_preparing(self) -> None:
+        """Called when stock `load_dataset` has made this builder."""
 
     @property
     def cache_root(self) -> str:
@@ -167,6 +200,12 @@ class ArrowBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
             raise
 
 
+def keep_downloads_apart(builder: Any, folder: str) -> None:
+    if not hasattr(builder, "_cache_downloaded_dir"):
+        raise _gone("DatasetBuilder._cache_downloaded_dir")
+    builder._cache_downloaded_dir = os.path.join(builder._cache_downloaded_dir, folder)
+
+
 def cache_root(cache_dir: Any) -> str:
     return os.path.abspath(os.path.expanduser(str(cache_dir or datasets.config.HF_DATASETS_CACHE)))
 
@@ -202,15 +241,25 @@ def streaming_patches(kind: type, wanted: bool = True) -> Iterator[None]:
 
 def teach_stock_loading(find: Callable[[Any], tuple[str, str] | None]) -> None:
     """`find` gives the module and hash of the script behind a path, or None to pass it on."""
-    stock = datasets.load.dataset_module_factory
-    if getattr(stock, "knows_tokenmill", False):
+    stock_factory = datasets.load.dataset_module_factory
+    stock_builder = datasets.load.load_dataset_builder
+    if getattr(stock_factory, "knows_tokenmill", False):
         return
 
-    @functools.wraps(stock)
+    @functools.wraps(stock_factory)
     def factory(path: Any, *arguments: Any, **keywords: Any) -> Any:
         if found := find(path):
-            return datasets.load.DatasetModule(*found, {})
-        return stock(path, *arguments, **keywords)
+            return datasets.load.DatasetModule(*found, {"revision": keywords.get("revision")})
+        return stock_factory(path, *arguments, **keywords)
+
+    @functools.wraps(stock_builder)
+    def builder(*arguments: Any, **keywords: Any) -> Any:
+        made = stock_builder(*arguments, **keywords)
+        if isinstance(made, ArrowBuilder):
+            made.defer_preparing()
+        return made
 
     factory.knows_tokenmill = True  # type: ignore[attr-defined]
     datasets.load.dataset_module_factory = datasets.inspect.dataset_module_factory = factory
+    # This name is the one that `load_dataset` calls. `datasets.load_dataset_builder` stays.
+    datasets.load.load_dataset_builder = builder

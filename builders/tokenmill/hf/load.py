@@ -7,7 +7,9 @@ from typing import Any
 from tokenmill import __version__, catalogue
 from tokenmill.catalogue import loader_names
 from tokenmill.errors import UsageError
+from tokenmill.hf import scripts
 from tokenmill.hf.find import is_loader, loader_builder, loader_input, loader_name, no_such_loader
+from tokenmill.report import log
 
 __all__ = [
     "is_loader",
@@ -34,19 +36,22 @@ def load_dataset(path: Any, *arguments: Any, **keywords: Any) -> Any:
     if not _is_ours(path):
         return datasets.load_dataset(path, *arguments, **keywords)
     given = _by_name(datasets.load_dataset, arguments, keywords)
-    given.pop("save_infos", None)
     name, split = given.pop("name", None), given.pop("split", None)
-    streaming, in_memory = given.pop("streaming", False), given.pop("keep_in_memory", False)
+    streaming, in_memory = given.pop("streaming", False), given.pop("keep_in_memory", None)
+    if given.pop("save_infos", False):  # as in `datasets`
+        given["verification_mode"] = datasets.VerificationMode.ALL_CHECKS
     preparing = {key: given.pop(key, None) for key in _FOR_PREPARING}
     if streaming and preparing["num_proc"] is not None:
         raise UsageError(
             "num_proc is for preparing. To stream in parallel, use DataLoader workers."
         )
-    builder = loader_builder(path, name, **given)
+    builder = loader_builder(path, name, **_with_login(given, preparing["download_config"]))
     if streaming:
+        modes = {key: preparing[key] for key in ("download_mode", "verification_mode")}
+        _warn_of_unused(modes | {"keep_in_memory": in_memory}, "a stream is not prepared")
         return builder.as_streaming_dataset(split=split)
-    if hasattr(builder, "check_split"):
-        builder.check_split(split)
+    if hasattr(builder, "prepared"):
+        return builder.prepared(split, bool(in_memory), **preparing)
     builder.download_and_prepare(**preparing)
     return builder.as_dataset(split=split, in_memory=bool(in_memory))
 
@@ -58,7 +63,21 @@ def load_dataset_builder(path: Any, *arguments: Any, **keywords: Any) -> Any:
     if not _is_ours(path):
         return datasets.load_dataset_builder(path, *arguments, **keywords)
     given = _by_name(datasets.load_dataset_builder, arguments, keywords)
-    return loader_builder(path, given.pop("name", None), **given)
+    mode = {"download_mode": given.pop("download_mode", None)}
+    _warn_of_unused(mode, "pass it to the builder's download_and_prepare")
+    name, download_config = given.pop("name", None), given.pop("download_config", None)
+    return loader_builder(path, name, **_with_login(given, download_config))
+
+
+def _with_login(given: dict[str, Any], download_config: Any) -> dict[str, Any]:
+    """`token` and `storage_options` may also come in a `DownloadConfig`."""
+    names = [name for name in ("token", "storage_options") if given.get(name) is None]
+    return given | {name: getattr(download_config, name, None) for name in names}
+
+
+def _warn_of_unused(arguments: dict[str, Any], reason: str) -> None:
+    for name in filter(arguments.get, arguments):
+        log.warning("%s is not used: %s.", name, reason)
 
 
 def register() -> None:
@@ -81,7 +100,7 @@ def _bundled_module(path: Any) -> tuple[str, str] | None:
 
 
 def _is_ours(path: Any) -> bool:
-    if is_loader(path):
+    if is_loader(path) or scripts.script_at(path):  # `datasets` never took a script for data
         return True
     if catalogue.spelled_name(path) and not os.path.exists(path):
         raise no_such_loader(path)

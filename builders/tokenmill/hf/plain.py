@@ -17,7 +17,8 @@ def plain_builder(kind: Any, config: str | None, arguments: dict[str, Any]) -> A
             f"{kind.__name__} chooses its own files, so it has no revision. Leave that out."
         )
     folder = arguments.get("data_dir")
-    if folder is not None and os.path.isdir(folder := os.path.expanduser(folder)):
+    is_local = folder is not None and os.path.exists(os.path.expanduser(folder))
+    if folder is not None and is_local:
         arguments["data_dir"] = folder = storage.pin(folder)
         cache = os.path.join(internals.cache_root(arguments.get("cache_dir")), "")
         among = not folder.startswith(cache)
@@ -28,7 +29,10 @@ def plain_builder(kind: Any, config: str | None, arguments: dict[str, Any]) -> A
         ]
         arguments["hash"] = digest(ascii((arguments["hash"], files)).encode())
     with internals.streaming_patches(kind):
-        return kind(config_name=config, **arguments)
+        builder = kind(config_name=config, **arguments)
+    if is_local:  # `datasets` knows an unpacked archive by its path alone
+        internals.keep_downloads_apart(builder, arguments["hash"])
+    return builder
 
 
 def plain_splits(builder: Any) -> Any:

@@ -30,11 +30,18 @@ def listed_stamps(locations: Sequence[str]) -> Iterator[storage.File]:
         yield from (file for file in neighbours if file.name.startswith(starts))
 
 
-def web_stamps(locations: Sequence[str], worth_listing: bool) -> Iterator[storage.File]:
-    """On plain web servers. What cannot be listed gets a stamp that never comes again."""
-    for location in filter(storage.is_web, locations):
+def unlisted_stamps(locations: Sequence[str], list_the_web: bool) -> Iterator[storage.File]:
+    """On plain web servers, and in buckets that may not be listed.
+
+    What cannot be listed gets a stamp that never comes again.
+    """
+    for location in locations:
+        if storage.is_hub(location) or not storage.is_remote(location):
+            continue
+        if not storage.is_web(location) and any(listed_stamps([location])):
+            continue
         files = []
-        if worth_listing:
+        if list_the_web and storage.is_web(location):
             with contextlib.suppress(StorageError):
                 files = storage.list_files(location)
         if not files:

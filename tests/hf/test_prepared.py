@@ -1,13 +1,15 @@
 """Prepared datasets: the same rows as streamed, and never from a stale cache."""
 
+import functools
 import os
 import shutil
+from pathlib import Path
 
 import datasets
 import numpy as np
 import pytest
 
-from tests.support.loading import EOS, column, cut, write_ids
+from tests.support.loading import EOS, column, cut, prose, write_ids, write_jsonl
 from tokenmill import DataError, StorageError, UsageError, load_dataset
 from tokenmill.hf.load import loader_builder
 
@@ -120,3 +122,60 @@ def test_a_split_too_short_for_a_row_is_left_out_and_named(prepare, tmp_path, st
         prepare(tmp_path, split="validation", streaming=streaming)
     with pytest.raises(UsageError, match="800 tokens"):
         prepare(tmp_path, context_size=801, streaming=streaming)
+
+
+def prepared_rows(dataset):
+    """How many rows lie in the whole cache that `dataset` came from."""
+    cache = Path(dataset.cache_files[0]["filename"]).parents[4]
+    return sum(len(datasets.Dataset.from_file(str(file))) for file in cache.rglob("*.arrow"))
+
+
+@pytest.mark.parametrize(
+    ("split", "rows"),
+    [
+        ("validation", range(100, 110)),
+        ("train[10:37]", range(10, 37)),
+        ("train[-5%:]", range(95, 100)),
+        ("validation[:2]+train[:3]", [100, 101, 0, 1, 2]),
+        (datasets.ReadInstruction("train", to=4, unit="%"), range(4)),
+    ],
+    ids=str,
+)
+def test_only_the_rows_asked_for_are_prepared(prepare, tmp_path, split, rows):
+    train, val = write_ids(tmp_path / "train.bin", 800), write_ids(tmp_path / "val.bin", 80, 1)
+    dataset = prepare(tmp_path, split=split)
+    assert column(dataset) == [(cut(train, 8) + cut(val, 8))[row] for row in rows]
+    assert prepared_rows(dataset) == len(rows)
+
+
+def test_a_prepared_split_serves_its_slices(prepare, tmp_path):
+    write_ids(tmp_path / "train.bin", 800), write_ids(tmp_path / "val.bin", 80)
+    assert len(prepare(tmp_path, split="train[5:5]")) == 0
+    whole, part = prepare(tmp_path, split=["train", "train[7:9]"])
+    assert (column(part), part.cache_files[0]["filename"]) == (
+        column(whole)[7:9],
+        whole.cache_files[0]["filename"],
+    )
+
+
+def test_the_start_of_a_text_split_is_prepared_alone(load, tmp_path):
+    texts = prose(50)
+    given = {"data_files": write_jsonl(tmp_path / "a.jsonl", texts), "val_ratio": 0}
+    part = load("loaders/text_corpus", split="train[3:9]", **given)
+    assert (column(part, "text"), prepared_rows(part)) == (texts[3:9], 6)
+    assert column(load("loaders/text_corpus", split="train[-10%:]", **given), "text") == texts[45:]
+
+
+def test_what_was_prepared_loads_offline(prepare, hub, monkeypatch):
+    ids = np.arange(800, dtype="<u2")
+    hub.add("me/ids", {"train.bin": ids.tobytes(), "val.bin": ids[:80].tobytes()})
+    remote = functools.partial(prepare, "hf://datasets/me/ids", dtype="uint16")
+    remote(split="validation"), remote(split="train[:5%]")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    hub.requests.clear()
+    assert column(remote(split="validation[2:]")) == cut(ids, 8)[2:10]
+    assert column(remote(split="train[:5%]")) == cut(ids, 8)[:5]
+    for other in ({"split": "train"}, {"split": "validation", "context_size": 4}):
+        with pytest.raises(StorageError, match="HF_HUB_OFFLINE"):
+            remote(**other)
+    assert hub.requests == []
