@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tokenmill.api.push import push
     from tokenmill.api.show import show
     from tokenmill.api.train_tokenizer import train_tokenizer
+    from tokenmill.catalogue import list_loaders
     from tokenmill.formats.protocol import Tokens
     from tokenmill.hf.base import TextBuilder, TokensBuilder
     from tokenmill.hf.load import load_dataset, load_dataset_builder, register
@@ -43,6 +44,7 @@ __all__ = [
     "eval_batches",
     "export",
     "inspect",
+    "list_loaders",
     "load_dataset",
     "load_dataset_builder",
     "merge",
@@ -64,6 +66,7 @@ _HOMES = {
     "Tokens": "formats.protocol",
     "TokensBuilder": "hf.base",
     "eval_batches": "stream.evaluation",
+    "list_loaders": "catalogue",
     "load_dataset": "hf.load",
     "load_dataset_builder": "hf.load",
     "merge_expanded": "api.merge",

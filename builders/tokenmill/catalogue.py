@@ -16,6 +16,9 @@ from typing import Any
 from tokenmill.errors import UsageError
 
 _PACKAGE = "tokenmill.loaders"
+_CARDS = "tokenmill.dataset_cards"
+# A card's front matter, and the paragraph after its title.
+_CARD = re.compile(r"---\n(.*?)\n---\n+#[^\n]*\n+(.*?)(?:\n\n|\Z)", re.DOTALL)
 _PATH = re.compile(r"(?:\./)?loaders/(\w+)(?:/|/\1\.py)?")
 
 
@@ -23,6 +26,31 @@ _PATH = re.compile(r"(?:\./)?loaders/(\w+)(?:/|/\1\.py)?")
 def loader_names() -> tuple[str, ...]:
     folders = _root().iterdir()
     return tuple(sorted(each.name for each in folders if (each / f"{each.name}.py").is_file()))
+
+
+def list_loaders() -> dict[str, dict[str, Any]]:
+    """The bundled loaders by name, each with what its card says of it."""
+    return {name: _summary(name) for name in loader_names()}
+
+
+def _summary(name: str) -> dict[str, Any]:
+    import yaml
+
+    card = Path(importlib.import_module(_CARDS).__path__[0], f"{name}.md")
+    match = _CARD.match(card.read_text(encoding="utf-8")) if card.is_file() else None
+    front = yaml.safe_load(match[1]) if match else {}
+    tags, licence = front.get("tags", []), front.get("license")
+    is_text = "text-generation" in front.get("task_categories", ["text-generation"])
+    return {
+        "path": f"loaders/{name}",
+        "title": front.get("pretty_name", name),
+        "description": " ".join(match[2].split()) if match else "",
+        "kind": "tokens" if "pretokenized" in tags else "text" if is_text else "other",
+        "license": ", ".join(licence) if isinstance(licence, list) else licence,
+        "gated": "gated" in tags,
+        "repos": front.get("source_datasets", []),
+        "card": str(card) if match else None,
+    }
 
 
 def spelled_name(path: object) -> str | None:

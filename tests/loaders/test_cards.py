@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+import tokenmill
 from tests.support.longcrawl import random_rows, write_array
 from tokenmill.counts import CONTEXTS, format_bytes
 from tokenmill.exporters import expanded
 from tokenmill.hf.config import LoaderConfig
 from tokenmill.hf.load import loader_builder, loader_names
+from tokenmill.loaders.gpt_u import gpt_u
 from tokenmill.recipes import load_recipe
 
 ROOT = Path(__file__).parents[2]
@@ -47,14 +49,22 @@ def builder(tmp_path):
     return make
 
 
-def test_each_loader_has_a_card_and_a_row_in_the_manual():
+def test_each_loader_has_a_card_that_the_list_shows_and_that_holds_on_the_hub(cli):
     assert sorted(file.stem for file in (ROOT / "dataset_cards").glob("*.md")) == [*loader_names()]
-    manual = (ROOT / "docs" / "loaders.md").read_text(encoding="utf-8")
-    assert re.findall(r"dataset_cards/(\w+)\.md", manual)
-    assert sorted(re.findall(r"dataset_cards/(\w+)\.md", manual)) == [*loader_names()]
+    listed, shown = json.loads(cli("list", "--json").stdout), cli("list").stdout
+    assert listed == tokenmill.list_loaders()
+    for name in loader_names():
+        assert f"loaders/{name} " in shown
+        assert listed[name]["description"] in " ".join(card(name).split())
+        assert listed[name]["description"] and listed[name]["title"] in shown
+        assert not re.findall(r"\]\((?!https://|#)", card(name)), "a relative link"
+    kinds = {name: listed[name]["kind"] for name in ("gpt_u", "longcrawl64", "binpack")}
+    assert kinds == {"gpt_u": "text", "longcrawl64": "tokens", "binpack": "other"}
 
 
-@pytest.mark.parametrize("name", loader_names())
+@pytest.mark.parametrize(
+    "name", ["binpack", "gollem_v5", "gpt_u", "longcrawl64", "text_corpus", "token_bin"]
+)
 def test_a_card_names_the_loaders_configs_columns_and_arguments(builder, name):
     text, rows, made = card(name), table_rows(name), builder(name)
     assert yaml.safe_load(text.split("---\n")[1])["pretty_name"]
@@ -84,6 +94,7 @@ def test_longcrawl64s_figures_are_those_of_arrays_of_the_published_shape(builder
     assert f"{train.rows + validation.rows:,} web documents" in text
     assert f"{len(train.shards):,} row blocks" in text
     assert format_bytes(train.nbytes + validation.nbytes) in text
+    assert format_bytes(validation.nbytes) in text
 
 
 def test_gollem_v5s_figures_are_those_of_parts_of_the_published_sizes(builder, tmp_path):
@@ -107,5 +118,9 @@ def test_gollem_v5s_figures_are_those_of_parts_of_the_published_sizes(builder, t
 
 def test_gpt_us_shares_are_its_recipes():
     rows = table_rows("gpt_u")
+    assert gpt_u.MIX == {"dclm": 0.45, "edu": 0.35, "code": 0.2}
+    assert (gpt_u.SEED, gpt_u.PYTHON_SHARE) == (20453760, 0.27)
+    assert (gpt_u.STREAM_DOMAIN["code_py"], gpt_u.STREAM_SHARE["code_py"]) == ("code", 0.054)
+    assert gpt_u.SOURCES["edu"] == ("HuggingFaceFW/fineweb-edu", "sample/10BT/*.parquet")
     for name, weight in load_recipe("gpt-u").weights.items():
         assert {f"{float(weight):g}", f"{float(100 * weight):g}%"} & set(rows[name])

@@ -1,6 +1,7 @@
 """The `tokenmill` program: the table of commands, and how an error becomes an exit status."""
 
 import atexit
+import errno
 import gc
 import io
 import logging
@@ -15,6 +16,7 @@ from tokenmill.cli.build import build
 from tokenmill.cli.demo import demo
 from tokenmill.cli.export import export
 from tokenmill.cli.inspect import inspect, verify
+from tokenmill.cli.list import list_loaders
 from tokenmill.cli.merge import merge, merge_expanded
 from tokenmill.cli.overlap import overlap
 from tokenmill.cli.preprocess import preprocess
@@ -39,7 +41,7 @@ class _Program(click.Group):
 @click.group(
     cls=_Program,
     commands=[
-        *(demo, build, train_tokenizer, inspect, verify, show),
+        *(demo, list_loaders, build, train_tokenizer, inspect, verify, show),
         *(export, merge, overlap, push, preprocess, merge_expanded),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -58,6 +60,13 @@ class _Notes(logging.Formatter):
 def _fail(message: str, status: int) -> NoReturn:
     print(f"error: {printable(message)}", file=sys.stderr)
     sys.exit(status)
+
+
+def _out_of_memory(detail: str) -> str:
+    return (
+        f"Out of memory{f' ({detail})' if detail else ''}. Give this command more memory, or less "
+        "to do at once: fewer --workers, or a part of the data (--tokens, --source, --split)."
+    )
 
 
 def _spare_the_collector() -> None:
@@ -80,5 +89,9 @@ def main() -> None:
         app(prog_name="tokenmill")
     except TokenmillError as error:
         _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+    except MemoryError as error:  # NumPy's and Arrow's too, which say how much they asked for
+        _fail(_out_of_memory(str(error)), 1)
     except OSError as error:
+        if error.errno == errno.ENOMEM:
+            _fail(_out_of_memory(""), 1)
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
