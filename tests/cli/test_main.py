@@ -1,0 +1,13 @@
+import subprocess
+import sys
+
+
+def test_running_out_of_memory_is_a_message():
+    code = (
+        "import numpy, sys, tokenmill; from tokenmill.cli.main import main; "
+        "tokenmill.list_loaders = lambda: numpy.empty(1 << 60, 'u1'); "
+        "sys.argv[1:] = ['list']; main()"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: Out of memory (Unable to allocate 1.00 EiB")
