@@ -30,3 +30,16 @@ def test_under_a_launcher_the_rank_must_be_given(monkeypatch):
         with pytest.raises(UsageError, match="WORLD_SIZE is 4"):
             rank_slice(12, rank, world_size)
     assert rank_slice(12, 0, 1) == slice(0, 12)
+
+
+@pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])
+def test_under_srun_or_mpirun_no_rank_is_a_warning(monkeypatch, caplog, variable):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    monkeypatch.setenv(variable, "1")
+    rank_slice(12, None, None)
+    monkeypatch.setenv(variable, "4")
+    rank_slice(12, 0, 1)
+    assert not caplog.messages
+    assert rank_slice(12, None, None) == slice(0, 12)
+    (message,) = caplog.messages
+    assert f"{variable} is 4" in message and "same batch" in message
