@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -52,3 +54,36 @@ def test_a_short_last_block_can_come_at_any_time():
 def test_an_unknown_mode_is_refused():
     with pytest.raises(UsageError, match="blocks"):
         Shuffle(5, "block", 0)
+
+
+@pytest.mark.parametrize("mode", [True, False, "blocks"])
+@pytest.mark.parametrize("n", [1, 7, 250, 1013])
+def test_at_the_edge_of_a_part_window_the_same_rows_are_done_whatever_the_parts(mode, n):
+    whole = Shuffle(n, mode, 5, 13, 3)
+    rows = whole.rows(np.arange(2 * n))
+    edges = sorted({whole.next_edge(ordinal) for ordinal in range(2 * n + 1)})
+    assert n in edges and max(np.diff(edges)) <= max(n // 100, 1)
+    for parts in (2, 12):
+        cut = Shuffle(n, mode, 5, 13, 3, parts)
+        taken = cut.rows(np.arange(2 * n * parts))
+        for start, stop in pairwise(edges):
+            expected = (rows[start:stop, None] * parts + np.arange(parts)).ravel()
+            assert sorted(taken[start * parts : stop * parts]) == sorted(expected)
+        for start, stop in list(pairwise(edges))[::17]:
+            assert cut.next_edge(start * parts) == start * parts
+            assert cut.next_edge(start * parts + 1) == stop * parts
+
+
+def test_a_part_window_holds_at_most_4096_rows_and_mixes_them():
+    order = Shuffle(10**9, True, 0, parts=16)
+    assert order.next_edge(1) == 4096 * 16
+    assert len(set((order.rows(np.arange(256)) // 16).tolist())) > 235
+
+
+def test_parts_stay_within_the_window_of_a_block_shuffle():
+    order, ordinal = Shuffle(1013, "blocks", 5, 13, 3, parts=4), 0
+    while ordinal < 2 * 1013 * 4:
+        ordinals, blocks = order.window_at(ordinal)
+        assert ordinals.start == ordinal
+        assert sorted(order.rows(ordinals)) == sorted(row for block in blocks for row in block)
+        ordinal = ordinals.stop

@@ -111,7 +111,6 @@ def test_a_run_can_be_given_more_epochs():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"context_size": 5}, "context_size=4.*context_size=5"),
         ({"seed": 1}, "seed=0.*seed=1"),
         ({"shuffle": "blocks"}, "shuffle=True"),
         ({"split": "val"}, "split='train'"),
@@ -128,6 +127,8 @@ def test_a_state_for_other_rows_is_refused_with_the_difference(options, message,
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"context_size": 5}, "context_size=4.*context_size=5"),
+        ({"max_passes": 0.2}, "max_passes=None for the source '.', .* max_passes=0.2"),
         ({"batch_size": 6}, r"batch_size=\{0: 12, 10: 6\}"),
         ({"batch_size": {0: 12, 9: 6}}, "batch_size 12 at step 9"),
         ({"weights": {0: None, 4: {"a": 1}}}, r"at step 4, but this stream has \{a: 1\}"),
@@ -224,7 +225,7 @@ def test_what_is_no_state_or_a_newer_one_is_told_apart():
         with pytest.raises(UsageError, match="not the state"):
             loaded(wrong)
     with pytest.raises(DataError, match="Upgrade"):
-        loaded({**make().state_dict(), "version": 2})
+        loaded({**make().state_dict(), "version": 3})
     with pytest.raises(DataError, match="seek"):
         loaded({**make().state_dict(), "step": 2})
 
@@ -237,8 +238,8 @@ def mutated(state, rng):
     state = holder = copy.deepcopy(state)
     while True:
         key = rng.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
-        if key in ("sources", "weights", "batch_size") or isinstance(key, int):
-            if isinstance(holder[key], dict | list) and rng.random() < 0.9:
+        if isinstance(holder[key], list) or isinstance(key, int):
+            if isinstance(holder[key], dict | list) and holder[key] and rng.random() < 0.9:
                 holder = holder[key]
                 continue
         elif holder is state and rng.random() < 0.6:
@@ -250,15 +251,20 @@ def mutated(state, rng):
         return state
 
 
-@pytest.fixture(scope="module")
-def remixed():
-    stream = loaded(saved_at(make(source="c", batch_size={0: 3, 2: 5}), 9), remix=True)
+@pytest.fixture(scope="module", params=[1, 2])
+def remixed(request):
+    first = make(source="c", batch_size={0: 3, 2: 5})
+    if request.param == 2:
+        first = make(source="c", batch_size=3, context_size={0: 1, 4: 2}, max_passes=0.9)
+        first.skip(2, at=3)
+    stream = loaded(saved_at(first, 9), remix=True)
+    assert stream.state_dict()["version"] == request.param
     return stream, saved_at(stream, 20)
 
 
 def test_a_mutated_state_gives_the_right_batches_or_an_error(remixed):
     (stream, state), rng, refused = remixed, random.Random(0), 0
-    for _ in range(1500):
+    for _ in range(750):
         other = make()
         try:
             other.load_state_dict(mutated(state, rng), rng.random() < 0.5)
@@ -266,21 +272,22 @@ def test_a_mutated_state_gives_the_right_batches_or_an_error(remixed):
             refused += 1
         else:
             assert plain(next(other)) == plain(stream[20])
-    assert refused > 1200
+    assert refused > 600
 
 
 def test_a_mutated_state_under_a_fresh_checksum_raises_only_our_errors(remixed):
     (_, state), rng, accepted = remixed, random.Random(1), 0
-    for _ in range(2000):
+    for _ in range(1000):
         changed = mutated(state, rng)
         changed.pop("checksum", None)
         other = make()
         try:
             changed["checksum"] = "" if "b'x'" in str(changed) else _checksum(changed)
             other.load_state_dict(changed, rng.random() < 0.5)
-            assert next(other)["targets"].shape[1] == 4
+            assert other.context_size == next(other)["targets"].shape[1]
             other.passes(30)
+            str(other.plan(30))
             accepted += 1
         except TokenmillError:
             pass
-    assert 100 < accepted < 1000
+    assert 50 < accepted < 500

@@ -29,10 +29,13 @@ class CappedMix:
     """`sizes` are the rows that each source may give, None for no limit. Weight 0 gives none.
 
     `rows` is how many there are in all, or None if they never end. `drops` holds, in order, the
-    row before which a source drops out, and that source.
+    row before which a source drops out, and that source. Rows from `most` on are never asked for,
+    so what happens there is not worked out.
     """
 
-    def __init__(self, sizes: Sequence[int | None], weights: Sequence[Fraction | int]) -> None:
+    def __init__(
+        self, sizes: Sequence[int | None], weights: Sequence[Fraction | int], most: int = 2**62
+    ) -> None:
         self.drops: list[tuple[int, int]] = []
         self.rows: int | None = None
         self._starts: list[int] = []
@@ -45,7 +48,7 @@ class CappedMix:
             self._stretches.append(_Stretch(np.array(members), np.array(given, np.int64), mix))
             left = [None if (size := sizes[n]) is None else size - given[n] for n in members]
             length = mix.first_row(left)
-            if length is None or start + length >= 2**62:
+            if length is None or start + length >= most:
                 return
             counts, after = mix.counts(length), mix.counts(length + 1)
             for source, count in zip(members, counts, strict=True):

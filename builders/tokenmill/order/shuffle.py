@@ -2,6 +2,11 @@
 
 A block shuffle permutes runs of `block_rows` rows, takes them `window` at a time and permutes the
 rows of each window, so a reader needs only one window at hand. O(1) memory and time a row.
+
+A run whose context changes shuffles rows of its longest context, and cuts each into `parts`. The
+parts are shuffled again within a "part window" of rows that come one after another. At the edge of
+a part window the same tokens have been read whatever `parts` is, so the context can change there.
+Part windows lie inside the windows of a block shuffle, so a reader needs no more at hand for them.
 """
 
 from dataclasses import dataclass
@@ -15,7 +20,8 @@ from tokenmill.order.permutation import Keys, permute, subkeys
 
 Numbers = NDArray[np.int64]
 
-_BLOCK_ORDER, _SHORT_SLOT, _ROW_ORDER = range(3)
+_BLOCK_ORDER, _SHORT_SLOT, _ROW_ORDER, _PART_ORDER = range(4)
+_PART_WINDOWS_A_PASS, _MAX_PART_WINDOW = 100, 4096
 
 
 class Window(NamedTuple):
@@ -27,48 +33,75 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Shuffle:
+    """`n` and `block_rows` count whole rows. The methods count parts: part j of row r is numbered
+    `r * parts + j`, and a pass has `n * parts` ordinals.
+    """
+
     n: int
     mode: bool | Literal["blocks"]
     key: int
     block_rows: int = 4096
     window: int = 8
+    parts: int = 1
 
     def __post_init__(self) -> None:
         if self.mode not in (True, False, "blocks"):
             raise UsageError(f'shuffle is {self.mode!r}; it must be True, False or "blocks".')
 
     def rows(self, ordinals: ArrayLike) -> Numbers:
-        """The row that comes at each of `ordinals` (1-D). `ordinal // n` is the pass."""
-        passes, places = np.divmod(np.asarray(ordinals, np.int64), self.n)
+        """The row, or the part of one, that comes at each of `ordinals` (1-D)."""
+        passes, places = np.divmod(np.asarray(ordinals, np.int64), self.n * self.parts)
         if not self.mode or not places.size:
             return places
         keys = subkeys(self.key, passes)
+        if self.parts == 1:
+            return self._whole_rows(places, keys)
+        firsts, sizes = self._part_windows(places // self.parts, keys)
+        part_keys = subkeys(subkeys(keys, _PART_ORDER), firsts)
+        places = _permute_within(places, firsts * self.parts, sizes * self.parts, part_keys)
+        places, part = np.divmod(places, self.parts)
+        return self._whole_rows(places, keys) * self.parts + part
+
+    def next_edge(self, ordinal: int) -> int:
+        """The first ordinal from this one on at which a part window begins."""
+        done, place = divmod(ordinal, self.n * self.parts)
+        windows = self._part_windows(np.array([place // self.parts]), subkeys(self.key, done))
+        first, size = (int(numbers[0]) * self.parts for numbers in windows)
+        return ordinal if place == first else ordinal - place + first + size
+
+    def window_at(self, ordinal: int) -> Window:
+        """The window of a block shuffle that holds `ordinal`: what to fetch before reading it."""
+        done, place = divmod(ordinal // self.parts, self.n)
+        keys = subkeys(self.key, done)
+        short = self._short_slot(keys)
+        window, first, size = (int(one[0]) for one in self._windows(np.array([place]), short))
+        slots = np.arange(window * self.window, min((window + 1) * self.window, self._count))
+        starts = (self._blocks(slots, short, keys) * self.block_rows).tolist()
+        first, parts = first + done * self.n, self.parts
+        return Window(
+            range(first * parts, (first + size) * parts),
+            [range(at * parts, min(at + self.block_rows, self.n) * parts) for at in starts],
+        )
+
+    def _whole_rows(self, places: Numbers, keys: Keys) -> Numbers:
         if self.mode != "blocks":
             return permute(places, self.n, keys)
 
         short = self._short_slot(keys)
         windows, firsts, sizes = self._windows(places, short)
         row_keys = subkeys(subkeys(keys, _ROW_ORDER), windows)
-        for size in set(sizes.tolist()):  # only the last window and the short block's differ
-            alike = sizes == size
-            inside = places[alike] - firsts[alike]
-            places[alike] = firsts[alike] + permute(inside, size, row_keys[alike])
+        places = _permute_within(places, firsts, sizes, row_keys)
         slots, inside = np.divmod(self._spread(places, short), self.block_rows)
         return self._blocks(slots, short, keys) * self.block_rows + inside
 
-    def window_at(self, ordinal: int) -> Window:
-        """The window of a block shuffle that holds `ordinal`: what to fetch before reading it."""
-        done, place = divmod(ordinal, self.n)
-        keys = subkeys(self.key, done)
-        short = self._short_slot(keys)
-        window, first, size = (int(part[0]) for part in self._windows(np.array([place]), short))
-        slots = np.arange(window * self.window, min((window + 1) * self.window, self._count))
-        starts = (self._blocks(slots, short, keys) * self.block_rows).tolist()
-        first += done * self.n
-        return Window(
-            range(first, first + size),
-            [range(start, min(start + self.block_rows, self.n)) for start in starts],
-        )
+    def _part_windows(self, places: Numbers, keys: Keys) -> tuple[Numbers, Numbers]:
+        """The first place and the size, in whole rows, of the part window of each place."""
+        width = min(max(self.n // _PART_WINDOWS_A_PASS, 1), _MAX_PART_WINDOW) if self.mode else 1
+        starts, sizes = np.zeros_like(places), np.full_like(places, self.n)
+        if self.mode == "blocks":
+            _, starts, sizes = self._windows(places, self._short_slot(keys))
+        firsts = places - (places - starts) % width
+        return firsts, np.minimum(starts + sizes - firsts, width)
 
     @property
     def _count(self) -> int:
@@ -101,3 +134,12 @@ class Shuffle:
             return np.zeros_like(slots)
         others = np.minimum(slots - (slots > short), last - 1)
         return np.where(slots == short, last, permute(others, last, subkeys(keys, _BLOCK_ORDER)))
+
+
+def _permute_within(places: Numbers, firsts: Numbers, sizes: Numbers, keys: Keys) -> Numbers:
+    """Move each place within its window, which has a first place, a size and a key."""
+    moved = np.empty_like(places)
+    for size in set(sizes.tolist()):  # all but a few windows are of one size
+        alike = sizes == size
+        moved[alike] = firsts[alike] + permute(places[alike] - firsts[alike], size, keys[alike])
+    return moved

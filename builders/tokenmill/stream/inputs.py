@@ -2,19 +2,21 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeVar
 
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
-from tokenmill.order.weights import Weights, check_sources, replace_weights, shares_of
+from tokenmill.order.weights import check_sources, replace_weights, shares_of
 from tokenmill.report import log
 from tokenmill.storage import HubAddress
 from tokenmill.stream.spec import StreamSpec
 from tokenmill.tokens.open import open_corpus
+
+T = TypeVar("T")
 
 Location = str | os.PathLike[str]
 Entry = Location | Sequence[Location] | Tokens
@@ -54,7 +56,7 @@ def open_inputs(data: Data, spec: StreamSpec, revisions: Iterable[str] = ()) -> 
             inputs[name] = Input(name, tokens, entry, weight, corpus.tokenizer, revision)
     chosen = [inputs[name] for name in sorted(inputs)]
     if spec.source is not None:
-        chosen = named(chosen, spec.source)
+        chosen = _named(chosen, spec.source)
         if len(chosen) == 1:
             chosen = [dataclasses.replace(chosen[0], weight=None)]
     _check_tokenizers(chosen)
@@ -66,28 +68,48 @@ def follows_a_branch(data: Data) -> bool:
     return any(map(_branch, data.values() if isinstance(data, Mapping) else [data]))
 
 
-def shares(inputs: list[Input], rows: list[int], weights: Weights | None) -> tuple[Fraction, ...]:
-    """Each source's share of rows. Without `weights`: its manifest's, else by size."""
-    sizes = {one.name: count for one, count in zip(inputs, rows, strict=True)}
+def shares(
+    inputs: list[Input], rows: Callable[[str], int], weights: Mapping[str, Fraction] | None
+) -> tuple[Fraction, ...]:
+    """Each source's share of rows. Without `weights`: its manifest's, else by size.
+
+    `rows` counts a source's rows, which may take a scan, so it is asked only where it matters.
+    """
+    names = [one.name for one in inputs]
     entries: dict[str, dict[str, Fraction]] = {}
-    for entry in {one.entry for one in inputs}:
-        own = {one.name: one.weight or 0 for one in inputs if one.entry == entry}
-        own_sizes = {name: sizes[name] for name in own}
-        size = sum(own_sizes.values())
-        ratios = shares_of(own if any(own.values()) else own_sizes)
-        entries[entry] = {name: size * share for name, share in ratios.items()}
+    for one in inputs:
+        entries.setdefault(one.entry, {})[one.name] = one.weight or Fraction(0)
+    for entry, own in entries.items():
+        if not any(own.values()) and (weights is None or weights.get(entry)):
+            own.update({name: Fraction(rows(name)) for name in own})
+    found: dict[str, Fraction] = {}
     if weights is None:
-        found = {name: size for members in entries.values() for name, size in members.items()}
+        for own in entries.values():
+            size = sum(map(rows, own)) if len(entries) > 1 else 1
+            found |= {name: size * share for name, share in shares_of(own).items()}
     else:
         entries.pop("", None)
-        found = replace_weights(weights, sizes, entries)
+        found = replace_weights(weights, names, entries)
     found = shares_of(found)
-    if left_out := [name for name in sizes if name not in found]:
+    if left_out := [name for name in names if name not in found]:
         log.info("These sources have no weight, so they are left out: %s", ", ".join(left_out))
-    return tuple(found.get(name, Fraction(0)) for name in sizes)
+    return tuple(found.get(name, Fraction(0)) for name in names)
 
 
-def named(inputs: list[Input], name: str) -> list[Input]:
+def by_source(inputs: list[Input], given: T | dict[str, T | None] | None) -> list[T | None]:
+    """Each source's value of an option that is one for all, or a dict by name.
+
+    A value for a dataset goes to those of its sources that have none of their own.
+    """
+    if not isinstance(given, dict):
+        return [given] * len(inputs)
+    names = dict.fromkeys(one.name for one in inputs)
+    entries = {one.entry for one in inputs if one.entry}
+    check_sources([name for name in given if name not in entries], names)
+    return [given.get(one.name, given.get(one.entry)) for one in inputs]
+
+
+def _named(inputs: list[Input], name: str) -> list[Input]:
     """The source of this name, or else the sources nested under it."""
     found = [one for one in inputs if one.name == name]
     found = found or [one for one in inputs if name and one.entry == name]

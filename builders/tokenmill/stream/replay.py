@@ -1,16 +1,15 @@
 """Find the rows of a run from its saved state alone. Sources are recognised by their content."""
 
 import dataclasses
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from numpy.typing import DTypeLike
 
 from tokenmill.errors import UsageError
 from tokenmill.stream.inputs import Data, Input, open_inputs
-from tokenmill.stream.packing import Packing
-from tokenmill.stream.resume import check_same_rows, match_sources
+from tokenmill.stream.resume import match_sources
 from tokenmill.stream.row_order import RowOrder
-from tokenmill.stream.source import Cutter
+from tokenmill.stream.source import Cutter, check_same_rows
 from tokenmill.stream.spec import StreamSpec
 from tokenmill.stream.state import read_state
 from tokenmill.tokens.compose import concatenate
@@ -42,9 +41,7 @@ def replay(data: Data, saved: object, dtype: DTypeLike | None = None) -> Replay:
         taken = any(cutter.input.name == record.name for cutter in cutters)
         name = f"{record.name} (before the remix)" if taken else record.name
         one = dataclasses.replace(opened[min(found)], name=name)
-        cutters.append(
-            Cutter(one, dataclasses.replace(spec, packing=cast(Packing, record.packing)))
-        )
+        cutters.append(Cutter(one, record.packing, spec))
         check_same_rows(record, cutters[-1].record())
         records[slot] = dataclasses.replace(record, name=name, dropped=False)
     if not cutters:

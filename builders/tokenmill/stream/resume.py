@@ -5,57 +5,215 @@ state. From there to the state's step, the stream's own schedules must agree wit
 """
 
 import dataclasses
+import operator
 from fractions import Fraction
 
 from tokenmill.errors import UsageError
+from tokenmill.report import log
 from tokenmill.splits import split_of
-from tokenmill.stream.source import SourceRecord
-from tokenmill.stream.state import StreamState
-from tokenmill.stream.timeline import Shares
+from tokenmill.stream.schedule import Schedule
+from tokenmill.stream.source import SourceRecord, check_same_rows
+from tokenmill.stream.spec import StreamSpec
+from tokenmill.stream.state import Caps, Shares, StreamState
+from tokenmill.stream.timeline import Timeline
+
+
+def with_planned_context(spec: StreamSpec, saved: StreamState) -> StreamSpec:
+    """A run that planned for other contexts keeps its longest one, if `spec` names none."""
+    longest = saved.longest.values[-1]
+    planned = saved.spec.max_context or len(saved.spec.context_size.values) > 1
+    fits = not any(longest % size for size in spec.context_size.values)
+    if planned and fits and spec.max_context is None and spec.longest_context != longest:
+        return dataclasses.replace(spec, max_context=longest)
+    return spec
 
 
 def resume(saved: StreamState, fresh: StreamState, remix: bool) -> StreamState:
     """The state that has the past of `saved` and goes on from its step as `fresh` asks."""
-    step = saved.step
-    for option in ("context_size", "seed", "shuffle", "split"):
-        then, now = getattr(saved.spec, option), getattr(fresh.spec, option)
-        if then != now and not (option == "split" and split_of(then) == split_of(now)):
+    step, then, now = saved.step, saved.spec, fresh.spec
+    for option in ("seed", "shuffle", "split"):
+        old, new = getattr(then, option), getattr(now, option)
+        if old != new and not (option == "split" and split_of(old) == split_of(new)):
             raise UsageError(
-                f"The state was saved with {option}={then!r}, but this stream has "
-                f"{option}={now!r}, which gives other rows. Make it with {option}={then!r}."
+                f"The state was saved with {option}={old!r}, but this stream has "
+                f"{option}={new!r}, which gives other rows. Make it with {option}={old!r}."
             )
-    records, slots = _merge_sources(saved.sources, fresh.sources, remix)
-
-    def spread(shares: Shares) -> Shares:
-        by_slot = dict(zip(slots, shares, strict=True))
-        return tuple(by_slot.get(slot, Fraction(0)) for slot in range(len(records)))
-
-    added = (Fraction(0),) * (len(records) - len(saved.sources))
-    past, weights = saved.shares.map(lambda shares: shares + added), fresh.shares.map(spread)
     since = saved.remixed_at
     until = step if step >= since else since + 1  # the state was saved after seeking back
-    resized = saved.spec.batch_size.first_difference(fresh.spec.batch_size, since, until)
-    reweighed = past.first_difference(weights, since, until)
-    if resized is not None and not remix:
-        then, now = saved.spec.batch_size.at(resized), fresh.spec.batch_size.at(resized)
-        wanted = saved.spec.batch_size.then(step, fresh.spec.batch_size)
-        raise UsageError(
-            f"The state was saved with batch_size {then} at step {resized:,}, but this stream has "
-            f"{now} there. batch_size counts the rows of all ranks together. To change it from "
-            f"step {step:,} on, pass batch_size={dict(wanted.items())}, or load with remix=True."
+    other_context = _context_difference(saved, now, since, until)
+    if other_context and not remix:
+        raise UsageError(other_context)
+
+    records, slots = _merge_sources(saved.sources, fresh.sources, remix)
+    numbers = {slot: number for number, slot in enumerate(slots)}
+    added = len(records) - len(saved.sources)
+    past = saved.shares.map(lambda shares: shares + (Fraction(0),) * added)
+    weights = fresh.shares.map(
+        lambda shares: tuple(
+            shares[numbers[slot]] if slot in numbers else Fraction(0)
+            for slot in range(len(records))
         )
-    if reweighed is not None and not remix:
-        then, now = (_describe(records, schedule.at(reweighed)) for schedule in (past, weights))
-        raise UsageError(
-            f"The state was saved with the weights {then} at step {reweighed:,}, but this stream "
-            f"has {now} there. To change them from step {step:,} on, give a schedule that keeps "
-            "the old ones until then, or load with remix=True."
-        )
-    if resized is not None or reweighed is not None:
+    )
+    other_mix = _size_difference(saved, now, since, until) or _weight_difference(
+        records, past, weights, step, since, until
+    )
+    if other_mix and not remix:
+        raise UsageError(other_mix)
+    if other_context or other_mix:
         since = step
-    batch_size = saved.spec.batch_size.then(since, fresh.spec.batch_size)
-    spec = dataclasses.replace(fresh.spec, batch_size=batch_size)
-    return StreamState(spec, records, past.then(since, weights), since, step)
+
+    caps = [(at, old + (None,) * added) for at, old in saved.caps.items() if at <= since]
+    state = StreamState(
+        dataclasses.replace(
+            now,
+            context_size=then.context_size.then(since, now.context_size),
+            batch_size=then.batch_size.then(since, now.batch_size),
+            spread_sources=_spread(saved, now),
+        ),
+        records,
+        shares=past.then(since, weights),
+        caps=Schedule(*zip(*caps, strict=True)),
+        longest=saved.longest.then(since, fresh.longest),
+        skips=_merge_skips(saved, fresh, remix),
+        remixed_at=since,
+        step=step,
+    )
+    wanted = tuple(
+        fresh.caps.values[0][numbers[slot]] if slot in numbers else old
+        for slot, old in enumerate(state.caps.values[-1])
+    )
+    state = _with_caps(state, wanted, remix)
+    if other_context:
+        _warn_of_repeats(state)
+    return state
+
+
+def _context_difference(saved: StreamState, now: StreamSpec, since: int, until: int) -> str | None:
+    contexts, longest, step = saved.spec.context_size, saved.longest.values[-1], saved.step
+    differs_at = contexts.first_difference(now.context_size, since, until)
+    if longest != now.longest_context:
+        plain = contexts.values == (longest,) and now.max_context is None
+        option = "context_size" if plain else "max_context"
+        return (
+            f"The state was saved with {option}={longest}, but this stream has "
+            + ("" if now.context_size.values == (now.longest_context,) else "up to ")
+            + f"{option}={now.longest_context}, which gives other rows. Keep to contexts that "
+            f"divide {longest}, with max_context={longest}; or load with remix=True, which begins "
+            "a new pass over each source, so that what has been read will repeat."
+        )
+    if differs_at is None:
+        return None
+    wanted = dict(contexts.then(step, now.context_size).items())
+    return (
+        f"The state was saved with context_size={contexts.at(differs_at)} at step {differs_at:,}, "
+        f"but this stream has context_size={now.context_size.at(differs_at)} there. To change it "
+        f"from step {step:,} on, pass context_size={_from(since, wanted)}, or load with remix=True."
+    )
+
+
+def _size_difference(saved: StreamState, now: StreamSpec, since: int, until: int) -> str | None:
+    sizes, step = saved.spec.batch_size, saved.step
+    if (at := sizes.first_difference(now.batch_size, since, until)) is None:
+        return None
+    option, old, new = "batch_size", sizes, now.batch_size
+    if now.batch_tokens is not None:
+        option, new = "batch_tokens", now.batch_tokens
+        old = sizes.combine(saved.spec.context_size, operator.mul)
+    return (
+        f"The state was saved with {option} {old.at(at)} at step {at:,}, but this stream has "
+        f"{new.at(at)} there. {option} counts all ranks together. To change it from step {step:,} "
+        f"on, pass {option}={_from(since, dict(old.then(step, new).items()))}, or load with "
+        "remix=True."
+    )
+
+
+def _weight_difference(
+    records: tuple[SourceRecord, ...],
+    past: Schedule[Shares],
+    weights: Schedule[Shares],
+    step: int,
+    since: int,
+    until: int,
+) -> str | None:
+    if (at := past.first_difference(weights, since, until)) is None:
+        return None
+    old, new = (_describe(records, schedule.at(at)) for schedule in (past, weights))
+    return (
+        f"The state was saved with the weights {old} at step {at:,}, but this stream has {new} "
+        f"there. To change them from step {step:,} on, give a schedule that keeps the old ones "
+        "until then, or load with remix=True."
+    )
+
+
+def _from(since: int, changes: dict[int, int]) -> dict[int, int]:
+    """A schedule as a script should give it: without the history before the last remix."""
+    first = max(at for at in changes if at <= since)
+    return {0: changes[first]} | {at: value for at, value in changes.items() if at > since}
+
+
+def _spread(saved: StreamState, now: StreamSpec) -> Schedule[bool]:
+    old = saved.spec.spread_sources
+    unchanged = old.values[-1] == now.spread_sources.values[-1]
+    return old if unchanged else old.then(saved.step, now.spread_sources)
+
+
+def _merge_skips(saved: StreamState, fresh: StreamState, remix: bool) -> dict[int, int]:
+    """A script may ask for a skip before it loads its checkpoint, as it must under a `Trainer`."""
+    skips = dict(saved.skips)
+    for at, steps in fresh.skips.items():
+        if at >= saved.step:
+            skips[at] = steps
+        elif skips.get(at, 0) != steps:
+            fault = (
+                f"This stream skips {steps:,} steps at step {at:,}, but the state, which is at "
+                f"step {saved.step:,}, skipped {skips.get(at, 0):,} there."
+            )
+            if not remix:
+                raise UsageError(f"{fault} Load a state from before then, or drop the skip.")
+            log.warning("%s The state's past stands.", fault)
+    return {at: steps for at, steps in skips.items() if steps}
+
+
+def _with_caps(state: StreamState, wanted: Caps, remix: bool) -> StreamState:
+    """Caps may change freely as long as the same sources have dropped out at the same rows."""
+    (steps, values), step = (state.caps.steps, state.caps.values), state.step
+    if wanted == values[-1]:
+        return state
+    changed = dataclasses.replace(state, caps=Schedule(steps, (*values[:-1], wanted)))
+    old, new = (set(Timeline(one).drop_outs_before(step)) for one in (state, changed))
+    if old == new:
+        return changed
+    if not remix:
+        slot = min(old ^ new)[1]
+        then, now = (f"{float(c[slot]):g}" if c[slot] else None for c in (values[-1], wanted))
+        raise UsageError(
+            f"The state was saved with max_passes={then} for the source "
+            f"{state.sources[slot].name!r}, but this stream has max_passes={now}, which gives "
+            f"other rows before step {step:,}. To change it from there on, load with remix=True."
+        )
+    caps = Schedule((*steps, step), (*values, wanted))
+    return dataclasses.replace(state, caps=caps, remixed_at=max(state.remixed_at, step))
+
+
+def _warn_of_repeats(state: StreamState) -> None:
+    """For the first change of context, from the state's step on, that ends a pass early."""
+    timeline = Timeline(state)
+    for phase in timeline.phases:
+        if phase.step < state.step or not any(cursor.abandoned for cursor in phase.cursors):
+            continue
+        before = timeline.cursors(phase.step)
+        for slot, (record, cursor) in enumerate(zip(state.sources, phase.cursors, strict=True)):
+            if cursor.abandoned and not record.dropped:
+                log.warning(
+                    "At step %d the source %r begins a new pass for the new context. %s tokens, "
+                    "%.3g%% of the pass that it was in, had been read and %s.",
+                    *(phase.step, record.name, f"{cursor.abandoned:,}"),
+                    100 * before[slot].place / before[slot].rows,
+                    "would repeat, but it has now reached max_passes and drops out"
+                    if slot in phase.spent
+                    else "will repeat",
+                )
+        return
 
 
 def match_sources(saved: tuple[SourceRecord, ...], fresh: list[tuple[str, str]]) -> dict[int, int]:
@@ -86,7 +244,12 @@ def _merge_sources(
         if number in slots:
             old = saved[slots[number]]
             check_same_rows(old, new)
-            records[slots[number]] = dataclasses.replace(new, first_name=old.first_name)
+            records[slots[number]] = dataclasses.replace(
+                new,
+                first_name=old.first_name,
+                divisible=old.divisible if new.divisible is None else new.divisible,
+                cuts={**old.cuts, **new.cuts},
+            )
         elif old_data := gone.get(new.name):
             raise UsageError(
                 f"The source {new.name!r} is other data than the state was saved with: then "
@@ -110,16 +273,6 @@ def _merge_sources(
                 "Swap the names back, or load with remix=True."
             )
     return tuple(records), [slots[number] for number in range(len(fresh))]
-
-
-def check_same_rows(old: SourceRecord, new: SourceRecord) -> None:
-    for field in ("tokens", "packing", "eos_id", "rows", "block_rows", "window_blocks"):
-        if getattr(old, field) != getattr(new, field):
-            raise UsageError(
-                f"The state was saved with {field}={getattr(old, field)!r} for the source "
-                f"{new.name!r}, but this stream has {field}={getattr(new, field)!r}, which gives "
-                "other rows. Make the stream with the data and options that it had then."
-            )
 
 
 def _describe(records: tuple[SourceRecord, ...], shares: Shares) -> str:

@@ -4,26 +4,30 @@ They are worked out some thousands at a time, because NumPy's cost for 64 rows i
 for 4,096.
 """
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import OutOfRangeError
-from tokenmill.order import rank_slice
+from tokenmill.order import derive_key, rank_slice
+from tokenmill.order.permutation import subkeys
+from tokenmill.order.shuffle import Numbers
 from tokenmill.stream.reader import BatchReader, Picks
-from tokenmill.stream.source import Cutter, Source
+from tokenmill.stream.source import Context, Cutter, Source
 from tokenmill.stream.state import StreamState
-from tokenmill.stream.timeline import MAX_ROWS, Timeline
+from tokenmill.stream.timeline import Timeline
 
 _ROWS_AT_A_TIME = 4096
 
 
 class _Sources(dict[int, Source]):
-    """By slot. One that a remix dropped is missing, and it is an error to read it."""
+    """By slot, at one context. One that a remix dropped is missing, and cannot be read."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
+        self.ends = [0] * len(names)  # by slot: at this context, no ordinal from here on is read
 
     def __missing__(self, slot: int) -> Source:
         raise UsageError(
@@ -38,56 +42,83 @@ class RowOrder:
     def __init__(
         self, state: StreamState, cutters: Sequence[Cutter], rank: int, world_size: int
     ) -> None:
-        self.state, self._rank, self._world_size = state, rank, world_size
-        records = state.sources
-        names = [record.first_name for record in records]
-        self.timeline = Timeline(state.spec.batch_size, state.shares, names)
+        self.state, self.rank, self.world_size = state, rank, world_size
+        self.timeline, self._cutters = Timeline(state), cutters
         numbers = {cutter.input.name: number for number, cutter in enumerate(cutters)}
-        self._numbers = np.array([-1 if one.dropped else numbers[one.name] for one in records])
-        self.sources = _Sources([record.name for record in records])
-        for slot, record in enumerate(records):
-            if not record.dropped:
-                self.sources[slot] = cutters[numbers[record.name]].source(record)
-
-        used = [n for n in range(len(names)) if any(shares[n] for shares in state.shares.values)]
-        self.in_use = [self.sources[slot] for slot in used if slot in self.sources]
-        self.rows = sum(records[slot].rows for slot in used)
-        self.steps: int | None = None
-        self.stop = self.timeline.steps_within(MAX_ROWS)
-        if state.spec.epochs is not None:
-            rows = int(state.spec.epochs * self.rows)
-            self.steps = self.stop = self.timeline.steps_within(min(rows, MAX_ROWS))
-        self._ends = self.timeline.cursors(self.stop)
+        self._numbers = np.array([-1 if s.dropped else numbers[s.name] for s in state.sources])
+        self._sources: dict[Context, _Sources] = {}
 
     def reader(self) -> BatchReader:
-        return BatchReader(self.pick, self.stop, boundaries=self.state.spec.boundaries)
+        spec, stop = self.state.spec, self.timeline.stop
+        return BatchReader(
+            self.pick, stop, boundaries=spec.boundaries, ignore_index=spec.ignore_index
+        )
 
     def check_step(self, step: int, past_the_end: bool = False) -> None:
-        if not 0 <= step < self.stop + past_the_end:
+        stop, ended_by = self.timeline.stop, self.timeline.ended_by
+        if not 0 <= step < stop + past_the_end:
             raise OutOfRangeError(
-                f"There is no step {step:,}: this stream has steps 0 to {self.stop - 1:,}."
-                + (" Raise epochs for more." if self.steps is not None and step > 0 else "")
+                f"There is no step {step:,}: this stream has steps 0 to {stop - 1:,}."
+                + (f" Raise {ended_by} for more." if ended_by and step > 0 else "")
             )
+
+    def state_at(self, step: int) -> StreamState:
+        state, records = self.state, list(self.state.sources)
+        if state.fits_version_1:  # which holds the rows of every source, even with weight 0
+            context = state.contexts.at(0)
+            for slot, record in enumerate(records):
+                if context.size not in record.cuts and not record.dropped:
+                    cuts = self._cutters[self._numbers[slot]].record([context]).cuts
+                    records[slot] = dataclasses.replace(record, cuts=cuts)
+        return dataclasses.replace(state, sources=tuple(records), step=step)
+
+    def sources(self, context: Context) -> _Sources:
+        """Those that are read at this context."""
+        if context in self._sources:
+            return self._sources[context]
+        state, timeline = self.state, self.timeline
+        found = _Sources([record.name for record in state.sources])
+        stops = [*(phase.step for phase in timeline.phases[1:]), timeline.stop]
+        for phase, stop in zip(timeline.phases, stops, strict=True):
+            if phase.context != context or phase.step >= timeline.stop:
+                continue
+            cursors = phase.cursors_at(timeline.drawn_before(min(stop, timeline.stop)))
+            for slot in phase.slots:
+                found.ends[slot], record = cursors[slot].ordinal, state.sources[slot]
+                if slot not in found and not record.dropped:
+                    cutter = self._cutters[self._numbers[slot]]
+                    found[slot] = cutter.source(record, state.spec, context)
+        return self._sources.setdefault(context, found)
+
+    def draw(self, step: int) -> tuple[Numbers, Numbers]:
+        """This rank's slots and ordinals, by step and row, for `step` and some steps after it."""
+        spec, timeline = self.state.spec, self.timeline
+        size = spec.batch_size.at(step)
+        mine = np.arange(size)[rank_slice(size, self.rank, self.world_size)]
+        count = min(_ROWS_AT_A_TIME // len(mine) + 1, timeline.steady_steps(step))
+        firsts = timeline.drawn_before(step) + timeline.skipped_at(step) + np.arange(count) * size
+        if spec.spread_sources.at(step):
+            # Each batch is rotated by a hash, since any fixed turn falls in step with some mix.
+            turns = subkeys(derive_key(spec.seed, "spread"), firsts) % np.uint64(size)
+            mine = (mine + turns.astype(np.int64)[:, None]) % size
+        slots, ordinals = timeline.phase(step).pick((firsts[:, None] + mine).ravel())
+        return slots.reshape(count, -1), ordinals.reshape(count, -1)
 
     def pick(self, step: int) -> Picks:
         """The rows of `step` and of some steps after it."""
         self.check_step(step)
-        size = self.timeline.batch_size.at(step)
-        mine = np.arange(size)[rank_slice(size, self._rank, self._world_size)]
-        most = min(_ROWS_AT_A_TIME // len(mine) + 1, self.stop - step)
-        count = self.timeline.steady_steps(step, most)
-        numbers = self.timeline.rows_before(step) + np.arange(count)[:, None] * size + mine
-        slots, ordinals = self.timeline.pick(step, numbers.ravel())
+        slots, ordinals = self.draw(step)
+        sources = self.sources(self.timeline.phase(step).context)
         rows = np.zeros_like(ordinals)
-        for slot in self.sources.keys() & np.flatnonzero(np.bincount(slots)).tolist():
+        for slot in sources.keys() & np.flatnonzero(np.bincount(slots.ravel())).tolist():
             chosen = slots == slot
-            rows[chosen] = self.sources[slot].order.rows(ordinals[chosen])
+            rows[chosen] = sources[slot].order.rows(ordinals[chosen])
         return Picks(
-            steps=range(step, step + count),
-            slots=slots.reshape(count, -1),
-            ordinals=ordinals.reshape(count, -1),
-            rows=rows.reshape(count, -1),
-            sources=self.sources,
+            steps=range(step, step + len(slots)),
+            slots=slots,
+            ordinals=ordinals,
+            rows=rows,
+            sources=sources,
             numbers=self._numbers,
-            ends=self._ends,
+            ends=sources.ends,
         )

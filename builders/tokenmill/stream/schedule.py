@@ -10,18 +10,19 @@ from tokenmill.errors import UsageError
 
 T = TypeVar("T")
 U = TypeVar("U")
+V = TypeVar("V")
 
 
 @dataclass(frozen=True)
 class Schedule(Generic[T]):
-    """Values by the step at which each begins. No value repeats the one before it."""
+    """Values by the step at which each begins."""
 
     steps: tuple[int, ...]
     values: tuple[T, ...]
 
     @staticmethod
     def of(changes: Mapping[int, U]) -> "Schedule[U]":
-        # A phase that changes nothing must not restart the mix.
+        """Without the changes that change nothing, which would restart a mix of sources."""
         steps: list[int] = []
         for step in sorted(changes):
             if not steps or changes[step] != changes[steps[-1]]:
@@ -31,14 +32,15 @@ class Schedule(Generic[T]):
     def items(self) -> list[tuple[int, T]]:
         return list(zip(self.steps, self.values, strict=True))
 
-    def phase(self, step: int) -> int:
-        return bisect_right(self.steps, step) - 1
-
     def at(self, step: int) -> T:
-        return self.values[self.phase(step)]
+        return self.values[bisect_right(self.steps, step) - 1]
 
     def map(self, change: Callable[[T], U]) -> "Schedule[U]":
         return Schedule.of({step: change(value) for step, value in self.items()})
+
+    def combine(self, other: "Schedule[U]", join: Callable[[T, U], V]) -> "Schedule[V]":
+        steps = sorted({*self.steps, *other.steps})
+        return Schedule.of({step: join(self.at(step), other.at(step)) for step in steps})
 
     def then(self, step: int, other: "Schedule[T]") -> "Schedule[T]":
         """This schedule before `step`, and `other` from there on."""
@@ -49,6 +51,19 @@ class Schedule(Generic[T]):
     def first_difference(self, other: "Schedule[T]", start: int, stop: int) -> int | None:
         steps = sorted(step for step in {start, *self.steps, *other.steps} if start <= step < stop)
         return next((step for step in steps if self.at(step) != other.at(step)), None)
+
+
+class Total:
+    """The sum of a schedule's values over all the steps before a given one."""
+
+    def __init__(self, schedule: Schedule[int]) -> None:
+        self._steps, self._values, self._before = schedule.steps, schedule.values, [0]
+        for (step, value), stop in zip(schedule.items(), schedule.steps[1:], strict=False):
+            self._before.append(self._before[-1] + (stop - step) * value)
+
+    def before(self, step: int) -> int:
+        at = bisect_right(self._steps, step) - 1
+        return self._before[at] + (step - self._steps[at]) * self._values[at]
 
 
 def parse_schedule(given: Any, name: str, parse: Callable[[Any], T]) -> Schedule[T]:

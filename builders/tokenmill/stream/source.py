@@ -2,10 +2,16 @@
 
 The order depends on the seed, the source's name and its shape, and never on where it is stored
 or how large a cache is. Saved states depend on the constants below.
+
+A source is shuffled as rows of one context. If its packing can divide a row into equal shorter
+ones, that is the run's longest context; otherwise it is the context of the step.
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Tokens
 from tokenmill.order import Shuffle, derive_key
 from tokenmill.stream.inputs import Input
@@ -19,6 +25,21 @@ _WINDOWS_A_PASS, _MIN_WINDOW, _MAX_WINDOW = 32, 2, 64
 _DECODED_WINDOW_TOKENS = 1 << 25  # compressed blocks are shuffled in memory, not in a disk cache
 
 
+class Context(NamedTuple):
+    """The context of a step, and the longest one that the run had planned for by then."""
+
+    size: int
+    longest: int
+
+
+class Cut(NamedTuple):
+    """What a source comes to as rows of one context."""
+
+    rows: int  # in one pass
+    block_rows: int | None  # these two are None unless blocks are shuffled
+    window_blocks: int | None
+
+
 @dataclass(frozen=True)
 class SourceRecord:
     """What a state knows about a source: enough to work out its order without the data."""
@@ -28,25 +49,54 @@ class SourceRecord:
     identity: str
     tokens: int
     packing: str
-    rows: int  # in one pass
-    block_rows: int | None  # these two are None unless blocks are shuffled
-    window_blocks: int | None
     eos_id: int | None  # where the rows depend on it
     revision: str | None
-    dropped: bool = False  # by a remix; its cursor is kept in case it comes back
+    dropped: bool  # by a remix; its cursor is kept in case it comes back
 
-    def order(self, spec: StreamSpec) -> Shuffle:
-        key = derive_key(spec.seed, "rows", self.first_name)
-        if self.block_rows and self.window_blocks:
-            return Shuffle(self.rows, "blocks", key, self.block_rows, self.window_blocks)
+    # Counting rows may take a scan, so these are known only where the source has had a weight.
+    divisible: bool | None
+    cuts: Mapping[int, Cut]  # by the context at which it is shuffled
+
+    def shuffled_at(self, context: Context) -> int:
+        return context.longest if self.divisible else context.size
+
+    def rows(self, context: Context) -> int:
+        """In one pass. 0 if they were never counted."""
+        size = self.shuffled_at(context)
+        return self.cuts[size].rows * (size // context.size) if size in self.cuts else 0
+
+    def order(self, spec: StreamSpec, context: Context) -> Shuffle:
+        size, key = self.shuffled_at(context), derive_key(spec.seed, "rows", self.first_name)
+        (rows, block_rows, window_blocks), parts = self.cuts[size], size // context.size
+        if block_rows and window_blocks:
+            return Shuffle(rows, "blocks", key, block_rows, window_blocks, parts)
         if spec.shuffle == "offsets":
-            return Shuffle(self.tokens - spec.context_size, True, key)
-        return Shuffle(self.rows, bool(spec.shuffle), key)
+            # Under one key, two ranges of nearly one length are permuted nearly alike.
+            key = key if size == spec.context_size.at(0) else derive_key(key, size)
+            return Shuffle(self.tokens - size, True, key)
+        return Shuffle(rows, bool(spec.shuffle), key, parts=parts)
+
+
+def check_same_rows(old: SourceRecord, new: SourceRecord) -> None:
+    """Refuse `new` if, as far as both are known, it gives other rows than `old`."""
+    fields = ["tokens", "packing", "eos_id"]
+    if old.divisible is not None and new.divisible is not None:
+        fields.append("divisible")
+    pairs = [(field, getattr(old, field), getattr(new, field)) for field in fields]
+    for size in old.cuts.keys() & new.cuts.keys():
+        pairs += zip(Cut._fields, old.cuts[size], new.cuts[size], strict=True)
+    for field, then, now in pairs:
+        if then != now:
+            raise UsageError(
+                f"The state was saved with {field}={then!r} for the source {new.name!r}, but this "
+                f"stream has {field}={now!r}, which gives other rows. "
+                "Make the stream with the data and options that it had then."
+            )
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A source's rows, in order, ready to be read."""
+    """A source's rows at one context, in order, ready to be read."""
 
     name: str
     tokens: Tokens
@@ -57,57 +107,71 @@ class Source:
 
 
 class Cutter:
-    """Cuts one input into rows, as `spec` asks."""
+    """Cuts one input into rows of any context. `packing` is None for the data's default."""
 
-    def __init__(self, one: Input, spec: StreamSpec) -> None:
+    def __init__(self, one: Input, packing: str | None, spec: StreamSpec) -> None:
         self.input, self._spec = one, spec
         self._anywhere = spec.shuffle == "offsets"
-        self.packing = spec.packing or ("concat" if self._anywhere else default_packing(one.tokens))
-        self._packer = make_packer(
-            one.name,
-            one.tokens,
-            spec.context_size,
-            self.packing,
-            spec.cache,
-            anywhere=self._anywhere,
-            boundaries=spec.boundaries,
-        )
+        self._packing = packing or ("concat" if self._anywhere else default_packing(one.tokens))
+        self._identity = one.tokens.identity()
+        self._packers: dict[int, Packer] = {}
+        self._packer(spec.longest_context)  # refuses a packing that this data cannot have
 
-    def rows(self) -> int:
-        if self._anywhere:
-            return max(len(self.input.tokens) - 1, 0) // self._spec.context_size
-        return self._packer.rows
-
-    def record(self) -> SourceRecord:
-        one = self.input
-        block_rows, window_blocks = self._blocks()
+    def record(self, contexts: Iterable[Context] = ()) -> SourceRecord:
+        """With the source's rows counted for each of `contexts`."""
+        one, divisible, cuts = self.input, None, {}
+        for context in contexts:
+            divisible = self._packer(context.longest).shorter(context.size) is not None
+            size = context.longest if divisible else context.size
+            cuts[size] = self._cut(size)
         return SourceRecord(
             name=one.name,
             first_name=one.name,
-            identity=one.tokens.identity(),
+            identity=self._identity,
             tokens=len(one.tokens),
-            packing=self.packing,
-            rows=self.rows(),
-            block_rows=block_rows,
-            window_blocks=window_blocks,
-            eos_id=None if self.packing == "concat" else one.tokens.eos_id,
+            packing=self._packing,
+            eos_id=None if self._packing == "concat" else one.tokens.eos_id,
             revision=one.revision,
+            dropped=False,
+            divisible=divisible,
+            cuts=cuts,
         )
 
-    def source(self, record: SourceRecord) -> Source:
-        packer, order = self._packer, record.order(self._spec)
-        return Source(record.name, packer.tokens, self.packing, packer, record.rows, order)
+    def source(self, record: SourceRecord, spec: StreamSpec, context: Context) -> Source:
+        """As it is read in the run that `record` and `spec` belong to."""
+        check_same_rows(record, self.record([context]))
+        packer = self._packer(record.shuffled_at(context))
+        if packer.context != context.size:
+            shorter = packer.shorter(context.size)
+            assert shorter is not None
+            packer = shorter
+        rows, order = record.rows(context), record.order(spec, context)
+        return Source(record.name, packer.tokens, self._packing, packer, rows, order)
 
-    def _blocks(self) -> tuple[int, int] | tuple[None, None]:
-        """The rows of a block and the blocks of a window, if blocks are shuffled."""
-        size, stored = len(self.input.tokens), self.input.tokens.info.block_tokens
-        if not (self._spec.shuffle == "blocks" or (self._spec.shuffle is True and stored)):
-            return None, None
-        rows, block = self.rows(), stored or _BLOCK_TOKENS
-        if self._packer.groups and not stored:
-            block = max(block, _GROUPS_A_BLOCK * size // self._packer.groups)
-        block_rows = max((2 * block * rows + size) // max(2 * size, 1), 1)
+    def _packer(self, size: int) -> Packer:
+        if size not in self._packers:
+            self._packers[size] = make_packer(
+                self.input.name,
+                self.input.tokens,
+                size,
+                self._packing,
+                self._spec.cache,
+                anywhere=self._anywhere,
+                boundaries=self._spec.boundaries,
+            )
+        return self._packers[size]
+
+    def _cut(self, size: int) -> Cut:
+        packer, shuffle = self._packer(size), self._spec.shuffle
+        length, stored = len(self.input.tokens), self.input.tokens.info.block_tokens
+        rows = max(length - 1, 0) // size if self._anywhere else packer.rows
+        if not (shuffle == "blocks" or (shuffle is True and stored)):
+            return Cut(rows, None, None)
+        block = stored or _BLOCK_TOKENS
+        if packer.groups and not stored:
+            block = max(block, _GROUPS_A_BLOCK * length // packer.groups)
+        block_rows = max((2 * block * rows + length) // max(2 * length, 1), 1)
         if stored:
-            return block_rows, max(_DECODED_WINDOW_TOKENS // stored, 1)
+            return Cut(rows, block_rows, max(_DECODED_WINDOW_TOKENS // stored, 1))
         window = -(-rows // (block_rows * _WINDOWS_A_PASS))
-        return block_rows, min(max(window, _MIN_WINDOW), _MAX_WINDOW)
+        return Cut(rows, block_rows, min(max(window, _MIN_WINDOW), _MAX_WINDOW))

@@ -3,21 +3,26 @@
 import math
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from numpy.typing import DTypeLike
 
 from tokenmill import storage
 from tokenmill.counts import Count, parse_context, parse_count
 from tokenmill.errors import UsageError
-from tokenmill.formats.layout import parse_cache, parse_dtype, parse_id
+from tokenmill.formats.options import parse_cache, parse_dtype, parse_id
 from tokenmill.order.weights import Weights, exact_weights
+from tokenmill.stream.batches import IGNORE, parse_ignore_index
 from tokenmill.stream.packing import PACKINGS, Packing
 from tokenmill.stream.schedule import Schedule, parse_schedule
 
+T = TypeVar("T")
+
+Counts = Count | Mapping[int, Count]  # one for all steps, or {first step: count}
+Passes = float | Fraction
 ShuffleMode = bool | Literal["blocks", "offsets"]
 
 MAX_BATCH_SIZE = 1 << 22
@@ -34,14 +39,19 @@ DEFAULT_BATCH_SIZE: int = _Default(512)
 class StreamSpec:
     """The arguments of `TokenStream`, but for the data and the rank. `parse` makes one."""
 
-    context_size: int
-    batch_size: Schedule[int]
+    context_size: Schedule[int]
+    max_context: int | None
+    batch_size: Schedule[int]  # as given, or what `batch_tokens` comes to
+    batch_tokens: Schedule[int] | None
     weights: Schedule[dict[str, Fraction] | None]  # by name, as asked for. None: the default mix.
     seed: int
     shuffle: ShuffleMode
     epochs: Fraction | None
-    packing: Packing | None
+    max_passes: Fraction | dict[str, Fraction | None] | None
+    packing: Packing | dict[str, Packing | None] | None
     boundaries: bool
+    ignore_index: int
+    spread_sources: Schedule[bool]  # a resumed run may have turned it on late
 
     split: str | None  # None: the validation split, or the one file that was named
     source: str | None
@@ -50,17 +60,26 @@ class StreamSpec:
     partial: bool
     cache: storage.Cache
 
+    @property
+    def longest_context(self) -> int:
+        return self.max_context or max(self.context_size.values)
+
     @staticmethod
     def parse(
         *,
-        context_size: Count = 1024,
-        batch_size: Count | Mapping[int, Count] = DEFAULT_BATCH_SIZE,
+        context_size: Counts = 1024,
+        max_context: Count | None = None,
+        batch_size: Counts = DEFAULT_BATCH_SIZE,
+        batch_tokens: Counts | None = None,
         weights: Weights | Mapping[int, Weights | None] | None = None,
         seed: int = 0,
         shuffle: ShuffleMode = True,
-        epochs: float | Fraction | None = None,
-        packing: Packing | None = None,
+        epochs: Passes | None = None,
+        max_passes: Passes | Mapping[str, Passes | None] | None = None,
+        packing: Packing | Mapping[str, Packing | None] | None = None,
         boundaries: bool = False,
+        ignore_index: int = IGNORE,
+        spread_sources: bool = False,
         split: str | None = "train",
         source: str | None = None,
         dtype: DTypeLike | None = None,
@@ -74,15 +93,30 @@ class StreamSpec:
                 f'shuffle is {shuffle!r}; it must be True, False, "blocks" or "offsets".'
             )
         width = parse_dtype(dtype)
+        contexts = parse_schedule(context_size, "context_size", parse_context)
+        longest = None if max_context is None else parse_context(max_context, "max_context")
+        _check_contexts(contexts.values, longest)
+        if batch_tokens is None:
+            tokens, rows = None, parse_schedule(batch_size, "batch_size", parse_batch_size)
+        elif isinstance(batch_size, _Default):
+            tokens = parse_schedule(batch_tokens, "batch_tokens", _parse_batch_tokens)
+            rows = tokens.combine(contexts, _rows_of)
+        else:
+            raise UsageError("Pass either batch_size (rows a step) or batch_tokens, but not both.")
         return StreamSpec(
-            context_size=parse_context(context_size),
-            batch_size=parse_schedule(batch_size, "batch_size", parse_batch_size),
+            context_size=contexts,
+            max_context=longest,
+            batch_size=rows,
+            batch_tokens=tokens,
             weights=_parse_weights(weights),
             seed=_parse_seed(seed),
             shuffle=shuffle,
             epochs=_parse_passes(epochs, "epochs"),
-            packing=_parse_packing(packing, shuffle),
+            max_passes=_by_source(max_passes, lambda one: _parse_passes(one, "max_passes")),
+            packing=_by_source(packing, lambda one: _parse_packing(one, shuffle)),
             boundaries=bool(boundaries),
+            ignore_index=parse_ignore_index(ignore_index),
+            spread_sources=Schedule.of({0: bool(spread_sources)}),
             split=split,
             source=source,
             dtype=None if width is None else width.name,
@@ -98,6 +132,47 @@ def parse_batch_size(value: Count) -> int:
             f"batch_size is {size:,}; the most is {MAX_BATCH_SIZE:,}. It counts rows, not tokens."
         )
     return size
+
+
+def _parse_batch_tokens(value: Count) -> int:
+    return parse_count(value, "batch_tokens")
+
+
+def _rows_of(tokens: int, context: int) -> int:
+    rows, left_over = divmod(tokens, context)
+    if left_over:
+        raise UsageError(
+            f"batch_tokens is {tokens:,}, which is no whole number of rows of {context:,}. "
+            f"Use a multiple of every context, such as {(rows + 1) * context:_} for this one."
+        )
+    if rows > MAX_BATCH_SIZE:
+        raise UsageError(
+            f"batch_tokens is {tokens:,}, or {rows:,} rows of {context:,}; "
+            f"the most is {MAX_BATCH_SIZE:,} rows."
+        )
+    return rows
+
+
+def _check_contexts(contexts: tuple[int, ...], max_context: int | None) -> None:
+    longest = max_context or max(contexts)
+    for context in contexts:
+        if context > longest:
+            raise UsageError(
+                f"context_size {context:,} is above max_context, which is {longest:,}. "
+                "Raise max_context, or leave it out."
+            )
+        if longest % context:
+            raise UsageError(
+                f"context_size {context:,} does not divide the longest context, {longest:,}. "
+                "Shorter rows are equal parts of the longest, so use contexts that divide it."
+            )
+
+
+def _by_source(given: Any, parse: Callable[[Any], T]) -> T | dict[str, T]:
+    """One value for all sources, or a dict of them by name."""
+    if isinstance(given, Mapping):
+        return {name: parse(value) for name, value in given.items()}
+    return parse(given)
 
 
 def _parse_weights(weights: Any) -> Schedule[dict[str, Fraction] | None]:
@@ -119,7 +194,7 @@ def _parse_seed(seed: int) -> int:
         raise UsageError(f"seed is {seed!r}; it must be a whole number.") from None
 
 
-def _parse_passes(passes: float | Fraction | None, name: str) -> Fraction | None:
+def _parse_passes(passes: Passes | None, name: str) -> Fraction | None:
     if passes is None:
         return None
     try:

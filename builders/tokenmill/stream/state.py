@@ -1,40 +1,57 @@
 """A stream's saved state: how it is written and read back.
 
 A state is a step, and all that decides which rows came before it. It holds no cursor, because
-cursors follow from the schedules.
+cursors follow from the schedules. It is written as version 1 unless it needs a field of version 2,
+which a release that knows only version 1 must refuse rather than overlook.
 """
 
+import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, get_type_hints
+from typing import Any, TypeVar
 
 from tokenmill import storage
 from tokenmill.errors import DataError, UsageError
 from tokenmill.splits import VALIDATION
 from tokenmill.storage.checksums import digest
+from tokenmill.stream.batches import IGNORE
 from tokenmill.stream.schedule import Schedule
-from tokenmill.stream.source import SourceRecord
+from tokenmill.stream.source import Context, Cut, SourceRecord
 from tokenmill.stream.spec import StreamSpec
-from tokenmill.stream.timeline import Shares
 
-FORMAT, VERSION = "tokenmill-stream", 1
+T = TypeVar("T")
+
+# A source's place among a state's sources is its slot, which never changes. These are by slot.
+Shares = tuple[Fraction, ...]  # they add up to 1
+Caps = tuple[Fraction | None, ...]  # in passes
+
+FORMAT, VERSION = "tokenmill-stream", 2
 
 _MAX_FILE_BYTES = 64 << 20
 
-# The fields of a `StreamSpec` that JSON holds as they are.
+# The fields of a `StreamSpec` and of a `SourceRecord` that JSON holds as they are.
 _OPTIONS = {
     "seed": int,
     "shuffle": bool | str,
     "split": str,
-    "packing": str | None,
+    "packing": str | dict | None,
     "boundaries": bool,
     "dtype": str | None,
     "eos_id": int | None,
     "partial": bool,
 }
-_RECORD_FIELDS = get_type_hints(SourceRecord)
+_RECORD_FIELDS = {
+    "name": str,
+    "first_name": str,
+    "identity": str,
+    "tokens": int,
+    "packing": str,
+    "eos_id": int | None,
+    "revision": str | None,
+    "dropped": bool,
+}
 
 
 @dataclass(frozen=True)
@@ -42,29 +59,70 @@ class StreamState:
     """A step, and all that decides a stream's rows before and after it."""
 
     spec: StreamSpec
-    sources: tuple[SourceRecord, ...]  # a source's place here is its slot, which never changes
-    shares: Schedule[Shares]  # what the weights come to, by slot
+    sources: tuple[SourceRecord, ...]
+    shares: Schedule[Shares]  # what the weights come to
+    caps: Schedule[Caps]  # what `max_passes` comes to. Only a remix adds to this schedule,
+    longest: Schedule[int]  # or to this one, of the longest context
+    skips: Mapping[int, int]  # before a step, how many steps' rows are passed over
     remixed_at: int = 0
     step: int = 0
+
+    @property
+    def contexts(self) -> Schedule[Context]:
+        return self.spec.context_size.combine(self.longest, Context)
+
+    @property
+    def fits_version_1(self) -> bool:
+        spec = self.spec
+        return (
+            len(self.contexts.values) == len(self.caps.values) == 1
+            and spec.max_context is None
+            and self.longest.values == spec.context_size.values
+            and spec.batch_tokens is None
+            and not any(self.caps.values[0])
+            and not self.skips
+            and not isinstance(spec.packing, dict)
+            and spec.ignore_index == IGNORE
+            and not any(spec.spread_sources.values)
+        )
 
 
 def write_state(state: StreamState, rows: int) -> dict[str, Any]:
     """As JSON holds it. `rows`, those before the state's step, are there for people to read."""
-    spec = state.spec
+    spec, context = state.spec, state.spec.context_size.at(0)
+    sources = [{name: getattr(one, name) for name in _RECORD_FIELDS} for one in state.sources]
     fields = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 1,
         "step": state.step,
         "rows": rows,
-        "context_size": spec.context_size,
+        "context_size": context,
         **{name: getattr(spec, name) for name in _OPTIONS},
         "split": VALIDATION if spec.split == "val" else spec.split,  # as version 1 spells it
-        "epochs": None if spec.epochs is None else str(spec.epochs),
-        "batch_size": [[first, size] for first, size in spec.batch_size.items()],
-        "weights": [[first, list(map(str, shares))] for first, shares in state.shares.items()],
+        "epochs": _text(spec.epochs),
+        "batch_size": _pairs(spec.batch_size),
+        "weights": _pairs(state.shares, lambda shares: list(map(str, shares))),
         "remixed_at": state.remixed_at,
-        "sources": [dict(vars(record)) for record in state.sources],
+        "sources": sources,
     }
+    if state.fits_version_1 and all(context in one.cuts for one in state.sources):
+        for source, record in zip(sources, state.sources, strict=True):
+            source.update(record.cuts[context]._asdict())
+    else:
+        for source, record in zip(sources, state.sources, strict=True):
+            cuts = [[size, cut._asdict()] for size, cut in sorted(record.cuts.items())]
+            source.update(divisible=record.divisible, cuts=cuts)
+        fields |= {
+            "version": 2,
+            "context_size": _pairs(spec.context_size),
+            "longest_context": _pairs(state.longest),
+            "max_context": spec.max_context,
+            "max_passes": _pairs(state.caps, lambda caps: list(map(_text, caps))),
+            "skips": [list(pair) for pair in sorted(state.skips.items())],
+            "packing": dict(spec.packing) if isinstance(spec.packing, dict) else spec.packing,
+            "ignore_index": spec.ignore_index,
+            "spread_sources": _pairs(spec.spread_sources),
+        }
     return {**fields, "checksum": _checksum(fields)}
 
 
@@ -84,34 +142,17 @@ def read_state(saved: object) -> StreamState:
         raise UsageError(
             "This is not the state of a TokenStream. Pass the dict that its state_dict() gave."
         )
-    if saved.get("version") != VERSION:
+    if saved.get("version") not in range(1, VERSION + 1):
         raise DataError(
             f"The stream state has version {saved.get('version')!r}, and this tokenmill reads "
-            f"version {VERSION}. Upgrade tokenmill."
+            f"up to version {VERSION}. Upgrade tokenmill."
         )
     try:
         fields = dict(saved)
         if fields.pop("checksum") != _checksum(fields):
             raise ValueError("its checksum does not match")
-        spec = StreamSpec.parse(
-            context_size=_whole(fields["context_size"]),
-            batch_size={_whole(at): size for at, size in fields["batch_size"]},
-            epochs=None if fields["epochs"] is None else _fraction(fields["epochs"]),
-            **_checked(fields, _OPTIONS),
-        )
-        state = StreamState(
-            spec,
-            tuple(SourceRecord(**_checked(one, _RECORD_FIELDS)) for one in fields["sources"]),
-            Schedule.of({_whole(at): _shares(shares) for at, shares in fields["weights"]}),
-            _whole(fields["remixed_at"]),
-            _whole(fields["step"]),
-        )
-        if state.shares.steps[:1] != (0,):
-            raise ValueError("a schedule does not begin at step 0")
-        for shares in state.shares.values:
-            pairs = zip(shares, state.sources, strict=True)
-            if any(share and one.rows < 1 for share, one in pairs):
-                raise ValueError("a source with no rows has a weight")
+        state = _read_fields(_as_version_2(fields) if fields["version"] == 1 else fields)
+        _check_consistent(state)
     except (KeyError, TypeError, ValueError, ZeroDivisionError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise DataError(
@@ -121,8 +162,83 @@ def read_state(saved: object) -> StreamState:
     return state
 
 
+def _as_version_2(fields: dict[str, Any]) -> dict[str, Any]:
+    context, sources = fields["context_size"], fields["sources"]
+    return fields | {
+        "context_size": [[0, context]],
+        "longest_context": [[0, context]],
+        "max_context": None,
+        "max_passes": [[0, [None] * len(sources)]],
+        "skips": [],
+        "ignore_index": IGNORE,
+        "spread_sources": [[0, False]],
+        "sources": [{**one, "divisible": None, "cuts": [[context, one]]} for one in sources],
+    }
+
+
+def _read_fields(fields: Mapping[str, Any]) -> StreamState:
+    spec = StreamSpec.parse(
+        batch_size=dict(_schedule(fields["batch_size"], _whole).items()),
+        epochs=_optional(fields["epochs"], _fraction),
+        **_checked(fields, {**_OPTIONS, "ignore_index": int}),
+    )
+    return StreamState(
+        # After a remix the contexts need not all divide the last longest one, as `parse` demands.
+        dataclasses.replace(
+            spec,
+            context_size=_schedule(fields["context_size"], _positive),
+            max_context=_optional(fields["max_context"], _positive),
+            spread_sources=_schedule(fields["spread_sources"], bool),
+        ),
+        sources=tuple(map(_record, fields["sources"])),
+        shares=_schedule(fields["weights"], _shares),
+        caps=_schedule(fields["max_passes"], _caps),
+        longest=_schedule(fields["longest_context"], _positive),
+        skips={_whole(at): _positive(steps) for at, steps in fields["skips"]},
+        remixed_at=_whole(fields["remixed_at"]),
+        step=_whole(fields["step"]),
+    )
+
+
+def _check_consistent(state: StreamState) -> None:
+    if any(len(caps) != len(state.sources) for caps in state.caps.values):
+        raise ValueError("its max_passes are not one a source")
+    for shares, context in state.shares.combine(state.contexts, lambda *pair: pair).values:
+        if context.longest % context.size:
+            raise ValueError("a context does not divide the longest")
+        if any(s and not one.rows(context) for s, one in zip(shares, state.sources, strict=True)):
+            raise ValueError("a source with no rows has a weight")
+
+
+def _record(fields: Mapping[str, Any]) -> SourceRecord:
+    cuts = {
+        _positive(size): Cut(
+            _whole(cut["rows"]),
+            _optional(cut["block_rows"], _positive),
+            _optional(cut["window_blocks"], _positive),
+        )
+        for size, cut in fields["cuts"]
+    }
+    return SourceRecord(**_checked(fields, {**_RECORD_FIELDS, "divisible": bool | None}), cuts=cuts)
+
+
 def _checksum(state: dict[str, Any]) -> str:
     return digest(json.dumps(state, sort_keys=True).encode())
+
+
+def _pairs(schedule: Schedule[T], write: Callable[[T], Any] = lambda value: value) -> list[Any]:
+    return [[step, write(value)] for step, value in schedule.items()]
+
+
+def _text(number: Fraction | None) -> str | None:
+    return None if number is None else str(number)
+
+
+def _schedule(pairs: list[Any], read: Callable[[Any], T]) -> Schedule[T]:
+    steps = tuple(_whole(step) for step, _ in pairs)
+    if steps[:1] != (0,) or list(steps) != sorted(set(steps)):
+        raise ValueError("a schedule does not go up from step 0")
+    return Schedule(steps, tuple(read(value) for _, value in pairs))
 
 
 def _checked(fields: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, Any]:
@@ -132,18 +248,31 @@ def _checked(fields: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, A
     return {name: fields[name] for name in types}
 
 
-def _whole(value: object) -> int:
-    if type(value) is not int or not 0 <= value < 2**63:
+def _optional(value: object, read: Callable[[Any], T]) -> T | None:
+    return None if value is None else read(value)
+
+
+def _whole(value: object, least: int = 0) -> int:
+    if type(value) is not int or not least <= value < 2**63:
         raise ValueError("a count is out of range")
     return value
 
 
+def _positive(value: object) -> int:
+    return _whole(value, 1)
+
+
 def _fraction(text: object) -> Fraction:
-    return Fraction(*map(int, str(text).split("/")))
+    if (number := Fraction(*map(int, str(text).split("/")))) < 0:
+        raise ValueError("a number is negative")
+    return number
 
 
 def _shares(texts: list[str]) -> Shares:
-    shares = tuple(map(_fraction, texts))
-    if sum(shares) != 1 or min(shares) < 0:
+    if sum(shares := tuple(map(_fraction, texts))) != 1:
         raise ValueError("its weights are not shares of 1")
     return shares
+
+
+def _caps(texts: list[str | None]) -> Caps:
+    return tuple(_optional(text, _fraction) for text in texts)

@@ -1,43 +1,43 @@
 """`TokenStream`: batches as a pure function of the step.
 
 Nothing is buffered or replayed, so step 10**9 costs what step 0 does, and a state is little more
-than a number. This module keeps the position; `row_order` says which
-rows a step takes, and `reader` reads them.
+than a number. This module keeps the position. `timeline` says how far each source has got at a
+step, `row_order` which rows this rank takes, and `reader` reads them.
 """
 
 import dataclasses
 import operator
 from collections.abc import Mapping
-from fractions import Fraction
 from typing import Any, Self, SupportsIndex
 
 from numpy.typing import DTypeLike
 
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import UsageError
-from tokenmill.order import rank_slice
+from tokenmill.order.ranks import parse_ranks, rank_slice
 from tokenmill.order.weights import Weights
 from tokenmill.report import log
 from tokenmill.splits import TRAIN
-from tokenmill.stream.batches import Batch, micro_batches
-from tokenmill.stream.inputs import Data, Input, Location, follows_a_branch, open_inputs, shares
+from tokenmill.stream import start
+from tokenmill.stream.batches import IGNORE, Batch, micro_batches
+from tokenmill.stream.inputs import Data, Location, follows_a_branch, open_inputs
 from tokenmill.stream.packing import Packing
-from tokenmill.stream.read_ahead import check_cache
+from tokenmill.stream.plan import Plan, make_plan
 from tokenmill.stream.reader import RowPlace
-from tokenmill.stream.resume import resume
+from tokenmill.stream.resume import resume, with_planned_context
 from tokenmill.stream.row_order import RowOrder
-from tokenmill.stream.source import Cutter
-from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, ShuffleMode, StreamSpec
-from tokenmill.stream.state import StreamState, read_state, write_state
+from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, Counts, Passes, ShuffleMode, StreamSpec
+from tokenmill.stream.state import read_state, write_state
 
 
 class TokenStream:
     """Training batches from a weighted mix of sources, the same on any number of ranks.
 
     `data` is a path or URL, a `Tokens`, or a dict of names to either. `batch_size` counts the rows
-    of all ranks together. It and `weights` may be schedules, `{first step: value}`. A batch holds
-    `input_ids`, `targets` (one token ahead, -100 where there is none) and each row's `source`;
-    `boundaries=True` adds `position_ids`, `document_ids` and `cu_seqlens`.
+    of all ranks together. It, `batch_tokens`, `context_size` and `weights` may be schedules,
+    `{first step: value}`; `max_passes` and `packing` may be dicts by source. A batch holds
+    `input_ids`, `targets` (one token ahead, `ignore_index` where there is none) and each row's
+    `source`; `boundaries=True` adds `position_ids`, `document_ids` and `cu_seqlens`.
 
     Iterating goes on from `step` and advances it. Indexing leaves it alone.
     """
@@ -47,18 +47,23 @@ class TokenStream:
     def __init__(
         self,
         data: Data,
-        context_size: Count = 1024,
-        batch_size: Count | Mapping[int, Count] = DEFAULT_BATCH_SIZE,
+        context_size: Counts = 1024,
+        batch_size: Counts = DEFAULT_BATCH_SIZE,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
         split: str = "train",
         weights: Weights | Mapping[int, Weights | None] | None = None,
         shuffle: ShuffleMode = True,
-        epochs: float | Fraction | None = None,
-        packing: Packing | None = None,
+        epochs: Passes | None = None,
+        packing: Packing | Mapping[str, Packing | None] | None = None,
         *,
+        max_context: Count | None = None,
+        batch_tokens: Counts | None = None,
+        max_passes: Passes | Mapping[str, Passes | None] | None = None,
         boundaries: bool = False,
+        ignore_index: int = IGNORE,
+        spread_sources: bool = False,
         source: str | None = None,
         dtype: DTypeLike | None = None,
         eos_id: int | None = None,
@@ -74,7 +79,12 @@ class TokenStream:
             shuffle=shuffle,
             epochs=epochs,
             packing=packing,
+            max_context=max_context,
+            batch_tokens=batch_tokens,
+            max_passes=max_passes,
             boundaries=boundaries,
+            ignore_index=ignore_index,
+            spread_sources=spread_sources,
             split=split or TRAIN,  # in a spec, no split means the held-out one
             source=source,
             dtype=dtype,
@@ -83,17 +93,20 @@ class TokenStream:
             cache_dir=cache_dir,
             cache_limit=cache_limit,
         )
-        self.context_size = self._spec.context_size
+        self.rank, self.world_size = parse_ranks(rank, world_size)
         for size in self._spec.batch_size.values:
-            rank_slice(size, rank, world_size)
-        self.rank, self.world_size = int(rank or 0), int(world_size or 1)
+            rank_slice(size, self.rank, self.world_size)
+        self.ignore_index = self._spec.ignore_index
         self._data = data
-        self._cutters, self._fresh = self._start(open_inputs(data, self._spec))
-        self._order = RowOrder(self._fresh, self._cutters, self.rank, self.world_size)
-        self._check_length()
-        check_cache(self._order.in_use, self._spec.boundaries)
-        self._reader = self._order.reader()
-        self._step = 0
+        self._cutters = start.make_cutters(open_inputs(data, self._spec), self._spec)
+        self._asked_skips: Mapping[int, int] = {}  # of this object, rather than by a loaded state
+        state = start.new_state(self._cutters, self._spec)
+        order = RowOrder(state, self._cutters, self.rank, self.world_size)
+        start.check_length(order)
+        start.check_caches(order, 0)
+        start.warn_of_an_early_end(order)
+        start.warn_of_a_starved_rank(order)
+        self._order, self._reader, self._step = order, order.reader(), 0
 
     @property
     def sources(self) -> list[str]:
@@ -112,7 +125,33 @@ class TokenStream:
     @property
     def steps(self) -> int | None:
         """How many steps there are in all. None: it runs for ever."""
-        return self._order.steps
+        timeline = self._order.timeline
+        return timeline.stop if timeline.ended_by else None
+
+    @property
+    def context_size(self) -> int:
+        """That of the next step."""
+        return self.context_size_at(self._step)
+
+    @property
+    def context_sizes(self) -> dict[int, int]:
+        """By the step at which each begins."""
+        return dict(self._order.state.spec.context_size.items())
+
+    @property
+    def batch_sizes(self) -> dict[int, int]:
+        """Rows a step on all ranks together, by the step at which each size begins."""
+        return dict(self._order.state.spec.batch_size.items())
+
+    @property
+    def skips(self) -> dict[int, int]:
+        """How many steps' rows are passed over, by the step before which that happens."""
+        return dict(sorted(self._order.state.skips.items()))
+
+    @property
+    def order_key(self) -> object:
+        """Another object after any skip or load, so that what was read ahead can be dropped."""
+        return self._order
 
     def __len__(self) -> int:
         if self.steps is None:
@@ -146,72 +185,80 @@ class TokenStream:
 
     def batch_size_at(self, step: Count) -> int:
         """The rows of `step`, on all ranks together."""
-        return self._order.timeline.batch_size.at(parse_count(step, "step", 0))
+        return self._order.state.spec.batch_size.at(parse_count(step, "step", 0))
+
+    def context_size_at(self, step: Count) -> int:
+        return self._order.state.spec.context_size.at(parse_count(step, "step", 0))
 
     def tokens_before(self, step: Count) -> int:
         """Rows times context in all steps before `step`, on all ranks. Padding counts."""
-        return self._order.timeline.rows_before(parse_count(step, "step", 0)) * self.context_size
+        return self._order.timeline.tokens_before(parse_count(step, "step", 0))
 
     def passes(self, steps: Count) -> dict[str, float]:
-        """How many times the first `steps` steps go through each source."""
+        """How far the first `steps` steps get through each source, with what they pass over."""
         cursors = self._order.timeline.cursors(parse_count(steps, "steps", 0))
-        made = {s.name: cursors[n] / max(s.rows, 1) for n, s in self._order.sources.items()}
-        return dict(sorted(made.items()))
+        pairs = zip(self._order.state.sources, cursors, strict=True)
+        return dict(sorted((one.name, cursor.progress) for one, cursor in pairs if not one.dropped))
+
+    def plan(self, steps: Count | None = None) -> Plan:
+        """Tokens and passes by phase and source, in the first `steps` steps or in all there are."""
+        if steps is None and self.steps is None:
+            raise UsageError("This stream runs for ever, so say how many steps to plan.")
+        timeline = self._order.timeline
+        most = timeline.stop if steps is None else parse_count(steps, "steps", 0)
+        return make_plan(self._order.state, timeline, most)
+
+    def skip(self, n: Count, at: Count | None = None) -> None:
+        """Before step `at`, by default the next, pass over the rows of `n` steps like that one.
+
+        Step numbers, schedules and token counts stay. A step has one skip: asking for it again does
+        nothing, and until that step is taken another `n` replaces it.
+        """
+        steps, state = parse_count(n, "n", 0), self._order.state
+        step = self._step if at is None else parse_count(at, "at", 0)
+        if steps != (old := state.skips.get(step, 0)):
+            if step < self._step:
+                raise UsageError(
+                    f"The stream is at step {self._step:,}, so a skip at step {step:,} would "
+                    "change batches that it has given. Load a state from before then, or seek back."
+                )
+            self._order.check_step(step, past_the_end=True)
+            if old:
+                log.warning("The skip at step %d is now of %d steps, not %d.", step, steps, old)
+            skips = {first: size for first, size in {**state.skips, step: steps}.items() if size}
+            state = dataclasses.replace(state, skips=skips)
+            order = RowOrder(state, self._cutters, self.rank, self.world_size)
+            self._order, self._reader = order, order.reader()
+        self._asked_skips = {**self._asked_skips, step: steps}
 
     def state_dict(self) -> dict[str, Any]:
         """Small, JSON-safe, and the same on every rank."""
         rows = self._order.timeline.rows_before(self._step)
-        return write_state(dataclasses.replace(self._order.state, step=self._step), rows)
+        return write_state(self._order.state_at(self._step), rows)
 
     def load_state_dict(self, state: Mapping[str, Any], remix: bool = False) -> None:
         """Go on from a saved state, or raise an error that names what differs and change nothing.
 
-        With `remix`, the sources, weights and batch size may differ. They apply from the state's
-        step on, and each source that the state knows continues where it was.
+        With `remix`, the sources, weights, batch size, caps and context may differ. They apply from
+        the state's step on. Each source that the state knows continues where it was, unless the
+        run had not planned for the context, which begins a new pass.
         """
-        saved = read_state(state)
-        cutters, fresh = self._cutters, self._fresh
+        saved, cutters = read_state(state), self._cutters
+        at_hand = [cutter.record() for cutter in cutters]
         wanted = [one for one in saved.sources if one.revision and not one.dropped]
         if remix:  # the newer commit may hold the very sources that are being added
-            at_hand = {one.identity for one in fresh.sources}
-            wanted = [one for one in wanted if one.identity not in at_hand]
+            identities = {one.identity for one in at_hand}
+            wanted = [one for one in wanted if one.identity not in identities]
         revisions = {one.revision for one in wanted if one.revision}
-        if revisions - {one.revision for one in fresh.sources} and follows_a_branch(self._data):
-            cutters, fresh = self._start(open_inputs(self._data, self._spec, sorted(revisions)))
+        if revisions - {one.revision for one in at_hand} and follows_a_branch(self._data):
+            inputs = open_inputs(self._data, self._spec, sorted(revisions))
+            cutters = start.make_cutters(inputs, self._spec)
+        fresh = start.new_state(cutters, with_planned_context(self._spec, saved))
+        fresh = dataclasses.replace(fresh, skips=self._asked_skips)
         order = RowOrder(resume(saved, fresh, remix), cutters, self.rank, self.world_size)
         order.check_step(saved.step, past_the_end=True)
-        check_cache(order.in_use, self._spec.boundaries)
+        start.check_caches(order, saved.step)
         if remix and all(one.dropped for one in order.state.sources[: len(saved.sources)]):
             log.warning("None of the state's sources is in this stream: all begin from the start.")
-        self._cutters, self._fresh = cutters, fresh
+        self._cutters = cutters
         self._order, self._reader, self._step = order, order.reader(), saved.step
-
-    def _start(self, inputs: list[Input]) -> tuple[list[Cutter], StreamState]:
-        """The sources, and the state of a run over them that has not begun."""
-        cutters = [Cutter(one, self._spec) for one in inputs]
-        records = tuple(cutter.record() for cutter in cutters)
-        rows = [record.rows for record in records]
-        schedule = self._spec.weights.map(lambda given: shares(inputs, rows, given))
-        for phase in schedule.values:
-            for record, share in zip(records, phase, strict=True):
-                if not record.rows and (share or not any(rows)):
-                    raise UsageError(
-                        f"The source {record.name!r} is too short: its {record.tokens:,} "
-                        f'tokens make no row of {self.context_size:,} with packing="'
-                        f'{record.packing}". Lower context_size'
-                        + (", or give it weight 0." if any(rows) else ".")
-                    )
-        return cutters, StreamState(self._spec, records, schedule)
-
-    def _check_length(self) -> None:
-        rows, largest = self._order.rows, max(self._spec.batch_size.values)
-        if rows < largest:
-            raise UsageError(
-                f"The data is too short for one batch: it makes {rows:,} rows of "
-                f"{self.context_size:,} tokens, and batch_size is {largest:,}. Lower one of them."
-            )
-        if self.steps == 0:
-            raise UsageError(
-                f"{float(self._spec.epochs or 0):g} epochs of {rows:,} rows are too short for "
-                f"one batch of {self._spec.batch_size.at(0):,}. Raise epochs, or lower batch_size."
-            )

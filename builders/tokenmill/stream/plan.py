@@ -1,0 +1,125 @@
+"""`Plan`: what a run will read, by phase and source, worked out without reading a token."""
+
+from collections import Counter
+from itertools import groupby, pairwise
+from typing import TypedDict
+
+from tokenmill.report import printable, table
+from tokenmill.stream.state import StreamState
+from tokenmill.stream.timeline import Timeline
+
+
+class PlanEntry(TypedDict):
+    """One source in the steps `range(start, stop)`, during which no schedule changes."""
+
+    start: int
+    stop: int
+    context_size: int
+    batch_size: int
+    source: str
+    tokens: int  # trained on: rows times context
+    passes: float  # how far the source has got by `stop`, as `max_passes` counts
+    skipped: int  # tokens, by `skip`
+    passed_over: int  # tokens, by the change of context at `start`
+    new_pass: bool  # whether that change ended a pass early
+    drops_out: int | None  # the first step that asks for a row past its `max_passes`
+
+
+class Plan(list[PlanEntry]):
+    """A list of plain dicts that prints as a table. `steps` is how many it covers."""
+
+    def __init__(self, entries: list[PlanEntry], steps: int, ended_by: str = "") -> None:
+        super().__init__(entries)
+        self.steps, self._ended_by = steps, ended_by
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        """By source, in all phases."""
+        totals: Counter[str] = Counter()
+        for entry in self:
+            totals[entry["source"]] += entry["tokens"]
+        return dict(sorted(totals.items()))
+
+    @property
+    def passes(self) -> dict[str, float]:
+        """By source, at the end."""
+        return dict(sorted({entry["source"]: entry["passes"] for entry in self}.items()))
+
+    def __repr__(self) -> str:
+        lines = [["steps", "source", "context", "batch", "tokens", "passes"]]
+        notes = [""]
+        for (start, stop), entries in groupby(self, lambda entry: (entry["start"], entry["stop"])):
+            for number, entry in enumerate(entries):
+                steps = "" if number else f"{start:,} to {stop - 1:,}"
+                counts = entry["context_size"], entry["batch_size"], entry["tokens"]
+                cells = [f"{count:,}" for count in counts]
+                lines.append([steps, printable(entry["source"]), *cells, f"{entry['passes']:.2f}"])
+                notes.append(_note(entry))
+        passes = self.passes
+        for number, (name, tokens) in enumerate(self.tokens.items()):
+            cells = [f"{tokens:,}", f"{passes[name]:.2f}"]
+            lines.append(["" if number else "all", printable(name), "", "", *cells])
+            notes.append("")
+        width = max(map(len, text := table(lines, left=2).split("\n")))
+        text = [f"{line:{width}}  {note}".rstrip() for line, note in zip(text, notes, strict=False)]
+        end = f" Then {self._ended_by} ends the stream." if self._ended_by else ""
+        return "\n".join(
+            [*text, f"{self.steps:,} steps, {sum(self.tokens.values()):,} tokens.{end}"]
+        )
+
+
+def make_plan(state: StreamState, timeline: Timeline, steps: int) -> Plan:
+    steps = min(steps, timeline.stop)
+    edges = [*(step for step in timeline.changes if step < steps), steps]
+    entries = [one for pair in pairwise(edges) for one in _entries(state, timeline, *pair)]
+    return Plan(entries, steps, timeline.ended_by if steps == timeline.stop else "")
+
+
+def _entries(state: StreamState, timeline: Timeline, start: int, stop: int) -> list[PlanEntry]:
+    phase, first, last = timeline.phase(start), *map(timeline.drawn_before, (start, stop))
+
+    def counts(row: int, rows: int) -> Counter[int]:
+        return Counter(phase.counts(row + rows)) - Counter(phase.counts(row))
+
+    drawn, skipped = counts(first, last - first), Counter[int]()
+    for step in state.skips:
+        if start <= step < stop:
+            skipped += counts(timeline.drawn_before(step), timeline.skipped_at(step))
+    drop_outs = {slot: row for row, slot in phase.drop_outs() if first <= row < last}
+    if start and start == phase.step:
+        for _, slot in timeline.phase(start - 1).drop_outs():
+            if slot in phase.spent:  # it is still out
+                del drop_outs[slot]
+    before, cursors, entries = timeline.cursors(start), phase.cursors_at(last), []
+    for slot, record in sorted(enumerate(state.sources), key=lambda pair: pair[1].name):
+        begun = phase.cursors[slot] if start == phase.step else before[slot]
+        if drawn[slot] or slot in drop_outs or begun.passed_over or begun.abandoned:
+            entries.append(
+                PlanEntry(
+                    start=start,
+                    stop=stop,
+                    context_size=phase.context.size,
+                    batch_size=state.spec.batch_size.at(start),
+                    source=record.name,
+                    tokens=(drawn[slot] - skipped[slot]) * phase.context.size,
+                    passes=cursors[slot].progress,
+                    skipped=skipped[slot] * phase.context.size,
+                    passed_over=begun.passed_over,
+                    new_pass=bool(begun.abandoned),
+                    drops_out=timeline.step_of(drop_outs[slot]) if slot in drop_outs else None,
+                )
+            )
+    return entries
+
+
+def _note(entry: PlanEntry) -> str:
+    notes = []
+    if entry["new_pass"]:
+        notes.append("begins a new pass")
+    if entry["passed_over"]:
+        notes.append(f"passes over {entry['passed_over']:,} tokens")
+    if entry["skipped"]:
+        notes.append(f"skips {entry['skipped']:,} tokens")
+    if entry["drops_out"] is not None:
+        notes.append(f"drops out at step {entry['drops_out']:,}")
+    return ", ".join(notes)
