@@ -13,7 +13,8 @@ from tokenmill.formats.array import ArrayTokens
 
 def fingerprint(stream, steps=(0, 1, 50, 10**9)):
     batches = (stream[step] for step in steps)
-    data = b"".join(array.astype("<i8").tobytes() for batch in batches for array in batch.values())
+    arrays = (array for batch in batches for name, array in batch.items() if name != "max_seqlen")
+    data = b"".join(array.astype("<i8").tobytes() for array in arrays)
     return hashlib.sha256(data).hexdigest()[:16]
 
 
