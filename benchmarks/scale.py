@@ -34,11 +34,11 @@ def drive() -> None:
             outcome = Outcome(
                 hashes=[InputFile(n, task.unit.size, "0" * 16) for n in task.unit.files]
             )
-            for lane, tokens in zip(task.caps, (15_000_000, 150_000), strict=True):
-                path = shard_path(*lane, task.number, 0)
+            for dest, tokens in zip(task.caps, (15_000_000, 150_000), strict=True):
+                path = shard_path(*dest, task.number, 0)
                 checksum = f"{task.number:016x}"
-                outcome.shards[lane] = [Shard(path, tokens, tokens // 1000, 4 * tokens, checksum)]
-                outcome.lengths[lane] = [0] * 10 + [tokens // 1000]
+                outcome.shards[dest] = [Shard(path, tokens, tokens // 1000, 4 * tokens, checksum)]
+                outcome.lengths[dest] = [0] * 10 + [tokens // 1000]
             future = Future()
             future.set_result(outcome)
             return future

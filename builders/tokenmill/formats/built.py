@@ -90,7 +90,7 @@ def open_built(folder: str, cache: storage.Cache) -> Corpus | None:
         tokenizer=manifest.tokenizer,
         row_length=manifest.row_length,
         remote=remote,
-        cache_limit=cache.capacity if remote else None,
+        cache_limit=cache.capacity_for(folder),
     )
     files = ShardFiles(folder, manifest, cache)
     splits: dict[str, dict[str, Tokens]] = {

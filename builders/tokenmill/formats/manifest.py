@@ -1,4 +1,4 @@
-"""`manifest.json`: what a built dataset holds, and the marker that says it is unfinished.
+"""`manifest.json`: what a built dataset holds.
 
 The file is JSON with one shard or input file a line. It ends with a hash of its own values (not of
 its bytes, so line ends and indentation may change), which makes any other edit an error.
@@ -19,7 +19,6 @@ from tokenmill.storage.checksums import BLOCK, digest
 
 VERSION = 1
 MANIFEST = "manifest.json"
-INCOMPLETE = "INCOMPLETE"
 WORK = ".tokenmill"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 MAX_MANIFEST_BYTES = 1 << 30
@@ -260,15 +259,3 @@ def read_manifest(folder: str) -> Manifest | None:
         return parse_manifest(storage.read_bytes(location), location)
     except NotFoundError:
         return None
-
-
-def is_incomplete(folder: str) -> bool:
-    return storage.stat(storage.join(folder, INCOMPLETE)) is not None
-
-
-def refuse_incomplete(folder: str) -> None:
-    if is_incomplete(folder):
-        raise DataError(
-            f"{folder} is incomplete: the command that writes it is still running, or was "
-            "interrupted. Run that command again to finish it."
-        )

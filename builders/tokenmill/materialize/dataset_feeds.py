@@ -17,7 +17,7 @@ from tokenmill.documents.tables import is_list
 from tokenmill.documents.tables import shape as shape_of
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import NAME, Input
-from tokenmill.materialize.feed import Feed, Lane, Unit, by_split
+from tokenmill.materialize.feed import Destination, Feed, Unit, by_split
 from tokenmill.report import log
 from tokenmill.splits import TRAIN, VALIDATION, split_of
 
@@ -132,8 +132,8 @@ def _source_feeds(source: str, value: Any, text_field: str | None) -> list[Feed]
     splits = value if isinstance(value, dict) else {TRAIN: value}
     units: dict[str, list[_DatasetUnit]] = {}
     for split, dataset in zip(_split_names([*map(str, splits)]), splits.values(), strict=True):
-        if not all(map(NAME.fullmatch, lane := Lane(split, source))):
-            raise UsageError(f"{str(lane)!r} cannot name a folder. Use letters, digits and _.")
+        if not all(map(NAME.fullmatch, dest := Destination(split, source))):
+            raise UsageError(f"{str(dest)!r} cannot name a folder. Use letters, digits and _.")
         if planned := _units(dataset, source, text_field):
             units[split] = planned
         elif len(splits) > 1 and split != TRAIN:

@@ -8,7 +8,7 @@ from tokenmill import storage
 from tokenmill.counts import format_bytes
 from tokenmill.errors import UsageError
 from tokenmill.materialize.build import Build
-from tokenmill.materialize.feed import Lane
+from tokenmill.materialize.feed import Destination
 from tokenmill.materialize.summary import BuildResult
 from tokenmill.materialize.worker import Worker
 from tokenmill.report import printable, table
@@ -22,8 +22,8 @@ _INDEX_BYTES = 20  # a document
 class _Sample:
     consumed: int = 0  # input bytes
     fetched: int = 0
-    tokens: Counter[Lane] = field(default_factory=Counter)
-    documents: Counter[Lane] = field(default_factory=Counter)
+    tokens: Counter[Destination] = field(default_factory=Counter)
+    documents: Counter[Destination] = field(default_factory=Counter)
 
 
 def _sample(index: int, worker: Worker) -> _Sample:
@@ -32,9 +32,9 @@ def _sample(index: int, worker: Worker) -> _Sample:
         consumed, fetched = sample.consumed, sample.fetched
         with closing(worker.build.task(index, number).read()) as batches:
             for batch in batches:
-                for lane, documents in batch.lanes.items():
-                    sample.tokens[lane] += int(worker.tokenise(documents, Counter()).lengths.sum())
-                    sample.documents[lane] += len(documents)
+                for dest, documents in batch.destinations.items():
+                    sample.tokens[dest] += int(worker.tokenise(documents, Counter()).lengths.sum())
+                    sample.documents[dest] += len(documents)
                     seen += documents.nbytes
                 sample.consumed = consumed + batch.consumed
                 sample.fetched = fetched + (batch.fetched or batch.consumed)
@@ -53,23 +53,23 @@ def estimate(build: Build, out: str) -> BuildResult:
             raise UsageError("An IterableDataset has no size for a dry run to scale up to.")
         sample = _sample(index, worker)
         scale = max(size / (sample.consumed or 1), 1)
-        offered = {lane: sample.tokens[lane] * scale for lane in feed.caps}
+        offered = {dest: sample.tokens[dest] * scale for dest in feed.caps}
         shares = {
-            lane: 1 if cap is None or cap > offered[lane] else cap / (offered[lane] or 1)
-            for lane, cap in feed.caps.items()
+            dest: 1 if cap is None or cap > offered[dest] else cap / (offered[dest] or 1)
+            for dest, cap in feed.caps.items()
         }
         if any(storage.is_remote(file.url) for file in feed.files):
-            needed = max(shares[lane] for lane in shares if lane.split == feed.split)
+            needed = max(shares[dest] for dest in shares if dest.split == feed.split)
             download += sample.fetched * scale * needed
-        for lane, cap in feed.caps.items():
-            taken = offered[lane] * min(shares[lane], shares[Lane(feed.split, lane.source)])
-            count = taken * sample.documents[lane] / (sample.tokens[lane] or 1)
+        for dest, cap in feed.caps.items():
+            taken = offered[dest] * min(shares[dest], shares[Destination(feed.split, dest.source)])
+            count = taken * sample.documents[dest] / (sample.tokens[dest] or 1)
             disk += taken * build.info.dtype.itemsize + count * _INDEX_BYTES
-            result.tokens.setdefault(lane.split, {})[lane.source] = round(taken)
-            result.documents.setdefault(lane.split, {})[lane.source] = round(count)
-            enough = "" if cap is None else "yes" if offered[lane] >= cap else "NO"
+            result.tokens.setdefault(dest.split, {})[dest.source] = round(taken)
+            result.documents.setdefault(dest.split, {})[dest.source] = round(count)
+            enough = "" if cap is None else "yes" if offered[dest] >= cap else "NO"
             wanted = "all" if cap is None else f"{cap:,}"
-            rows.append([*lane, f"{float(f'{offered[lane]:.3g}'):,.0f}", wanted, enough])
+            rows.append([*dest, f"{float(f'{offered[dest]:.3g}'):,.0f}", wanted, enough])
     summary = (
         f"Estimated from the first {format_bytes(_SAMPLE_BYTES)} of each input, in tokens:\n"
         f"{table(rows, left=2)}\n"

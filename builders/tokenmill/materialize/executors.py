@@ -1,11 +1,8 @@
 """Where tasks run on one machine: threads of this process, or worker processes."""
 
 import contextlib
-import os
-import signal
-import threading
-import time
 from collections.abc import Iterator
+from concurrent import futures
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from typing import Protocol
 
@@ -15,6 +12,7 @@ from tokenmill.materialize.build import Build
 from tokenmill.materialize.results import Outcome
 from tokenmill.materialize.task import Task
 from tokenmill.materialize.worker import Watch, Worker
+from tokenmill.processes import worker_processes
 
 _CORES_A_PROCESS = 4  # that one reader keeps busy in the tokenizer's own threads
 
@@ -68,18 +66,9 @@ def run_here(build: Build, task: Task, processes: int) -> Outcome:
     return _worker.run(task)
 
 
-def _start(build: Build, processes: int, driver: int) -> None:
+def _start(build: Build, processes: int) -> None:
     global _worker
     _worker = Worker(build, processes, threads=-(-cores() // processes))
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver hears Ctrl-C, and ends its workers
-
-    def die_with_driver() -> None:
-        while os.getppid() == driver:
-            time.sleep(0.05)
-        os._exit(1)  # an orphan would go on writing under a rerun
-
-    if os.name == "posix":
-        threading.Thread(target=die_with_driver, daemon=True).start()
 
 
 def _run(task: Task) -> Outcome:
@@ -88,17 +77,11 @@ def _run(task: Task) -> Outcome:
 
 
 class _Processes:
-    def __init__(self, build: Build, workers: int) -> None:
-        # Unlike `multiprocessing`, loky neither forks nor runs the user's script again.
-        from loky import ProcessPoolExecutor
-
-        arguments = build.for_workers(), workers, os.getpid()
-        self.pool = ProcessPoolExecutor(workers, initializer=_start, initargs=arguments)
-        self.slots = workers + 1
+    def __init__(self, pool: futures.Executor, workers: int) -> None:
+        self._pool, self.slots = pool, workers + 1
 
     def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
-        future: Future[Outcome] = self.pool.submit(_run, task)
-        return future
+        return self._pool.submit(_run, task)
 
 
 @contextlib.contextmanager
@@ -112,13 +95,11 @@ def local_executor(build: Build) -> Iterator[Executor]:
             threads.stopped = True
             threads.pool.shutdown(cancel_futures=True)
         return
-    processes = _Processes(build, workers)
     try:
-        yield processes
+        with worker_processes(workers, _start, (build.for_workers(), workers)) as pool:
+            yield _Processes(pool, workers)
     except BrokenExecutor:
         raise TokenmillError(
             "A worker process died, most often for want of memory. Finished shards are kept: "
             "run the same command again, with fewer --workers if it recurs."
         ) from None
-    finally:
-        processes.pool.shutdown(kill_workers=True)

@@ -3,9 +3,9 @@
 Files, tokens and Python datasets each say only what their units are. `plan_feeds` then decides how
 much of each feed is wanted, and in what order it is read.
 
-A lane is one split of one source. A feed fills one main lane for each of its sources, and text
-may send a share of its documents to a validation lane beside it. Every unit writes its own shards
-in each lane, so units need nothing from each other.
+A destination is one split of one source: a folder of shards. A feed has a main destination for each
+of its sources, and text may send a share of its documents to the validation split beside it. Every
+unit writes its own shards in each destination, so units need nothing from each other.
 """
 
 from collections.abc import Generator, Mapping, Sequence
@@ -28,7 +28,7 @@ from tokenmill.storage import File
 Shares = Mapping[str, Fraction]
 
 
-class Lane(NamedTuple):
+class Destination(NamedTuple):
     split: str
     source: str
 
@@ -36,7 +36,7 @@ class Lane(NamedTuple):
         return f"{self.split}/{self.source}"
 
 
-Caps = Mapping[Lane, int | None]  # tokens wanted; None is all there are
+Caps = Mapping[Destination, int | None]  # tokens wanted; None is all there are
 
 
 class Unit(Protocol):
@@ -82,7 +82,7 @@ class Feed:
     in_memory: bool = False  # a Python object: it stays in this process, and may change unseen
     revisions: Mapping[str, str] = field(default_factory=dict)  # that a rerun must keep to
     hashed_validation: bool = False  # its sources have no validation data of their own
-    caps: Caps = field(default_factory=dict)  # of every lane; set by `plan_feeds`
+    caps: Caps = field(default_factory=dict)  # of every destination; set by `plan_feeds`
 
     @property
     def size(self) -> int:
@@ -137,9 +137,11 @@ def _shares(feeds: Sequence[Feed], split: str, weights: Shares | None) -> Shares
     return found
 
 
-def _caps(feed: Feed, split: str, total: int | None, shares: Shares) -> dict[Lane, int | None]:
+def _caps(
+    feed: Feed, split: str, total: int | None, shares: Shares
+) -> dict[Destination, int | None]:
     amounts = {} if total is None else divide(total, shares)
-    return {Lane(split, name): amounts.get(name) for name in feed.sources}
+    return {Destination(split, name): amounts.get(name) for name in feed.sources}
 
 
 def _in_reading_order(feed: Feed, spec: BuildSpec) -> Sequence[Unit]:

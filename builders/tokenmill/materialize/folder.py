@@ -128,8 +128,8 @@ def publish(folder: str, manifest: Manifest, extras: Mapping[str, bytes]) -> Non
                 "Run the same command again."
             )
     # Units that ran ahead of a budget and were not needed.
-    lanes = _lanes(folder, manifest)
-    surplus = [name for name in found if name not in wanted and _is_shard(name, lanes)]
+    destinations = _destinations(folder, manifest)
+    surplus = [name for name in found if name not in wanted and _is_shard(name, destinations)]
     files = {**extras, CARD: render_card(manifest).encode()}
     edits = _keep_edits(folder, files)
     hashes = _written(folder) | set(map(digest, files.values()))
@@ -139,14 +139,17 @@ def publish(folder: str, manifest: Manifest, extras: Mapping[str, bytes]) -> Non
     commit.commit(folder, _NOTICE, [*surplus, *edits, *new])
 
 
-def _lanes(folder: str, manifest: Manifest | None) -> set[str]:
+def _destinations(folder: str, manifest: Manifest | None) -> set[str]:
     """Where builds here have put shards. A copy such as `train.bak/` is not ours to delete."""
     plan, splits = load_plan(folder), manifest.splits if manifest else {}
-    return {*(plan.lanes if plan else ()), *(f"{s}/{name}" for s in splits for name in splits[s])}
+    return {
+        *(plan.destinations if plan else ()),
+        *(f"{s}/{name}" for s in splits for name in splits[s]),
+    }
 
 
-def _is_shard(name: str, lanes: Collection[str]) -> bool:
-    return is_shard_file(name) and name.rsplit("/", 2)[0] in lanes
+def _is_shard(name: str, destinations: Collection[str]) -> bool:
+    return is_shard_file(name) and name.rsplit("/", 2)[0] in destinations
 
 
 def _is_record(name: str) -> bool:
@@ -177,8 +180,8 @@ def _clearing(folder: str, aside: str) -> list[Change]:
     old, names = last_manifest(folder), sizes(folder)
     coming = {name: _read(aside, name) for name in (CARD, *TOKENIZER_FILES)}
     coming = {name: data for name, data in coming.items() if data or (old and name in old.files)}
-    lanes = _lanes(folder, old) | _lanes(aside, None)
-    work = [name for name in names if _is_shard(name, lanes) or _is_record(name)]
+    destinations = _destinations(folder, old) | _destinations(aside, None)
+    work = [name for name in names if _is_shard(name, destinations) or _is_record(name)]
     return [*_keep_edits(folder, coming), *work, *coming, MANIFEST, PLAN]
 
 

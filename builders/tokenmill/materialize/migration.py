@@ -39,7 +39,7 @@ def upgrade_plan(old: dict[str, Any]) -> dict[str, Any] | None:
         "inputs": inputs,
         "key": digest(json.dumps(hashed, sort_keys=True).encode()),
         "files": [old["files"][feed] for feed in feeds],
-        "lanes": old["lanes"],
+        "destinations": old["lanes"],
         "tokens": old["tokens"],
         "on_error": "skip" if old["skip_errors"] else "fail",
         "revisions": old["revisions"],

@@ -33,7 +33,7 @@ class Plan:
     inputs: dict[str, dict[str, Any]]  # the same, of each input
     key: str  # that the work records bear: a hash of those two, as the first run had them
     files: list[list[tuple[str, int, str]]]  # name, size and mtime or ETag, for each feed
-    lanes: list[str]  # the folders that it may write shards in
+    destinations: list[str]  # the folders that it may write shards in
     tokens: int | None
     on_error: str
     revisions: dict[str, str]
@@ -63,7 +63,7 @@ def make_plan(build: Build) -> Plan:
         inputs,
         key=_hash([settings, inputs]),
         files=[[(file.name, file.size, file.version) for file in feed.files] for feed in feeds],
-        lanes=[str(lane) for feed in feeds for lane in feed.caps],
+        destinations=[str(dest) for feed in feeds for dest in feed.caps],
         tokens=spec.tokens,
         on_error="skip" if skips else "fail",
         revisions={repo: commit for feed in feeds for repo, commit in feed.revisions.items()},

@@ -14,7 +14,7 @@ from tokenmill import storage
 from tokenmill.errors import NotFoundError
 from tokenmill.formats.manifest import TARGET, InputFile, Shard
 from tokenmill.materialize.build import Build
-from tokenmill.materialize.feed import Lane
+from tokenmill.materialize.feed import Destination
 from tokenmill.materialize.task import Drops, Task
 from tokenmill.storage.checksums import digest
 
@@ -37,7 +37,7 @@ class Stored:
 
 @dataclass
 class Progress:
-    """The shards of one lane hold all its documents at positions below `covered`."""
+    """The shards of one destination hold all its documents at positions below `covered`."""
 
     shards: list[Stored] = field(default_factory=list)
     covered: int = 0
@@ -56,7 +56,7 @@ class Progress:
 
 @dataclass
 class Record:
-    lanes: dict[Lane, Progress]
+    destinations: dict[Destination, Progress]
     drops: list[Drops] = field(default_factory=list)
     hashes: list[InputFile] | None = None
 
@@ -72,7 +72,7 @@ def _key(build: Build, task: Task) -> str:
 def save_record(build: Build, task: Task, record: Record) -> None:
     values = {
         "key": _key(build, task),
-        "lanes": {str(lane): progress for lane, progress in record.lanes.items()},
+        "lanes": {str(dest): progress for dest, progress in record.destinations.items()},
         "drops": record.drops,
         "hashes": record.hashes,
     }
@@ -99,7 +99,7 @@ def checkpointer(build: Build, task: Task, record: Record) -> Callable[[], None]
 
     def checkpoint() -> None:
         nonlocal saved
-        shards = sum(len(progress.shards) for progress in record.lanes.values())
+        shards = sum(len(progress.shards) for progress in record.destinations.values())
         if shards <= _SHORT_RECORD or time.monotonic() - saved >= 1:
             save_record(build, task, record)
             saved = time.monotonic()
@@ -109,13 +109,13 @@ def checkpointer(build: Build, task: Task, record: Record) -> Callable[[], None]
 
 def load_record(build: Build, task: Task) -> Record:
     """The record as it was saved, without a look at its shards."""
-    record = Record({lane: Progress() for lane in task.caps})
+    record = Record({dest: Progress() for dest in task.caps})
     values = read_checked(record_path(build, task))
     if values is None or values["key"] != _key(build, task):
         return record
-    for lane in task.caps:
-        saved = values["lanes"][str(lane)]
-        record.lanes[lane] = Progress(list(map(_stored, saved["shards"])), saved["covered"])
+    for dest in task.caps:
+        saved = values["lanes"][str(dest)]
+        record.destinations[dest] = Progress(list(map(_stored, saved["shards"])), saved["covered"])
     record.drops = [Drops(**drops) for drops in values["drops"]]
     if values["hashes"] is not None:
         record.hashes = [InputFile(*entry) for entry in values["hashes"]]
@@ -130,7 +130,7 @@ def _stored(values: dict[str, Any]) -> Stored:
 
 
 def forget_lost_shards(build: Build, record: Record) -> None:
-    for progress in record.lanes.values():
+    for progress in record.destinations.values():
         for count, stored in enumerate(progress.shards):
             if not _in_place(build, stored):
                 progress.keep(count)

@@ -72,13 +72,13 @@ def confirm_objects(build: Build) -> None:
 
 def _confirm_unchanged(task: Task, record: Record) -> None:
     """The unit must still give just what the record holds."""
-    skips = {lane: Skipper(progress.shards) for lane, progress in record.lanes.items()}
-    whole = {lane for lane, progress in record.lanes.items() if progress.covered == END}
+    skips = {dest: Skipper(progress.shards) for dest, progress in record.destinations.items()}
+    whole = {dest for dest, progress in record.destinations.items() if progress.covered == END}
     with closing(task.read()) as batches:
         for batch in batches:
-            for lane, documents in batch.lanes.items():
-                if len(skips[lane].rest(documents)) and lane in whole:
-                    raise _changed(f"it has more documents for {lane}")
+            for dest, documents in batch.destinations.items():
+                if len(skips[dest].rest(documents)) and dest in whole:
+                    raise _changed(f"it has more documents for {dest}")
             if not whole and not any(skip.left for skip in skips.values()):
                 break
     for skip in skips.values():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, Source, add_histograms
 from tokenmill.materialize.build import Build
-from tokenmill.materialize.feed import Lane
+from tokenmill.materialize.feed import Destination
 from tokenmill.materialize.task import Drops
 from tokenmill.splits import TRAIN
 from tokenmill.storage.checksums import digest
@@ -16,21 +16,21 @@ from tokenmill.storage.checksums import digest
 class Outcome:
     """What a finished task adds to the dataset, or several of them together."""
 
-    shards: dict[Lane, list[Shard]] = field(default_factory=dict)
-    lengths: dict[Lane, list[int]] = field(default_factory=dict)  # histograms
+    shards: dict[Destination, list[Shard]] = field(default_factory=dict)
+    lengths: dict[Destination, list[int]] = field(default_factory=dict)  # histograms
     columns: set[str] = field(default_factory=set)
     drops: list[Drops] = field(default_factory=list)
     hashes: list[InputFile] = field(default_factory=list)
     work: Counter[str] = field(default_factory=Counter)  # documents made now, by engine
 
-    def tokens(self, lane: Lane) -> int:
-        return sum(shard.tokens for shard in self.shards[lane])
+    def tokens(self, dest: Destination) -> int:
+        return sum(shard.tokens for shard in self.shards[dest])
 
     def add(self, other: "Outcome") -> None:
         """`work` is left to the caller, since it counts attempts that were not kept too."""
-        for lane, shards in other.shards.items():
-            self.shards.setdefault(lane, []).extend(shards)
-            self.lengths[lane] = add_histograms(self.lengths.get(lane, []), other.lengths[lane])
+        for dest, shards in other.shards.items():
+            self.shards.setdefault(dest, []).extend(shards)
+            self.lengths[dest] = add_histograms(self.lengths.get(dest, []), other.lengths[dest])
         self.columns |= other.columns
         self.drops += other.drops
         self.hashes += other.hashes
@@ -39,14 +39,14 @@ class Outcome:
 def make_manifest(build: Build, outcomes: Sequence[Outcome]) -> Manifest:
     """`outcomes` has one entry for each feed."""
     found = {
-        lane: Source(shards, outcome.lengths[lane])
+        dest: Source(shards, outcome.lengths[dest])
         for outcome in outcomes
-        for lane, shards in outcome.shards.items()
+        for dest, shards in outcome.shards.items()
         if shards
     }
     splits: dict[str, dict[str, Source]] = {}
-    for lane in sorted(found):
-        splits.setdefault(lane.split, {})[lane.source] = found[lane]
+    for dest in sorted(found):
+        splits.setdefault(dest.split, {})[dest.source] = found[dest]
     drops = [drops for outcome in outcomes for drops in outcome.drops]
     dropped: Counter[str] = Counter()
     for each in drops:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from tokenmill import storage
 from tokenmill.materialize.build import Build
 from tokenmill.materialize.executors import Executor
-from tokenmill.materialize.feed import Lane
+from tokenmill.materialize.feed import Destination
 from tokenmill.materialize.records import record_path
 from tokenmill.materialize.results import Outcome
 from tokenmill.materialize.task import Task
@@ -49,17 +49,17 @@ class _Queue:
         self._dispatcher, self._index, self._feed = dispatcher, index, dispatcher.build.feeds[index]
         self._coming = deque(range(len(self._feed.units)))
         self._flight: deque[tuple[Task, Future[Outcome]]] = deque()
-        lanes = self._feed.caps
-        self._mains = [lane for lane in lanes if lane.split == self._feed.split]
-        self._rates: dict[Lane, float] = {}  # the most tokens a byte that a unit has given
-        self._wanted = dict(lanes)  # what is left of each cap
+        destinations = self._feed.caps
+        self._mains = [dest for dest in destinations if dest.split == self._feed.split]
+        self._rates: dict[Destination, float] = {}  # the most tokens a byte that a unit has given
+        self._wanted = dict(destinations)  # what is left of each cap
         self.total = Outcome()  # of the units that are committed
 
     def _task(self, number: int) -> Task:
         return self._dispatcher.build.task(self._index, number, self._wanted)
 
     def _satisfied(self) -> bool:
-        return all(self._wanted[lane] == 0 for lane in self._mains)
+        return all(self._wanted[dest] == 0 for dest in self._mains)
 
     def start_next(self) -> bool:
         if not self._coming or self._satisfied():
@@ -75,8 +75,8 @@ class _Queue:
         if self._feed.in_memory:  # a trimmed shard could not be held to its input later
             return False
         ahead = task.unit.size + sum(started.unit.size for started, _ in self._flight)
-        for lane in self._mains:
-            if (cap := task.caps[lane]) and ahead * self._rates.get(lane, _TOKENS_A_BYTE) >= cap:
+        for dest in self._mains:
+            if (cap := task.caps[dest]) and ahead * self._rates.get(dest, _TOKENS_A_BYTE) >= cap:
                 return False
         # A cap that is too high would undo the trim of an earlier run.
         return storage.stat(record_path(self._dispatcher.build, task)) is None
@@ -98,19 +98,19 @@ class _Queue:
                 continue
             outcome = future.result()
             self.total.add(outcome)
-            for lane, cap in self._wanted.items():
-                self._wanted[lane] = cap and max(cap - outcome.tokens(lane), 0)
+            for dest, cap in self._wanted.items():
+                self._wanted[dest] = cap and max(cap - outcome.tokens(dest), 0)
             if tokens := sum(map(outcome.tokens, self._mains)):
-                for lane in self._mains:
-                    rate = outcome.tokens(lane) / max(task.unit.size, 1)
-                    self._rates[lane] = max(self._rates.get(lane, 0), rate)
+                for dest in self._mains:
+                    rate = outcome.tokens(dest) / max(task.unit.size, 1)
+                    self._rates[dest] = max(self._rates.get(dest, 0), rate)
             self._dispatcher.meter.show(task, task.unit.size, tokens)
 
 
 def _fits(outcome: Outcome, given: Task, exact: Task) -> bool:
     return all(
-        cap is None or cap == given.caps[lane] or outcome.tokens(lane) < cap
-        for lane, cap in exact.caps.items()
+        cap is None or cap == given.caps[dest] or outcome.tokens(dest) < cap
+        for dest, cap in exact.caps.items()
     )
 
 
@@ -150,7 +150,7 @@ def run_part(build: Build, executor: Executor, part: int, parts: int) -> int:
     tasks = [
         build.task(index, number)
         for index, feed in enumerate(build.feeds)
-        if all(cap is None for lane, cap in feed.caps.items() if lane.split == feed.split)
+        if all(cap is None for dest, cap in feed.caps.items() if dest.split == feed.split)
         for number in range(len(feed.units))
     ][part::parts]
     with progress("build", sum(task.unit.size for task in tasks), "B") as advance:

@@ -1,4 +1,4 @@
-"""Write the shards of one lane of one unit, and trim the last of them to a budget.
+"""Write the shards of one destination of one unit, and trim the last of them to a budget.
 
 Ids go straight to a temporary file and are hashed on the way, while the next batch is tokenised.
 Memory is 32 bytes a document of the open shard. Where shards are cut depends on the documents
@@ -8,7 +8,7 @@ alone, never on how they are batched.
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,14 +19,14 @@ from tokenmill.formats.manifest import COLUMN_FILES, shard_path
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.formats.shard_writer import MAX_SHARD_DOCUMENTS, ShardWriter
 from tokenmill.materialize.build import Build
-from tokenmill.materialize.feed import Lane
+from tokenmill.materialize.feed import Destination
 from tokenmill.materialize.records import Progress, Stored
 from tokenmill.materialize.replay import InputHash
 from tokenmill.materialize.task import POSITION, Task, positions
 from tokenmill.storage import pool
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
 
-MAX_SHARDS = 100_000  # of one unit in one lane: the names have five digits for them
+MAX_SHARDS = 100_000  # of one unit in one destination: the names have five digits for them
 _COPY = 16 * BLOCK
 _WORTH_A_THREAD = range(BLOCK, 64 * BLOCK)  # a huge document must not stay on beside the next
 
@@ -37,15 +37,15 @@ _TOKENS, _TEXT_BYTES, _POSITION = range(3)
 class _OpenShard:
     """One shard being written. Nothing has its final name before `finish`."""
 
-    def __init__(self, build: Build, task: Task, lane: Lane, part: int) -> None:
+    def __init__(self, build: Build, task: Task, dest: Destination, part: int) -> None:
         if part >= MAX_SHARDS:
             raise UsageError(
-                f"One unit of {lane} needs more than {MAX_SHARDS:,} shards. Raise --shard-tokens."
+                f"One unit of {dest} needs more than {MAX_SHARDS:,} shards. Raise --shard-tokens."
             )
-        path = shard_path(*lane, task.number, part)
+        path = shard_path(*dest, task.number, part)
         capped = any(cap is not None for cap in task.caps.values())
         self._stem = build.path(path)
-        self._table_path = _table_path(build, task, lane, part) if capped else None
+        self._table_path = _table_path(build, task, dest, part) if capped else None
         self.stack = ExitStack()
         file = self.stack.enter_context(storage.atomic_write(f"{self._stem}.bin"))
         self.stack.callback(self._wait)
@@ -83,29 +83,29 @@ class _OpenShard:
         return Stored(shard, lengths, last, full, input_hash, table_hash, columns)
 
 
-def _table_path(build: Build, task: Task, lane: Lane, part: int) -> str:
-    return build.path(f"{task.stem}-{lane.split}-{lane.source}-{part}.table")
+def _table_path(build: Build, task: Task, dest: Destination, part: int) -> str:
+    return build.path(f"{task.stem}-{dest.split}-{dest.source}-{part}.table")
 
 
-class LaneWriter:
-    """Appends to `progress`, and calls `checkpoint` whenever a shard fills."""
+class ShardSeries:
+    """Writes shard after shard. It appends each to `progress`, and then calls `checkpoint`."""
 
     def __init__(
         self,
         build: Build,
         task: Task,
-        lane: Lane,
+        dest: Destination,
         progress: Progress,
         checkpoint: Callable[[], None],
     ) -> None:
         self._progress, self._checkpoint = progress, checkpoint
         self._shard_tokens = build.spec.shard_tokens
-        self._open = partial(_OpenShard, build, task, lane)
+        self._open = partial(_OpenShard, build, task, dest)
         self._shard: _OpenShard | None = None
         self._input_hash = InputHash()
         self.tokens = progress.tokens
 
-    def __enter__(self) -> "LaneWriter":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: Any) -> None:
@@ -153,20 +153,20 @@ def reaching(lengths: Offsets, wanted: int | None) -> int:
     return min(int(np.searchsorted(np.cumsum(lengths), wanted)) + 1, len(lengths))
 
 
-def trim(build: Build, task: Task, lane: Lane, progress: Progress, limit: int) -> None:
-    """Drop what lies past the lane's cap, or at position `limit` or later.
+def trim(build: Build, task: Task, dest: Destination, progress: Progress, limit: int) -> None:
+    """Drop what lies past the destination's cap, or at position `limit` or later.
 
     The shard that is cut is copied from itself, so the input is not read again. If that cannot be
-    done safely it is dropped whole, and the caller finds the lane unfinished.
+    done safely it is dropped whole, and the caller finds the destination unfinished.
     """
-    wanted = task.caps[lane]
+    wanted = task.caps[dest]
     for part, stored in enumerate(progress.shards):
         if stored.last < limit and (wanted is None or stored.shard.tokens < wanted):
             wanted = None if wanted is None else wanted - stored.shard.tokens
             continue
         covered = progress.covered
         progress.keep(part)
-        table = _table(_table_path(build, task, lane, part), stored) if wanted != 0 else None
+        table = _table(_table_path(build, task, dest, part), stored) if wanted != 0 else None
         if table is None:
             return
         before_limit = int(np.searchsorted(table[:, _POSITION], limit))
@@ -177,7 +177,7 @@ def trim(build: Build, task: Task, lane: Lane, progress: Progress, limit: int) -
             return
         if count:
             try:
-                progress.shards.append(_prefix(build, task, lane, part, stored, table[:count]))
+                progress.shards.append(_prefix(build, task, dest, part, stored, table[:count]))
             except _Damaged:
                 return
         progress.covered = min(covered, int(table[count, _POSITION]))
@@ -197,7 +197,7 @@ class _Damaged(Exception):
 
 
 def _prefix(
-    build: Build, task: Task, lane: Lane, part: int, stored: Stored, table: Offsets
+    build: Build, task: Task, dest: Destination, part: int, stored: Stored, table: Offsets
 ) -> Stored:
     """Write a shard again with only the documents of `table`, which are its first."""
     stem, dtype = build.path(stored.shard.path), build.info.dtype
@@ -210,7 +210,7 @@ def _prefix(
             raise _Damaged
         columns[name] = np.frombuffer(data, kind, len(table))
     size = int(table[:, _TOKENS].sum()) * dtype.itemsize
-    shard = _OpenShard(build, task, lane, part)
+    shard = _OpenShard(build, task, dest, part)
     with shard.stack:
         for start in range(0, size, _COPY):
             data = storage.read_bytes(f"{stem}.bin", start, start + _COPY)

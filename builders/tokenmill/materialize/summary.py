@@ -95,19 +95,19 @@ def _some(title: str, items: Sequence[str], between: str) -> list[str]:
 def _shortfalls(build: Build, manifest: Manifest) -> list[str]:
     found = []
     for feed in build.feeds:
-        for lane, cap in feed.caps.items():
-            source = manifest.splits.get(lane.split, {}).get(lane.source)
+        for dest, cap in feed.caps.items():
+            source = manifest.splits.get(dest.split, {}).get(dest.source)
             tokens = source.tokens if source else 0
-            if lane.split == TRAIN and cap and tokens < cap:
+            if dest.split == TRAIN and cap and tokens < cap:
                 found.append(
-                    f"The source {lane.source} ran out at {tokens:,} tokens, short of its share "
+                    f"The source {dest.source} ran out at {tokens:,} tokens, short of its share "
                     f"of {cap:,}. Nothing was repeated."
                 )
-            elif not source and cap != 0 and lane.split == VALIDATION:
+            elif not source and cap != 0 and dest.split == VALIDATION:
                 found.append(
-                    f"The validation split of {lane.source} is empty: no document fell to it. "
+                    f"The validation split of {dest.source} is empty: no document fell to it. "
                     "Add text, or raise --val-ratio."
                 )
             elif not source and cap != 0:
-                found.append(f"The {lane.split} split of {lane.source} has no documents.")
+                found.append(f"The {dest.split} split of {dest.source} has no documents.")
     return found

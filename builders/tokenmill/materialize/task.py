@@ -1,4 +1,4 @@
-"""A task is one unit, with how much is wanted of it. Reading it sends each document to its lane."""
+"""A task is one unit, with how much is wanted of it. Reading it routes each document."""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -10,7 +10,7 @@ import numpy as np
 from tokenmill.documents import ReadReport, is_validation
 from tokenmill.documents.documents import Documents
 from tokenmill.formats.manifest import WORK
-from tokenmill.materialize.feed import Caps, Lane, Unit
+from tokenmill.materialize.feed import Caps, Destination, Unit
 from tokenmill.ragged import Offsets
 from tokenmill.splits import VALIDATION
 
@@ -34,15 +34,15 @@ class Drops:
 
 
 class Routed(NamedTuple):
-    """One batch of a unit's documents, by lane."""
+    """One batch of a unit's documents, by destination."""
 
-    lanes: dict[Lane, Documents]
+    destinations: dict[Destination, Documents]
     consumed: int  # input bytes so far
     fetched: int  # those of them that had to be read, if known: in Parquet, some columns
     drops: Drops | None
 
     def nbytes(self) -> int:
-        return sum(documents.nbytes for documents in self.lanes.values())
+        return sum(documents.nbytes for documents in self.destinations.values())
 
 
 @dataclass(frozen=True)
@@ -61,32 +61,32 @@ class Task:
         return f"{RECORDS}/{self.feed}/{self.number // 1000:04d}/{self.number:07d}"
 
     @property
-    def main_lanes(self) -> list[Lane]:
-        return [lane for lane in self.caps if lane.split == self.split]
+    def main_destinations(self) -> list[Destination]:
+        return [dest for dest in self.caps if dest.split == self.split]
 
     def read(self) -> Generator[Routed, None, None]:
         report = ReadReport()
         new_drops = _DropCounter(report)
-        seen = {lane.source: 0 for lane in self.main_lanes}
+        seen = {dest.source: 0 for dest in self.main_destinations}
         with closing(self.unit.read(report)) as batches:
             for by_source in batches:
-                lanes, drops = {}, new_drops.take(seen)
-                for source in list(by_source):  # popped, so that only `lanes` holds the text
-                    lanes |= self._to_lanes(source, by_source.pop(source), seen)
-                yield Routed(lanes, report.position, report.fetched, drops)
+                destinations, drops = {}, new_drops.take(seen)
+                for source in list(by_source):  # popped, so that only `destinations` holds the text
+                    destinations |= self._to_destinations(source, by_source.pop(source), seen)
+                yield Routed(destinations, report.position, report.fetched, drops)
         yield Routed({}, report.position, report.fetched, new_drops.take(seen))
 
-    def _to_lanes(
+    def _to_destinations(
         self, source: str, documents: Documents, seen: dict[str, int]
-    ) -> dict[Lane, Documents]:
+    ) -> dict[Destination, Documents]:
         if not len(documents):
             return {}
         documents = documents.with_columns({POSITION: seen[source] + np.arange(len(documents))})
         seen[source] += len(documents)
-        main = Lane(self.split, source)
+        main = Destination(self.split, source)
         if not self.val_ratio or not (held := is_validation(documents.texts, self.val_ratio)).any():
             return {main: documents}
-        return {Lane(VALIDATION, source): documents.keep(held), main: documents.keep(~held)}
+        return {Destination(VALIDATION, source): documents.keep(held), main: documents.keep(~held)}
 
 
 def positions(documents: Documents) -> Offsets:

@@ -19,7 +19,7 @@ from tokenmill.errors import DataError
 from tokenmill.formats.manifest import add_histograms
 from tokenmill.formats.shard_writer import first_outside, id_limit
 from tokenmill.materialize.build import Build
-from tokenmill.materialize.feed import Lane
+from tokenmill.materialize.feed import Destination
 from tokenmill.materialize.records import (
     END,
     Record,
@@ -30,7 +30,7 @@ from tokenmill.materialize.records import (
 )
 from tokenmill.materialize.replay import Skipper
 from tokenmill.materialize.results import Outcome
-from tokenmill.materialize.shards import LaneWriter, reaching, trim
+from tokenmill.materialize.shards import ShardSeries, reaching, trim
 from tokenmill.materialize.task import Drops, Routed, Task, positions
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import Encoder
@@ -60,7 +60,7 @@ class Worker:
         saved = deepcopy(record)
         forget_lost_shards(build, record)
         if task.in_memory:  # nothing but reading it again shows that it is unchanged
-            for progress in record.lanes.values():
+            for progress in record.destinations.values():
                 progress.keep_full()
         while unfinished := _trim_to_caps(build, task, record):
             self._read(task, record, unfinished, outcome.work, watch)
@@ -69,9 +69,9 @@ class Worker:
         if record != saved:
             save_record(build, task, record)
 
-        for lane, progress in record.lanes.items():
-            outcome.shards[lane] = [stored.shard for stored in progress.shards]
-            outcome.lengths[lane] = add_histograms(*(stored.lengths for stored in progress.shards))
+        for dest, progress in record.destinations.items():
+            outcome.shards[dest] = [stored.shard for stored in progress.shards]
+            outcome.lengths[dest] = add_histograms(*(stored.lengths for stored in progress.shards))
             outcome.columns.update(*(stored.columns for stored in progress.shards))
         outcome.hashes = record.hashes
         # Only what a build that stopped exactly at the cap would have met.
@@ -80,30 +80,35 @@ class Worker:
         return outcome
 
     def _read(
-        self, task: Task, record: Record, lanes: list[Lane], work: Counter[str], watch: Watch | None
+        self,
+        task: Task,
+        record: Record,
+        destinations: list[Destination],
+        work: Counter[str],
+        watch: Watch | None,
     ) -> None:
-        """Read the unit from its start until `lanes`, main ones first, have what they lack."""
+        """Read the unit from its start until `destinations` (main ones first) lack nothing."""
         with ExitStack() as stack:
             writers, skips, checkpoint = {}, {}, checkpointer(self.build, task, record)
-            for lane in lanes:
-                progress = record.lanes[lane]
+            for dest in destinations:
+                progress = record.destinations[dest]
                 progress.keep_full()
-                skips[lane] = Skipper(progress.shards)
-                writer = LaneWriter(self.build, task, lane, progress, checkpoint)
-                writers[lane] = stack.enter_context(writer)
-            mains = [writers[lane] for lane in lanes if lane.split == task.split]
+                skips[dest] = Skipper(progress.shards)
+                writer = ShardSeries(self.build, task, dest, progress, checkpoint)
+                writers[dest] = stack.enter_context(writer)
+            mains = [writers[dest] for dest in destinations if dest.split == task.split]
             limits = _limits(task, record)
             seen = dict.fromkeys(limits, 0)
             drops: list[Drops] = []
-            reached: dict[Lane, int] = {}  # lanes that need no more, and what they cover
+            reached: dict[Destination, int] = {}  # those that need no more, and what they cover
 
-            def store(lane: Lane, documents: Documents) -> None:
-                documents = skips[lane].rest(documents)
-                wanted = documents.span(0, positions(documents).searchsorted(limits[lane.source]))
-                if (end := self._fill(writers[lane], wanted, task.caps[lane], work)) is not None:
-                    reached[lane] = end
-                    if lane.split == task.split:
-                        limits[lane.source] = end
+            def store(dest: Destination, documents: Documents) -> None:
+                documents = skips[dest].rest(documents)
+                wanted = documents.span(0, positions(documents).searchsorted(limits[dest.source]))
+                if (end := self._fill(writers[dest], wanted, task.caps[dest], work)) is not None:
+                    reached[dest] = end
+                    if dest.split == task.split:
+                        limits[dest.source] = end
 
             with closing(read_ahead(self._in_turn(task, watch), Routed.nbytes)) as batches:
                 for batch in batches:
@@ -112,24 +117,24 @@ class Worker:
                         # Every read of a unit meets the same drops in order, so the longer list
                         # holds the shorter.
                         record.drops = max(drops, record.drops, key=len)
-                    for lane in batch.lanes:
-                        seen[lane.source] += len(batch.lanes[lane])
-                    for lane in lanes:
-                        if lane in batch.lanes and lane not in reached:
-                            store(lane, batch.lanes[lane])
-                        if seen[lane.source] >= limits[lane.source]:
-                            reached.setdefault(lane, limits[lane.source])
-                    batch.lanes.clear()  # a huge document must not stay on while the next is read
+                    for dest in batch.destinations:
+                        seen[dest.source] += len(batch.destinations[dest])
+                    for dest in destinations:
+                        if dest in batch.destinations and dest not in reached:
+                            store(dest, batch.destinations[dest])
+                        if seen[dest.source] >= limits[dest.source]:
+                            reached.setdefault(dest, limits[dest.source])
+                    batch.destinations.clear()  # free a huge document before the next is read
                     if watch:
                         watch(batch.consumed, sum(writer.tokens for writer in mains))
-                    if len(reached) == len(lanes):
+                    if len(reached) == len(destinations):
                         break
-            for lane, writer in writers.items():
-                if lane not in reached:
-                    skips[lane].finish()
+            for dest, writer in writers.items():
+                if dest not in reached:
+                    skips[dest].finish()
                 writer.finish()
-                progress = record.lanes[lane]
-                progress.covered = max(progress.covered, reached.get(lane, END))
+                progress = record.destinations[dest]
+                progress.covered = max(progress.covered, reached.get(dest, END))
 
     def _in_turn(self, task: Task, watch: Watch | None) -> Generator[Routed, None, None]:
         """The unit's batches. Its turn ends with its input, so the next one's reading overlaps.
@@ -137,7 +142,7 @@ class Worker:
         Only the unit that is next may prefetch, and only if no cap can stop it early: a stored
         token takes a byte or more, so a unit's size bounds its tokens.
         """
-        caps = (task.caps[lane] for lane in task.main_lanes)
+        caps = (task.caps[dest] for dest in task.main_destinations)
         with self._next:
             if all(cap is None or cap >= task.unit.size for cap in caps):
                 task.unit.prefetch()
@@ -150,7 +155,7 @@ class Worker:
             self._turn.release()
 
     def _fill(
-        self, writer: LaneWriter, documents: Documents, cap: int | None, work: Counter[str]
+        self, writer: ShardSeries, documents: Documents, cap: int | None, work: Counter[str]
     ) -> int | None:
         """Store documents up to `cap`. If it is reached, the position after the last of them."""
         while len(documents):
@@ -200,26 +205,26 @@ class Worker:
 
 
 def _limits(task: Task, record: Record) -> dict[str, int]:
-    return {lane.source: _end(task, record, lane.source) for lane in task.main_lanes}
+    return {dest.source: _end(task, record, dest.source) for dest in task.main_destinations}
 
 
 def _end(task: Task, record: Record, source: str) -> int:
-    """The position at which a source's main lane reached its cap, or END."""
-    main = Lane(task.split, source)
-    cap, progress = task.caps[main], record.lanes[main]
+    """The position at which a source's main destination reached its cap, or END."""
+    main = Destination(task.split, source)
+    cap, progress = task.caps[main], record.destinations[main]
     if cap is None or progress.tokens < cap:
         return END
     return progress.shards[-1].last + 1 if progress.shards else 0
 
 
-def _trim_to_caps(build: Build, task: Task, record: Record) -> list[Lane]:
-    """Cut off what the task does not want, and list the lanes that lack something, main first."""
+def _trim_to_caps(build: Build, task: Task, record: Record) -> list[Destination]:
+    """Cut off what the task does not want, and list what lacks something, main ones first."""
     unfinished = []
-    for lane in sorted(task.caps, key=lambda lane: lane.split != task.split):
-        cap, progress = task.caps[lane], record.lanes[lane]
+    for dest in sorted(task.caps, key=lambda dest: dest.split != task.split):
+        cap, progress = task.caps[dest], record.destinations[dest]
         # Validation by hash stops where its source's training documents do.
-        limit = END if lane.split == task.split else _end(task, record, lane.source)
-        trim(build, task, lane, progress, limit)
+        limit = END if dest.split == task.split else _end(task, record, dest.source)
+        trim(build, task, dest, progress, limit)
         if progress.covered < limit and (cap is None or progress.tokens < cap):
-            unfinished.append(lane)
+            unfinished.append(dest)
     return unfinished
