@@ -3,6 +3,7 @@
 Opening reads the manifest alone. A shard's files are touched when one of its tokens is asked for.
 """
 
+import time
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -25,7 +26,7 @@ class ShardFiles:
     """Opens the files of a dataset's shards."""
 
     def __init__(self, folder: str, manifest: Manifest, cache: storage.Cache) -> None:
-        self.folder, self._cache, self._remote = folder, cache, storage.is_remote(folder)
+        self.folder, self._cache, self._opened = folder, cache, time.time_ns()
         self._width, self._columns = manifest.width, manifest.columns
 
     def blob(self, shard: Shard, suffix: str) -> storage.Blob:
@@ -33,10 +34,8 @@ class ShardFiles:
         for name, size in shard.sizes(self._width, self._columns).items():
             if name == suffix:
                 location = storage.join(self.folder, shard.path + suffix)
-                if not self._remote:
-                    return storage.open_blob(location, size)
                 table = storage.join(self.folder, f"{shard.path}.sum")
-                sums = storage.Sums(table, shard.checksum, first)
+                sums = storage.Sums(table, shard.checksum, first, self._opened)
                 return storage.open_blob(
                     location, size, cache=self._cache, sums=sums, version=shard.checksum
                 )
