@@ -5,8 +5,11 @@ Memory is 32 bytes a document of the open shard. Where shards are cut depends on
 alone, never on how they are batched.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Self
 
@@ -14,7 +17,7 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.documents.documents import Documents
-from tokenmill.errors import NotFoundError, UsageError
+from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.formats.manifest import COLUMN_FILES, shard_path
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.formats.shard_writer import MAX_SHARD_DOCUMENTS, ShardWriter
@@ -25,8 +28,10 @@ from tokenmill.materialize.replay import InputHash
 from tokenmill.materialize.task import POSITION, Task, positions
 from tokenmill.storage import pool
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
+from tokenmill.storage.locations import TEMPORARY
 
 MAX_SHARDS = 100_000  # of one unit in one destination: the names have five digits for them
+MAX_OPEN_SHARDS = 32  # of one unit. Three units run at once, and macOS allows 256 open files.
 _COPY = 16 * BLOCK
 _WORTH_A_THREAD = range(BLOCK, 64 * BLOCK)  # a huge document must not stay on beside the next
 
@@ -47,9 +52,12 @@ class _OpenShard:
         self._stem = build.path(path)
         self._table_path = _table_path(build, task, dest, part) if capped else None
         self.stack = ExitStack()
-        file = self.stack.enter_context(storage.atomic_write(f"{self._stem}.bin"))
+        if len(task.caps) > MAX_OPEN_SHARDS:
+            write = self.stack.enter_context(_without_holding_open(f"{self._stem}.bin"))
+        else:
+            write = self.stack.enter_context(storage.atomic_write(f"{self._stem}.bin")).write
         self.stack.callback(self._wait)
-        self.writer = ShardWriter(path, build.info.dtype, file.write)
+        self.writer = ShardWriter(path, build.info.dtype, write)
         self._writing: pool.Task[None] | None = None
         self._tables: list[Offsets] = []
 
@@ -81,6 +89,45 @@ class _OpenShard:
             table_hash = digest(table)
         last = int(table[-1, _POSITION])
         return Stored(shard, lengths, last, full, input_hash, table_hash, columns)
+
+
+@contextmanager
+def _without_holding_open(location: str) -> Iterator[Callable[[memoryview], object]]:
+    """As `atomic_write`, through a scratch file that is open only while it is appended to."""
+    folder = None if storage.is_remote(location) else storage.parent(location)
+    with _scratch_errors(location):
+        if folder:
+            os.makedirs(folder, exist_ok=True)
+        descriptor, scratch = tempfile.mkstemp(TEMPORARY, ".", folder)
+        os.close(descriptor)
+
+    def append(data: memoryview) -> None:
+        # Not mode "a", which would start the file anew if something had removed it.
+        with _scratch_errors(location), open(scratch, "r+b") as file:
+            file.seek(0, os.SEEK_END)
+            file.write(data)
+
+    try:
+        yield append
+        with (
+            _scratch_errors(location),
+            open(scratch, "rb") as ids,
+            storage.atomic_write(location) as file,
+        ):
+            shutil.copyfileobj(ids, file, _COPY)
+    finally:
+        storage.remove(scratch)
+
+
+@contextmanager
+def _scratch_errors(location: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write a scratch file for {storage.shown(location)}: {error}. Fix that, then "
+            "run the same command again."
+        ) from error
 
 
 def _table_path(build: Build, task: Task, dest: Destination, part: int) -> str:
