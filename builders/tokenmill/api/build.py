@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from tokenmill import catalogue, storage
-from tokenmill.api.build_inputs import open_inputs
+from tokenmill import storage
+from tokenmill.api.build_inputs import is_recipe, open_inputs
 from tokenmill.counts import Count
 from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
-from tokenmill.hf.load import is_loader
+from tokenmill.hf.load import is_loader, loader_name
 from tokenmill.materialize.build import Build
 from tokenmill.materialize.estimate import estimate
 from tokenmill.materialize.run import pinned_revisions, resume_swap, run_build
@@ -33,6 +33,7 @@ def build(
     config: str | None = None,
     data_dir: Path | None = None,
     argument: Mapping[str, Any] | None = None,
+    trust_remote_code: bool = False,
     tokens: Count | None = None,
     in_order: bool = False,
     val_ratio: float = VAL_RATIO,
@@ -41,9 +42,12 @@ def build(
     text_field: str | None = None,
     separator: str | None = None,
     encoding: str | None = None,
+    quoting: str | None = None,
     on_error: str = "fail",
     eos: str | None = None,
     bos: bool = False,
+    no_eos: bool = False,
+    eos_id: int | None = None,
     dtype: Any = None,
     shard_tokens: Count = SHARD_TOKENS,
     workers: int | None = None,
@@ -54,9 +58,9 @@ def build(
 ) -> BuildResult:
     """Write `inputs` to `out` as shards. Calling it again resumes an interrupted build.
 
-    `inputs` is a path, glob or URL, a list of those, `"loaders/<name>"`, a recipe, a `Tokens`, or a
-    Hugging Face dataset. The keywords are the flags of `tokenmill build`; those that the command
-    repeats (`source`, `weight`, `argument`) are dicts.
+    `inputs` is a path, glob or URL of text or tokens, a list of those, a loader (its name, its
+    script or a builder class), a recipe, a `Tokens`, or a Hugging Face dataset. The keywords are
+    the flags of `tokenmill build`; repeated ones (`source`, `weight`, `argument`) are dicts.
     """
     if not isinstance(out, str | os.PathLike) or not os.fspath(out):
         raise UsageError("Say where to build: pass `out`, a folder.")
@@ -69,8 +73,9 @@ def build(
         config=config,
         data_dir=data_dir,
         argument=argument,
+        trust_remote_code=trust_remote_code,
         file_splits=file_splits,
-        reading=ReadOptions(text_field, separator, encoding, on_error),
+        reading=ReadOptions(text_field, separator, encoding, on_error, quoting=quoting),
         tokens=tokens,
         in_order=in_order,
         val_ratio=val_ratio,
@@ -78,6 +83,8 @@ def build(
         tokenizer=tokenizer,
         eos=eos,
         bos=bos,
+        no_eos=no_eos,
+        eos_id=eos_id,
         dtype=dtype,
         shard_tokens=shard_tokens,
         workers=workers,
@@ -107,18 +114,9 @@ def inputs_and_recipe(inputs: Any, recipe: Path | None) -> tuple[list[Any], Path
     """The inputs as a list. One that stands alone may be a recipe."""
     if not isinstance(inputs, list | tuple):
         inputs = [] if inputs is None else [inputs]
-    if recipe is None and len(inputs) == 1 and _is_recipe(inputs[0]):
+    if recipe is None and len(inputs) == 1 and is_recipe(inputs[0]):
         return [], inputs[0]
     return list(inputs), recipe
-
-
-def _is_recipe(value: Any) -> bool:
-    if not isinstance(value, str | os.PathLike):
-        return False
-    name = os.fspath(value)
-    if name.lower().endswith(".toml"):
-        return True
-    return name in catalogue.recipe_files() and not os.path.exists(name)
 
 
 def _command(ready: Build) -> list[str]:
@@ -147,7 +145,9 @@ def _command(ready: Build) -> list[str]:
         **{k: _public_name(v) for k, v in paths.items() if isinstance(v, str | os.PathLike)},
         "config": spec.config,
         "tokenizer": ready.tokenizer.name if ready.tokenizer else None,
+        "trust_remote_code": spec.trust_remote_code or None,
         "eos": spec.eos,
+        "eos_id": spec.eos_id,
         "dtype": None if spec.dtype is None else ready.info.dtype.name,
         **asdict(spec.reading),
         **spec.sharding(),
@@ -162,8 +162,8 @@ def _command(ready: Build) -> list[str]:
 def _public_name(value: Any) -> str:
     """An input as a card may show it: no folders above it, and no credentials."""
     name: str = os.fspath(value)
-    if is_loader(value) and not os.path.isabs(name):
-        return name
+    if is_loader(value):
+        return loader_name(value)
     if not storage.is_remote(name) and not os.path.exists(path := storage.pin(name)):
         # A glob keeps its pattern, from below the last folder that is there: `*/part.jsonl`.
         root = next(folder for folder in pathlib.Path(path).parents if folder.is_dir())

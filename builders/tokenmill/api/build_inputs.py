@@ -1,52 +1,89 @@
 """Find out what `build` was given (paths, a recipe, a loader or a dataset), and make its feeds."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tokenmill import recipes
+from tokenmill import catalogue, recipes, storage
+from tokenmill.api.build_token_files import (
+    listed_as_tokens,
+    named_as_tokens,
+    open_sources,
+    opens_as_tokens,
+)
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.rows import RowInput
-from tokenmill.hf.load import is_loader, loader_builder
+from tokenmill.hf.find import is_loader, loader_input, loader_name, no_such_loader
 from tokenmill.materialize.build import Build, make_build
 from tokenmill.materialize.file_feeds import file_feeds, stated_weights
 from tokenmill.materialize.spec import BuildSpec, flag
 from tokenmill.materialize.token_feeds import corpus_rows, token_feeds
 from tokenmill.order.weights import Weights, override_weights
-from tokenmill.recipes import Recipe
+from tokenmill.recipes import Group, Recipe
+from tokenmill.report import log
 from tokenmill.splits import TRAIN
-from tokenmill.tokens.compose import with_bounds
+from tokenmill.storage.hub_address import REPO_ID
+from tokenmill.tokens.names import is_sidecar
+from tokenmill.tokens.open import DEFAULT_SOURCE
 
 _DATASET_KINDS = ("Dataset", "IterableDataset", "DatasetDict", "IterableDatasetDict")
+_BY_NAMES = "Names such as val and test decide this: to train on every file, rename those."
+_FOR_TEXT_FILES = ("separator", "encoding", "quoting", "on_error")
 
 
 def open_inputs(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Build:
     """Nothing in `out` is an input. `revisions` are the commits that an earlier run pinned."""
     values = [*spec.inputs, *spec.source.values()]
-    if any(is_loader(value) or isinstance(value, Tokens) for value in values):
-        if len(values) > 1 or spec.source:
-            raise UsageError("A loader or a Tokens must be the only input. Build the others apart.")
+    values = [one for v in values for one in (v if isinstance(v, list | tuple) else [v])]
+    alone = len(values) == len(spec.inputs) == 1
+    if alone and is_loader(values[0]):
         return _from_loader(spec, out, revisions)
+    if not alone and any(map(_stands_alone, values)):
+        raise UsageError("A loader or a Tokens must be the only input. Build the others apart.")
     if spec.argument:
         raise UsageError(f"{', '.join(spec.argument)}: only a loader takes such arguments.")
     if spec.config is not None and (spec.recipe or any(map(_is_dataset, values))):
         raise UsageError("--config applies to a loader or a Hub repo named as an input.")
-    if any(map(_is_dataset, values)):
-        if not all(map(_is_dataset, values)) or len(spec.inputs) > 1:
-            raise UsageError("Pass one dataset, or several as `source`, and no files beside them.")
-        if spec.inputs and "default" in spec.source:
-            raise UsageError("The input is the source 'default'. Give the other another name.")
-        plain = {"default": spec.inputs[0]} if spec.inputs else {}
-        return _from_datasets(spec, {**plain, **spec.source})
     if spec.recipe:
         recipe = recipes.load_recipe(spec.recipe)
-    else:
-        sources = {name: _paths(value) for name, value in spec.source.items()}
-        recipe = recipes.from_inputs(_paths(spec.inputs), sources, config=spec.config)
-    return _from_recipe(spec, recipe, out, revisions, spec.data_dir, spec.file_splits)
+        return _from_groups(spec, recipe, _resolve(spec, recipe, out, revisions))
+    if isinstance(values[0] if values else None, Tokens):
+        return _from_tokens(spec, {DEFAULT_SOURCE: values[0]}, "tokens")
+    if any(map(_is_dataset, values)):
+        if not all(map(_is_dataset, [*spec.inputs, *spec.source.values()])) or len(spec.inputs) > 1:
+            raise UsageError("Pass one dataset, or several as `source`, and no files beside them.")
+        if spec.inputs and DEFAULT_SOURCE in spec.source:
+            raise UsageError("The input is the source 'default'. Give the other another name.")
+        plain = {DEFAULT_SOURCE: spec.inputs[0]} if spec.inputs else {}
+        _warn_unused(spec, "a Python dataset", "data_dir", "file_splits")
+        return _from_datasets(spec, {**plain, **spec.source})
+    return _from_paths(spec, out, revisions)
+
+
+def _stands_alone(value: Any) -> bool:
+    """A `.toml` among other files is text, and a token corpus's name is a path to tokens."""
+    if isinstance(value, str | os.PathLike):
+        return is_loader(value) and not (is_recipe(value) or catalogue.is_token_corpus(value))
+    return is_loader(value) or isinstance(value, Tokens)
+
+
+def is_recipe(value: Any) -> bool:
+    if not isinstance(value, str | os.PathLike):
+        return False
+    name = os.fspath(value)
+    if name.lower().endswith(".toml"):
+        return True
+    return name in catalogue.recipe_files() and not os.path.exists(name)
+
+
+def _warn_unused(spec: BuildSpec, kind: str, *names: str) -> None:
+    given, usual = (vars(each) | vars(each.reading) for each in (spec, BuildSpec()))
+    for name in names:
+        if given[name] != usual[name]:
+            log.warning("%s has no effect on %s.", flag(name), kind)
 
 
 def _is_dataset(value: object) -> bool:
@@ -67,61 +104,136 @@ def _paths(value: Any) -> list[str]:
     return [os.fspath(path) for path in paths]
 
 
-def _from_recipe(
-    spec: BuildSpec,
-    recipe: Recipe,
-    out: str,
-    revisions: Mapping[str, str],
-    data_dir: str | None,
-    file_splits: Any,
-    tokenizer: Any = None,
-) -> Build:
-    recipe = recipe.with_options(weights=spec.weight or None, options=spec.reading)
-    groups = recipes.resolve(
-        recipe, data_dir=data_dir, file_splits=file_splits, exclude=[out], revisions=revisions
+def _from_paths(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Build:
+    """Token files, if their names say so or there is no text among them. Else documents."""
+    sources = {name: _paths(value) for name, value in spec.source.items()}
+    recipe = recipes.from_inputs(_paths(spec.inputs), sources, config=spec.config)
+    located = {each.name: [_located(spec, path) for path in each.files] for each in recipe.sources}
+    paths = [path for each in located.values() for path in each]
+    name = ", ".join(storage.public(each[0]) for each in located.values())
+    named = [named_as_tokens(path) for path in paths]
+    # A shell's `data/*` names the files that describe the tokens too.
+    if any(named) and all(n or is_sidecar(p) for n, p in zip(named, paths, strict=True)):
+        return _from_tokens(spec, located, name)
+    try:
+        groups = _resolve(spec, recipe, out, revisions)
+    except UsageError:
+        if spec.config is None and all(map(opens_as_tokens, located.values())):
+            return _from_tokens(spec, located, name)
+        _refuse_misspelt(paths)
+        raise
+    if all(map(listed_as_tokens, groups)):
+        return _from_tokens(spec, located, name)
+    return _from_groups(spec, recipe, groups)
+
+
+def _located(spec: BuildSpec, path: str) -> str:
+    fixed = storage.is_remote(path) or path.startswith("~") or catalogue.bundled_name(path)
+    return path if fixed or spec.data_dir is None else storage.join(spec.data_dir, path)
+
+
+def _refuse_misspelt(paths: Sequence[str]) -> None:
+    for path in paths:
+        if catalogue.spelled_name(path) and not os.path.exists(path):
+            raise no_such_loader(path) from None
+        if REPO_ID.fullmatch(path) and not os.path.exists(path.partition("/")[0]):
+            raise UsageError(
+                f"{path} matches no file. Check the path; a Hub repo is hf://datasets/{path}."
+            ) from None
+
+
+def _resolve(
+    spec: BuildSpec, recipe: Recipe, out: str, revisions: Mapping[str, str]
+) -> list[Group]:
+    return recipes.resolve(
+        recipe.with_options(weights=spec.weight or None, options=spec.reading),
+        data_dir=spec.data_dir,
+        file_splits=spec.file_splits,
+        exclude=[out],
+        revisions=revisions,
     )
+
+
+def _from_groups(
+    spec: BuildSpec, recipe: Recipe, groups: Sequence[Group], tokenizer: Any = None
+) -> Build:
+    _refuse_eos_id(spec)
     spec, tokenizer = replace(spec, seed=recipe.seed), tokenizer or recipe.tokenizer
     build = make_build(spec, file_feeds(groups), stated_weights(groups), tokenizer)
-    return replace(build, passed_over=[name for group in groups for name in group.passed_over])
+    build = replace(
+        build,
+        passed_over=[name for group in groups for name in group.passed_over],
+        notes=[note for group in groups for note in group.notes],
+    )
+    return _noting_splits(build, _BY_NAMES) if build.verbatim and not build.notes else build
+
+
+def _noting_splits(build: Build, how: str) -> Build:
+    """Say so, if some of the input is stored apart from train. `how` tells how to take it all."""
+    apart = dict.fromkeys(feed.split for feed in build.feeds if feed.split != TRAIN)
+    note = f"The input's own {' and '.join(apart)} data is stored apart, and not trained on. {how}"
+    return replace(build, notes=[note]) if apart else build
+
+
+def _refuse_eos_id(spec: BuildSpec) -> None:
+    if spec.eos_id is not None:
+        raise UsageError(
+            "--eos-id finds the documents of token files that have no index. To choose the "
+            "tokenizer's EOS, pass --eos; for a loader, --argument eos_id=ID."
+        )
 
 
 def _from_datasets(spec: BuildSpec, datasets: Mapping[str, Any]) -> Build:
     from tokenmill.materialize.dataset_feeds import dataset_feeds
 
+    _refuse_eos_id(spec)
+    _warn_unused(spec, "a dataset's rows", *_FOR_TEXT_FILES)
     weights = override_weights(spec.weight, list(datasets))
     feeds = dataset_feeds(datasets, spec.reading.text_field)
     sized = {feed.origin.name for feed in feeds if feed.split == TRAIN and feed.size}
     if spec.tokens and not weights and len(datasets) > 1 and sized != datasets.keys():
         raise UsageError("An IterableDataset has no size to share --tokens by. Pass weights.")
-    return make_build(spec, feeds, weights)
+    how = "To train on every row, pass `datasets.concatenate_datasets` of its splits."
+    return _noting_splits(make_build(spec, feeds, weights), how)
 
 
 def _from_loader(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Build:
     (value,) = spec.inputs
-    if isinstance(value, Tokens):
-        corpus = Corpus("", "", "", {TRAIN: {"default": with_bounds(value)}})
-        return _from_corpus(spec, corpus, "tokens")
-    arguments = {"data_dir": spec.data_dir, "file_splits": spec.file_splits}
-    for key in sorted(arguments.keys() & spec.argument.keys()):
+    _refuse_eos_id(spec)
+    flags = {name: getattr(spec, name) for name in ("data_dir", "file_splits", "trust_remote_code")}
+    for key in sorted(flags.keys() & spec.argument.keys()):
         raise UsageError(f"Pass {key} as {flag(key)}, not as an --argument.")
-    offered = loader_builder(value, spec.config, **arguments, **spec.argument).build_input()
+    offered = loader_input(value, spec.config, **flags, **spec.argument)
+    if _is_dataset(offered):
+        return _from_datasets(spec, {DEFAULT_SOURCE: offered})
     if isinstance(offered, Corpus):
-        name = f"loaders/{os.path.basename(os.fspath(value).rstrip('/')).removesuffix('.py')}"
-        return _from_corpus(spec, offered, name)
+        return _from_corpus(spec, offered, loader_name(value))
     if isinstance(offered, RowInput):
         return _from_rows(spec, offered)
-    found = offered.data_dir, offered.file_splits, offered.tokenizer
-    return _from_recipe(spec, offered.recipe, out, revisions, *found)
+    as_offered = replace(spec, data_dir=offered.data_dir, file_splits=offered.file_splits)
+    groups = _resolve(as_offered, offered.recipe, out, revisions)
+    return _from_groups(spec, offered.recipe, groups, offered.tokenizer)
+
+
+def _from_tokens(spec: BuildSpec, sources: Mapping[str, Any], name: str) -> Build:
+    _warn_unused(spec, "token data", "config", "file_splits")
+    build = _from_corpus(spec, open_sources(spec, sources), name)
+    paths = [path for each in sources.values() if isinstance(each, list) for path in each]
+    return _noting_splits(replace(build, reads=[*build.reads, *paths]), _BY_NAMES)
 
 
 def _from_corpus(spec: BuildSpec, corpus: Corpus, name: str) -> Build:
     build = _from_rows(spec, corpus_rows(corpus, name), corpus.weights, corpus.tokenizer)
+    if corpus.manifest and corpus.manifest.omits_eos:
+        info = replace(build.info, eos_id=None)
+        build = replace(build, info=info, bos_id=corpus.manifest.bos_id)
     return replace(build, reads=[*build.reads, corpus.location]) if corpus.location else build
 
 
 def _from_rows(
     spec: BuildSpec, rows: RowInput, own_weights: Weights | None = None, tokenizer: Any = None
 ) -> Build:
+    _warn_unused(spec, "token data", "text_field", *_FOR_TEXT_FILES)
     sources = sorted({source for of in rows.units.values() for source in of})
     weights = override_weights(spec.weight, sources, own_weights)
     build = make_build(spec, token_feeds(rows), weights, tokenizer, rows.info)

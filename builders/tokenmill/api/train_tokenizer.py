@@ -67,6 +67,7 @@ def train_tokenizer(
     text_field: str | None = None,
     separator: str | None = None,
     encoding: str | None = None,
+    quoting: str | None = None,
     on_error: str = "fail",
     overwrite: bool = False,
 ) -> TrainedTokenizer:
@@ -79,7 +80,7 @@ def train_tokenizer(
     options = TrainOptions(parse_count(vocab_size, "--vocab-size"), pattern, specials)
     size = parse_count(sample_bytes, "--sample-bytes")
     val_ratio = check_val_ratio(val_ratio)
-    reading = ReadOptions(text_field, separator, encoding, on_error)
+    reading = ReadOptions(text_field, separator, encoding, on_error, quoting=quoting)
     folder = _out_folder(out, overwrite)
     mix = _recipe(inputs, source, recipe, config).with_options(weight or None, reading)
     groups = recipes.resolve(mix, data_dir=data_dir, file_splits=file_splits, exclude=[folder])

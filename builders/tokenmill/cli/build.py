@@ -10,6 +10,7 @@ from tokenmill.cli.flags import (
     encoding,
     file_splits,
     option,
+    quoting,
     recipe,
     separator,
     sources,
@@ -28,6 +29,7 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @option("--config C", "The config of a loader or a Hub dataset.")
 @option("--data-dir DIR", "Where a loader's or recipe's data is.")
 @argument
+@switch("--trust-remote-code", "Let a loader script of your own run.")
 @option("--tokens N", "Stop at this many training tokens: 400M.")
 @switch("--in-order", "With --tokens, take the first units, not a sample.")
 @option("--val-ratio R", "The share of documents for validation; 0 for none.", default=0.01)
@@ -36,9 +38,12 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @option("--text-field F", "The field of text or ids, if not `text`: a.b.")
 @separator
 @encoding
+@quoting
 @option("--on-error fail|skip", "`skip` passes over damage, and records it.", default="fail")
 @option("--eos TOKEN", "The token that ends each document.")
 @switch("--bos", "Start each document with BOS as well.")
+@switch("--no-eos", "Add no EOS. With --bos, a BOS alone parts the documents.")
+@option("--eos-id ID", "Ends each document, in token files with no index.", type=int)
 @option("--dtype D", "uint16 or uint32; the narrowest by default.")
 @option("--shard-tokens N", "The most tokens in a shard.", default="100M")
 @option("--workers N", "Processes; one for every four cores by default.", type=int)
@@ -49,7 +54,8 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 def build(**flags: Any) -> None:
     """Turn text or token ids into shards. Run it again to resume.
 
-    An INPUT is a file, folder, glob, URL, hf://datasets/OWNER/NAME[@REV], or loaders/<name>.
+    An INPUT is a file, folder, glob, URL, hf://datasets/OWNER/NAME[@REV], loaders/<name>, or a
+    loader script.
     """
     flags["source"] = grouped("--source", flags["source"])
     flags["weight"] = pairs("--weight", flags["weight"])

@@ -5,7 +5,16 @@ from typing import Any
 import click
 
 import tokenmill
-from tokenmill.cli.flags import encoding, file_splits, option, recipe, separator, sources, switch
+from tokenmill.cli.flags import (
+    encoding,
+    file_splits,
+    option,
+    quoting,
+    recipe,
+    separator,
+    sources,
+    switch,
+)
 from tokenmill.cli.pairs import grouped, pairs
 
 
@@ -30,6 +39,7 @@ from tokenmill.cli.pairs import grouped, pairs
 @option("--text-field F", "The field of text, if not `text`: a.b.")
 @separator
 @encoding
+@quoting
 @option("--on-error fail|skip", "`skip` passes over damage, with a warning.", default="fail")
 @switch("--overwrite", "Replace a tokenizer that is already there.")
 def train_tokenizer(**flags: Any) -> None:

@@ -17,7 +17,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.storage.checksums import BLOCK, digest
 
-VERSION = 1
+VERSION = 2  # the highest that is read. A manifest is written with the lowest that can hold it.
 MANIFEST = "manifest.json"
 WORK = ".tokenmill"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
@@ -120,7 +120,7 @@ class Manifest:
     options: dict[str, Any] = field(default_factory=dict)
     command: list[str] = field(default_factory=list)  # rebuilds it, less `--out`; may be empty
     inputs: list[Input] = field(default_factory=list)
-    dropped: dict[str, int] = field(default_factory=dict)  # "empty", "null", "surrogates"
+    dropped: dict[str, int] = field(default_factory=dict)  # by cause, as `ReadReport` counts
     losses: list[str] = field(default_factory=list)  # what `--on-error skip` passed over
     files: dict[str, str] = field(default_factory=dict)  # checksums of the tokenizer's files
 
@@ -132,6 +132,16 @@ class Manifest:
     def targets(self) -> bool:
         """Whether its documents are sparse positions, each with a target."""
         return TARGET in self.columns
+
+    @property
+    def omits_eos(self) -> bool:
+        """Whether its documents are known to end with no EOS, as against not saying which."""
+        return self.eos_id is None and (self.bos_id is not None or "no_eos" in self.options)
+
+    @property
+    def version(self) -> int:
+        """Release 0.1.0 reads version 1, and would give such documents the tokenizer's EOS."""
+        return 2 if self.omits_eos else 1
 
     def shards(self) -> Iterator[Shard]:
         for sources in self.splits.values():
@@ -147,7 +157,7 @@ class Manifest:
         }
 
     def to_bytes(self) -> bytes:
-        values: dict[str, Any] = {"format": "tokenmill", "version": VERSION}
+        values: dict[str, Any] = {"format": "tokenmill", "version": self.version}
         for name, value in _plain(self).items():
             # The file says only whether it has the one column that version 1 knows.
             values |= {"targets": self.targets} if name == "columns" else {name: value}

@@ -26,16 +26,14 @@ class Build:
     info: TokenInfo  # of the shards to be
     tokenizer: TokenizerSpec | None
     weights: dict[str, str] | None  # exact fractions, such as "9/20"
+    bos_id: int | None = None  # only if every document starts with it
     tokenizer_files: Mapping[str, bytes] = field(default_factory=dict)
     reads: Sequence[str] = ()  # locations that it reads besides the feeds' files
     passed_over: Sequence[str] = ()  # files among the inputs that are not data
+    notes: Sequence[str] = ()  # which of the input went to which split
     command: Sequence[str] = ()  # that makes it again
     folder: str = ""  # where its shards go: the output, or a place beside it until they are whole
     key: str = ""  # a work record counts only if it bears this
-
-    @property
-    def bos_id(self) -> int | None:
-        return self.tokenizer.bos_id if self.tokenizer and self.spec.bos else None
 
     def path(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -71,11 +69,12 @@ def make_build(
     verbatim = not any(feed.is_text for feed in feeds)
     feeds = plan_feeds(feeds, weights, spec)
     named = own_tokenizer if spec.tokenizer is None else spec.tokenizer
-    tokenizer = None if named is None else load_tokenizer(named, spec.eos)
-    if verbatim and spec.bos:
+    if verbatim and (spec.bos or spec.no_eos):
         raise UsageError(
-            "--bos applies to text. These inputs are ids, which are copied as they are."
+            f"{'--bos' if spec.bos else '--no-eos'} applies to text. These inputs are ids, which "
+            "are copied as they are."
         )
+    tokenizer = None if named is None else load_tokenizer(named, spec.eos, need_eos=not spec.no_eos)
     if tokenizer:
         info = _info_with_tokenizer(spec, tokenizer, known)
     elif not verbatim:
@@ -93,6 +92,7 @@ def make_build(
         info,
         tokenizer,
         {name: str(weight) for name, weight in sorted((weights or {}).items())} or None,
+        tokenizer.bos_id if tokenizer and spec.bos else None,
         tokenizer_files(tokenizer, bos=spec.bos) if tokenizer else {},
     )
 
@@ -111,7 +111,7 @@ def _info_with_tokenizer(spec: BuildSpec, tokenizer: TokenizerSpec, known: Token
     return TokenInfo(
         choose_dtype(tokenizer, spec.dtype),
         tokenizer.vocab_size,
-        tokenizer.eos_id,
+        None if spec.no_eos else tokenizer.eos_id,
         tokenizer.identity,
         known.row_length,
     )

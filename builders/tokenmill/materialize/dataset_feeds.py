@@ -122,24 +122,30 @@ def _units(dataset: Any, source: str, text_field: str | None) -> list[_DatasetUn
     return [replace(whole, rows=r, size=len(r) * first.nbytes // len(first)) for r in slices]
 
 
-def _split_names(names: Sequence[str]) -> list[str]:
-    """Each split's usual name, unless two would then share one."""
-    usual = [split_of(name) for name in names]
-    return [new if usual.count(new) == 1 else name for name, new in zip(names, usual, strict=True)]
+def _usual_names(names: Sequence[str]) -> list[str]:
+    """The first name that means train, or validation, becomes that word. No splits are joined."""
+    usual = list(names)
+    for at, name in enumerate(names):
+        if (split := split_of(name)) in (TRAIN, VALIDATION) and split not in usual:
+            usual[at] = split
+    return usual
 
 
 def _source_feeds(source: str, value: Any, text_field: str | None) -> list[Feed]:
     splits = value if isinstance(value, dict) else {TRAIN: value}
     units: dict[str, list[_DatasetUnit]] = {}
-    for split, dataset in zip(_split_names([*map(str, splits)]), splits.values(), strict=True):
+    for split, dataset in zip(_usual_names([*map(str, splits)]), splits.values(), strict=True):
         if not all(map(NAME.fullmatch, dest := Destination(split, source))):
             raise UsageError(f"{str(dest)!r} cannot name a folder. Use letters, digits and _.")
-        if planned := _units(dataset, source, text_field):
-            units[split] = planned
-        elif len(splits) > 1 and split != TRAIN:
+        if not (planned := _units(dataset, source, text_field)):
+            if len(splits) == 1 or split == TRAIN:
+                raise DataError(f"The {split} split of {_NAME} has no rows.")
             log.warning("The %s split of %s has no rows.", split, _NAME)
+        elif len(splits) == 1 and planned[0].is_text and split != TRAIN:  # as when it is saved
+            log.warning("The only split of %s is %s, so it is taken as train.", _NAME, split)
+            units[TRAIN] = planned
         else:
-            raise DataError(f"The {split} split of {_NAME} has no rows.")
+            units[split] = planned
     feeds = []
     for split, planned in units.items():
         first, rows = planned[0], sum(len(unit.rows or ()) for unit in planned)

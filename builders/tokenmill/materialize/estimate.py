@@ -73,7 +73,8 @@ def estimate(build: Build, out: str) -> BuildResult:
     summary = (
         f"Estimated from the first {format_bytes(_SAMPLE_BYTES)} of each input, in tokens:\n"
         f"{table(rows, left=2)}\n"
-        f"Expect about {format_bytes(download)} of download and {format_bytes(disk)} in {out}. "
+        + "".join(f"{note}\n" for note in build.notes)
+        + f"Expect about {format_bytes(download)} of download and {format_bytes(disk)} in {out}. "
         "Nothing was written."
     )
     return BuildResult(out, result.tokens, result.documents, printable(summary))

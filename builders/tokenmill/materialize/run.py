@@ -200,6 +200,8 @@ def _nothing_found(build: Build, manifest: Manifest) -> str:
     where = names[0] + (f" and {len(names) - 1:,} more files" if len(names) > 1 else "")
     dropped = sum(manifest.dropped.get(kind, 0) for kind in ("empty", "null"))
     cause = f": all {dropped:,} are empty or null" if dropped else ""
+    if filtered := manifest.dropped.get("filtered"):
+        cause = f": the filters dropped {filtered:,} rows, which left none with text"
     cause = f": {manifest.losses[0].rstrip('.')}" if manifest.losses else cause
     return (
         f"There are no documents in {where}{cause}. Check the path, --text-field and any filters."

@@ -16,6 +16,7 @@ VAL_TOKENS = 10_000_000
 
 # The fields that decide which documents go into which shard. A manifest records them.
 SHARDING = ("tokens", "in_order", "seed", "val_ratio", "val_tokens", "bos", "shard_tokens")
+_IF_GIVEN = ("no_eos",)  # as those, but a build that does not use them does not mention them
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class BuildSpec:
     config: str | None = None
     data_dir: str | None = None
     argument: Mapping[str, Any] = field(default_factory=dict)
+    trust_remote_code: bool = False
     file_splits: Any = None
+    eos_id: int | None = None  # of token files that have no index
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     # How much of it, and for which split.
@@ -44,6 +47,7 @@ class BuildSpec:
     tokenizer: Any = None
     eos: str | None = None
     bos: bool = False
+    no_eos: bool = False
     dtype: Any = None
     shard_tokens: int = SHARD_TOKENS
 
@@ -64,7 +68,7 @@ class BuildSpec:
             values[name] = parse_count(values[name], flag(name))
         for name in values.keys() & {"recipe", "data_dir"}:
             values[name] = os.fspath(values[name])
-        for name in values.keys() & {"in_order", "bos", "overwrite"}:
+        for name in values.keys() & {"in_order", "bos", "no_eos", "overwrite"}:
             values[name] = bool(values[name])
         values["val_ratio"] = check_val_ratio(given.get("val_ratio", VAL_RATIO))
         if "part" in values:
@@ -80,6 +84,8 @@ class BuildSpec:
             )
         if self.recipe and (self.inputs or self.source):
             raise UsageError("A recipe names its own inputs. Pass --recipe, or inputs, not both.")
+        if self.no_eos and self.eos is not None:
+            raise UsageError("--eos names the token that --no-eos leaves out. Pass one of them.")
         if self.ray and self.part:
             raise UsageError("--ray and --part are two ways to spread one build. Choose one.")
         if self.part and self.tokens:
@@ -89,7 +95,8 @@ class BuildSpec:
             )
 
     def sharding(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in SHARDING}
+        given = {name: value for name in _IF_GIVEN if (value := getattr(self, name))}
+        return {name: getattr(self, name) for name in SHARDING} | given
 
 
 def flag(name: str) -> str:

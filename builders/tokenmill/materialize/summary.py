@@ -15,6 +15,7 @@ _SHOWN = 5
 _DROPPED = {
     "empty": "empty documents were dropped",
     "null": "rows with null or missing text were dropped",
+    "filtered": "rows were dropped by filters",
     "surrogates": "lone surrogates were replaced by U+FFFD",
 }
 
@@ -60,6 +61,7 @@ def summarise(
         table([["split", "source", "tokens", "documents", "shards"], *rows], left=2),
         _how(manifest, sum((outcome.work for outcome in outcomes), Counter())),
         *(f"{count:,} {_DROPPED[kind]}." for kind, count in manifest.dropped.items()),
+        *build.notes[:_SHOWN],
         *_some("Passed over", build.passed_over, ", "),
         *_some("Skipped, as manifest.json records", manifest.losses, "\n  "),
     ]
@@ -79,10 +81,11 @@ def summarise(
 def _how(manifest: Manifest, work: Counter[str]) -> str:
     if manifest.verbatim:
         return "The ids were copied as they are: no EOS added, nothing dropped."
+    bos = "" if manifest.bos_id is None else f"BOS {manifest.bos_id}, "
+    eos = "no EOS" if manifest.eos_id is None else f"EOS {manifest.eos_id}"
     engines = ", ".join(f"{engine} for {count:,}" for engine, count in work.most_common())
-    return (
-        f"Tokenizer {manifest.tokenizer_name}: {manifest.vocab_size:,} ids, EOS {manifest.eos_id}."
-        + (f" Engine: {engines} documents." if engines else "")
+    return f"Tokenizer {manifest.tokenizer_name}: {manifest.vocab_size:,} ids, {bos}{eos}." + (
+        f" Engine: {engines} documents." if engines else ""
     )
 
 

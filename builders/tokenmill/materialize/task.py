@@ -20,7 +20,7 @@ RECORDS = f"{WORK}/units"
 # documents in the unit, in either split.
 POSITION = ".position"
 
-_COUNTED = ("empty", "null", "surrogates")
+_COUNTED = ("empty", "null", "filtered", "surrogates")
 
 
 @dataclass(frozen=True)

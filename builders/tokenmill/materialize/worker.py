@@ -187,7 +187,11 @@ class Worker:
         build = self.build
         assert build.tokenizer is not None
         encoder = Encoder(
-            build.tokenizer, dtype=build.info.dtype, bos=build.spec.bos, threads=self._threads
+            build.tokenizer,
+            dtype=build.info.dtype,
+            bos=build.spec.bos,
+            eos=not build.spec.no_eos,
+            threads=self._threads,
         )
         fitting = int(np.searchsorted(sample.content.offsets[1:], self._check_bytes))
         encoder.cross_check(sample.span(0, max(fitting, 1)).content)
