@@ -70,6 +70,14 @@ def test_open_files_do_not_grow_with_the_sources_of_one_file(build, tmp_path, mo
     assert max(counts) - min(counts) < 20
 
 
+def test_quoting_settles_what_a_quote_in_a_tsv_means(build, tok, tmp_path):
+    (table := tmp_path / "a.tsv").write_text('text\tn\n"one"\t1\n"two"\t2\n')
+    for quoting, texts in {"csv": ["one", "two"], "none": ['"one"', '"two"']}.items():
+        out = build(quoting, table, quoting=quoting, val_ratio=0)
+        assert stored(out) == builds.encode(tok, texts)
+        assert "--quoting" in manifest(out)["command"]
+
+
 @pytest.mark.parametrize("names", [("train", "dev", "eval"), ("training", "holdout"), ("en",)])
 def test_a_dataset_dict_is_split_alike_in_memory_and_saved(build, tmp_path, names):
     splits = {

@@ -123,5 +123,7 @@ def test_ids_beside_text_or_cut_short_are_refused(build, corpus, tmp_path):
     ids.write_bytes(ids.read_bytes()[:-2])
     with pytest.raises(DataError, match=r"web\.bin"):
         build(inputs=ids.parent)
+    with pytest.raises(UsageError, match="missing matches no file"):
+        build(inputs=[corpus, tmp_path / "missing"])
     with pytest.raises(UsageError, match="--eos-id"):
         build(eos_id=0)

@@ -117,8 +117,8 @@ def _from_paths(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Buil
         return _from_tokens(spec, located, name)
     try:
         groups = _resolve(spec, recipe, out, revisions)
-    except UsageError:
-        if spec.config is None and all(map(opens_as_tokens, located.values())):
+    except recipes.NoDataError:
+        if spec.config is None and all(map(opens_as_tokens, paths)):
             return _from_tokens(spec, located, name)
         _refuse_misspelt(paths)
         raise

@@ -55,13 +55,24 @@ def listed_as_tokens(group: Group) -> bool:
     return all(map(is_token_data, taken)) and (first is None or named_as_tokens(first.url))
 
 
-def opens_as_tokens(paths: Sequence[str]) -> bool:
-    """For paths in which no text was found. Token files that are damaged are an error."""
+def opens_as_tokens(path: str) -> bool:
+    """For a path in which no text was found: a folder, a prefix, or a glob such as `data/*`.
+
+    Token files that are damaged are an error.
+    """
+    if named_as_tokens(path):
+        return True
+    if storage.stat(storage.pin(path)):
+        return False
+    if storage.is_glob(path) and not any(
+        names.holds_tokens(file.name) for file in storage.list_files(storage.pin(path))
+    ):
+        return False
     try:
-        open_corpus(paths)
+        open_corpus(path)
     except UnknownWidthError:
         return True
-    except (NotFoundError, UsageError):
+    except NotFoundError:
         return False
     return True
 
