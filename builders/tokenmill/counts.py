@@ -1,14 +1,17 @@
 """Counts and sizes as people type and read them."""
 
+import math
 import operator
 import os
 import re
 from decimal import Decimal
+from fractions import Fraction
 from typing import SupportsIndex
 
 from tokenmill.errors import UsageError
 
 Count = int | float | str
+Passes = float | Fraction
 
 # The context sizes that every loader has a config for.
 CONTEXTS = {"512": 512} | {f"{k}k": k * 1024 for k in (1, 2, 4, 8, 16, 32, 64, 128)}
@@ -41,6 +44,18 @@ def parse_context(value: Count, name: str = "context_size", most: int = MAX_CONT
     if (size := parse_count(value, name)) > most:
         raise UsageError(f"{name} is {size:,}; the most is {most:,}.")
     return size
+
+
+def parse_passes(passes: Passes | None, name: str) -> Fraction | None:
+    """Passes over data, as written: 0.1 is a tenth, not the nearest float. None is no limit."""
+    if passes is None:
+        return None
+    try:
+        if not isinstance(passes, bool) and 0 < float(passes) < math.inf:
+            return Fraction(str(passes))
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise UsageError(f"{name} is {passes!r}; it must be above 0, or None to run for ever.")
 
 
 def format_bytes(size: float) -> str:

@@ -1,6 +1,5 @@
 """`StreamSpec`: a stream's options, checked once, where the user gives them."""
 
-import math
 import operator
 import os
 from collections.abc import Callable, Mapping
@@ -11,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from numpy.typing import DTypeLike
 
 from tokenmill import storage
-from tokenmill.counts import Count, parse_context, parse_count
+from tokenmill.counts import Count, Passes, parse_context, parse_count, parse_passes
 from tokenmill.errors import UsageError
 from tokenmill.formats.options import parse_cache, parse_dtype, parse_id
 from tokenmill.order.weights import Weights, exact_weights
@@ -22,7 +21,6 @@ from tokenmill.stream.schedule import Schedule, parse_schedule
 T = TypeVar("T")
 
 Counts = Count | Mapping[int, Count]  # one for all steps, or {first step: count}
-Passes = float | Fraction
 ShuffleMode = bool | Literal["blocks", "offsets"]
 
 MAX_BATCH_SIZE = 1 << 22
@@ -111,8 +109,8 @@ class StreamSpec:
             weights=_parse_weights(weights),
             seed=_parse_seed(seed),
             shuffle=shuffle,
-            epochs=_parse_passes(epochs, "epochs"),
-            max_passes=_by_source(max_passes, lambda one: _parse_passes(one, "max_passes")),
+            epochs=parse_passes(epochs, "epochs"),
+            max_passes=_by_source(max_passes, lambda one: parse_passes(one, "max_passes")),
             packing=_by_source(packing, lambda one: _parse_packing(one, shuffle)),
             boundaries=bool(boundaries),
             ignore_index=parse_ignore_index(ignore_index),
@@ -192,17 +190,6 @@ def _parse_seed(seed: int) -> int:
         return operator.index(seed)
     except TypeError:
         raise UsageError(f"seed is {seed!r}; it must be a whole number.") from None
-
-
-def _parse_passes(passes: Passes | None, name: str) -> Fraction | None:
-    if passes is None:
-        return None
-    try:
-        if not isinstance(passes, bool) and 0 < float(passes) < math.inf:
-            return Fraction(str(passes))
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise UsageError(f"{name} is {passes!r}; it must be above 0, or None to run for ever.")
 
 
 def _parse_packing(packing: Packing | None, shuffle: ShuffleMode) -> Packing | None:

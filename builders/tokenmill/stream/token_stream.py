@@ -12,7 +12,7 @@ from typing import Any, Self, SupportsIndex
 
 from numpy.typing import DTypeLike
 
-from tokenmill.counts import Count, parse_count
+from tokenmill.counts import Count, Passes, parse_count
 from tokenmill.errors import UsageError
 from tokenmill.order.ranks import parse_ranks, rank_slice
 from tokenmill.order.weights import Weights
@@ -26,7 +26,7 @@ from tokenmill.stream.plan import Plan, make_plan
 from tokenmill.stream.reader import RowPlace
 from tokenmill.stream.resume import resume, with_planned_context
 from tokenmill.stream.row_order import RowOrder
-from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, Counts, Passes, ShuffleMode, StreamSpec
+from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, Counts, ShuffleMode, StreamSpec
 from tokenmill.stream.state import read_state, write_state
 
 
