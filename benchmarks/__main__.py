@@ -14,6 +14,7 @@ BENCHMARKS = [
     "gpt_u",
     "stream",
     "stream_scale",
+    "growing",
     "loaders",
     "longcrawl",
     "remote",

@@ -163,3 +163,13 @@ def test_it_takes_the_very_data_that_the_stream_was_given(built):
         shown = show(data, state=saved_at(stream, 4), ids=True)
         assert shown_rows(shown) == whole_rows(stream[3])
     assert shown_rows(show(tokens, document=1, ids=True)) == [tokens.document(1).tolist()]
+
+
+def test_it_follows_contexts_caps_skips_and_a_remix_to_another_context(built):
+    options = {"batch_tokens": 64, "max_passes": {"code": 0.01}, "spread_sources": True}
+    first, stream = (TokenStream(built, sizes, **options) for sizes in ({0: 8, 3: 16}, 32))
+    first.skip(5, at=4)
+    stream.load_state_dict(saved_at(first, 6), remix=True)
+    state = saved_at(stream, 7)
+    for step in (0, 3, 4, 6, 500):
+        assert shown_rows(show(built, state=state, step=step, ids=True)) == whole_rows(stream[step])

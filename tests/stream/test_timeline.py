@@ -9,9 +9,11 @@ from copy import copy
 import numpy as np
 import pytest
 
+from tests.support.longcrawl import write_array
 from tests.support.streams import EOS, counting, documents, firsts, plain, saved_at, three_sources
 from tokenmill import TokenStream, UsageError
 from tokenmill.formats.array import ArrayTokens
+from tokenmill.stream import source
 
 GROWING = {0: 2, 5: 4, 9: 8}
 
@@ -269,6 +271,11 @@ def test_caps_that_end_a_stream_before_its_next_mix_are_a_warning(caplog):
     assert "never gets to step 100" in caplog.text
 
 
+def test_a_new_pass_that_the_cap_forbids_is_a_warning(caplog):
+    stream = TokenStream(documents([5, 9, 2] * 99), GROWING, 2, packing="best-fit", max_passes=1)
+    assert len(stream) == 5 and "'default' drops out at step 5" in caplog.text
+
+
 def test_caps_change_freely_until_one_is_reached_and_then_by_a_remix():
     def make(cap):
         return TokenStream(three_sources(), 4, 6, weights={"a": 1, "c": 1}, max_passes={"c": cap})
@@ -422,3 +429,27 @@ def test_batch_tokens_must_be_whole_rows_on_every_rank():
         TokenStream(counting(999), GROWING, batch_tokens=20)
     with pytest.raises(UsageError, match="2 ranks cannot divide"):
         TokenStream(counting(999), GROWING, batch_tokens=24, rank=0, world_size=2)
+
+
+def test_a_growing_run_over_a_remote_array_requests_each_chunk_once(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_DECODED_WINDOW_TOKENS", 1)
+    rows = np.arange(500 * 64, dtype=np.uint16).reshape(500, 64)
+    path = write_array(tmp_path / "own.zarr", rows, chunks=(101, 32))
+    options = {"batch_tokens": 128, "max_passes": 1, "eos_id": 50256}
+    contexts = {0: 4, 71: 16, 143: 32}
+    remote, local = (TokenStream(at, contexts, **options) for at in (hub.serve(path), path))
+    seen = targets(remote, range(len(remote)))
+    assert seen == targets(local, range(len(local)))
+    assert len(set(seen)) == len(seen) > 0.97 * rows.size
+    # Each block is read to its end before the next, so one decoded block at a time is enough.
+    assert np.count_nonzero(np.diff(np.array(seen) // (101 * 64))) == 4
+    chunks = Counter(r.file for r in hub.requests if r.file and r.file[-1].isdigit() and r.sent)
+    assert len(chunks) == 10 and set(chunks.values()) == {1}
+
+
+def test_boundaries_hold_in_rows_that_are_parts_of_longer_ones():
+    stream = TokenStream(documents([7] * 99), GROWING, 6, boundaries=True)
+    for step in (0, 5, 9):
+        batch = stream[step]
+        assert (batch["document_ids"] == batch["input_ids"] // 7).all()
+        assert ((batch["targets"] < 0) == (batch["input_ids"] % 7 == 6)).all()

@@ -93,8 +93,16 @@ def check_caches(order: RowOrder, step: int) -> None:
 
 
 def warn_of_an_early_end(order: RowOrder) -> None:
-    """Caps can end a stream before the weights turn to a source that still has rows."""
+    """Caps can end a source with part of a pass unread, or the stream with a source unread."""
     state, timeline = order.state, order.timeline
+    for phase in timeline.phases:
+        for slot in phase.spent:
+            if phase.cursors[slot].abandoned:
+                log.warning(
+                    "The source %r drops out at step %d. With its packing a change of context "
+                    "begins a new pass, and max_passes allows it no more.",
+                    *(state.sources[slot].name, phase.step),
+                )
     if timeline.ended_by != "max_passes":
         return
     spent = {slot for _, slot in timeline.phases[-1].drop_outs()}
