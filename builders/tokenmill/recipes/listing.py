@@ -31,6 +31,7 @@ from tokenmill.splits import (
 from tokenmill.storage import File, shown
 
 _NAMES_A_SUFFIX = re.compile(r"\.[^*/.]+$")
+_FOLDER_NAME = re.compile(r"\w[\w.+#-]*")
 
 FilesBySplit = dict[str, list[File]]
 
@@ -41,7 +42,7 @@ class Listing:
     passed_over: list[str] = field(default_factory=list)  # what is in no split
     notes: list[str] = field(default_factory=list)  # what went where, for a summary
     license: str | None = None
-    has_configs: bool = False
+    has_config: bool = False  # whether a config could be chosen here
 
     @property
     def train(self) -> list[File]:
@@ -71,9 +72,13 @@ def list_input(given: Input) -> Listing:
     if not given.is_repo and not _may_be_folder(given.location):
         return _list_glob(given)
     card = read_card(given.location)
-    if card and card.configs:
-        return replace(_list_config(given, card), license=card.license, has_configs=True)
-    listing = _list_folder(replace(given, is_repo=given.is_repo or card is not None))
+    configs = card.configs if card else {}
+    if given.config not in configs and (folder := _folder_of_config(given)):
+        listing = replace(_list_below(given, folder), has_config=True)
+    elif card and configs:
+        listing = replace(_list_config(given, card), has_config=True)
+    else:
+        listing = _list_folder(replace(given, is_repo=given.is_repo or card is not None))
     return replace(listing, license=card.license if card else None)
 
 
@@ -117,13 +122,31 @@ def _may_be_folder(location: str) -> bool:
     return os.path.isdir(location)
 
 
+def _folder_of_config(given: Input) -> str | None:
+    """Repos with no configs, and copies that lack the card, keep each subset in a folder."""
+    if given.config is None or not _FOLDER_NAME.fullmatch(given.config):
+        return None
+    paths = dict.fromkeys((given.config, f"data/{given.config}", given.config.replace("-", "/")))
+    folders = (_inside(given, path) for path in paths)
+    return next(filter(_is_folder, folders), None)
+
+
+def _is_folder(location: str) -> bool:
+    if not storage.is_remote(location):
+        return os.path.isdir(location)
+    return not storage.stat(location) and bool(storage.list_files(location))
+
+
+def _list_below(given: Input, folder: str) -> Listing:
+    found = _list_folder(replace(given, location=folder, is_repo=True))
+    splits = {name: relative_to(given.location, files) for name, files in found.splits.items()}
+    return replace(found, splits=splits)
+
+
 def _list_config(given: Input, card: Card) -> Listing:
     config = card.config(given.config, str(given))
     if config.patterns is None:
-        folder = _inside(given, config.data_dir)
-        found = _list_folder(replace(given, location=folder, is_repo=True))
-        splits = {name: relative_to(given.location, files) for name, files in found.splits.items()}
-        return replace(found, splits=splits)
+        return _list_below(given, _inside(given, config.data_dir))
     splits = {
         split: [file for glob in globs for file in _matches(given, glob)]
         for split, globs in config.patterns.items()

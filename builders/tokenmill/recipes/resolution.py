@@ -80,8 +80,8 @@ def resolve(
     if lister.unused_configs:
         raise UsageError(
             f"The config {lister.unused_configs.pop()!r} is given, but no input has a card that "
-            "lists configs. If this is a copy of a Hub repo, download its README.md too. If not, "
-            "leave out --config (a loader's subset=), and name the files by a folder or a glob."
+            "lists configs, or a folder of that name. Correct or leave out --config (a loader's "
+            "subset=). If this is a copy of a Hub repo, download its README.md too."
         )
     _warn_of_unused_options(groups)
     return _keep_holdouts_apart(groups)
@@ -146,7 +146,7 @@ class _Lister:
             whole.license = part.license if len(inputs) <= 1 else None
             if source.config is not None:
                 used = self._configs.get(source.config, False)
-                self._configs[source.config] = used or part.has_configs
+                self._configs[source.config] = used or part.has_config
         if len(inputs) > 1:
             whole.splits = {split: named_apart(files) for split, files in whole.splits.items()}
         return whole
