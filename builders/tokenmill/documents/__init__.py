@@ -11,7 +11,7 @@ from tokenmill.documents.kinds import data_files
 from tokenmill.documents.objects import id_documents, text_documents
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.preview import field_types, id_field
-from tokenmill.documents.reader import read_documents, read_lines, read_unit
+from tokenmill.documents.reader import read_documents, read_lines
 from tokenmill.documents.reading import EncodingError
 from tokenmill.documents.units import UNIT_BYTES, Piece, Unit, plan_units
 
@@ -33,6 +33,5 @@ __all__ = [
     "read_ahead",
     "read_documents",
     "read_lines",
-    "read_unit",
     "text_documents",
 ]

@@ -82,21 +82,6 @@ def read_documents(
         yield batch
 
 
-def read_unit(
-    unit: Unit,
-    options: ReadOptions,
-    report: ReadReport,
-    selections: Selections = _EVERYTHING,
-    *,
-    threads: bool = False,
-) -> Generator[dict[str, pa.LargeStringArray], None, None]:
-    with contextlib.closing(
-        read_documents(unit, options, report, selections, threads=threads)
-    ) as batches:
-        for batch in batches:
-            yield {name: documents.texts for name, documents in batch.items()}
-
-
 def _selected(rows: Rows, selections: Selections, report: ReadReport) -> Iterable[tuple[str, Rows]]:
     if not rows.passes:
         return ((name, rows) for name in selections)
