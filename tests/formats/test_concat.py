@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tokenmill
 from tests.support.token_files import all_documents, documents, flat, write_llmc, write_raw
 from tokenmill import UsageError, open_tokens, storage
 from tokenmill.formats.array import ArrayTokens
@@ -80,3 +81,21 @@ def test_only_what_all_parts_state_is_stated_of_the_whole():
 def test_an_array_that_is_not_ids_and_their_lengths_is_refused(arguments):
     with pytest.raises(UsageError):
         ArrayTokens(*arguments)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ranges_are_read_end_to_end_from_files_arrays_and_across_them(tmp_path, seed):
+    ids = np.arange(90, dtype="<u2")
+    np.save(tmp_path / "a.npy", ids[:30])
+    np.save(tmp_path / "c.npy", ids[60:])
+    first, last = (tokenmill.open_tokens(tmp_path / name) for name in ("a.npy", "c.npy"))
+    random = np.random.default_rng(seed)
+    for tokens in (first, Concat([first]), Concat([first, ArrayTokens(ids[30:60]), last])):
+        starts, lengths = random.integers(0, len(tokens) - 9, 12), random.integers(1, 10, 12)
+        out = np.empty(lengths.sum(), "<u2")
+        tokens.prefetch_ranges(starts, lengths)
+        tokens.read_ranges(starts, lengths, out)
+        assert out.tolist() == [
+            s + n for s, k in zip(starts, lengths, strict=True) for n in range(k)
+        ]
+    assert tokens.backing().files == 2

@@ -11,12 +11,13 @@ from itertools import accumulate
 from typing import TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.formats.flat import FlatTokens
+from tokenmill.formats.flat import ByteRanges, FlatTokens
 from tokenmill.formats.lazy import lazy
-from tokenmill.formats.protocol import Ids, Offsets, Place, TokenInfo, Tokens
+from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, TokenInfo, Tokens
 from tokenmill.storage.checksums import digest
 
 T = TypeVar("T")
@@ -107,6 +108,39 @@ class Concat(Tokens):
         for number, low, high in _overlaps(self._starts, start, min(stop, len(self))):
             self.parts[number].prefetch(low, high)
 
+    def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
+        direct, in_files = self._in_bytes(starts, lengths)
+        if direct.all():
+            storage.read_ranges(*in_files, out)
+            return
+        from_files = np.repeat(direct, lengths)
+        found = np.empty(lengths[direct].sum(), out.dtype)
+        others = np.empty(len(out) - len(found), out.dtype)
+        storage.read_ranges(*in_files, found)
+        super().read_ranges(starts[~direct], lengths[~direct], others)
+        out[from_files], out[~from_files] = found, others
+
+    def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
+        direct, in_files = self._in_bytes(starts, lengths)
+        storage.prefetch_ranges(*in_files)
+        if len(in_files[0]) < len(starts):
+            super().prefetch_ranges(starts[~direct], lengths[~direct])
+
+    def _in_bytes(self, starts: Offsets, lengths: Offsets) -> tuple[NDArray[np.bool_], ByteRanges]:
+        """Which ranges lie inside one plain file, and where those are."""
+        blobs, shifts, limits = self._files
+        numbers = self._edges[1:].searchsorted(starts, "right")
+        direct = starts + lengths <= limits[numbers]
+        numbers, width = numbers[direct], self.info.dtype.itemsize
+        offsets, sizes = starts[direct] * width + shifts[numbers], lengths[direct] * width
+        files = list(map(blobs.__getitem__, numbers.tolist()))
+        return direct, (files, offsets.tolist(), sizes.tolist())
+
+    def backing(self) -> Backing:
+        files, index_bytes, versions = zip(*(part.backing() for part in self.parts), strict=True)
+        version = digest(" ".join(versions).encode()) if any(versions) else ""
+        return Backing(sum(files), sum(index_bytes), version)
+
     def locate(self, offset: int) -> Place:
         number = self._part_at(offset)
         return self.parts[number].locate(offset - self._starts[number])
@@ -170,7 +204,7 @@ def joint_info(infos: Iterable[TokenInfo]) -> TokenInfo:
         dtype=dtype if dtype.kind in "iu" else np.dtype(np.int64),
         vocab_size=None if 0 in vocabularies else max(vocabularies),
         eos_id=_only({info.eos_id for info in distinct}),
-        tokenizer=_only({info.tokenizer for info in distinct}),
+        tokenizer=_only({info.tokenizer for info in distinct} - {None}),
         row_length=row_length,
         rows_are_samples=bool(row_length) and all(info.rows_are_samples for info in distinct),
         block_tokens=max(info.block_tokens or 0 for info in distinct) or None,

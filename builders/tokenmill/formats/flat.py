@@ -9,11 +9,14 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.lazy import lazy
-from tokenmill.formats.protocol import Ids, Offsets, Place, TokenInfo, Tokens
+from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, TokenInfo, Tokens
 from tokenmill.storage.checksums import digest
 
 _SAMPLE = 1 << 16
+_INDEX_BYTES = 20  # for a document, in a Megatron index
 _PROBE = 512  # documents whose bounds cost about as much as one
+
+ByteRanges = tuple[list[storage.Blob], list[int], list[int]]  # files, offsets and sizes
 
 
 class Bounds(Protocol):
@@ -24,7 +27,8 @@ class FlatTokens(Tokens):
     """`length` ids from byte `header` of `blob` on. Making one reads nothing.
 
     `blob` and `identity` may be functions, which are called on first use. Without `identity`, the
-    size and three samples are hashed. Without `num_documents`, the index is asked for it.
+    size and three samples are hashed. Without `num_documents`, the index is asked for it. Without
+    `backing`, the files are taken for one of our shards.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class FlatTokens(Tokens):
         index: Bounds | None = None,
         num_documents: int | None = None,
         identity: str | Callable[[], str] | None = None,
+        backing: Backing | None = None,
     ) -> None:
         self._blob = blob
         self.info = info
@@ -47,6 +52,7 @@ class FlatTokens(Tokens):
         self._index = index
         self._documents = num_documents
         self._identity = identity
+        self._backing = backing
 
     @lazy
     def blob(self) -> storage.Blob:
@@ -64,6 +70,24 @@ class FlatTokens(Tokens):
 
     def prefetch(self, start: int, stop: int) -> None:
         self.blob.prefetch(self._byte(start), (stop - start) * self.dtype.itemsize)
+
+    def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
+        storage.read_ranges(*self._in_bytes(starts, lengths), out)
+
+    def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
+        storage.prefetch_ranges(*self._in_bytes(starts, lengths))
+
+    def _in_bytes(self, starts: Offsets, lengths: Offsets) -> ByteRanges:
+        width = self.info.dtype.itemsize
+        offsets, sizes = starts * width + self.header, lengths * width
+        return [self.blob] * len(starts), offsets.tolist(), sizes.tolist()
+
+    def backing(self) -> Backing:
+        if self._backing is not None:
+            return self._backing
+        if self._index is None:
+            return Backing(1)
+        return Backing(2, _INDEX_BYTES * (self.num_documents or 0))
 
     def locate(self, offset: int) -> Place:
         return Place(self.name, offset)

@@ -41,6 +41,14 @@ class Place(NamedTuple):
     offset: int
 
 
+class Backing(NamedTuple):
+    """The files that a sequence is read from."""
+
+    files: int = 0  # of ids and of indexes
+    index_bytes: int = 0
+    version: str = ""  # changes with any of them, where `identity` only samples their content
+
+
 @runtime_checkable
 class Tokens(Protocol):
     """A sequence of token ids: `len(t)`, `t[a:b]` and `t.document(i)`."""
@@ -70,9 +78,23 @@ class Tokens(Protocol):
         for row, start in zip(out, starts.tolist(), strict=True):
             self.read_into(row, start)
 
+    def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
+        """Fill the contiguous 1-D `out` with these ranges, end to end. None of them is empty."""
+        at = 0
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+            self.read_into(out[at : at + length], start)
+            at += length
+
     def prefetch(self, start: int, stop: int) -> None:
         """Hint that this range will be read soon. It returns at once."""
         return
+
+    def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+            self.prefetch(start, start + length)
+
+    def backing(self) -> Backing:
+        return Backing()
 
     def locate(self, offset: int) -> Place:
         return Place("", offset)

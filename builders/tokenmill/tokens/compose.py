@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.lazy import lazy
-from tokenmill.formats.protocol import Ids, Offsets, Place, TokenInfo, Tokens
+from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, TokenInfo, Tokens
 from tokenmill.report import progress
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.read_ahead import ReadAhead
@@ -70,14 +70,19 @@ def with_bounds(tokens: Tokens, eos_id: int | None = None) -> Tokens:
             "These tokens have no document index and do not state their EOS. "
             "Pass eos_id (--eos-id) to cut them after each one."
         )
-    ends = [np.zeros(1, np.int64)]
+    bounds = np.concatenate(list(eos_bounds(tokens, eos_id)))
+    return Restated(tokens, dataclasses.replace(tokens.info, eos_id=eos_id), bounds)
+
+
+def eos_bounds(tokens: Tokens, eos_id: int) -> Iterator[Offsets]:
+    """The bounds that `with_bounds` finds, some at a time."""
+    yield np.zeros(1, np.int64)
     with progress("finding documents", len(tokens)) as advance:
         for start, ids in scan(tokens):
-            ends.append(np.flatnonzero(ids == eos_id) + (start + 1))
+            yield np.flatnonzero(ids == eos_id) + (start + 1)
             advance(len(ids))
     if len(tokens) and tokens[-1] != eos_id:
-        ends.append(np.array([len(tokens)]))
-    return Restated(tokens, dataclasses.replace(tokens.info, eos_id=eos_id), np.concatenate(ends))
+        yield np.array([len(tokens)], np.int64)
 
 
 def with_info(tokens: Tokens, info: TokenInfo) -> Tokens:
@@ -180,6 +185,9 @@ class _Spans(Tokens):
         for low, high in self._pieces(start, min(stop, len(self))):
             self._base.prefetch(low, high)
 
+    def backing(self) -> Backing:
+        return self._base.backing()
+
     def locate(self, offset: int) -> Place:
         return self._base.locate(next(self._pieces(offset, offset + 1))[0])
 
@@ -231,6 +239,15 @@ class Restated(Tokens):
 
     def prefetch(self, start: int, stop: int) -> None:
         self.base.prefetch(start, stop)
+
+    def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
+        self.base.read_ranges(starts, lengths, out)
+
+    def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
+        self.base.prefetch_ranges(starts, lengths)
+
+    def backing(self) -> Backing:
+        return self.base.backing()
 
     def locate(self, offset: int) -> Place:
         return self.base.locate(offset)
