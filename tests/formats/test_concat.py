@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import tokenmill
 from tests.support.token_files import all_documents, documents, flat, write_llmc, write_raw
 from tokenmill import UsageError, open_tokens, storage
 from tokenmill.formats.array import ArrayTokens
@@ -88,7 +87,7 @@ def test_ranges_are_read_end_to_end_from_files_arrays_and_across_them(tmp_path, 
     ids = np.arange(90, dtype="<u2")
     np.save(tmp_path / "a.npy", ids[:30])
     np.save(tmp_path / "c.npy", ids[60:])
-    first, last = (tokenmill.open_tokens(tmp_path / name) for name in ("a.npy", "c.npy"))
+    first, last = (open_tokens(tmp_path / name) for name in ("a.npy", "c.npy"))
     random = np.random.default_rng(seed)
     for tokens in (first, Concat([first]), Concat([first, ArrayTokens(ids[30:60]), last])):
         starts, lengths = random.integers(0, len(tokens) - 9, 12), random.integers(1, 10, 12)

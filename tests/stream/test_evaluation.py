@@ -28,6 +28,7 @@ def test_the_tail_is_padded():
 def test_ranks_make_equal_steps_and_together_see_every_target_once_in_order(context, size):
     ranks = [eval_batches(three_sources(), context, size, None, rank, 3) for rank in range(3)]
     batches = [batch for step in zip(*ranks, strict=True) for batch in step]
+    assert [(one.rank, one.world_size) for one in ranks] == [(0, 3), (1, 3), (2, 3)]
     assert len(batches) == 3 * len(ranks[0]) and ranks[0].sources == ["a", "b", "c"]
     for number, tokens in enumerate(three_sources().values()):
         mine = [batch for batch in batches if (batch["source"] == number).all()]

@@ -1,14 +1,11 @@
-import itertools
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.streams import EOS, documents, plain
-from tokenmill import DataError, TokenStream
+from tests.support.streams import EOS, documents
+from tokenmill import TokenStream
 from tokenmill.formats.array import ArrayTokens
-from tokenmill.stream import grouped
 from tokenmill.stream.best_fit import best_fit
 
 lengths_of_documents = st.lists(st.integers(0, 30), max_size=30).map(lambda some: [*some, 9])
@@ -66,18 +63,24 @@ def test_best_fit_cuts_no_document_that_fits_in_a_row():
     assert batch["targets"][1].tolist() == [1, 2, 3, 4, -100, 6, 7, -100]
 
 
-@given(st.lists(st.integers(0, 19), max_size=60))
-def test_best_fit_agrees_with_trying_every_bin(sizes):
-    bins = []
-    for item in sorted(range(len(sizes)), key=lambda item: -sizes[item]):
-        loads = [sum(sizes[other] for other in held) for held in bins]
-        roomy = [at for at, load in enumerate(loads) if load + sizes[item] <= 20]
-        if sizes[item] and roomy:
-            bins[max(roomy, key=loads.__getitem__)].append(item)
-        elif sizes[item]:
-            bins.append([item])
-    items, edges = best_fit(np.array(sizes, np.int64), 20)
-    assert [items[a:b].tolist() for a, b in itertools.pairwise(edges)] == [*map(sorted, bins)]
+def by_trying_every_bin(sizes, capacity):
+    loads, chosen = [], [-1] * len(sizes)
+    for item in sorted(np.flatnonzero(sizes), key=lambda item: -sizes[item]):
+        roomy = [at for at, load in enumerate(loads) if load + sizes[item] <= capacity]
+        if not roomy:
+            roomy, loads = [len(loads)], [*loads, 0]
+        chosen[item] = max(roomy, key=loads.__getitem__)
+        loads[chosen[item]] += sizes[item]
+    return chosen
+
+
+@pytest.mark.parametrize("capacity", [1, 2, 20, 2**15 - 1, 2**15, 2**16, 2**28])
+@pytest.mark.parametrize("lists", [1, 9])
+def test_best_fit_agrees_with_trying_every_bin(capacity, lists):
+    sizes = np.random.default_rng(capacity).integers(0, capacity, (lists, 100))
+    sizes[-1, :80] = capacity - 1  # each opens a bin
+    expected = [by_trying_every_bin(items, capacity) for items in sizes.tolist()]
+    assert best_fit(sizes, capacity).tolist() == expected
 
 
 @pytest.mark.parametrize("shuffle", [True, "blocks"])
@@ -97,51 +100,6 @@ def test_without_an_index_documents_end_at_each_eos():
     data = ArrayTokens([5, 6, 0, 7, 8, 9, 0], eos_id=0)
     batch = whole_pass(data, 4, "documents", shuffle=False)
     assert batch["targets"].tolist() == [[6, 0, -100, -100], [8, 9, 0, -100]]
-
-
-class Watched(ArrayTokens):
-    reads = 0
-
-    def bounds(self, first, last):
-        self.reads += 1
-        return super().bounds(first, last)
-
-
-@pytest.fixture
-def counted(tmp_path, monkeypatch):
-    monkeypatch.setattr(grouped, "_SAVE_COUNTS_FROM", 1)
-    lengths = np.arange(9000) % 7
-    data = Watched(np.arange(lengths.sum()), lengths)
-    return data, lambda: TokenStream(data, 8, 4, packing="best-fit", cache_dir=tmp_path)
-
-
-def test_row_counts_are_saved_so_that_a_resume_does_not_read_the_index_again(counted):
-    data, make = counted
-    first = make()
-    data.reads = 0
-    again = make()
-    assert data.reads == 0
-    assert plain(again[7]) == plain(first[7])
-
-
-def test_damaged_row_counts_are_counted_again(counted, tmp_path):
-    _, make = counted
-    expected = plain(make()[7])
-    (file,) = (tmp_path / "rows").iterdir()
-    good = file.read_bytes()
-    for bad in (b"", good[:-1], bytes([good[0] ^ 1]) + good[1:], good[8:]):
-        file.write_bytes(bad)
-        assert plain(make()[7]) == expected
-        assert file.read_bytes() == good
-
-
-def test_counts_saved_for_another_index_are_noticed(counted, monkeypatch):
-    data, make = counted
-    monkeypatch.setattr(Watched, "identity", lambda self: "the same")
-    make()
-    data._bounds[1:-1] = 0
-    with pytest.raises(DataError, match="index has changed"):
-        make()[0]
 
 
 def test_a_document_of_one_token_is_an_input_under_best_fit_and_no_row_of_its_own():

@@ -1,18 +1,34 @@
-"""How far to fetch ahead of a reader that goes straight on.
+"""How far to fetch ahead of a reader. That changes how soon bytes arrive, and never which ones.
 
-The distance starts at 4 MiB and grows with what has been read, up to 32 MiB, so a reader that
-stops early has wasted little. All readers together get a quarter of a disk cache at most, so that
-what is fetched ahead never pushes out what is being read. Data that is decoded in blocks is always
-asked for a block ahead. Hints change how soon bytes arrive, and never which ones.
+For a reader that goes straight on (`ReadAhead`), the distance starts at 4 MiB and grows with what
+has been read, up to 32 MiB, so one that stops early has wasted little. All readers together get a
+quarter of a disk cache at most, so that what is fetched ahead never pushes out what is being read.
+Data that is decoded in blocks is always asked for a block ahead.
+
+For a reader that jumps about (`ScatteredReads`), it depends on how long its reads are seen to wait.
 """
 
+import enum
+import sys
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any, Protocol
+
+from tokenmill.storage import pool
+
+if sys.platform == "linux":
+    import resource
 
 if TYPE_CHECKING:
     import numpy as np
 
 _NEAREST, _FARTHEST = 4 << 20, 32 << 20
 _SHARE_OF_CACHE = 4
+
+_READS_AHEAD, _MOST_BATCHES_AHEAD = 256, 8
+_SHORTEST_TERM, _LONGEST_TERM = 128, 1 << 14  # reads
+_DISK_SECONDS, _FAR_SECONDS = 100e-6, 400e-6  # a read from an SSD, and one that is worth a thread
 
 
 class _Info(Protocol):
@@ -81,3 +97,100 @@ class ReadAhead:
         if start < stop:
             self._hinted = stop
             self._tokens.prefetch(start, stop)
+
+
+class _Way(enum.IntEnum):
+    PLAIN = 0  # one read after another: the page cache holds the data
+    HINTS = 1  # the system is told of reads early, and the disk works on many at once
+    THREADS = 2  # hints do nothing here, as on some network file systems
+
+
+class ScatteredReads:
+    """Makes many small reads of local files in the cheapest way that does not wait for each.
+
+    Hints and threads would slow down reads from the page cache, so they are used only after two
+    reads in a row were seen to wait. Now and then the next cheaper way is tried again, on
+    portions of 1, 1, 2, 4... reads, so that a failed try costs little. Threads may share this: it
+    decides only how bytes are read, so a lost update does no harm.
+    """
+
+    def __init__(self) -> None:
+        self._way = self._last_need = _Way.PLAIN
+        self._is_on_trial = True
+        self._reads_left = self._term = _SHORTEST_TERM  # until a cheaper way is tried
+
+    def batches_ahead(self, reads: int) -> int:
+        """How many batches of so many reads should be started before they are waited for."""
+        return min(-(-_READS_AHEAD // reads), _MOST_BATCHES_AHEAD) if self._way else 0
+
+    def start(
+        self, count: int, read: Callable[[int, int], None], hint: Callable[[], None] | None = None
+    ) -> Callable[[], None]:
+        """Begin `count` reads, and return a function that waits for them.
+
+        `read(first, stop)` makes some of them, and `hint()` tells the system of all.
+        """
+        if self._way:
+            if self._reads_left <= 0:
+                self._way, self._is_on_trial = _Way(max(self._way - 1, 0)), True
+                self._reads_left = self._term
+            self._reads_left -= count
+        if self._way is _Way.THREADS:
+            return pool.submit(partial(_on_threads, read, 0, count)).result
+        if self._way is _Way.HINTS and hint:
+            hint()
+        is_on_trial, self._is_on_trial = self._is_on_trial, False
+        return partial(self._finish, count, is_on_trial, read, hint, self._way)
+
+    def _finish(
+        self,
+        count: int,
+        is_on_trial: bool,
+        read: Callable[[int, int], None],
+        hint: Callable[[], None] | None,
+        way: _Way,
+    ) -> None:
+        first = 0
+        while first < count:
+            if self._way is _Way.THREADS:
+                _on_threads(read, first, count)
+                return
+            if self._way > way:
+                way = _Way.HINTS
+                if hint:
+                    hint()
+            in_portions = is_on_trial or self._last_need > self._way
+            stop = min(max(2 * first, 1), count) if in_portions else count
+            self._note(_read_and_judge(read, first, stop, way))
+            first = stop
+
+    def _note(self, need: _Way) -> None:
+        # One slow read may only mean that a file was opened.
+        twice, self._last_need = min(need, self._last_need), need
+        if twice > self._way:
+            self._way = twice
+            self._reads_left = self._term = min(2 * self._term, _LONGEST_TERM)
+
+
+def _read_and_judge(read: Callable[[int, int], None], first: int, stop: int, way: _Way) -> _Way:
+    """Make reads that were begun in `way`, and tell from their time off the core what they need."""
+    preemptions, began, worked = _net_preemptions(), perf_counter(), thread_time()
+    read(first, stop)
+    worked = thread_time() - worked
+    waited = perf_counter() - began - worked
+    if waited < _DISK_SECONDS / 3 + worked / 4 or _net_preemptions() > preemptions:
+        return _Way.PLAIN
+    is_far = waited > _FAR_SECONDS + (stop - first) * (_DISK_SECONDS if way else _FAR_SECONDS)
+    return _Way.THREADS if is_far else _Way.HINTS
+
+
+def _net_preemptions() -> int:
+    """How much more often this thread has lost its core to other work than left it to wait."""
+    if sys.platform != "linux":
+        return 0
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return usage.ru_nivcsw - usage.ru_nvcsw
+
+
+def _on_threads(read: Callable[[int, int], None], first: int, stop: int) -> None:
+    pool.each(lambda number: read(number, number + 1), range(first, stop), pool.THREADS)

@@ -33,10 +33,10 @@ def parse_ignore_index(value: object) -> int:
 
 def empty_batch(source: Numbers, context: int, boundaries: bool) -> Batch:
     """Room for a row from each of `source`."""
-    inputs, targets = np.empty((2, len(source), context), np.int64)
-    batch: Batch = {"input_ids": inputs, "targets": targets, "source": source}
+    both = np.empty((2, len(source), context), np.int64)
+    batch: Batch = {"input_ids": both[0], "targets": both[1], "source": source}
     if boundaries:
-        batch["position_ids"], batch["document_ids"] = np.empty((2, *inputs.shape), np.int64)
+        batch["position_ids"], batch["document_ids"] = np.empty_like(both)
     return batch
 
 

@@ -41,7 +41,7 @@ def eval_batches(
     world_size: int | None = None,
     *,
     split: str | None = None,
-    packing: Literal["concat", "windows"] | None = None,
+    packing: Literal["concat", "windows", "rows"] | None = None,
     boundaries: bool = False,
     ignore_index: int = IGNORE,
     tokenizer: Any = None,
@@ -61,8 +61,10 @@ def eval_batches(
     """
     context, size = parse_context(context_size), parse_batch_size(batch_size)
     mine = rank_slice(size, rank, world_size)
-    if packing not in (None, "concat", "windows"):
-        raise UsageError(f'packing is {packing!r}; for evaluation it is "concat" or "windows".')
+    if packing not in (None, "concat", "windows", "rows"):
+        raise UsageError(
+            f'packing is {packing!r}; for evaluation it is "concat", "windows" or "rows".'
+        )
     ignore_index = parse_ignore_index(ignore_index)
     spec = StreamSpec.parse(
         boundaries=boundaries,
@@ -115,6 +117,8 @@ class EvalBatches:
     ) -> None:
         self.boundaries, self.ignore_index = boundaries, ignore_index
         self.sources, self._packers = list(packers), list(packers.values())
+        rows_a_rank = mine.stop - mine.start
+        self.rank, self.world_size = mine.start // rows_a_rank, batch_size // rows_a_rank
         self._batch_size, self._mine, self._byte_table = batch_size, mine, byte_table
         counts = (-(-packer.rows // batch_size) for packer in self._packers)
         self._firsts = list(accumulate(counts, initial=0))

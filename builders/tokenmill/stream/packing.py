@@ -13,20 +13,21 @@ from tokenmill import storage
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Tokens
+from tokenmill.storage.read_ahead import ScatteredReads
 from tokenmill.stream.batches import IGNORE
 from tokenmill.stream.grouped import GroupedRows
+from tokenmill.stream.pack_bounds import with_documents
 from tokenmill.stream.pieces import Numbers, Packer, Pieces
-from tokenmill.tokens.compose import with_bounds
 
 __all__ = ["IGNORE", "PACKINGS", "Numbers", "Packer", "Packing", "default_packing", "make_packer"]
 
-Packing = Literal["concat", "windows", "documents", "best-fit"]
+Packing = Literal["concat", "windows", "documents", "best-fit", "rows"]
 PACKINGS: tuple[str, ...] = get_args(Packing)
-
-_KEPT_DOCUMENTS = 1 << 21
 
 
 def default_packing(tokens: Tokens) -> str:
+    if tokens.info.rows_are_samples:
+        return "rows"
     return "windows" if tokens.info.row_length else "concat"
 
 
@@ -44,10 +45,11 @@ def make_packer(
     """The rows of the source `name`. Nothing is read until their number is asked for.
 
     With `anywhere`, a row starts at every token. With `boundaries`, rows will be located by
-    document. With `remainders`, what is too short for a row of "concat" or "windows" makes one.
+    document. With `remainders`, what is too short for a row is not dropped, but makes a short one.
     """
     if packing == "concat":
-        return ConcatRows(tokens, context, 1 if anywhere else context, boundaries, remainders)
+        stride = 1 if anywhere else context
+        return ConcatRows(tokens, context, stride, cache if boundaries else None, remainders)
     if packing == "windows":
         if tokens.eos_id is None:
             raise UsageError(
@@ -56,31 +58,42 @@ def make_packer(
             )
         if length := tokens.info.row_length:
             return WindowRows(tokens, context, length, tokens.eos_id, remainders)
-    return GroupedRows(tokens, context, packing, cache, _KEPT_DOCUMENTS)
+    if packing == "rows":
+        if not (length := tokens.info.row_length):
+            raise UsageError(
+                f'packing="rows" takes stored rows of one length as they are, and the source '
+                f'{name!r} has none. Use packing="concat" or "documents".'
+            )
+        return WindowRows(tokens, context, length, None, remainders)
+    return GroupedRows(tokens, context, packing, cache)
 
 
 class ConcatRows(Packer):
-    """Row *i* starts at token `i * stride`, whatever documents it runs through."""
+    """Row *i* starts at token `i * stride`, whatever documents it runs through.
+
+    With a `cache` to keep them in, documents are found for data that has no index.
+    """
 
     def __init__(
         self,
         tokens: Tokens,
         context: int,
         stride: int,
-        boundaries: bool = False,
+        cache: storage.Cache | None = None,
         remainder: bool = False,
     ) -> None:
         self._tokens, self.context, self._stride = tokens, context, stride
-        self._boundaries = boundaries
+        self._cache, self._index_reads = cache, ScatteredReads()
         self._length = len(tokens)
         self._least = 2 if remainder else context + 1  # tokens that make a row
 
     @lazy
     def tokens(self) -> Tokens:
-        return with_bounds(self._tokens) if self._boundaries else self._tokens
+        return with_documents(self._tokens, self._cache) if self._cache else self._tokens
 
     @property
     def rows(self) -> int:
+        # Asking for `tokens` finds the documents now, and not in the middle of a step.
         return max((min(len(self.tokens), self._length) - self._least) // self._stride + 1, 0)
 
     def locate(self, rows: Numbers, by_document: bool = False) -> Pieces:
@@ -88,8 +101,15 @@ class ConcatRows(Packer):
         lengths = np.minimum(self._length - starts, self.context + 1)
         if not by_document or self.tokens.num_documents is None:
             return Pieces.one_a_row(starts, lengths, None)
-        ranges = zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
-        return Pieces.concatenate([self._by_document(start, stop) for start, stop in ranges])
+        ranges = list(zip(starts.tolist(), (starts + lengths).tolist(), strict=True))
+        found: dict[int, Pieces] = {}
+
+        def look_up(first: int, stop: int) -> None:
+            for row in range(first, stop):
+                found[row] = self._by_document(*ranges[row])
+
+        self._index_reads.start(len(ranges), look_up)()
+        return Pieces.concatenate([found[row] for row in range(len(ranges))])
 
     def _by_document(self, start: int, stop: int) -> Pieces:
         tokens = self.tokens
@@ -112,14 +132,19 @@ class ConcatRows(Packer):
 
 
 class WindowRows(Packer):
-    """Windows of documents that are all `length` long, each behind the input `eos_id`."""
+    """Windows of documents that are all `length` long.
+
+    A window's first input is `eos_id`. With None it is a stored token, as in "rows": a document of
+    one token more than the context then gives `document[:-1]` and `document[1:]`.
+    """
 
     def __init__(
-        self, tokens: Tokens, context: int, length: int, eos_id: int, remainders: bool = False
+        self, tokens: Tokens, context: int, length: int, eos_id: int | None, remainders: bool
     ) -> None:
         self._tokens, self.context, self._length = tokens, context, length
         self.first_input = eos_id
-        self._per_document = -(-length // context) if remainders else length // context
+        targets = length - (eos_id is None)
+        self._per_document = -(-targets // context) if remainders else targets // context
 
     @property
     def tokens(self) -> Tokens:
@@ -132,7 +157,7 @@ class WindowRows(Packer):
     def locate(self, rows: Numbers, by_document: bool = False) -> Pieces:
         documents, windows = np.divmod(rows, self._per_document)
         inside = windows * self.context
-        lengths = np.minimum(self._length - inside, self.context)
+        lengths = np.minimum(self._length - inside, self.context + (self.first_input is None))
         return Pieces.one_a_row(documents * self._length + inside, lengths, documents)
 
     def shorter(self, context: int) -> Packer | None:

@@ -1,17 +1,26 @@
 """What a packing says about rows: which ranges of a source's tokens each one holds.
 
-A packer only locates. `read` fetches what it located, and `batches.fill` lays that out.
+A packer only locates. `start_reading` fetches what it located, and `batches.fill` lays that out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.formats.protocol import Ids, Tokens
+from tokenmill.storage.read_ahead import ScatteredReads
 
 Numbers = NDArray[np.int64]
+
+
+def running_total(counts: Numbers) -> Numbers:
+    """The sum before each count, and then the whole sum."""
+    totals = np.zeros(len(counts) + 1, np.int64)
+    counts.cumsum(out=totals[1:])
+    return totals
 
 
 class Pieces(NamedTuple):
@@ -29,27 +38,75 @@ class Pieces(NamedTuple):
     @staticmethod
     def concatenate(parts: Sequence["Pieces"]) -> "Pieces":
         documents = [part.documents for part in parts if part.documents is not None]
-        counts = np.concatenate([[0], *(np.diff(part.firsts) for part in parts)])
+        counts = np.concatenate([part.firsts[1:] - part.firsts[:-1] for part in parts])
         return Pieces(
             np.concatenate([part.starts for part in parts]),
             np.concatenate([part.lengths for part in parts]),
             np.concatenate(documents) if documents else None,
-            counts.cumsum(),
+            running_total(counts),
         )
+
+    def ranges(self) -> tuple[Numbers, Numbers]:
+        """The starts and lengths to read: pieces of a row that touch are taken as one."""
+        starts, lengths, _, firsts = self
+        if len(starts) < len(firsts):
+            return starts, lengths
+        is_apart = np.ones(len(starts) + 1, bool)
+        np.not_equal(starts[1:], starts[:-1] + lengths[:-1], out=is_apart[1:-1])
+        is_apart[firsts] = True
+        (kept,) = is_apart[:-1].nonzero()
+        return starts[kept], np.add.reduceat(lengths, kept)
 
     def read(self, column: Tokens) -> Ids:
         """These ranges of the ids, or of anything else with a value a token, end to end."""
-        lengths = self.lengths.tolist()
-        if lengths and lengths.count(lengths[0]) == len(lengths):
-            rows = np.empty((len(lengths), lengths[0]), column.dtype)
-            column.gather(self.starts, rows)
-            return rows.reshape(-1)
-        values = np.empty(self.lengths.sum(), column.dtype)
-        at = 0
-        for start, length in zip(self.starts.tolist(), self.lengths.tolist(), strict=True):
-            column.read_into(values[at : at + length], start)
-            at += length
+        starts, lengths = self.ranges()
+        values = np.empty(lengths.sum(), column.dtype)
+        _read_into(values, column, starts, lengths)
         return values
+
+    def split(self, values: Ids, edges: list[int]) -> list[tuple["Pieces", Ids]]:
+        """The rows from each of `edges` to the next, with their part of what `read` gave."""
+        if len(edges) == 2:
+            return [(self, values)]
+        starts, lengths, documents, firsts = self
+        cuts = firsts[edges]
+        spans = (pairwise(ends) for ends in (cuts.tolist(), running_total(lengths)[cuts].tolist()))
+        parts = []
+        for (first, stop), (low, high), (begin, end) in zip(pairwise(edges), *spans, strict=True):
+            own = None if documents is None else documents[low:high]
+            part = Pieces(starts[low:high], lengths[low:high], own, firsts[first : stop + 1] - low)
+            parts.append((part, values[begin:end]))
+        return parts
+
+
+def start_reading(
+    column: Tokens, starts: Numbers, lengths: Numbers, reads: ScatteredReads
+) -> Callable[[], Ids]:
+    """Begin to read ranges of local data. The result waits for them, and gives them end to end."""
+    offsets = running_total(lengths)
+    values = np.empty(offsets[-1], column.dtype)
+
+    def read(first: int, stop: int) -> None:
+        into = values[offsets[first] : offsets[stop]]
+        _read_into(into, column, starts[first:stop], lengths[first:stop])
+
+    wait = reads.start(len(starts), read, lambda: column.prefetch_ranges(starts, lengths))
+
+    def result() -> Ids:
+        wait()
+        return values
+
+    return result
+
+
+def _read_into(values: Ids, column: Tokens, starts: Numbers, lengths: Numbers) -> None:
+    sizes = lengths.tolist()
+    if len(sizes) == 1:
+        column.read_into(values, int(starts[0]))
+    elif sizes and sizes.count(sizes[0]) == len(sizes):
+        column.gather(starts, values.reshape(len(sizes), -1))
+    elif sizes:
+        column.read_ranges(starts, lengths, values)
 
 
 class Packer(Protocol):
@@ -67,7 +124,7 @@ class Packer(Protocol):
 
     @property
     def groups(self) -> int:
-        """Into how many runs the documents fall whose rows may read anywhere in their run."""
+        """For "best-fit", whose rows read anywhere in a group of documents: how many groups."""
         return 0
 
     def locate(self, rows: Numbers, by_document: bool = False) -> Pieces:

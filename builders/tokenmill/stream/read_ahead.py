@@ -1,96 +1,40 @@
-"""Fetch a source's rows, tell storage which come next, and refuse a cache that would thrash.
+"""Fetch a source's rows, and tell storage which come next.
 
-Hints change how soon tokens arrive and never which ones. A block shuffle asks for its window and
-the next one, in-order reading for the stretch ahead, and any other shuffle for single rows.
+That changes how soon tokens arrive, and never which ones. Under any shuffle, the rows of the next
+steps are started early if reads are slow. Besides, a block shuffle asks for its window and the next
+one, and in-order reading for the stretch ahead.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 
-from tokenmill.counts import format_bytes
-from tokenmill.errors import UsageError
-from tokenmill.formats import zarr_blocks
 from tokenmill.formats.protocol import Ids
 from tokenmill.order.shuffle import Window
-from tokenmill.report import log
-from tokenmill.storage.checksums import BLOCK
-from tokenmill.storage.read_ahead import ReadAhead, tokens_ahead
-from tokenmill.stream.pieces import Numbers, Pieces
+from tokenmill.storage.read_ahead import ReadAhead, ScatteredReads, tokens_ahead
+from tokenmill.stream.pack_room import check_cache as check_cache
+from tokenmill.stream.pack_room import has_room_for_next_windows, uses_disk_cache
+from tokenmill.stream.pieces import Numbers, Pieces, start_reading
 from tokenmill.stream.source import Source
 
 Fetch = Callable[[], tuple[Pieces, Ids]]  # waits for rows that were asked for
 
 _DECODED_TOKENS = 1 << 26  # a reader of compressed blocks keeps this many, or two blocks
-_SLACK = 1.25  # ranks do not leave a window at the same moment
-
-
-def check_cache(sources: list[Source], boundaries: bool = False) -> None:
-    """Refuse a disk cache that cannot hold what these sources keep coming back to."""
-    _check_decoded([source for source in sources if source.tokens.info.block_tokens])
-    cached, limit = _cached(sources)
-    needed = sum(map(_working_set, cached))
-    if limit and needed > limit:
-        scattered = any(source.order.mode is True for source in cached)
-        raise UsageError(
-            f"The cache is limited to {format_bytes(limit)}, but this shuffle keeps coming back to "
-            f"{format_bytes(needed)} of remote data, which would be fetched again and again. Pass "
-            + ('shuffle="blocks", or ' if scattered else "")
-            + f"a cache_limit of at least {needed:_}, or download the data first."
-        )
-
-
-def _cached(sources: Iterable[Source]) -> tuple[list[Source], int | None]:
-    """The sources whose rows are read from the disk cache, and its limit."""
-    cached = [s for s in sources if s.tokens.info.remote and not s.tokens.info.block_tokens]
-    limits = [s.tokens.info.cache_limit for s in cached if s.tokens.info.cache_limit]
-    return cached, min(limits, default=None)
-
-
-def _has_room_for_next_windows(sources: Iterable[Source]) -> bool:
-    cached, limit = _cached(source for source in sources if source.rows)
-    whole = sum(_bytes(source, len(source.tokens)) for source in cached)
-    return not limit or limit >= min(whole, 2 * sum(map(_working_set, cached)))
-
-
-def _check_decoded(sources: list[Source]) -> None:
-    held = sum(
-        _bytes(s, s.tokens.info.block_tokens or 0) * s.order.window
-        for s in sources
-        if s.order.mode == "blocks"
-    )
-    scattered = sum(_bytes(s, len(s.tokens)) for s in sources if s.order.mode is True)
-    if held + scattered > zarr_blocks.BUDGET and (scattered or len(sources) > 1):
-        log.warning(
-            "This stream keeps coming back to %s of compressed arrays, but only %s stay decoded, "
-            "so it will be very slow. Use %s, or copy them with `tokenmill build`.",
-            format_bytes(held + scattered),
-            format_bytes(zarr_blocks.BUDGET),
-            "shuffle=True" if scattered else "fewer arrays",
-        )
-
-
-def _bytes(source: Source, tokens: int) -> int:
-    return tokens * source.tokens.dtype.itemsize
-
-
-def _working_set(source: Source) -> int:
-    whole, order = _bytes(source, len(source.tokens)), source.order
-    if order.mode is True:
-        return whole
-    if order.mode is False:
-        return min(whole, 4 * BLOCK)
-    block = _bytes(source, len(source.tokens) * order.block_rows // order.n) + BLOCK
-    return min(whole, int(_SLACK * order.window * block))
 
 
 class RowFetcher:
     """Reads rows of one of `sources`. It will give no row from the ordinal `end` on."""
 
     def __init__(
-        self, source: Source, end: int, by_document: bool, sources: Mapping[int, Source]
+        self,
+        source: Source,
+        end: int,
+        by_document: bool,
+        sources: Mapping[int, Source],
+        reads: ScatteredReads,
     ) -> None:
         self.source, self._end, self._by_document = source, end, by_document
-        self._sources = sources
-        self._is_cached = bool(_cached([source])[0])
+        self._sources, self._reads = sources, reads
+        self._is_cached = uses_disk_cache(source)
+        self.is_local = not (source.tokens.info.remote or source.tokens.info.block_tokens)
         self._hinted = range(0)  # nothing new is worth saying while the reader is among these
         self._in_pass: tuple[int, ReadAhead] | None = None
 
@@ -98,13 +42,17 @@ class RowFetcher:
         """Ask for these rows side by side rather than one after another."""
         tokens = self.source.packer.tokens
         pieces = self.source.packer.locate(rows, self._by_document)
+        if self.is_local:
+            wait = start_reading(tokens, *pieces.ranges(), self._reads)
+            return lambda: (pieces, wait())
         if self._is_cached:
-            for start, length in zip(pieces.starts.tolist(), pieces.lengths.tolist(), strict=True):
-                tokens.prefetch(start, start + length)
+            tokens.prefetch_ranges(*pieces.ranges())
         return lambda: (pieces, pieces.read(tokens))
 
     def steps_ahead(self, batch_rows: int) -> int:
         """How many steps early its rows should be started."""
+        if self.is_local:
+            return self._reads.batches_ahead(batch_rows)
         return int(self._is_cached and self.source.order.mode is True)
 
     def reached(self, ordinal: int) -> None:
@@ -138,7 +86,7 @@ class RowFetcher:
         early = ordinal < window.ordinals[middle]
         self._hinted = window.ordinals[:middle] if early else window.ordinals[middle:]
         self._hint(self._extents(window))
-        if not early and _has_room_for_next_windows(self._sources.values()):
+        if not early and has_room_for_next_windows(self._sources.values(), self._by_document):
             self._hint(self._following(window))
 
     def _decoded_windows(self, ordinal: int) -> None:

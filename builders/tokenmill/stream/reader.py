@@ -1,21 +1,29 @@
 """Read one rank's batch of any step, given which rows the step takes.
 
 For each source in a step: its packer locates the rows, its `RowFetcher` reads them, and `fill`
-writes them into the batch. Where storage is slow, the steps that follow are started early.
+writes them into the batch. For a caller that goes straight on, local rows are located and read a
+few steps at a time, which spreads NumPy's cost for each call. Where storage is slow, the steps that
+follow are started early.
 """
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tokenmill.errors import TokenmillError
+import numpy as np
+
+from tokenmill.formats.protocol import Ids
 from tokenmill.report import log
+from tokenmill.storage.pool import Task
+from tokenmill.storage.read_ahead import ScatteredReads
 from tokenmill.stream.batches import IGNORE, Batch, add_sequence_lengths, empty_batch, fill
-from tokenmill.stream.pieces import Numbers
+from tokenmill.stream.pieces import Numbers, Pieces
 from tokenmill.stream.read_ahead import Fetch, RowFetcher
 from tokenmill.stream.source import Source
+
+_TOKENS_A_BUNDLE, _STEPS_A_BUNDLE = 1 << 19, 8  # more tokens would leave the processor's cache
 
 
 class Span(NamedTuple):
@@ -49,15 +57,43 @@ class Picks(NamedTuple):
     ends: Sequence[int]  # by slot: no ordinal from this one on is read
 
 
-@dataclass(slots=True)
-class _Part:
-    """The rows that one source gives to a step."""
+class _Part(NamedTuple):
+    """The rows that one source gives to some steps, step after step."""
+
+    fetcher: RowFetcher
+    rows: Numbers
+    edges: list[int]  # where each step's begin among them, and then how many there are
+    places: Numbers | None  # of each in its batch; None if the source gives every row
+    last_ordinals: list[int]  # by step
+
+
+class _Share(NamedTuple):
+    """What one source gives to one step, read and ready for `fill`."""
 
     fetcher: RowFetcher
     where: Numbers | slice
-    rows: Numbers
+    pieces: Pieces
+    ids: Ids
     last_ordinal: int
-    fetch: Fetch | None = None
+
+
+class _Bundle(NamedTuple):
+    """Steps whose rows are read together."""
+
+    steps: range
+    numbers: Numbers  # each batch's `source`
+    shares: Task[list[list[_Share]]]  # by step
+
+
+def _wait(parts: list[_Part], fetches: list[Fetch]) -> list[list[_Share]]:
+    shares: list[list[_Share]] = [[] for _ in parts[0].last_ordinals]
+    for (fetcher, _, edges, places, last_ordinals), fetch in zip(parts, fetches, strict=True):
+        pieces, ids = fetch()
+        for at, (own_pieces, own_ids) in enumerate(pieces.split(ids, edges)):
+            if edges[at] < edges[at + 1]:
+                where = slice(None) if places is None else places[edges[at] : edges[at + 1]]
+                shares[at].append(_Share(fetcher, where, own_pieces, own_ids, last_ordinals[at]))
+    return shares
 
 
 class BatchReader:
@@ -74,37 +110,46 @@ class BatchReader:
         self._pick, self._stop = pick, stop
         self._boundaries, self._ignore_index = boundaries, ignore_index
         self._repeating: set[str] = set()
+        self._reads = ScatteredReads()
+        # glibc keeps freed memory up to twice the largest block that it has seen freed. Without
+        # this one, it would give back and fault in again a batch's pages at nearly every step.
+        np.empty(16 << 20, np.uint8)
         # Threads may share a reader. These only save time, so a lost update does no harm.
         self._picks: tuple[Picks, ...] = ()
         self._fetchers: dict[int, RowFetcher] = {}  # by the id of the source, which each keeps
-        self._early: dict[int, list[_Part]] = {}
+        self._started: dict[int, _Bundle] = {}  # by each of its steps that is still to come
         self._last_step: int | None = None
-        self._stride = 1
+        self._last_stride = 1
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_picks": (), "_fetchers": {}, "_early": {}, "_last_step": None}
+        return vars(self) | {"_picks": (), "_fetchers": {}, "_started": {}, "_last_step": None}
 
     def read(self, step: int) -> Batch:
-        picks = self._picks_at(step)
-        parts = self._early.pop(step, None) or self._parts(picks, step)
-        fetches = [part.fetch or part.fetcher.start(part.rows) for part in parts]
-        numbers = picks.numbers[picks.slots[step - picks.steps.start]]
-        batch = empty_batch(numbers, parts[0].fetcher.source.packer.context, self._boundaries)
+        is_first, stride = self._last_step is None, self._stride_to(step)
+        bundle = self._finished(step, 0 if is_first else stride)
+        at = bundle.steps.index(step)
+        shares, numbers = bundle.shares.result()[at], bundle.numbers[at]
+        batch = empty_batch(numbers, shares[0].fetcher.source.packer.context, self._boundaries)
         steps_ahead = 0
-        for part, fetch in zip(parts, fetches, strict=True):
-            source = part.fetcher.source
-            fill(batch, part.where, source.packer, *fetch(), self._ignore_index)
-            part.fetcher.reached(part.last_ordinal)
-            steps_ahead = max(steps_ahead, part.fetcher.steps_ahead(len(numbers)))
-            if part.last_ordinal >= source.rows and source.name not in self._repeating:
+        for fetcher, where, pieces, ids, last_ordinal in shares:
+            source = fetcher.source
+            fill(batch, where, source.packer, pieces, ids, self._ignore_index)
+            fetcher.reached(last_ordinal)
+            steps_ahead = max(steps_ahead, fetcher.steps_ahead(len(numbers)))
+            if last_ordinal >= source.rows and source.name not in self._repeating:
                 self._repeating.add(source.name)
                 log.warning(
                     "By step %d the source %r has begun its second pass, so its rows now repeat.",
                     step,
                     source.name,
                 )
-        if steps_ahead or self._early:
-            self._start_early(step, steps_ahead)
+        if steps_ahead and stride:
+            if not all(share.fetcher.is_local for share in shares):
+                steps_ahead = 1
+            with contextlib.suppress(Exception):  # the step that has the fault will report it
+                for later in range(step + stride, self._stop, stride)[:steps_ahead]:
+                    if later not in self._started:
+                        self._start(later, stride)
         if self._boundaries:
             add_sequence_lengths(batch)
         return batch
@@ -113,7 +158,7 @@ class BatchReader:
         picks = self._picks_at(step)
         at = step - picks.steps.start
         places = {}
-        for part in self._parts(picks, step):
+        for part in self._parts(picks, range(step, step + 1)):
             source = part.fetcher.source
             starts, lengths, documents, firsts = source.packer.locate(part.rows, by_document=True)
             owners = [None] * len(starts) if documents is None else documents.tolist()
@@ -124,7 +169,7 @@ class BatchReader:
                 )
             ]
             everywhere = range(picks.slots.shape[1])
-            where = everywhere if isinstance(part.where, slice) else part.where.tolist()
+            where = everywhere if part.places is None else part.places.tolist()
             for place, (first, last) in zip(where, pairwise(firsts.tolist()), strict=True):
                 passes, row = int(picks.ordinals[at, place]) // source.rows, picks.rows[at, place]
                 places[place] = RowPlace(source.name, passes, int(row), spans[first:last])
@@ -138,36 +183,73 @@ class BatchReader:
         self._picks = (picks, *self._picks[:2])  # reading ahead may be in a later one
         return picks
 
-    def _parts(self, picks: Picks, step: int) -> list[_Part]:
-        at = step - picks.steps.start
+    def _stride_to(self, step: int) -> int:
+        """1 for a caller that takes every step, n for a worker that takes every n-th, else 0."""
+        stride = 1 if self._last_step is None else step - self._last_step
+        is_steady = stride == 1 or stride == self._last_stride > 0
+        self._last_step, self._last_stride = step, stride
+        if not is_steady:
+            self._started = {}
+        return stride if is_steady else 0
+
+    def _finished(self, step: int, stride: int) -> _Bundle:
+        """A bundle that holds `step`, with its rows read."""
+        bundle = None
+        try:
+            bundle = self._started.get(step) or self._start(step, stride)
+            bundle.shares.result()
+        except Exception:
+            was_alone = len(bundle.steps) == 1 if bundle else not stride
+            if was_alone:
+                raise
+            bundle = self._start(step, 0)  # the fault may be in another step's rows
+        finally:
+            self._started.pop(step, None)
+        return bundle
+
+    def _start(self, step: int, stride: int) -> _Bundle:
+        """Begin to read `step` and, unless `stride` is 0, the next few that the caller takes."""
+        picks = self._picks_at(step)
+        steps = range(step, step + 1)
+        if stride:
+            source = picks.sources[int(picks.slots[step - picks.steps.start, 0])]
+            most = _TOKENS_A_BUNDLE // (picks.slots.shape[1] * source.packer.context)
+            steps = range(step, picks.steps.stop, stride)[: max(min(most, _STEPS_A_BUNDLE), 1)]
+        parts = self._parts(picks, steps)
+        if len(steps) > 1 and not all(part.fetcher.is_local for part in parts):
+            return self._start(step, 0)  # a cache is sized for one step, and the next
+        fetches = [part.fetcher.start(part.rows) for part in parts]
+        numbers = picks.numbers[picks.slots[_among(picks, steps)]]
+        bundle = _Bundle(steps, numbers, Task(partial(_wait, parts, fetches)))
+        self._started.update(dict.fromkeys(steps, bundle))
+        return bundle
+
+    def _parts(self, picks: Picks, steps: range) -> list[_Part]:
+        at = _among(picks, steps)
         slots, ordinals, rows = picks.slots[at], picks.ordinals[at], picks.rows[at]
-        present = set(slots.tolist())
+        present = np.bincount(slots.ravel()).nonzero()[0].tolist()
+        if len(present) == 1:
+            edges = list(range(0, rows.size + 1, rows.shape[1]))
+            fetcher = self._fetcher(picks, present[0])
+            return [_Part(fetcher, rows.ravel(), edges, None, ordinals.max(1).tolist())]
         parts = []
         for slot in present:
-            source = picks.sources[slot]
-            if (fetcher := self._fetchers.get(id(source))) is None:
-                fetcher = RowFetcher(source, picks.ends[slot], self._boundaries, picks.sources)
-                self._fetchers[id(source)] = fetcher
-            where = slice(None) if len(present) == 1 else (slots == slot).nonzero()[0]
-            parts.append(_Part(fetcher, where, rows[where], max(ordinals[where].tolist())))
+            own = slots == slot
+            in_steps, places = own.nonzero()
+            edges = in_steps.searchsorted(range(len(steps) + 1)).tolist()
+            last_ordinals = (ordinals * own).max(1).tolist()
+            parts.append(_Part(self._fetcher(picks, slot), rows[own], edges, places, last_ordinals))
         return parts
 
-    def _start_early(self, step: int, count: int) -> None:
-        """Start the next steps, for a caller that takes every step or, as a worker, every n-th."""
-        stride = 1 if self._last_step is None else step - self._last_step
-        if stride < 1 or stride not in (1, self._stride):
-            count = 0
-        self._last_step, self._stride = step, stride
-        coming = range(step + stride, self._stop, stride)[:count] if count else range(0)
-        # A source that this step lacks may have asked for more steps than `count`.
-        early = {later: parts for later, parts in self._early.copy().items() if later > step}
-        if stride != 1 and not count:
-            early = {}
-        with contextlib.suppress(TokenmillError):  # the step that has the fault will report it
-            for later in coming:
-                if later not in early:
-                    parts = early[later] = self._parts(self._picks_at(later), later)
-                    for part in parts:
-                        if part.fetcher.steps_ahead(len(part.rows)):
-                            part.fetch = part.fetcher.start(part.rows)
-        self._early = early
+    def _fetcher(self, picks: Picks, slot: int) -> RowFetcher:
+        source = picks.sources[slot]
+        if (fetcher := self._fetchers.get(id(source))) is None:
+            fetcher = self._fetchers[id(source)] = RowFetcher(
+                source, picks.ends[slot], self._boundaries, picks.sources, self._reads
+            )
+        return fetcher
+
+
+def _among(picks: Picks, steps: range) -> slice:
+    """Where `steps` are in the arrays of `picks`."""
+    return slice(steps.start - picks.steps.start, steps[-1] + 1 - picks.steps.start, steps.step)
