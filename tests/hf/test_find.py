@@ -82,6 +82,42 @@ def test_a_plain_script_runs_with_its_configs_files_and_neighbours(mine, streami
     assert sorted(file.name for file in mine.iterdir()) == ["lines.txt.gz", "mine.py", "shout.py"]
 
 
+OLD_SCRIPT = """
+import datasets
+from datasets.tasks import QuestionAnsweringExtractive
+
+
+class Old(datasets.GeneratorBasedBuilder):
+    def _info(self):
+        text, at = datasets.Value("string"), datasets.Value("int32")
+        answers = datasets.Sequence({"text": text, "at": at})
+        return datasets.DatasetInfo(
+            features=datasets.Features({"answers": answers}),
+            task_templates=[QuestionAnsweringExtractive(answers_column="answers")],
+        )
+
+    def _split_generators(self, dl_manager):
+        return [datasets.SplitGenerator("train")]
+
+    def _generate_examples(self):
+        yield "a", {"answers": [{"text": "x", "at": 1}, {"text": "y", "at": 2}]}
+        yield "b", {"answers": {"text": ["z"], "at": [3]}}
+        yield "c", {"answers": []}
+"""
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+def test_a_script_written_for_datasets_2_runs(streaming):
+    Path("old.py").write_text(OLD_SCRIPT)
+    rows = tokenmill.load_dataset("old.py", streaming=streaming, trust_remote_code=True)["train"]
+    assert [row["answers"] for row in copied(rows)] == [
+        {"text": ["x", "y"], "at": [1, 2]},
+        {"text": ["z"], "at": [3]},
+        {"text": [], "at": []},
+    ]
+    assert not hasattr(datasets, "tasks")
+
+
 def test_an_edit_to_a_script_or_its_data_is_not_served_from_the_cache(mine, tmp_path):
     assert texts(mine) == ["ONE", "TWO"]
     (mine / "shout.py").write_text("shout = str.title")

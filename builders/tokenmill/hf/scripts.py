@@ -1,7 +1,7 @@
 """Recognise a local loader script without running it, and import one that the user trusts.
 
 A script runs where it lies, as a module of a package that stands for its folder, so it may import
-its neighbours relatively. The package is one line in `datasets`' modules cache, through which
+its neighbours relatively. The package is a stub in `datasets`' modules cache, through which
 spawned DataLoader workers find the script too.
 """
 
@@ -49,27 +49,40 @@ def is_loader_script(script: Path) -> bool:
 def import_script(script: Path) -> ModuleType:
     """Run it, unless it has run before and neither it nor a neighbour it imports has changed."""
     package = _PACKAGE + digest(os.fsencode(script))
-    name = f"{package}.{script.stem.replace('.', '_')}"
+    name = _module_name(package, script)
     with _IMPORT_LOCK:
         if name in sys.modules and _imported.get(package) == code_hash(name):
             return sys.modules[name]
         for stale in modules_of_script(name):
             del sys.modules[stale]
-        _make_package(package, script.parent)
-        spec = importlib.util.spec_from_file_location(name, script)
-        assert spec and spec.loader
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        # Compiled files would litter the user's folder, and hide an edit made within a second.
-        before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-        finally:
-            sys.dont_write_bytecode = before
+        _make_package(package, script)
         _imported[package] = code_hash(name)
-        return module
+        return sys.modules[name]
+
+
+def open_package(package: str, script: str) -> None:
+    """Called as the script's package is imported, in this process or in a worker."""
+    from tokenmill.hf import retired
+
+    sys.modules[package].__path__ = [os.path.dirname(script)]
+    name = _module_name(package, Path(script))
+    spec = importlib.util.spec_from_file_location(name, script)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Compiled files would litter the user's folder, and hide an edit made within a second.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        with retired.task_templates():
+            spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    finally:
+        sys.dont_write_bytecode = before
+
+
+def _module_name(package: str, script: Path) -> str:
+    return f"{package}.{script.stem.replace('.', '_')}"
 
 
 def modules_of_script(name: str) -> list[str]:
@@ -87,13 +100,12 @@ def code_hash(name: str) -> str:
     return digest(b"\0".join(file.read_bytes() for file in files if file.is_file()))
 
 
-def _make_package(package: str, folder: Path) -> None:
+def _make_package(package: str, script: Path) -> None:
     import datasets
 
     cache = os.fspath(datasets.config.HF_MODULES_CACHE)
-    storage.write_bytes(
-        os.path.join(cache, package, "__init__.py"), f"__path__ = [{str(folder)!a}]\n".encode()
-    )
+    source = f"import {__name__}\n\n{__name__}.open_package(__name__, {str(script)!a})\n"
+    storage.write_bytes(os.path.join(cache, package, "__init__.py"), source.encode())
     if cache not in sys.path:
         sys.path.append(cache)
     importlib.invalidate_caches()
