@@ -1,7 +1,7 @@
 """Order is arithmetic: row *n* is a pure function of the data's shape, the options and *n*.
 
 Saved states depend on every bit of these results, so golden tests pin them. Nothing here uses a
-NumPy or Python random generator, or a float.
+NumPy or Python random generator, and the order of rows uses no float.
 """
 
 from tokenmill.order.capped_mix import CappedMix

@@ -10,11 +10,10 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from tokenmill.order.mix import Mix
-
-Numbers = NDArray[np.int64]
+from tokenmill.order.shuffle import Numbers
 
 
 class _Stretch(NamedTuple):

@@ -96,12 +96,12 @@ def shares(
     return tuple(found.get(name, Fraction(0)) for name in names)
 
 
-def by_source(inputs: list[Input], given: T | dict[str, T | None] | None) -> list[T | None]:
+def by_source(inputs: list[Input], given: T | Mapping[str, T | None] | None) -> list[T | None]:
     """Each source's value of an option that is one for all, or a dict by name.
 
     A value for a dataset goes to those of its sources that have none of their own.
     """
-    if not isinstance(given, dict):
+    if not isinstance(given, Mapping):
         return [given] * len(inputs)
     names = dict.fromkeys(one.name for one in inputs)
     entries = {one.entry for one in inputs if one.entry}

@@ -92,14 +92,12 @@ def _context_difference(saved: StreamState, now: StreamSpec, since: int, until: 
     contexts, longest, step = saved.spec.context_size, saved.longest.values[-1], saved.step
     differs_at = contexts.first_difference(now.context_size, since, until)
     if longest != now.longest_context:
-        plain = contexts.values == (longest,) and now.max_context is None
-        option = "context_size" if plain else "max_context"
         return (
-            f"The state was saved with {option}={longest}, but this stream has "
-            + ("" if now.context_size.values == (now.longest_context,) else "up to ")
-            + f"{option}={now.longest_context}, which gives other rows. Keep to contexts that "
-            f"divide {longest}, with max_context={longest}; or load with remix=True, which begins "
-            "a new pass over each source, so that what has been read will repeat."
+            f"The state was saved with {_contexts(saved.spec, since)}, but this stream has "
+            f"{_contexts(now, 0)}. Its rows are shuffled for a longest context of "
+            f"{now.longest_context:,}, not {longest:,}, so they are other rows. Keep the longest "
+            f"context at {longest:,}; or load with remix=True, which begins a new pass over each "
+            "source, so that what has been read will repeat."
         )
     if differs_at is None:
         return None
@@ -151,6 +149,12 @@ def _from(since: int, changes: dict[int, int]) -> dict[int, int]:
     return {0: changes[first]} | {at: value for at, value in changes.items() if at > since}
 
 
+def _contexts(spec: StreamSpec, since: int) -> str:
+    sizes = _from(since, dict(spec.context_size.items()))
+    most = f" and max_context={spec.max_context}" if spec.max_context else ""
+    return f"context_size={sizes if len(sizes) > 1 else sizes[0]}{most}"
+
+
 def _spread(saved: StreamState, now: StreamSpec) -> Schedule[bool]:
     old = saved.spec.spread_sources
     unchanged = old.values[-1] == now.spread_sources.values[-1]
@@ -185,7 +189,7 @@ def _with_caps(state: StreamState, wanted: Caps, remix: bool) -> StreamState:
         return changed
     if not remix:
         slot = min(old ^ new)[1]
-        then, now = (f"{float(c[slot]):g}" if c[slot] else None for c in (values[-1], wanted))
+        then, now = (cap and f"{float(cap):g}" for cap in (values[-1][slot], wanted[slot]))
         raise UsageError(
             f"The state was saved with max_passes={then} for the source "
             f"{state.sources[slot].name!r}, but this stream has max_passes={now}, which gives "
