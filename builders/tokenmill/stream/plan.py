@@ -1,4 +1,4 @@
-"""`Plan`: what a run will read, by phase and source, worked out without reading a token."""
+"""`RunPlan`: what a run will read, by phase and source, worked out without reading a token."""
 
 from collections import Counter
 from itertools import groupby, pairwise
@@ -25,7 +25,7 @@ class PlanEntry(TypedDict):
     drops_out: int | None  # the first step that asks for a row past its `max_passes`
 
 
-class Plan(list[PlanEntry]):
+class RunPlan(list[PlanEntry]):
     """A list of plain dicts that prints as a table. `steps` is how many it covers."""
 
     def __init__(self, entries: list[PlanEntry], steps: int, ended_by: str = "") -> None:
@@ -68,11 +68,11 @@ class Plan(list[PlanEntry]):
         )
 
 
-def make_plan(state: StreamState, timeline: Timeline, steps: int) -> Plan:
+def make_plan(state: StreamState, timeline: Timeline, steps: int) -> RunPlan:
     steps = min(steps, timeline.stop)
     edges = [*(step for step in timeline.changes if step < steps), steps]
     entries = [one for pair in pairwise(edges) for one in _entries(state, timeline, *pair)]
-    return Plan(entries, steps, timeline.ended_by if steps == timeline.stop else "")
+    return RunPlan(entries, steps, timeline.ended_by if steps == timeline.stop else "")
 
 
 def _entries(state: StreamState, timeline: Timeline, start: int, stop: int) -> list[PlanEntry]:

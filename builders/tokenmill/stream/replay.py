@@ -9,7 +9,7 @@ from tokenmill.errors import UsageError
 from tokenmill.stream.inputs import Data, Input, open_inputs
 from tokenmill.stream.resume import match_sources
 from tokenmill.stream.row_order import RowOrder
-from tokenmill.stream.source import Cutter, check_same_rows
+from tokenmill.stream.source import RowCutter, check_same_rows
 from tokenmill.stream.spec import StreamSpec
 from tokenmill.stream.state import read_state
 from tokenmill.tokens.compose import concatenate
@@ -33,7 +33,7 @@ def replay(data: Data, saved: object, dtype: DTypeLike | None = None) -> Replay:
             opened.append(dataclasses.replace(parts[0], tokens=joined))
     identities = [(one.name, one.tokens.identity()) for one in opened]
     records = [dataclasses.replace(record, dropped=True) for record in state.sources]
-    cutters: list[Cutter] = []
+    cutters: list[RowCutter] = []
     for slot, record in sorted(enumerate(state.sources), key=lambda pair: pair[1].dropped):
         if not (found := match_sources((record,), identities)):
             continue
@@ -41,7 +41,7 @@ def replay(data: Data, saved: object, dtype: DTypeLike | None = None) -> Replay:
         taken = any(cutter.input.name == record.name for cutter in cutters)
         name = f"{record.name} (before the remix)" if taken else record.name
         one = dataclasses.replace(opened[min(found)], name=name)
-        cutters.append(Cutter(one, record.packing, spec))
+        cutters.append(RowCutter(one, record.packing, spec))
         check_same_rows(record, cutters[-1].record())
         records[slot] = dataclasses.replace(record, name=name, dropped=False)
     if not cutters:

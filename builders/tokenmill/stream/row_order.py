@@ -15,7 +15,7 @@ from tokenmill.order import derive_key, rank_slice
 from tokenmill.order.permutation import subkeys
 from tokenmill.order.shuffle import Numbers
 from tokenmill.stream.reader import BatchReader, Picks
-from tokenmill.stream.source import Context, Cutter, Source
+from tokenmill.stream.source import Context, RowCutter, Source
 from tokenmill.stream.state import StreamState
 from tokenmill.stream.timeline import Timeline
 
@@ -40,7 +40,7 @@ class RowOrder:
     """`cutters` hold the sources of `state` that are not dropped, in the order of `source`."""
 
     def __init__(
-        self, state: StreamState, cutters: Sequence[Cutter], rank: int, world_size: int
+        self, state: StreamState, cutters: Sequence[RowCutter], rank: int, world_size: int
     ) -> None:
         self.state, self.rank, self.world_size = state, rank, world_size
         self.timeline, self._cutters = Timeline(state), cutters

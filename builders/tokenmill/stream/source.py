@@ -106,7 +106,7 @@ class Source:
     order: Shuffle
 
 
-class Cutter:
+class RowCutter:
     """Cuts one input into rows of any context. `packing` is None for the data's default."""
 
     def __init__(self, one: Input, packing: str | None, spec: StreamSpec) -> None:

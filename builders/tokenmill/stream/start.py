@@ -12,7 +12,7 @@ from tokenmill.stream.inputs import Input, by_source, shares
 from tokenmill.stream.read_ahead import check_cache
 from tokenmill.stream.row_order import RowOrder
 from tokenmill.stream.schedule import Schedule
-from tokenmill.stream.source import Context, Cutter
+from tokenmill.stream.source import Context, RowCutter
 from tokenmill.stream.spec import StreamSpec
 from tokenmill.stream.state import Shares, StreamState
 
@@ -21,12 +21,12 @@ _STARVED_OF = 8
 _ALWAYS_SERVED = 4  # a run of rows that is due this many of a source holds one, as `Mix` is even
 
 
-def make_cutters(inputs: list[Input], spec: StreamSpec) -> list[Cutter]:
+def make_cutters(inputs: list[Input], spec: StreamSpec) -> list[RowCutter]:
     packings = by_source(inputs, spec.packing)
-    return [Cutter(one, packing, spec) for one, packing in zip(inputs, packings, strict=True)]
+    return [RowCutter(one, packing, spec) for one, packing in zip(inputs, packings, strict=True)]
 
 
-def new_state(cutters: Sequence[Cutter], spec: StreamSpec) -> StreamState:
+def new_state(cutters: Sequence[RowCutter], spec: StreamSpec) -> StreamState:
     inputs, by_name = [one.input for one in cutters], {one.input.name: one for one in cutters}
     contexts = spec.context_size.map(lambda size: Context(size, spec.longest_context))
 
@@ -60,7 +60,7 @@ def new_state(cutters: Sequence[Cutter], spec: StreamSpec) -> StreamState:
     )
 
 
-def _too_short(cutter: Cutter, context: Context, spec: StreamSpec) -> str:
+def _too_short(cutter: RowCutter, context: Context, spec: StreamSpec) -> str:
     record = cutter.record([context])
     size = record.shuffled_at(context)
     option = "max_context" if size == spec.max_context else "context_size"

@@ -22,7 +22,7 @@ from tokenmill.stream import start
 from tokenmill.stream.batches import IGNORE, Batch, micro_batches
 from tokenmill.stream.inputs import Data, Location, follows_a_branch, open_inputs
 from tokenmill.stream.packing import Packing
-from tokenmill.stream.plan import Plan, make_plan
+from tokenmill.stream.plan import RunPlan, make_plan
 from tokenmill.stream.reader import RowPlace
 from tokenmill.stream.resume import resume, with_planned_context
 from tokenmill.stream.row_order import RowOrder
@@ -200,7 +200,7 @@ class TokenStream:
         pairs = zip(self._order.state.sources, cursors, strict=True)
         return dict(sorted((one.name, cursor.progress) for one, cursor in pairs if not one.dropped))
 
-    def plan(self, steps: Count | None = None) -> Plan:
+    def plan(self, steps: Count | None = None) -> RunPlan:
         """Tokens and passes by phase and source, in the first `steps` steps or in all there are."""
         if steps is None and self.steps is None:
             raise UsageError("This stream runs for ever, so say how many steps to plan.")
