@@ -19,7 +19,7 @@ from tokenmill.formats.flat import FlatTokens
 from tokenmill.formats.layout import Layout
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.parts import Beside, PartedFile, join_parts, stored_files
-from tokenmill.formats.protocol import TokenInfo, Tokens
+from tokenmill.formats.protocol import Backing, TokenInfo, Tokens
 from tokenmill.formats.sampling import fingerprint, sample, threads_for
 from tokenmill.storage import pool, shown
 
@@ -90,9 +90,17 @@ def join(layouts: Sequence[Layout], options: OpenOptions) -> Tokens:
                 header=layout.header,
                 index=layout.bounds,
                 identity=identity if len(layouts) == 1 else None,
+                backing=_backing(layout),
             )
         )
     return parts[0] if len(parts) == 1 else Concat(parts, identity)
+
+
+def _backing(layout: Layout) -> Backing:
+    indexes = [layout.index_file] if layout.index_file else []
+    files = [*stored_files(layout.file), *indexes]
+    versions = " ".join(file.version for file in files)
+    return Backing(len(files), sum(file.size for file in indexes), versions)
 
 
 def _identity(layouts: Sequence[Layout], options: OpenOptions) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from tokenmill.formats.detect import SUFFIXES
 from tokenmill.splits import TOKEN_FILE_WORDS
 
-SPLIT_WORDS = TOKEN_FILE_WORDS
 _NUMBER = re.compile("([0-9]+)")
 _SHARD_NUMBER = re.compile(r"(.*?)([0-9]{1,9})((?:-of-[0-9]+)?[^0-9]*)")
 _AFTER_PREFIX = re.compile(

@@ -9,10 +9,9 @@ import dataclasses
 import numpy as np
 
 from tokenmill.errors import UsageError
-from tokenmill.formats.protocol import Ids, Offsets, Place, Tokens
+from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, Tokens
 from tokenmill.storage.checksums import digest
 
-CONTEXTS = {"512": 512} | {f"{k}k": k * 1024 for k in (1, 2, 4, 8, 16, 32, 64)}
 ORDERS = ("rows", "rectangles")
 
 
@@ -66,6 +65,9 @@ class Windows(Tokens):
 
     def document_at(self, offset: int) -> int:
         return offset // self.context
+
+    def backing(self) -> Backing:
+        return self.tokens.backing()
 
     def locate(self, offset: int) -> Place:
         return self.tokens.locate(self._stored_at(offset))
