@@ -3,18 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from tokenmill import storage
-from tokenmill.errors import StorageError, UsageError
+from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
+from tokenmill.formats.options import OpenOptions
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig
-from tokenmill.report import log
 from tokenmill.tables.stored import RowOptions
-from tokenmill.tokens.longcrawl import ROW_LENGTH, find_arrays, open_arrays
 from tokenmill.tokens.windows import ORDERS
 
-LOCAL = "data"
-MIRROR = "hf://datasets/clankur/longcrawl64"
+from .corpus import ROW_LENGTH, local_copy, open_data, open_mirror
 
 
 @dataclass(eq=False)
@@ -28,8 +25,8 @@ class LongCrawlConfig(TokensConfig):
         super().check()
         if self.order not in ORDERS:
             raise UsageError(f"order is {self.order!r}; it must be 'rows' or 'rectangles'.")
-        if self.data_dir is None and find_arrays(storage.pin(LOCAL)):
-            self.data_dir: str | None = storage.pin(LOCAL)
+        if self.data_dir is None:
+            self.data_dir: str | None = local_copy()
 
 
 class LongCrawl64(TokensBuilder):
@@ -47,16 +44,10 @@ class LongCrawl64(TokensBuilder):
     DEFAULT_CONFIG_NAME = "default"
 
     def corpus(self) -> Corpus:
+        options = OpenOptions(partial=self.config.partial, cache=self.block_cache())
         if self.config.data_dir is not None:
-            return open_arrays(self.config.data_dir, self.config.partial)
-        log.warning("No LongCrawl64 arrays in ./%s: reading the partial mirror %s.", LOCAL, MIRROR)
-        try:
-            return open_arrays(storage.pin(MIRROR), partial=True)
-        except StorageError as error:
-            raise StorageError(
-                f"LongCrawl64 is not in ./{LOCAL}, and its mirror could not be read: {error}\n"
-                "Pass data_dir: a folder or URL that holds train.zarr and heldout.zarr."
-            ) from error
+            return open_data(options, self.config.data_dir)
+        return open_mirror(options, self.at_revision)
 
     def row_options(self) -> RowOptions:
         return replace(super().row_options(), order=self.config.order)

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import shutil
 from collections import Counter
@@ -219,3 +220,46 @@ def test_identity_follows_content(tmp_path):
     ]
     same, copy, other = (open_tokens(path).identity() for path in paths)
     assert same == copy != other
+
+
+@pytest.mark.parametrize("options", [{}, {"version": 3, "shards": (8, 16)}])
+def test_remote_chunks_are_downloaded_once_for_a_cache_folder(tmp_path, hub, options):
+    rows = random_rows(8, 32)
+    hub.add("o/n", write_array(tmp_path / "a", rows, (4, 8), **options))
+    sent = []
+    for _ in range(2):
+        hub.requests.clear()
+        tokens = open_tokens("hf://datasets/o/n", cache_dir=tmp_path / "cache")
+        assert tokens.identity() and (tokens[:] == rows.ravel()).all()
+        sent.append(hub.bytes_sent(r"\d[./]\d"))
+    assert sent[0] >= rows.nbytes and sent[1] == 0
+
+
+def test_a_chunk_that_was_damaged_on_its_way_is_not_kept(tmp_path, hub):
+    rows = random_rows(4, 8)
+    hub.add("o/n", write_array(tmp_path / "a", rows, (4, 8)))
+    hub.fail("corrupt", r"0\.0", at=12)
+    with pytest.raises(DataError, match="damaged"):
+        open_tokens("hf://datasets/o/n", cache_dir=tmp_path / "cache").identity()
+    assert (open_tokens("hf://datasets/o/n", cache_dir=tmp_path / "cache")[:] == rows.ravel()).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"version": 3, "shards": (4, 16)}])
+@pytest.mark.parametrize("read_first", [False, True])
+def test_an_array_that_is_written_again_under_a_reader_is_an_error(tmp_path, options, read_first):
+    tokens = open_tokens(write_array(tmp_path, random_rows(8, 16), (4, 8), **options))
+    if read_first:
+        tokens.document(0)
+    write_array(tmp_path, random_rows(8, 16, seed=1), (4, 8), **options)
+    for reader in tokens, pickle.loads(pickle.dumps(tokens)):
+        with pytest.raises(DataError, match="replaced or removed after it was opened"):
+            reader.document(7)
+
+
+def test_touching_the_files_of_an_open_array_is_harmless(tmp_path):
+    rows = random_rows(8, 16)
+    tokens = open_tokens(write_array(tmp_path, rows, (4, 8)))
+    tokens.document(0)
+    for file in tmp_path.iterdir():
+        os.utime(file, (1, 1))
+    assert (tokens.document(7) == rows[7]).all()

@@ -53,10 +53,10 @@ def count_decodes(monkeypatch):
     counts, lock = Counter(), threading.Lock()
 
     class Counted(store.CheckedStore):
-        def read(self, row, column):
+        def read(self, row, column, use):
             with lock:
                 counts[row, column] += 1
-            return super().read(row, column)
+            super().read(row, column, use)
 
     monkeypatch.setattr(store, "CheckedStore", Counted)
     return counts

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
@@ -24,7 +24,7 @@ from tokenmill.splits import TEST, TRAIN, VALIDATION, split_of, token_file_split
 from tokenmill.storage import shown
 from tokenmill.storage.commit import refuse_incomplete
 from tokenmill.tokens import files, names
-from tokenmill.tokens.compose import as_samples, concatenate, with_info
+from tokenmill.tokens.compose import concatenate, with_info
 
 Path = str | os.PathLike[str]
 Data = Path | Sequence[Path] | Tokens | Corpus
@@ -73,7 +73,7 @@ def open_corpus(
         cache,
     )
     if isinstance(path, str | os.PathLike):
-        return _open(pin_tokens(path), options)
+        return open_location(pin_tokens(path), options)
     if isinstance(path, Corpus):
         return _completed(path, options)
     if isinstance(path, list | tuple) and all(isinstance(one, str | os.PathLike) for one in path):
@@ -88,29 +88,17 @@ def open_corpus(
     )
 
 
-def open_published(
-    location: str,
-    options: OpenOptions,
-    *,
-    eos_id: int,
-    vocab_size: int,
-    sample_length: int | None = None,
-) -> Corpus:
-    """Token files, with what their publisher says of them and the files do not. For loaders.
-
-    With `sample_length`, each run of that many tokens is one training sample and its last target.
-    """
-    corpus = _open(storage.pin(location), replace(options, eos_id=eos_id, vocab_size=vocab_size))
-    if sample_length:
-        corpus = corpus.map(lambda tokens: as_samples(tokens, sample_length))
-    return corpus
-
-
 @dataclass(frozen=True)
 class _Chosen(Corpus):
     """Data that the user picked out, such as `val.bin`: the default split, and also its own."""
 
     also: str = TRAIN
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "_Chosen":
+        """`corpus` must have one split."""
+        ((also, sources),) = corpus.splits.items()
+        return cls(**vars(corpus) | {"splits": {TRAIN: sources}, "also": also})
 
     def sources(self, split: str = TRAIN, source: str | None = None) -> dict[str, Tokens]:
         own = self.also == split_of(split)
@@ -137,9 +125,10 @@ def pin_tokens(path: Path) -> str:
     return os.fspath(path) if catalogue.bundled_name(path) else storage.pin(path)
 
 
-def _open(location: str, options: OpenOptions) -> Corpus:
-    if open_stored := catalogue.corpus_opener(location):
-        return _completed(open_stored(options), options)
+def open_location(location: str, options: OpenOptions) -> Corpus:
+    """`open_corpus` for one pinned location, with options that are already checked."""
+    if open_data := catalogue.corpus_opener(location):
+        return _completed(open_data(options), options)
     if files.last_name(location) in (MANIFEST, litdata.INDEX, *METADATA_FILES):
         location = storage.parent(location)
     if named := files.named_files(location):
@@ -212,10 +201,8 @@ def _open_files(
     problems = tuple(found.missing_manifests())
     for problem in problems:
         log.warning("%s", problem)
-    if whole_folder or len(by_split) > 1:
-        return Corpus(location, kind, evidence, splits, tokenizer=tokenizer, problems=problems)
-    ((also, sources),) = splits.items()
-    return _Chosen(location, kind, evidence, {TRAIN: sources}, problems=problems, also=also)
+    corpus = Corpus(location, kind, evidence, splits, tokenizer=tokenizer, problems=problems)
+    return corpus if whole_folder or len(by_split) > 1 else _Chosen.of(corpus)
 
 
 def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
@@ -223,7 +210,7 @@ def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
     if not locations:
         raise UsageError("The list of paths is empty.")
     if len(locations) == 1:
-        return _open(locations[0], options)
+        return open_location(locations[0], options)
     # A shell's `data/*` names the indexes too, and they are found beside their token files anyway.
     if any(map(names.holds_tokens, locations)):
         implied = {None, *locations, *map(whole_name, locations)}
@@ -237,7 +224,7 @@ def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
         named = [file for group in groups for file in group]
         return _open_files(locations[0], files.of_files(named), options)
 
-    corpora = [_open(location, options) for location in locations]
+    corpora = [open_location(location, options) for location in locations]
     parts: dict[str, dict[str, list[Tokens]]] = {}
     for corpus in corpora:
         for split, sources in corpus.splits.items():
@@ -250,11 +237,17 @@ def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
     }
     kind = "+".join(sorted({corpus.format for corpus in corpora}))
     evidence = "; ".join(dict.fromkeys(corpus.evidence for corpus in corpora))
-    problems = tuple(problem for corpus in corpora for problem in corpus.problems)
-    if len(splits) == 1:
-        ((also, only),) = splits.items()
-        return _Chosen(locations[0], kind, evidence, {TRAIN: only}, problems=problems, also=also)
-    return Corpus(locations[0], kind, evidence, splits, problems=problems)
+    hashes = {part.info.tokenizer for of in splits.values() for part in of.values()} - {None}
+    tokenizer = next((corpus.tokenizer for corpus in corpora if corpus.tokenizer), None)
+    joint = Corpus(
+        locations[0],
+        kind,
+        evidence,
+        splits,
+        tokenizer=tokenizer if len(hashes) < 2 else None,
+        problems=tuple(problem for corpus in corpora for problem in corpus.problems),
+    )
+    return _Chosen.of(joint) if len(splits) == 1 else joint
 
 
 def _completed(corpus: Corpus, options: OpenOptions) -> Corpus:

@@ -10,7 +10,7 @@ METADATA_FILES = (".zarray", "zarr.json", ".zgroup")
 
 
 class KnownArray(NamedTuple):
-    """A published array that states nothing of itself: the `ARRAY` of a loader's `signature.py`."""
+    """A published array that states nothing of itself: `KNOWN_ARRAY` in a loader's `corpus.py`."""
 
     names: tuple[str, ...]
     row_length: int

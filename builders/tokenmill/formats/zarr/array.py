@@ -10,19 +10,19 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from functools import partial
-from importlib import import_module, resources
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tokenmill import storage
+from tokenmill import catalogue, storage
 from tokenmill.errors import DataError
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.options import OpenOptions
-from tokenmill.formats.protocol import Ids, Offsets, Place, TokenInfo, Tokens
+from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, TokenInfo, Tokens
 from tokenmill.formats.zarr import KnownArray, blocks
 from tokenmill.formats.zarr.metadata import ArrayMetadata, MissingChunkError, read_node
+from tokenmill.formats.zarr.watch import Watch
 from tokenmill.report import log
 from tokenmill.splits import split_of
 from tokenmill.storage import pool, shown
@@ -36,7 +36,6 @@ _USUAL_MEMBERS = ("tokens", "data", "input_ids", "0.0", "0")  # for servers that
 _LONG_WINDOW = 4096  # tokens, from which a Python call costs less than copying them once more
 _BAND_BYTES = 1 << 19
 _MAX_PROBED = 100_000
-_LOADERS = "tokenmill.loaders"
 _STATED = ("eos_id", "vocab_size")
 
 
@@ -66,6 +65,7 @@ class ZarrTokens(Tokens):
             remote=self.remote,
         )
         self.info = options.complete(info, shown(metadata.location))
+        self._watch = Watch(metadata)
         self._process: tuple[int, CheckedStore] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -117,6 +117,9 @@ class ZarrTokens(Tokens):
             if not blocks.shared().hint(self, number, self._columns(low, high)):
                 break
 
+    def backing(self) -> Backing:
+        return Backing(1, version=self.metadata.file.version)
+
     def locate(self, offset: int) -> Place:
         """The chunk's file, and the token's offset in the whole array as stored."""
         number, low = divmod(offset, self._block_tokens)
@@ -134,8 +137,8 @@ class ZarrTokens(Tokens):
             f"{name} is {shape}, in {'sharded ' if metadata.sharding else ''}chunks of {chunk} "
             f"({', '.join(metadata.codecs) or 'not compressed'})."
         )
-        if self._partial or not storage.is_web(metadata.location):
-            whole = len(self._present if self._partial else _complete_blocks(metadata))
+        if self._partial or (stored := _listed(metadata)):
+            whole = len(self._present if self._partial else _complete_blocks(metadata, stored))
             if whole < (total := metadata.grid[0]):
                 use = "Only those are counted" if self._partial else "--partial uses just those"
                 yield f"{name} has {whole:,} of its {total:,} row blocks complete. {use}."
@@ -145,10 +148,15 @@ class ZarrTokens(Tokens):
 
     @lazy
     def _identity(self) -> str:
-        """The shape, the blocks in use, and the first chunk as stored. Nothing is decoded."""
+        """The shape, the blocks in use, and the first chunk as stored."""
         metadata, present = self.metadata, self._present
+        top = present[0] * metadata.chunk[0]
+
+        def check(whole: Ids) -> None:
+            self._check_ids(whole[: metadata.shape[0] - top, : self._width], top, 0)
+
         try:
-            content = self._store.digest(present[0], 0)
+            content = self._store.digest(present[0], 0, check)
         except MissingChunkError:
             content = ""
         used = None if len(present) == metadata.grid[0] else present
@@ -161,7 +169,7 @@ class ZarrTokens(Tokens):
         metadata, rows = self.metadata, self.metadata.grid[0]
         if not self._partial:
             return range(rows)
-        if not (present := _complete_blocks(metadata)):
+        if not (present := _complete_blocks(metadata, _listed(metadata))):
             raise MissingChunkError(
                 f"{shown(metadata.location)} has no complete row block, such as every file from "
                 f"{metadata.key(0, 0)} to {metadata.key(0, self.columns - 1)}. Fetch more of it."
@@ -182,7 +190,7 @@ class ZarrTokens(Tokens):
         if self._process is None or self._process[0] != os.getpid():
             from tokenmill.formats.zarr.store import CheckedStore
 
-            self._process = os.getpid(), CheckedStore(self.metadata, self._cache)
+            self._process = os.getpid(), CheckedStore(self.metadata, self._cache, self._watch)
         return self._process[1]
 
     def _first_row(self, number: int) -> int:
@@ -232,19 +240,28 @@ class ZarrTokens(Tokens):
         first, left = self._first_row(number), column * self.chunk_columns
         row, skipped = divmod(first, self.metadata.chunk[0])
         target = block[:, left : left + self.chunk_columns]
-        chunk = self._store.read(row, column)[skipped : skipped + len(target), : target.shape[1]]
-        # In bands, so that what the check has read is still in the cache for the copy.
-        limit, height = self.vocab_size, max(_BAND_BYTES // chunk[0].nbytes, 1)
-        for top in range(0, len(chunk), height):
-            ids = chunk[top : top + height]
-            if limit and (ids.max() >= limit or (ids.dtype.kind == "i" and ids.min() < 0)):
-                down, across = np.argwhere((ids >= limit) | (ids < 0))[0].tolist()
-                raise DataError(
-                    f"The chunk {self._store.name(row, column)} holds the id {ids[down, across]} "
-                    f"in row {first + top + down:,}, column {left + across:,}, but the largest id "
-                    f"is {limit - 1}. It is damaged, or from another tokenizer: fetch it again."
-                )
-            target[top : top + height] = ids
+
+        def copy(whole: Ids) -> None:
+            chunk = whole[skipped : skipped + len(target), : target.shape[1]]
+            # In bands, so that what the check has read is still in the CPU's cache for the copy.
+            height = max(_BAND_BYTES // chunk[0].nbytes, 1)
+            for top in range(0, len(chunk), height):
+                self._check_ids(ids := chunk[top : top + height], first + top, left)
+                target[top : top + height] = ids
+
+        self._store.read(row, column, copy)
+
+    def _check_ids(self, ids: Ids, top: int, left: int) -> None:
+        """`ids` is part of one chunk, and starts at this row and column of the stored array."""
+        limit = self.vocab_size
+        if limit and (ids.max() >= limit or (ids.dtype.kind == "i" and ids.min() < 0)):
+            down, across = np.argwhere((ids >= limit) | (ids < 0))[0].tolist()
+            name = self._store.name(top // self.metadata.chunk[0], left // self.chunk_columns)
+            raise DataError(
+                f"The chunk {name} holds the id {ids[down, across]} in row {top + down:,}, column "
+                f"{left + across:,}, but the largest id is {limit - 1}. It is damaged, or from "
+                "another tokenizer: fetch it again."
+            )
 
 
 def open_zarr(location: str, options: OpenOptions) -> dict[str, ZarrTokens]:
@@ -291,12 +308,13 @@ def _only_member(group: str, attributes: dict[str, Any]) -> ArrayMetadata:
 def _known_array(metadata: ArrayMetadata, options: OpenOptions) -> KnownArray | None:
     """The bundled loader's array that this is a copy of, unless the caller states other ids."""
     name = storage.public(metadata.location).rstrip("/")
-    for folder in sorted(resources.files(_LOADERS).iterdir(), key=str):
-        if (folder / "signature.py").is_file():
-            known: KnownArray = import_module(f"{_LOADERS}.{folder.name}.signature").ARRAY
+    for loader in catalogue.loader_names():
+        if not catalogue.is_token_corpus(f"loaders/{loader}"):
+            continue
+        known: KnownArray | None = getattr(catalogue.corpus_module(loader), "KNOWN_ARRAY", None)
+        if known and name.endswith(known.names):
             alike = (metadata.shape[1], metadata.dtype) == (known.row_length, np.dtype(known.dtype))
-            agrees = all(getattr(options, key) in (None, n) for key, n in known.stated.items())
-            if alike and agrees and name.endswith(known.names):
+            if alike and all(getattr(options, key) in (None, n) for key, n in known.stated.items()):
                 return known
     return None
 
@@ -311,14 +329,21 @@ def _block_rows(metadata: ArrayMetadata) -> int:
     return next(rows for rows in range(most, 0, -1) if height % rows == 0)
 
 
-def _complete_blocks(metadata: ArrayMetadata) -> list[int]:
+def _listed(metadata: ArrayMetadata) -> set[str]:
+    """The array's files. None are given by a web server, or by a bucket that may not be listed."""
+    if storage.is_web(metadata.location):
+        return set()
+    return {file.name for file in storage.list_files(metadata.location)}
+
+
+def _complete_blocks(metadata: ArrayMetadata, stored: set[str]) -> list[int]:
     rows, columns = metadata.grid
     down, across = metadata.per_file
 
     def keys(row: int) -> list[str]:
         return [metadata.key(row, column) for column in range(0, columns, across)]
 
-    if storage.is_web(metadata.location):
+    if not stored:
 
         def whole(row: int) -> bool:
             files = (storage.join(metadata.location, key) for key in reversed(keys(row)))
@@ -332,7 +357,6 @@ def _complete_blocks(metadata: ArrayMetadata) -> list[int]:
             )
         firsts = [row for row, there in zip(tops, pool.each(whole, tops), strict=True) if there]
     else:
-        stored = {file.name for file in storage.list_files(metadata.location)}
         words = {re.split("[./]", key)[-metadata.ndim :][0] for key in stored}
         seen = sorted(int(word) * down for word in words if word.isascii() and word.isdigit())
         firsts = [row for row in dict.fromkeys(seen) if stored.issuperset(keys(row))]

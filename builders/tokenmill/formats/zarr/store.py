@@ -16,7 +16,8 @@ import threading
 import warnings
 import zlib
 from collections import OrderedDict
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import numcodecs
@@ -31,6 +32,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats.protocol import Ids
 from tokenmill.formats.zarr.metadata import ArrayMetadata, MissingChunkError
+from tokenmill.formats.zarr.watch import Watch
 from tokenmill.storage import shown
 from tokenmill.storage.checksums import digest
 
@@ -40,19 +42,22 @@ _ABSENT = 2**64 - 1
 _TABLES_KEPT = 256
 _DAMAGE = (RuntimeError, ValueError, struct.error, zlib.error)
 
+Check = Callable[[bytes], object]  # it sees each download, and raises if that must not be cached
+_Table = tuple[storage.File, NDArray[np.uint64]]  # a shard, and each chunk's offset and size in it
+
 
 class CheckedStore:
     """The chunks of one array, for one process."""
 
-    def __init__(self, metadata: ArrayMetadata, cache: storage.Cache) -> None:
-        self._metadata, self._cache = metadata, cache
+    def __init__(self, metadata: ArrayMetadata, cache: storage.Cache, watch: Watch) -> None:
+        self._metadata, self._cache, self._watch = metadata, cache, watch
         # The library undoes the innermost codec if its header bounds it. A header that lies under
         # another codec can be checked only once that is undone, so the store does the others.
         innermost = metadata.codecs[:1]
         self._left = 1 if innermost and innermost[0] not in _DEFLATE else 0
         self._pipeline, self._spec = _pipeline(metadata, self._left)
         self._held: dict[tuple[int, int], bytes] = {}
-        self._tables: OrderedDict[str, NDArray[np.uint64]] = OrderedDict()
+        self._tables: OrderedDict[str, _Table] = OrderedDict()
         self._table_locks = [threading.Lock() for _ in range(16)]
 
     def name(self, row: int, column: int) -> str:
@@ -60,9 +65,48 @@ class CheckedStore:
         file = shown(storage.join(metadata.location, metadata.key(row, column)))
         return f"{file} (its chunk {row}, {column})" if metadata.sharding else file
 
-    def read(self, row: int, column: int) -> Ids:
-        """The whole chunk, padding included."""
-        data = self._held.pop((row, column), None) or self._fetch(row, column)
+    def read(self, row: int, column: int, use: Callable[[Ids], object]) -> None:
+        """Call `use` with the whole chunk, padding included.
+
+        A download is kept in the disk cache only if it decodes and `use` does not raise, so that a
+        fault on the way is not there to stay.
+        """
+        used = False
+
+        def decode(data: bytes) -> None:
+            nonlocal used
+            use(self._decoded(data, row, column))
+            used = True
+
+        data = self._held.pop((row, column), None) or self._watched(row, column, decode)
+        if not used:
+            decode(data)
+
+    def digest(self, row: int, column: int, check: Callable[[Ids], object]) -> str:
+        """A hash of a chunk as stored. Only a download is decoded, for `check` to see.
+
+        The bytes wait for `read`, so that the two make one request.
+        """
+        data = self._watched(row, column, lambda data: check(self._decoded(data, row, column)))
+        self._held[row, column] = data
+        return digest(data)
+
+    def _watched(self, row: int, column: int, check: Check) -> bytes:
+        """The chunk as stored, unless the array has been replaced."""
+        try:
+            data = self._fetch(row, column, check)
+        except MissingChunkError:
+            self._watch.check(self._fetch_afresh)
+            raise
+        self._watch.start(row, column, data)
+        self._watch.check(self._fetch_afresh)
+        return data
+
+    def _fetch_afresh(self, row: int, column: int) -> bytes:
+        self._tables.clear()
+        return self._fetch(row, column, len)
+
+    def _decoded(self, data: bytes, row: int, column: int) -> Ids:
         try:
             checked = self._spec.prototype.buffer.from_bytes(self._checked(data))
             (chunk,) = _run(self._pipeline.decode([(checked, self._spec)]))
@@ -70,11 +114,6 @@ class CheckedStore:
             raise self._damaged(row, column, str(error)) from None
         ids: Ids = chunk.as_numpy_array()
         return ids.reshape(self._metadata.chunk)
-
-    def digest(self, row: int, column: int) -> str:
-        """A hash of a chunk as stored. The bytes wait for `read`, so that it is one request."""
-        data = self._held[row, column] = self._fetch(row, column)
-        return digest(data)
 
     def _checked(self, data: bytes) -> bytes:
         """What is left for the library to decode, which will give exactly one chunk."""
@@ -86,15 +125,16 @@ class CheckedStore:
             raise ValueError(f"it holds {stated:,} bytes, not {size:,}")
         return data
 
-    def _fetch(self, row: int, column: int) -> bytes:
+    def _fetch(self, row: int, column: int, check: Check) -> bytes:
         metadata = self._metadata
         file = storage.join(metadata.location, metadata.key(row, column))
         limit = _room(metadata.chunk_bytes, len(metadata.codecs))
         try:
             if not metadata.sharding:
-                return self._read(file, 0, limit + 1)
+                return storage.read_cached(file, 0, limit + 1, cache=self._cache, check=check)
             down, across = metadata.per_file
-            start, size = self._table(file, row, column)[row % down, column % across].tolist()
+            shard, table = self._table(file, row, column)
+            start, size = table[row % down, column % across].tolist()
         except NotFoundError:
             start = size = _ABSENT
         if start == size == _ABSENT:
@@ -102,21 +142,15 @@ class CheckedStore:
                 f"The chunk {self.name(row, column)} is missing. If this is a partial copy, pass "
                 "partial=True (--partial) to use its complete row blocks; else fetch the chunk."
             )
-        plausible = size <= limit and start < 1 << 60
-        data = self._read(file, start, start + size) if plausible else b""
-        if len(data) != size:
+        if size > limit or start + size > shard.size:
             raise self._damaged(row, column, "its shard's table places it outside the file")
-        return data
+        return storage.read_cached(shard, start, start + size, cache=self._cache, check=check)
 
-    def _read(self, file: str, start: int, stop: int) -> bytes:
-        return storage.read_bytes(file, start, stop)
-
-    def _table(self, file: str, row: int, column: int) -> NDArray[np.uint64]:
-        """The offset and size of each chunk in a shard."""
+    def _table(self, file: str, row: int, column: int) -> _Table:
         sharding, (down, across) = self._metadata.sharding, self._metadata.per_file
         with self._table_locks[hash(file) % len(self._table_locks)]:
-            if (table := self._tables.get(file)) is not None:
-                return table
+            if (known := self._tables.get(file)) is not None:
+                return known
             has_checksum = len(sharding.index_codecs) > 1
             size = 16 * down * across + 4 * has_checksum
             if (found := storage.stat(file)) is None:
@@ -126,15 +160,17 @@ class CheckedStore:
                     raise ValueError("it is cut short")
                 first = sharding.to_dict()["configuration"]["index_location"] == "start"
                 start = 0 if first else found.size - size
-                data = self._read(file, start, start + size)
-                data = _undo("crc32c", data, size) if has_checksum else data
-                table = np.frombuffer(data, "<u8").reshape(down, across, 2)
+                unwrap = partial(_undo, "crc32c", limit=size) if has_checksum else bytes
+                data = storage.read_cached(
+                    found, start, start + size, cache=self._cache, check=unwrap
+                )
+                table = np.frombuffer(unwrap(data), "<u8").reshape(down, across, 2)
             except _DAMAGE as error:
                 raise self._damaged(row, column, f"its shard's table is wrong ({error})") from None
-            self._tables[file] = table
+            self._tables[file] = found, table
             if len(self._tables) > _TABLES_KEPT:
                 self._tables.popitem(last=False)
-            return table
+            return found, table
 
     def _damaged(self, row: int, column: int, cause: str) -> DataError:
         return DataError(f"The chunk {self.name(row, column)} is damaged: {cause}. Fetch it again.")
