@@ -63,7 +63,17 @@ def test_each_loader_has_a_card_that_the_list_shows_and_that_holds_on_the_hub(cl
 
 
 @pytest.mark.parametrize(
-    "name", ["binpack", "gollem_v5", "gpt_u", "longcrawl64", "text_corpus", "token_bin"]
+    "name",
+    [
+        "binpack",
+        "fineweb_gpt2",
+        "gollem_v5",
+        "gpt_u",
+        "longcrawl64",
+        "pythia_pile",
+        "text_corpus",
+        "token_bin",
+    ],
 )
 def test_a_card_names_the_loaders_configs_columns_and_arguments(builder, name):
     text, rows, made = card(name), table_rows(name), builder(name)

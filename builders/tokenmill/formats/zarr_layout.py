@@ -1,1 +1,0 @@
-from tokenmill.formats.zarr import METADATA_FILES as METADATA_FILES
