@@ -33,6 +33,7 @@ _PAGE, _SUM = 4096, 8
 _STRIDE = _SUM + _PAGE
 _OVERHEAD = 3 * 4096  # the folders and the total
 _TOUCH_SECONDS = 0.25
+_LONGEST_PAUSE = 0.25
 _LENGTH = 8  # the bytes that state the length of a whole entry
 _WRITE_TRIES = 50  # `rm -r` takes a while, and may undo several
 _BLOCK_NAME = re.compile(r"[0-9a-f]{32}(\.lock)?")
@@ -40,6 +41,7 @@ _READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 _measured: set[str] = set()
 _unwritable: set[str] = set()
+_storing: dict[tuple[int, str], threading.Lock] = {}  # by process, as a fork can copy a held lock
 
 
 class CacheError(StorageError):
@@ -56,12 +58,15 @@ def _cost(size: int) -> int:
 
 
 def turns(cancel: threading.Event | None) -> Iterator[bool]:
-    """Paces a wait for another process's download. Yields whether that has taken too long."""
-    deadline, pause = time.monotonic() + 2 * stall_seconds(), 0.002
+    """Paces a wait for another's download. Yields whether that has taken too long.
+
+    Each pause is a share of the wait so far. So little time is lost, and hundreds of waiting
+    threads do not take the processor from the one that they wait for.
+    """
+    began, seconds = time.monotonic(), 2 * stall_seconds()
     while not (cancel and cancel.is_set()):
-        yield time.monotonic() > deadline
-        time.sleep(pause)
-        pause = min(0.02, 2 * pause)
+        yield (waited := time.monotonic() - began) > seconds
+        time.sleep(min(0.002 + waited / 4, _LONGEST_PAUSE))
     raise CancelledError
 
 
@@ -137,10 +142,11 @@ class BlockCache:
         return True
 
     def _write(self, action: Callable[[], T]) -> T:
-        """Run `action` with the folder in place, and again if that is deleted meanwhile."""
-        for _ in range(_WRITE_TRIES):
+        """Run `action`, making the folder if it is missing or is deleted meanwhile."""
+        for tried in range(_WRITE_TRIES):
             try:
-                os.makedirs(self.folder, exist_ok=True)
+                if tried:
+                    os.makedirs(self.folder, exist_ok=True)
                 return action()
             except OSError as error:
                 failure = error
@@ -179,7 +185,9 @@ class BlockCache:
             with open(path, "wb") as file:
                 file.write(stored)
 
-        with contextlib.ExitStack() as held:
+        # Threads queue here, so that only one in each process polls the lock between processes.
+        queue = _storing.setdefault((os.getpid(), self.folder), threading.Lock())
+        with queue, contextlib.ExitStack() as held:
             deadline = time.monotonic() + max(60, patience())
             while not self.claim("total", held):
                 if time.monotonic() > deadline:
