@@ -76,8 +76,8 @@ def read_cached(
 ) -> bytes:
     """As `read_bytes`, but the processes of a machine download that range once between them.
 
-    A `File` is held to its size and version. A bare URL costs a request for those, except on the
-    Hub. `check` sees each download, and raises if it is not fit to be kept.
+    A `File` is held to its size and version. A bare URL that is in the cache costs a request for
+    those, except on the Hub. `check` sees each download, and raises if it is not fit to be kept.
     """
     if isinstance(file, File):
         expected = Expected(file.url, file.size, file.version)

@@ -2,11 +2,15 @@ import itertools
 import os
 import random
 import shutil
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
 
+from tests.support.hub_repos import Sparse
 from tokenmill import DataError, NotFoundError, storage
+from tokenmill.formats import llmc
 from tokenmill.storage import pool
 
 DATA = random.Random(0).randbytes(3 << 20)
@@ -35,6 +39,14 @@ def test_a_range_is_downloaded_once_by_all_who_ask(hub, publish, cache, start, s
     assert found == [DATA[start:stop]] * 8
     assert hub.bytes_sent() == len(DATA[start:stop])
     assert hub.count("resolve", "plain") <= 1
+
+
+def test_a_bare_url_costs_one_request_each_time_and_is_downloaded_once(hub, publish, cache):
+    url = publish({"a.bin": DATA}) + "/a.bin"
+    for times in (1, 2, 3):
+        assert storage.read_cached(url, cache=cache) == DATA
+        assert hub.count("resolve", "plain") <= times
+    assert hub.bytes_sent() <= len(DATA) + 2  # asking for a web file's version reads a byte
 
 
 def test_a_replaced_file_is_not_served_from_the_cache(hub, publish, cache):
@@ -100,3 +112,27 @@ def test_the_cache_survives_deletion_at_every_step_of_a_write(hub, cache, call):
         if len(calls) < step:
             break
     assert step > 1
+
+
+RANK = """
+import sys, tokenmill
+where = {"rank": int(sys.argv[1]), "world_size": 8}
+tokenmill.TokenStream("hf://datasets/org/d", 1024, 64, shuffle="blocks", **where)[0]
+"""
+
+
+@pytest.mark.full
+def test_eight_ranks_open_1030_files_within_the_hubs_quota(hub, monkeypatch):
+    monkeypatch.delenv("TOKENMILL_RETRY_SECONDS")  # how long a rank waits for another follows it
+    tokens = 100_000_000
+    header = {0: llmc.header_bytes(tokens, "<u2")}
+    names = (llmc.shard_name("web", "train", number) for number in range(1, 1031))
+    hub.add("org/d", {name: Sparse(1024 + 2 * tokens, header, name) for name in names})
+    ranks = [subprocess.Popen([sys.executable, "-c", RANK, str(rank)]) for rank in range(8)]
+    try:
+        assert [rank.wait(200) for rank in ranks] == [0] * 8
+    finally:
+        for rank in ranks:
+            rank.kill()
+    print("look-ups:", hub.count("resolve"), "API calls:", hub.count("api"))
+    assert 1030 <= hub.count("resolve") < 1500

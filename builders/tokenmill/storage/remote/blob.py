@@ -19,7 +19,7 @@ from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
 from tokenmill.storage.locations import is_hub, shown
 from tokenmill.storage.read_ahead import bytes_ahead
 from tokenmill.storage.remote.cache import BlockCache, make_key, turns
-from tokenmill.storage.remote.download import chunks, fetch
+from tokenmill.storage.remote.download import chunks, fetch, fetch_and_describe
 from tokenmill.storage.remote.retry import mark_reached
 from tokenmill.storage.remote.server import Expected, server_of
 
@@ -63,7 +63,21 @@ def read_cached(
 ) -> bytes:
     """One range as one entry of the cache: it costs its own bytes, and not whole blocks."""
     if file.size is None and not is_hub(file.url):
-        file = _described(file.url)
+        # Its version is unknown, so the entry is found by URL, and begins with the content's key.
+        downloaded: list[bytes] = []
+
+        def first_download() -> bytes:
+            data, found = fetch_and_describe(file.url, start, stop)
+            check(data)
+            downloaded.append(data)
+            return (_key_of(found) or "").encode() + b" " + data
+
+        entry = BlockCache(cache).shared(make_key(file.url, start, stop), first_download)
+        if downloaded:
+            return downloaded[0]
+        saved_key, _, saved = entry.partition(b" ")
+        if saved_key and saved_key.decode() == _key_of(file := _described(file.url)):
+            return saved
 
     def download() -> bytes:
         check(data := fetch(file, start, stop))

@@ -66,21 +66,23 @@ class _Download:
         self.position += len(chunk)
         return chunk
 
+    def chunks(self, cancel: threading.Event | None) -> Generator[bytes, None, None]:
+        try:
+            while self.left != 0:
+                if cancel and cancel.is_set():
+                    raise CancelledError
+                if not (chunk := retrying(self.expected.url, self.attempt, cancel=cancel)):
+                    return
+                yield chunk
+        finally:
+            self.close()
+
 
 def chunks(
     expected: Expected, start: int, stop: int | None, cancel: threading.Event | None = None
 ) -> Generator[bytes, None, None]:
     """The range, clipped at the end of the file."""
-    download = _Download(expected, start, stop)
-    try:
-        while download.left != 0:
-            if cancel and cancel.is_set():
-                raise CancelledError
-            if not (chunk := retrying(expected.url, download.attempt, cancel=cancel)):
-                return
-            yield chunk
-    finally:
-        download.close()
+    return _Download(expected, start, stop).chunks(cancel)
 
 
 def fetch(
@@ -90,3 +92,9 @@ def fetch(
     cancel: threading.Event | None = None,
 ) -> bytes:
     return b"".join(chunks(expected, start, stop, cancel))
+
+
+def fetch_and_describe(url: str, start: int, stop: int | None) -> tuple[bytes, Expected]:
+    """The range, and the size and version that came with it."""
+    download = _Download(Expected(url), start, stop)
+    return b"".join(download.chunks(None)), download.expected
