@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import tokenmill
 from tests.support.exports import (
     EOS,
+    build_two_sources,
     documents,
     flat,
     tree,
@@ -16,6 +18,7 @@ from tests.support.exports import (
 )
 from tokenmill import DataError, NotFoundError, UsageError, merge, merge_expanded
 from tokenmill.exporters import expanded
+from tokenmill.formats.array import ArrayTokens
 
 
 @pytest.fixture
@@ -166,3 +169,26 @@ def test_a_gollem_part_of_another_width_is_refused_and_pointed_to_merge(parts, t
     write_raw(parts["corpus"], range(1000, 1100), "<u4")
     with pytest.raises(DataError, match=r"(?s)holds uint32.*only `tokenmill merge` takes --dtype"):
         merge_expanded(**parts, out=tmp_path / "out.bin")
+
+
+@pytest.mark.parametrize("name", ["merged.bin", "merged.tokens"])
+def test_a_merge_keeps_its_tokenizer_so_that_mixes_are_still_checked(tmp_path, name):
+    built, out = build_two_sources(tmp_path), tmp_path / name
+    info = tokenmill.open_tokens(built).info
+    other = ArrayTokens(range(99), tokenizer="0" * 16)
+    merge([built, write_raw(tmp_path / "unstated.bin", [1, 2, EOS])], out, dtype="uint16")
+    assert tokenmill.open_tokens(out).info.tokenizer == info.tokenizer
+
+    merge(built, out)
+    merge(out, tmp_path / "again.bin")
+    for merged in out, tmp_path / "again.bin":
+        assert tokenmill.open_tokens(merged).vocab_size == info.vocab_size
+        tokenmill.TokenStream({"a": built, "b": merged}, 8, 2)
+        with pytest.raises(UsageError, match="different tokenizers"):
+            tokenmill.TokenStream({"a": other, "b": merged}, 8, 2)
+
+
+def test_other_tokens_written_over_a_merge_do_not_inherit_its_tokenizer(tmp_path):
+    merge(build_two_sources(tmp_path), tmp_path / "out.bin")
+    merge(write_megatron(tmp_path / "other", [[1, 2, EOS]]), tmp_path / "out.bin")
+    assert tokenmill.open_tokens(tmp_path / "out.bin").info.tokenizer is None

@@ -19,7 +19,7 @@ from tokenmill.exporters.ranges import read_ranges
 from tokenmill.exporters.selection import joined
 from tokenmill.report import log
 from tokenmill.tokens import compose
-from tokenmill.tokens.open import open_corpus
+from tokenmill.tokens.open import open_corpus, pin_tokens
 
 Path = str | os.PathLike[str]
 _Value = TypeVar("_Value")
@@ -113,7 +113,7 @@ def merge_expanded(
 
 def _listed(paths: Path | Sequence[Path]) -> list[str]:
     return [
-        storage.pin(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
+        pin_tokens(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)
     ]
 
 
@@ -126,7 +126,7 @@ def _by_input(
 ) -> dict[str, _Value]:
     known, found = set(map(_identity, locations)), {}
     for path, value in (given or {}).items():
-        key = _identity(storage.pin(path))
+        key = _identity(pin_tokens(path))
         if key not in known:
             raise UsageError(f"{flag} names {path}, which is not one of the inputs.")
         if key in found:

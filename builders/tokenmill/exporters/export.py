@@ -10,6 +10,7 @@ from tokenmill.exporters import arrangement, selection, writers
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.options import ExportOptions, Written
 from tokenmill.exporters.zarr_rows import export_zarr
+from tokenmill.formats import origin
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.report import log
@@ -72,7 +73,10 @@ def export_corpus(
 
 
 def write_merged(view: Tokens, out: str, inputs: Inputs) -> Written:
-    """One headerless file, with a Megatron index if the view knows its documents."""
+    """One headerless file, with a Megatron index if the view knows its documents.
+
+    If it knows its tokenizer, a file beside it says which.
+    """
     if not len(view):
         raise DataError("The merge has no tokens, so nothing was written.")
     indexed = view.num_documents is not None
@@ -83,5 +87,6 @@ def write_merged(view: Tokens, out: str, inputs: Inputs) -> Written:
     ids = arrangement.Arrangement({"": offer})
     narrow = view.dtype.itemsize <= 2
     dtype = np.dtype("<u2" if narrow else "<u4")
-    files = (writers.write_pair if indexed else writers.write_ids)(out, ids, dtype, inputs)
+    about = origin.origin_bytes(view.info, ids.size, dtype) if view.info.tokenizer else None
+    files = (writers.write_pair if indexed else writers.write_ids)(out, ids, dtype, inputs, about)
     return Written(files, dtype.name, ids.size, ids.documents if indexed else None)

@@ -8,7 +8,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import Family, Stage, land_file, land_folder
 from tokenmill.exporters.options import ExportOptions
 from tokenmill.exporters.selection import role
-from tokenmill.formats import datatrove, dolma, llmc, megatron, raw
+from tokenmill.formats import datatrove, dolma, llmc, megatron, origin, raw
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, TokenInfo
 from tokenmill.report import log
@@ -93,19 +93,37 @@ def _preprocess_meta(path: str) -> list[str]:
     return [os.path.join(folder, raw.META)] if name in raw.META_COUNTS else []
 
 
-def write_ids(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs) -> list[str]:
+@contextmanager
+def _land_tokens(
+    path: str, inputs: Inputs, companions: list[str], misleading: list[str], about: bytes | None
+) -> Iterator[Stage]:
+    """`about` says which tokenizer made the file. What said so of an older file goes with that."""
+    sidecar = path + origin.SUFFIX
+    if about or os.path.lexists(sidecar):
+        companions = [*companions, sidecar]
+    with land_file(path, inputs, companions, misleading) as stage:
+        yield stage
+        if about:
+            stage.write(os.path.basename(sidecar), about)
+
+
+def write_ids(
+    path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs, about: bytes | None = None
+) -> list[str]:
     """One headerless file."""
     stale = [index_path(path)] if path.endswith(".bin") else []
     stale += [path + datatrove.INDEX, path + datatrove.METADATA] if path.endswith(".ds") else []
     stale += [path.removesuffix(".npy") + dolma.TABLE] if path.endswith(".npy") else []
     stale += _preprocess_meta(path)
     path = os.path.realpath(path) if os.path.islink(path) else path
-    with land_file(path, inputs, misleading=stale) as stage:
+    with _land_tokens(path, inputs, [], stale, about) as stage:
         _write(stage, os.path.basename(path), read_ids(ids, dtype))
-    return stage.paths
+    return [path]
 
 
-def write_pair(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs) -> list[str]:
+def write_pair(
+    path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs, about: bytes | None = None
+) -> list[str]:
     """A headerless file and its Megatron index."""
     if ids.longest > megatron.MAX_LENGTH:
         raise DataError(
@@ -114,11 +132,11 @@ def write_pair(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs
         )
     index = index_path(path)
     stored = np.dtype("<i4") if dtype == np.uint32 else dtype  # as the index will say
-    with land_file(path, inputs, [index], _preprocess_meta(path)) as stage:
+    with _land_tokens(path, inputs, [index], _preprocess_meta(path), about) as stage:
         _write(stage, os.path.basename(path), read_ids(ids, stored))
         chunks = megatron.index_chunks(ids.lengths, ids.documents, stored)
         _write(stage, os.path.basename(index), chunks)
-    return stage.paths
+    return [path, index]
 
 
 def write_megatron(export: Export) -> list[str]:
