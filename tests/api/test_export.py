@@ -318,8 +318,8 @@ def test_a_loader_of_stored_tokens_is_exported_from_its_parts(tmp_path):
     assert llmc_ids(tmp_path / "out", "train") == [[1000, 1000, 2000, *[3000] * 8]]
     with pytest.raises(UsageError, match="the input"):
         export("loaders/gollem_v5", "raw", parts / "val.bin", data_dir=parts)
-    with pytest.raises(UsageError, match="tokenmill build loaders/text_corpus"):
-        export("loaders/text_corpus", "raw", tmp_path / "x.bin", data_dir=parts)
+    with pytest.raises(UsageError, match="--tokenizer is for a loader of text"):
+        export("loaders/gollem_v5", "raw", tmp_path / "x.bin", data_dir=parts, tokenizer="any")
 
 
 def test_remote_data_exports_to_the_same_bytes_as_local(data, tmp_path, hub):

@@ -1,34 +1,40 @@
 """`export`: any token data to the format that a trainer reads."""
 
+import contextlib
 import dataclasses
-import functools
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from tokenmill import storage
+from tokenmill.api.given_loader import GivenLoader, about_built, built, refuse_loader_flags
+from tokenmill.cards import About
 from tokenmill.counts import Count, parse_count
-from tokenmill.errors import UsageError
+from tokenmill.errors import StorageError, UsageError
 from tokenmill.exporters import selection
 from tokenmill.exporters.export import export_corpus
 from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.landing import local_output
 from tokenmill.exporters.options import ExportOptions, Written
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.layout import parse_dtype
 from tokenmill.formats.manifest import read_manifest
+from tokenmill.formats.options import parse_dtype
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.width import UnknownWidthError
-from tokenmill.hf.load import is_loader, loader_builder
+from tokenmill.hf.load import is_loader
+from tokenmill.materialize.build import Build
 from tokenmill.order.weights import Weights, exact_weights
 from tokenmill.report import log
+from tokenmill.splits import TRAIN
 from tokenmill.tokens.open import open_corpus, under_own_split
 
 
 def export(
-    path: str | os.PathLike[str] | Tokens,
+    path: str | os.PathLike[str] | Tokens | type,
     format: str,
     out: str | os.PathLike[str],
     *,
@@ -48,13 +54,28 @@ def export(
     row_length: Count | None = None,
     config: str | Sequence[str] = (),
     columns: str | None = None,
+    tokenizer: Any = None,
+    argument: Mapping[str, Any] | None = None,
+    trust_remote_code: bool = False,
 ) -> Written:
     """Write `path` as raw, nanogpt, llmc, megatron, datatrove, zarr or parquet.
 
     Several sources are interleaved by document, in the shares of `weight` or else the dataset's
     own. `dtype` is the output's. `row_length` is for zarr; `config` and `columns` for parquet.
-    `path` may name a loader of stored tokens, with its `data_dir`.
+    `path` may be a loader, as in `push`. One of text is tokenised first, with `tokenizer`.
     """
+    loader, configs = None, [config] if isinstance(config, str) else list(config)
+    if is_loader(path):
+        given = {"data_dir": data_dir, "dtype": input_dtype, "eos_id": eos_id}
+        given = {k: v for k, v in {**given, "partial": partial or None}.items() if v is not None}
+        loader = GivenLoader(path, trust_remote_code, {**(argument or {}), **given}, tokenizer)
+        loader, configs = loader.with_own_config(configs)
+    else:
+        refuse_loader_flags(
+            data_dir=data_dir, argument=argument, trust_remote_code=trust_remote_code
+        )
+    if tokenizer is not None and (loader is None or loader.has_tokens):
+        raise UsageError("--tokenizer is for a loader of text, and this is tokens. Leave it out.")
     options = ExportOptions(
         format=str(format).lower().replace(".", ""),
         split=split,
@@ -67,48 +88,63 @@ def export(
         shuffle=shuffle,
         seed=parse_count(seed, "--seed", minimum=0),
         row_length=None if row_length is None else parse_count(row_length, "--row-length"),
-        config=(config,) if isinstance(config, str) else tuple(config),
+        config=tuple(configs),
         columns=columns,
     )
     target = local_output(out)
-    data = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if isinstance(data, str) and is_loader(data):
-        given = {"data_dir": data_dir, "dtype": input_dtype, "eos_id": eos_id}
-        corpus = _behind_loader(data, {**given, "partial": partial or None})
-        data = corpus.location
-    elif data_dir is not None:
-        raise UsageError("--data-dir is for a loader, such as loaders/gollem_v5.")
-    else:
-        opened = functools.partial(open_corpus, data, eos_id=eos_id, partial=partial)
-        try:
-            corpus = opened(dtype=input_dtype)
-        except UnknownWidthError:
-            if options.dtype is None:
-                raise
-            corpus = opened(dtype=options.dtype)
-            log.info("The input does not show its width, so it is read as %s too.", options.dtype)
-    corpus, split = under_own_split(corpus, split)
-    options = dataclasses.replace(options, split=split)
-    inputs = Inputs([data])
-    if options.format == "parquet":
-        inputs.refuse_folder(target)
-        return _export_parquet(corpus, options, target)
     into_folder = os.path.isdir(target) or os.fspath(out).endswith(("/", os.sep))
-    return export_corpus(corpus, options, target, into_folder, inputs)
+    with contextlib.ExitStack() as scratch:
+        if loader is None:
+            data: Any = os.fspath(path) if isinstance(path, os.PathLike) else path
+            corpus = _open(data, input_dtype, options.dtype, eos_id=eos_id, partial=partial)
+            inputs = Inputs([data])
+        elif loader.has_tokens:
+            corpus = loader.stored()
+            inputs = Inputs([corpus.location])
+        else:
+            folder = scratch.enter_context(_scratch_near(target))
+            build = _to_build(loader, options, folder)
+            inputs = Inputs(files=[file.url for feed in build.feeds for file in feed.files])
+            corpus = built(build, folder)
+        corpus, split = under_own_split(corpus, split)
+        options = dataclasses.replace(options, split=split)
+        if options.format != "parquet":
+            return export_corpus(corpus, options, target, into_folder, inputs)
+        inputs.refuse_folder(target)
+        about = loader.about() if loader else about_built(corpus)
+        return _export_parquet(corpus, options, target, about)
 
 
-def _behind_loader(name: str, arguments: Mapping[str, Any]) -> Corpus:
-    from tokenmill.hf.base import TokensBuilder
+def _open(data: Any, dtype: DTypeLike | None, output_dtype: Any, **stated: Any) -> Corpus:
+    try:
+        return open_corpus(data, dtype=dtype, **stated)
+    except UnknownWidthError:
+        if output_dtype is None:
+            raise
+    corpus = open_corpus(data, dtype=output_dtype, **stated)
+    log.info("The input does not show its width, so it is read as %s too.", output_dtype)
+    return corpus
 
-    builder = loader_builder(name, None, **arguments)
-    if not isinstance(builder, TokensBuilder):
-        raise UsageError(
-            f"{name} does not read stored tokens. Run `tokenmill build {name}`, and export that."
-        )
-    return builder.corpus()
+
+def _scratch_near(target: str) -> "tempfile.TemporaryDirectory[str]":
+    """On the output's disk, which is known to have room for tokens, as `TMPDIR` may not."""
+    folder = next(above for above in Path(target).parents if above.is_dir())
+    try:
+        return tempfile.TemporaryDirectory(prefix=".tokenmill-export-", dir=folder)
+    except OSError as error:
+        raise StorageError(f"Cannot write in {folder}: {error.strerror}.") from error
 
 
-def _export_parquet(corpus: Corpus, options: ExportOptions, out: str) -> Written:
+def _to_build(loader: GivenLoader, options: ExportOptions, folder: str) -> Build:
+    """What the export needs. A budget keeps it from reading a whole corpus."""
+    if options.source is not None and not loader.is_plain:
+        arguments = {**loader.arguments, "source": options.source}
+        loader = dataclasses.replace(loader, arguments=arguments)
+    budget = options.tokens if options.split in (None, TRAIN) else None
+    return loader.to_build(folder, tokens=budget, weight=options.weights)
+
+
+def _export_parquet(corpus: Corpus, options: ExportOptions, out: str, about: About) -> Written:
     from tokenmill.publish.folder import export_parquet
 
     if options.split or options.source or options.weights:
@@ -121,7 +157,7 @@ def _export_parquet(corpus: Corpus, options: ExportOptions, out: str) -> Written
         weights = selection.mix_weights(corpus, options)
         kept = {name: weights[name] for name in chosen[main]} if weights else None
         corpus = dataclasses.replace(corpus, splits=chosen, weights=kept)
-    names = export_parquet(corpus, out, list(options.config), options.columns)
+    names = export_parquet(corpus, out, list(options.config), options.columns, about)
     parts = [part for sources in corpus.splits.values() for part in sources.values()]
     counts = [part.num_documents for part in parts]
     manifest = read_manifest(out)

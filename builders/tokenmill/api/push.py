@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tokenmill.api.build import prepare
+from tokenmill.api.given_loader import GivenLoader, about_built, built, refuse_loader_flags
 from tokenmill.errors import UsageError
-from tokenmill.hf.load import is_loader, loader_builder
-from tokenmill.hf.selection import select
-from tokenmill.materialize.spec import BuildSpec
+from tokenmill.hf.load import is_loader
 from tokenmill.publish import sync
 from tokenmill.publish.publication import (
     Publication,
@@ -17,12 +15,13 @@ from tokenmill.publish.publication import (
     config_names,
     plan,
     plan_unbuilt,
-    stored_feeds,
+    stored_tables,
 )
 from tokenmill.publish.repo import HubRepo, scratch_folder
 from tokenmill.report import log
 from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokens.open import Data, open_corpus, under_own_split
+from tokenmill.tokens.sources import choose_sources
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class _Options:
 
 
 def push(
-    path: Data,
+    path: Data | type,
     repo_id: str,
     config: str | Sequence[str] | None = None,
     *,
@@ -65,29 +64,40 @@ def push(
     source: str | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     argument: Mapping[str, Any] | None = None,
+    trust_remote_code: bool = False,
 ) -> Pushed:
-    """Publish a built dataset, any token files or `"loaders/<name>"` as a Hub dataset.
+    """Publish a built dataset, any token files or a loader as a Hub dataset.
 
-    Each `config` is also written as Parquet, which stock `datasets` loads. Calling it again
-    resumes, and sends only what the Hub lacks.
+    A loader is `"loaders/<name>"`, a recipe file, a builder class, or with `trust_remote_code` a
+    local script or its folder. Each `config` is also written as Parquet, which stock `datasets`
+    loads. Calling it again resumes, and sends only what the Hub lacks.
     """
     given = {"dtype": dtype, "eos_id": eos_id, "source": source, "data_dir": data_dir}
     given = {name: value for name, value in given.items() if value is not None}
     options = _Options(
         config_names(config), check_columns(columns), tokenizer, {**(argument or {}), **given}
     )
-    if not is_loader(path) and (data_dir is not None or argument):
-        raise UsageError("--data-dir and --argument are for a loader, such as loaders/longcrawl64.")
-    if is_loader(path) and split is not None:
-        raise UsageError("A loader is pushed with all of its splits. Leave out --split.")
+    loader = None
+    if is_loader(path):
+        if split is not None:
+            raise UsageError("A loader is pushed with all of its splits. Leave out --split.")
+        loader = GivenLoader(path, trust_remote_code, options.arguments, tokenizer)
+        loader, configs = loader.with_own_config(options.configs)
+        options = replace(options, configs=configs)
+    else:
+        refuse_loader_flags(
+            data_dir=data_dir, argument=argument, trust_remote_code=trust_remote_code
+        )
     if columns and not options.configs:
         raise UsageError("--columns applies to Parquet. Add --config, such as --config 1k.")
 
     with scratch_folder() as scratch:
         repo = HubRepo(repo_id, scratch, private=private, dry_run=dry_run)
-        if is_loader(path):
-            publication = _from_loader(str(path), options, os.path.join(scratch, "built"))
+        if loader:
+            publication = _from_loader(loader, options, os.path.join(scratch, "built"))
+            publication = replace(publication, about=loader.about())
         else:
+            assert not isinstance(path, type)
             publication = _from_tokens(path, options, split)
         changes = sync.compare(publication, repo)
         if changes.steps and not dry_run:
@@ -109,34 +119,23 @@ def _from_tokens(path: Data, options: _Options, split: str | None) -> Publicatio
     if split is not None:
         corpus = replace(corpus, splits={corpus.split_named(split): corpus.sources(split)})
     if source is not None:
-        corpus = select(corpus, source, None)
-    return plan(corpus, stored_feeds(corpus, options.configs, options.columns), tokenizer=spec)
+        corpus = choose_sources(corpus, source, None)
+    tables = stored_tables(corpus, options.configs, options.columns)
+    return replace(plan(corpus, tables, tokenizer=spec), about=about_built(corpus))
 
 
-def _from_loader(path: str, options: _Options, scratch: str) -> Publication:
+def _from_loader(loader: GivenLoader, options: _Options, scratch: str) -> Publication:
     """The shards hold what the loader reads, and the Parquet holds the rows that it gives."""
-    from tokenmill.hf.base import TextBuilder, TokensBuilder
+    from tokenmill.hf.base import TextBuilder
 
-    builder = loader_builder(path, None, **options.arguments)
+    if loader.is_plain:  # its rows cannot be made a second time, a file at a time
+        corpus = built(loader.to_build(scratch), scratch)
+        return plan(corpus, stored_tables(corpus, options.configs, options.columns))
     extra: dict[str, Any] = {"columns": options.columns} if options.columns != "default" else {}
-    if isinstance(builder, TextBuilder) and options.tokenizer is not None:
+    if isinstance(loader.builder(), TextBuilder) and options.tokenizer is not None:
         extra["tokenizer"] = options.tokenizer
-    builders = {
-        name: loader_builder(path, name, **options.arguments | extra) for name in options.configs
-    }
-    feeds = {name: each.opened() for name, each in builders.items()}
-    if isinstance(builder, TokensBuilder):
+    tables = {name: loader.builder(name, **extra).opened() for name in options.configs}
+    if loader.has_tokens:
         spec = None if options.tokenizer is None else load_tokenizer(options.tokenizer)
-        name = f"loaders/{type(builder).__module__.rpartition('.')[2]}"
-        return plan(builder.corpus(), feeds, name=name, tokenizer=spec)
-    return plan_unbuilt(prepare(_build_spec(path, options), scratch), scratch, feeds)
-
-
-def _build_spec(path: str, options: _Options) -> BuildSpec:
-    """What `tokenmill build` would be asked. It takes some of a loader's arguments as flags."""
-    arguments = dict(options.arguments)
-    names = arguments.keys() & {"data_dir", "eos", "val_ratio", "file_splits"}
-    flags = {name: arguments.pop(name) for name in names}
-    return BuildSpec.from_arguments(
-        inputs=[path], tokenizer=options.tokenizer, argument=arguments, **flags
-    )
+        return plan(loader.stored(), tables, name=loader.name, tokenizer=spec)
+    return plan_unbuilt(loader.to_build(scratch), scratch, tables)

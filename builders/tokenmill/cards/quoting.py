@@ -8,6 +8,7 @@ from tokenmill.report import printable
 
 _BREAKS = re.compile("[\n\t\u2028\u2029]")
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|~$]|^[-+#=]")
 
 
 def _one_line(text: str) -> str:
@@ -19,7 +20,17 @@ def code(text: object) -> str:
     line = _one_line(str(text))
     if line.strip() and "`" not in line and "|" not in line:
         return f"`{line}`"
-    return "<code>" + _PUNCTUATION.sub(lambda match: f"&#{ord(match[0])};", line) + "</code>"
+    return "<code>" + _PUNCTUATION.sub(_entity, line) + "</code>"
+
+
+def prose(text: str) -> str:
+    """Paragraphs in which nothing is a link, an image, a heading or HTML."""
+    lines = (printable(" ".join(part.split())) for part in re.split(r"\n\s*\n", text))
+    return "\n\n".join(_MARKUP.sub(_entity, line) for line in lines if line)
+
+
+def _entity(match: re.Match[str]) -> str:
+    return f"&#{ord(match[0])};"
 
 
 def shell_word(word: str) -> str:

@@ -1,20 +1,22 @@
-"""Write a dataset card from a manifest alone, so that the same dataset always gets the same card.
+"""Write a dataset card from a manifest, so that the same dataset always gets the same card.
 
 The generated text lies between two marker lines; `merge.py` replaces only that part of a card.
 """
 
 import json
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from tokenmill.cards.quoting import code, fenced, shell_word, table
+from tokenmill.cards.quoting import code, fenced, prose, shell_word, table
 from tokenmill.counts import format_bytes
 from tokenmill.formats.manifest import Manifest, Source
+from tokenmill.report import printable
 from tokenmill.splits import TRAIN
 from tokenmill.storage.hub_address import REPO_ID, HubAddress
 
@@ -42,17 +44,34 @@ class ParquetConfig:
     patterns: dict[str, str]  # by split: a glob of its files
 
 
+class About(NamedTuple):
+    """What a loader says of its data."""
+
+    description: str = ""
+    citation: str = ""
+    homepage: str = ""
+    license: str = ""
+    tokenizer: str = ""  # named on the card even if its files could not be fetched
+
+
 def render_card(
-    manifest: Manifest, repo_id: str | None = None, configs: Sequence[ParquetConfig] = ()
+    manifest: Manifest,
+    repo_id: str | None = None,
+    configs: Sequence[ParquetConfig] = (),
+    about: About = About(),  # noqa: B008
 ) -> str:
     """The README.md of a dataset. Without `repo_id`, its snippets run inside the folder."""
+    if about.license:
+        inputs = [replace(one, license=one.license or about.license) for one in manifest.inputs]
+        manifest = replace(manifest, inputs=inputs)
     sections = [
-        *_summary(manifest, repo_id),
+        *_summary(manifest, repo_id, about),
         *_usage(manifest, repo_id, configs),
         *_contents(manifest),
         *_lengths(manifest),
         *_inputs(manifest),
         *_rebuilding(manifest),
+        *_credit(about),
     ]
     body = "\n\n".join([BEGIN, *sections, END])
     return f"---\n{dump_yaml(_metadata(manifest, configs))}---\n\n{body}\n"
@@ -92,11 +111,13 @@ def _nouns(manifest: Manifest) -> tuple[str, str]:
     return ("features", "positions") if manifest.targets else ("tokens", "documents")
 
 
-def _summary(manifest: Manifest, repo_id: str | None) -> Iterator[str]:
+def _summary(manifest: Manifest, repo_id: str | None, about: About) -> Iterator[str]:
     tokens, documents = _nouns(manifest)
     shards = list(manifest.shards())
     kind = "Sparse positions" if manifest.targets else "Tokenised dataset"
     yield f"# {code(repo_id.split('/')[-1]) if repo_id else kind}"
+    if description := prose(about.description):
+        yield description
     yield (
         f"{sum(shard.tokens for shard in shards):,} {tokens} in "
         f"{sum(shard.documents for shard in shards):,} {documents}, stored as {manifest.dtype} "
@@ -106,8 +127,9 @@ def _summary(manifest: Manifest, repo_id: str | None) -> Iterator[str]:
         features = manifest.vocab_size or 0
         yield f"A position is its ascending indices among {features:,} features, and a target."
         return
+    tokenizer = manifest.tokenizer_name or about.tokenizer
     facts = {
-        "Tokenizer": manifest.tokenizer_name and code(manifest.tokenizer_name),
+        "Tokenizer": tokenizer and code(tokenizer),
         "Tokenizer's content hash": manifest.tokenizer and code(manifest.tokenizer),
         "Vocabulary size": manifest.vocab_size and f"{manifest.vocab_size:,}",
         "EOS id": None if manifest.eos_id is None else str(manifest.eos_id),
@@ -287,6 +309,18 @@ def _inputs(manifest: Manifest) -> Iterator[str]:
         )
     if notes:
         yield "\n".join(notes)
+
+
+def _credit(about: About) -> Iterator[str]:
+    homepage, citation = about.homepage.strip(), printable(about.citation.replace("\r", "")).strip()
+    if homepage or citation:
+        yield "## Credit"
+    if homepage:
+        is_link = re.fullmatch(r"https?://[\w./%~+=?&#:-]+", homepage)
+        yield f"Homepage: {f'<{homepage}>' if is_link else code(homepage)}"
+    if citation:
+        # A line that begins a comment could pass for one of the card's markers.
+        yield fenced("bibtex", [re.sub("(?m)^<!--", " <!--", citation)])
 
 
 def _rebuilding(manifest: Manifest) -> Iterator[str]:

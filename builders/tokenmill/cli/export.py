@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import tokenmill
-from tokenmill.cli.flags import option, switch
-from tokenmill.cli.pairs import pairs
+from tokenmill.cli.flags import argument, option, switch
+from tokenmill.cli.pairs import pairs, typed_pairs
 from tokenmill.report import printable
 
 if TYPE_CHECKING:
@@ -31,17 +31,22 @@ _FILES_SHOWN = 6
 @option("--dtype D", "Of the output: uint16 or uint32.")
 @option("--input-dtype D", "Of a headerless input.")
 @option("--eos-id ID", "Ends each document, if the input has no index.", type=int)
-@option("--data-dir DIR", "Where the data is, if PATH is loaders/NAME.")
+@option("--data-dir DIR", "Where the data is, if PATH is a loader.")
+@argument
+@switch("--trust-remote-code", "Run the loader script that PATH names.")
+@option("--tokenizer NAME_OR_PATH", "For a loader of text.")
 @switch("--partial", "Take the complete row blocks of a partial zarr copy.")
 @option("--row-length N", "zarr: tokens in a row (65536 by default).")
-@option("--config C", "parquet: a config such as 1k or documents.", multiple=True)
+@option("--config C", "parquet: 1k, documents... Or a plain script's own.", multiple=True)
 @option("--columns hf", "parquet: write input_ids and labels.")
 def export(**flags: Any) -> None:
     """Write tokens in the format that a trainer reads.
 
-    PATH is a built dataset, or any token files.
+    PATH is a built dataset, any token files, loaders/<name>, a recipe file, or a loader script or
+    its folder.
     """
     flags["weight"] = pairs("--weight", flags["weight"])
+    flags["argument"] = typed_pairs("--argument", flags["argument"])
     print_written(tokenmill.export(**flags))
 
 

@@ -24,10 +24,12 @@ from tokenmill.report import log, printable
 @option("--source NAME", "Push only this source.")
 @option("--data-dir DIR", "Where a loader's data is.")
 @argument
+@switch("--trust-remote-code", "Run the loader script that PATH names.")
 def push(**flags: Any) -> None:
     """Publish a dataset on the Hugging Face Hub. Run it again to resume.
 
-    PATH is a built dataset, any token files, or loaders/<name>. REPO_ID is OWNER/NAME.
+    PATH is a built dataset, any token files, loaders/<name>, a recipe file, or a loader script or
+    its folder. REPO_ID is OWNER/NAME.
     """
     flags["argument"] = typed_pairs("--argument", flags["argument"])
     pushed = tokenmill.push(**flags)

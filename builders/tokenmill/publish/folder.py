@@ -1,14 +1,16 @@
 """Write the files of a Hub repository to a folder, a file at a time and each atomically."""
 
+import dataclasses
 import os
 from collections.abc import Collection, Sequence
 
 from tokenmill import storage
+from tokenmill.cards import About
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import MANIFEST
 from tokenmill.publish import sync
-from tokenmill.publish.publication import CARD, check_columns, config_names, plan, stored_feeds
+from tokenmill.publish.publication import CARD, check_columns, config_names, plan, stored_tables
 from tokenmill.report import progress
 from tokenmill.storage import commit
 from tokenmill.storage.commit import NewFile
@@ -45,6 +47,7 @@ def export_parquet(
     out: str | os.PathLike[str],
     configs: str | Sequence[str] | None = None,
     columns: str | None = None,
+    about: About | None = None,
 ) -> list[str]:
     """Write what `push` would send, and return the names of the dataset's files.
 
@@ -54,8 +57,8 @@ def export_parquet(
     if storage.stat(location):
         raise UsageError(f"{location} is a file, and a Parquet export is a folder. Choose another.")
     default = "sparse" if corpus.manifest and corpus.manifest.targets else "documents"
-    feeds = stored_feeds(corpus, config_names(configs) or [default], check_columns(columns))
-    publication = plan(corpus, feeds)
+    tables = stored_tables(corpus, config_names(configs) or [default], check_columns(columns))
+    publication = dataclasses.replace(plan(corpus, tables), about=about or About())
     with storage.lock(location):
         folder = _Folder(location)
         for step in sync.compare(publication, folder).steps:

@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tokenmill import storage
-from tokenmill.cards import ParquetConfig, render_card
+from tokenmill.cards import About, ParquetConfig, render_card
 from tokenmill.cards.merge import Writing, owners_part, split_card
 from tokenmill.counts import parse_context
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Manifest
-from tokenmill.hf.feed import Feed
 from tokenmill.hf.load import loader_builder
-from tokenmill.hf.rows import RowOptions, corpus_feeds
 from tokenmill.materialize.build import Build
 from tokenmill.materialize.unstored import as_if_built
 from tokenmill.publish.ledger import LEDGER, parse_ledger
@@ -21,11 +19,13 @@ from tokenmill.publish.parquet import plan_config
 from tokenmill.publish.shards import as_built
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
+from tokenmill.tables.protocol import SplitTables
+from tokenmill.tables.stored import RowOptions, corpus_tables
 from tokenmill.tokenizer import TokenizerSpec
 
 CARD = "README.md"
 
-Feeds = Mapping[str, Mapping[str, Feed]]  # by config, then split
+ConfigTables = Mapping[str, Mapping[str, SplitTables]]  # by config, then split
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Publication:
     items: list[NewFile]  # all but the manifest and the card
     configs: list[ParquetConfig]
     writing: Writing  # what the owner added to the card of the dataset that is being published
+    about: About = field(default_factory=About)
 
 
 def config_names(configs: str | int | Sequence[str | int] | None) -> list[str]:
@@ -47,16 +48,16 @@ def check_columns(columns: str | None) -> str:
     return columns or "default"
 
 
-def stored_feeds(corpus: Corpus, configs: Sequence[str], columns: str) -> Feeds:
+def stored_tables(corpus: Corpus, configs: Sequence[str], columns: str) -> ConfigTables:
     """The rows that `loaders/token_bin` gives for each config; for positions, `binpack`'s."""
     if corpus.manifest and corpus.manifest.targets:
-        feeds = {}
+        tables = {}
         for name in configs:
             opened = loader_builder("loaders/binpack", name, data_dir=corpus.location).opened()
-            feeds[name] = {split: opened[split] for split in corpus.splits}
-        return feeds
+            tables[name] = {split: opened[split] for split in corpus.splits}
+        return tables
     return {
-        name: corpus_feeds(corpus, RowOptions(_context(name), columns=columns)) for name in configs
+        name: corpus_tables(corpus, RowOptions(_context(name), columns=columns)) for name in configs
     }
 
 
@@ -75,7 +76,7 @@ def _context(config: str) -> int | None:
 
 def plan(
     corpus: Corpus,
-    feeds: Feeds,
+    tables: ConfigTables,
     *,
     name: str | None = None,
     tokenizer: TokenizerSpec | None = None,
@@ -85,16 +86,18 @@ def plan(
         split: digest(" ".join(s.checksum for of in sources.values() for s in of.shards).encode())
         for split, sources in manifest.splits.items()
     }
-    return _with_parquet(Publication(manifest, items, [], _writing(corpus)), feeds, content)
+    return _with_parquet(Publication(manifest, items, [], _writing(corpus)), tables, content)
 
 
-def plan_unbuilt(build: Build, scratch: str, feeds: Feeds) -> Publication:
+def plan_unbuilt(build: Build, scratch: str, tables: ConfigTables) -> Publication:
     """For a loader of text or positions, whose rows do not come from the shards."""
-    return _with_parquet(Publication(*as_if_built(build, scratch), [], Writing({})), feeds, {})
+    return _with_parquet(Publication(*as_if_built(build, scratch), [], Writing({})), tables, {})
 
 
-def _with_parquet(shards: Publication, feeds: Feeds, content: Mapping[str, str]) -> Publication:
-    planned = [plan_config(name, splits, content) for name, splits in feeds.items()]
+def _with_parquet(
+    shards: Publication, tables: ConfigTables, content: Mapping[str, str]
+) -> Publication:
+    planned = [plan_config(name, splits, content) for name, splits in tables.items()]
     items = shards.items + [item for _, files in planned for item in files]
     return replace(shards, items=items, configs=[config for config, _ in planned])
 

@@ -24,7 +24,7 @@ from tokenmill.report import progress
 from tokenmill.storage import commit, pool
 from tokenmill.storage.commit import INCOMPLETE, NewFile
 
-Change = NewFile | str  # a file to write, or the name of one to remove
+Upload = NewFile | str  # a `commit.Change` that the Hub can make: it cannot move a file
 
 _ONE_COMMIT_BYTES = 64 << 20
 _COMPARED_AT_ONCE = 4
@@ -34,7 +34,7 @@ _NOTICE = b"tokenmill has not finished writing this dataset. Run the same comman
 
 class Step(NamedTuple):
     title: str
-    changes: list[Change]
+    changes: list[Upload]
     together: bool = False  # they must be one commit, where there are commits
 
 
@@ -55,7 +55,7 @@ class Destination(Protocol):
 
 
 @dataclass(frozen=True)
-class Changes:
+class Difference:
     added: list[str]
     replaced: list[str]
     removed: list[str]
@@ -89,14 +89,16 @@ def _either(old: Metadata, new: Metadata) -> Metadata:
     return old | {"configs": configs + [c for c in new.get("configs", ()) if c not in configs]}
 
 
-def compare(publication: Publication, target: Destination) -> Changes:
+def compare(publication: Publication, target: Destination) -> Difference:
     """What it takes to get there. Nothing is written."""
     present = set(target.names())
     old = Ledger(frozenset(), {})
     if LEDGER in present:
         old = parse_ledger(target.read(LEDGER), f"{target.name}/{LEDGER}")
     owned = (old.files | {INCOMPLETE}) & present if LEDGER in present else set()
-    generated = render_card(publication.manifest, target.repo_id, publication.configs)
+    generated = render_card(
+        publication.manifest, target.repo_id, publication.configs, publication.about
+    )
     writing, card_name = publication.writing, f"{target.name}/{CARD}"
     if CARD in present:
         writing = owners_part(target.read(CARD), old.metadata, card_name).over(writing)
@@ -116,16 +118,16 @@ def compare(publication: Publication, target: Destination) -> Changes:
         return NewFile.of_bytes(LEDGER, Ledger(frozenset({*ours, *more}), metadata).to_bytes())
 
     late = [name for name in stale if is_parquet_file(name)]
-    early: list[Change] = [name for name in stale if not is_parquet_file(name)]
+    early: list[Upload] = [name for name in stale if not is_parquet_file(name)]
     unmark = [INCOMPLETE] * (INCOMPLETE in present)
-    final: list[Change] = [*last, *late, *_differing(target, [ledger()], present), *unmark]
+    final: list[Upload] = [*last, *late, *_differing(target, [ledger()], present), *unmark]
     if len(early) + len(data) + len(final) <= target.atomic and _is_small(data):
         steps = [Step(_PUBLISH, [*early, *data, *final], together=True)]
     else:
         claim = Ledger(frozenset(owned - {INCOMPLETE} | ours), _either(old.metadata, metadata))
         last = [item for item in last if item is not manifest] + [manifest]
         at_once = len(late) + len(last) + 2 <= target.atomic or not late
-        closing: list[Change] = [*last, *late, ledger()] if at_once else [*last, ledger(*late)]
+        closing: list[Upload] = [*last, *late, ledger()] if at_once else [*last, ledger(*late)]
         changes = commit.under_marker(
             _NOTICE,
             [*[MANIFEST] * (MANIFEST in present), *early, *data, *closing],
@@ -139,7 +141,7 @@ def compare(publication: Publication, target: Destination) -> Changes:
         ]
         if not at_once:
             steps.append(Step("Remove Parquet files that are no longer used", [*late, ledger()]))
-    return Changes(
+    return Difference(
         added=sorted(written - present),
         replaced=sorted(written & present),
         removed=stale,
