@@ -149,3 +149,82 @@ def test_persistent_workers_follow_a_seek_and_lose_nothing_that_they_read_ahead(
     data.load_state_dict(data.state_dict(2))
     with pytest.raises(UsageError, match="new DataLoader"):
         take(loader, 1)
+
+
+@pytest.mark.parametrize(
+    "how", [{}, {"num_workers": 2}, {"num_workers": 3, "persistent_workers": True}]
+)
+@pytest.mark.parametrize(("epochs", "steps"), [(1, 31), (2, 61)])
+def test_a_finished_loader_resumes_at_its_end(how, epochs, steps, caplog):
+    every = {"snapshot_every_n_steps": 4} if "persistent_workers" in how else {}
+    loader = StatefulDataLoader(make(epochs=1), None, **how, **every)
+    assert len(take(loader)) == len(loader) == 31
+    resumed = StatefulDataLoader(make(epochs=epochs), None, **how, **every)
+    resumed.load_state_dict(through_a_checkpoint(loader.state_dict()))
+    assert take(resumed) == expected(31, steps)
+    assert "batches repeat" not in caplog.text
+
+
+def test_a_finished_state_whose_skip_new_workers_would_lose_is_refused():
+    data = make(epochs=1)
+    data.skip(2, at=3)
+    loader = StatefulDataLoader(data, None, num_workers=2)
+    steps = len(take(loader))
+    resumed = StatefulDataLoader(make(epochs=2), None, num_workers=2)
+    resumed.load_state_dict(state := loader.state_dict())
+    with pytest.raises(UsageError, match="on the dataset"):
+        take(resumed, 1)
+    (data := make(epochs=2)).load_state_dict(state)
+    assert take(DataLoader(data, None, num_workers=2), 1) == [plain(data.stream[steps])]
+    assert data.stream.skips == {3: 2}
+
+
+def skipping(steps, at, n):
+    stream = TokenStream(three_sources(), 4, {0: 6, 5: 12})
+    stream.skip(n, at)
+    return [plain(stream[step]) for step in steps]
+
+
+@pytest.mark.parametrize("inner", [False, True])
+def test_a_skip_in_mid_iteration_drops_what_was_read_ahead(inner):
+    data = make()
+    batches = iter(data)
+    take(batches, 2)
+    (data.stream if inner else data).skip(2)
+    assert take(batches, 3) == skipping(range(2, 5), 2, 2) != expected(2, 5)
+
+
+def test_a_skip_that_running_workers_would_miss_is_refused():
+    data = make()
+    loader = DataLoader(data, None, num_workers=1, persistent_workers=True)
+    take(loader, 2)
+    with pytest.raises(UsageError, match="would not skip"):
+        data.skip(2, at=4)
+    data.stream.skip(2, at=4)
+    with pytest.raises(UsageError, match="they did not"):
+        data.state_dict(2)
+    data.seek(2)
+    with pytest.raises(UsageError, match="new DataLoader"):
+        take(loader, 1)
+    assert take(DataLoader(data, None, num_workers=1), 4) == skipping(range(2, 6), 4, 2)
+
+
+def test_workers_follow_a_growing_context_and_caps():
+    options = {"context_size": {0: 2, 3: 8}, "batch_tokens": 16, "max_passes": 0.25}
+    loader = DataLoader(TorchStream(three_sources(), **options), None, num_workers=2)
+    batches = take(loader)
+    assert batches == take(TokenStream(three_sources(), **options))
+    assert [len(batch["targets"][0]) for batch in batches[2:4]] == [2, 8]
+
+
+def test_a_stream_made_before_the_process_group_is_refused():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    early, whole = make(), make(rank=0, world_size=1)
+    torch.distributed.init_process_group("fake", rank=1, world_size=2, store=FakeStore())
+    try:
+        with pytest.raises(UsageError, match="made before the 2 processes"):
+            take(early, 1)
+        assert take(whole, 1) == expected(0, 1)
+    finally:
+        torch.distributed.destroy_process_group()

@@ -1,26 +1,23 @@
 import json
-import os
 import signal
-import subprocess
-import sys
 from importlib import import_module
-from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("accelerate")
 
-from transformers import TrainingArguments  # noqa: E402
+from transformers import TrainerCallback, TrainingArguments  # noqa: E402
 
 from tests.support.loading import small_tokenizer, two_sources  # noqa: E402, F401
-from tests.support.streams import counting, documents  # noqa: E402
-from tokenmill import UsageError  # noqa: E402
+from tests.support.streams import counting  # noqa: E402
+from tests.support.torchrun import EXAMPLES, finished, torchrun  # noqa: E402
+from tokenmill import UsageError, eval_batches  # noqa: E402
 from tokenmill.stream.pytorch import TorchStream  # noqa: E402
 from tokenmill.stream.trainer import StreamTrainer, hf_inputs  # noqa: E402
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = ["--context-size", "16", "--batch-size", "8", "--micro-batch", "2", "--save-every", "3"]
 
 
@@ -51,14 +48,15 @@ def printed_losses(text):
 def train(example, tmp_path):
     """Train with the Trainer, and return the rows that the model saw."""
 
-    def run(data, steps, checkpoint=None, remix=False, **options):
+    def run(data, steps, checkpoint=None, remix=False, callbacks=None, **options):
         options = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, **options}
         args = TrainingArguments(
             tmp_path, max_steps=steps, save_steps=2, use_cpu=True, report_to="none", **options
         )
         model, seen = example("tiny_gpt").tiny_gpt(300, 4, width=8), []
         model.transformer.wte.register_forward_pre_hook(lambda _, ids: seen.extend(ids[0].tolist()))
-        StreamTrainer(model=model, args=args, train_dataset=data).train(checkpoint, remix=remix)
+        trainer = StreamTrainer(model=model, args=args, train_dataset=data, callbacks=callbacks)
+        trainer.train(checkpoint, remix=remix)
         return seen
 
     return run
@@ -81,8 +79,8 @@ def test_both_examples_compute_the_same_losses(example, built, tmp_path, capsys)
 
 @pytest.mark.parametrize("shift_labels", [True, False])
 def test_labels_are_shifted_once_and_keep_their_masks(example, shift_labels):
-    data = documents([5, 9, 2] * 9)
-    batch = next(iter(TorchStream(data, 8, 4, boundaries=True)))
+    data = counting(16 * 9, lengths=[5, 9, 2] * 9, eos_id=299)
+    batch = next(iter(TorchStream(data, 8, 4, packing="documents")))
     model = example("tiny_gpt").tiny_gpt(300, 8, width=8)
     output = model(**hf_inputs(batch, shift_labels))
     kept = slice(None) if shift_labels else slice(-1)
@@ -126,21 +124,80 @@ def test_a_batch_size_that_the_trainer_would_not_make_is_refused(train):
         train(TorchStream(counting(299), 4, 6), 2)
 
 
-def torchrun(script, processes, *arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    local = ["--local-addr", "127.0.0.1", "--nproc-per-node", str(processes)]
-    return subprocess.Popen(
-        [*launcher, *local, script, *map(str, arguments)],
-        stdout=subprocess.PIPE,
-        text=True,
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(EXAMPLES)},
+def test_the_trainer_follows_growth_caps_and_a_callbacks_skip_across_a_resume(train):
+    def data():
+        return TorchStream(counting(299), {0: 2, 3: 4}, batch_tokens=8, max_passes=0.25)
+
+    class Skip(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == 1:
+                first.skip(2)
+
+    first, planned = data(), data()
+    planned.skip(2, at=1)
+    seen = train(first, 2, callbacks=[Skip()], dataloader_num_workers=1) + train(data(), 99, True)
+    assert 4 < len(planned) < 9 and first.stream.step == 0
+    assert seen == rows(planned, range(len(planned))) != rows(data(), range(len(planned)))
+
+
+def test_a_later_phase_that_accumulation_cannot_split_is_refused_at_the_start(train):
+    with pytest.raises(UsageError, match="From step 50 on"):
+        train(TorchStream(counting(299), {0: 1, 50: 4}, batch_tokens=4), 51)
+
+
+def evaluating(example, built, folder, held_out, **options):
+    data = TorchStream(built, 16, 4)
+    args = TrainingArguments(
+        folder,
+        max_steps=2,
+        per_device_train_batch_size=4,
+        per_device_eval_batch_size=24,
+        eval_strategy="steps",
+        eval_steps=2,
+        save_steps=2,
+        use_cpu=True,
+        load_best_model_at_end=True,
+        report_to="none",
+        metric_for_best_model="all_loss" if isinstance(held_out, dict) else "web_loss",
     )
+    model = example("tiny_gpt").tiny_gpt(data.stream.vocab_size, 16, width=8)
+    return StreamTrainer(model, args, train_dataset=data, eval_dataset=held_out, **options)
 
 
-def finished(job):
-    output, _ = job.communicate(timeout=600)
-    assert job.returncode == 0
-    return output
+def test_evaluation_gives_each_sources_loss_and_bits_per_byte(example, built, tmp_path):
+    trainer = evaluating(example, built, tmp_path, eval_batches(built, 16, 64))
+    trainer.train()
+    (logged,) = (entry for entry in trainer.state.log_history if "eval_loss" in entry)
+    sums = {}
+    for source in ("code", "web"):
+        (batch,) = eval_batches(built, 16, 2048, source)
+        logits = trainer.model(torch.from_numpy(batch["input_ids"])).logits.transpose(1, 2)
+        targets = torch.from_numpy(batch["targets"])
+        nats = torch.nn.functional.cross_entropy(logits, targets, reduction="sum").item()
+        sums[f"eval_{source}"] = np.array([nats, (targets >= 0).sum(), batch["bytes"].sum()])
+    for name, (nats, count, size) in {**sums, "eval": sum(sums.values())}.items():
+        assert logged[f"{name}_loss"] == pytest.approx(nats / count, rel=1e-5)
+        assert logged[f"{name}_bits_per_byte"] == pytest.approx(nats / np.log(2) / size, rel=1e-5)
+
+
+def test_a_dict_of_streams_and_ordinary_datasets_is_evaluated(example, built, tmp_path):
+    held_out = {
+        "all": TorchStream(built, 16, 8, split="validation", epochs=0.2),
+        "plain": [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}],
+    }
+    metrics = evaluating(example, built, tmp_path, held_out).evaluate()
+    assert {"eval_all_loss", "eval_all_web_loss", "eval_plain_loss"} <= metrics.keys()
+    assert "eval_all_bits_per_byte" not in metrics
+
+
+def test_an_evaluation_that_cannot_be_right_is_refused_before_training(example, built, tmp_path):
+    for held_out, options, message in [
+        (TorchStream(built, 16, 4, split="validation"), {}, "runs for ever"),
+        (eval_batches(built, 16, 4, rank=1, world_size=2), {}, "rank 1 of 2"),
+        (eval_batches(built, 16, 4), {"compute_metrics": dict}, "compute_metrics"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            evaluating(example, built, tmp_path, held_out, **options)
 
 
 RECORDING_EXAMPLE = """
