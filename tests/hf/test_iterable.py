@@ -197,14 +197,15 @@ def test_any_number_of_workers_shares_all_the_rows(stream, expected, workers):
 
 
 @pytest.mark.parametrize("kind", [None, "numpy"])
-def test_a_state_from_when_every_rank_read_everything_continues(stream, monkeypatch, kind):
+@pytest.mark.parametrize("stop", [1, 4])
+def test_a_state_from_when_every_rank_read_everything_continues(stream, monkeypatch, kind, stop):
     def make():
         return split_dataset_by_node(stream(seed=1).with_format(kind), 5, 16)
 
     with monkeypatch.context() as then:
         then.setattr(iterable, "_RANKS", ())
         before, wanted = make(), column(make())
-        begun = column(islice(before, 4))
+        begun = column(islice(before, stop))
     after, last = make(), make()
     after.load_state_dict(before.state_dict())
     begun += column(islice(after, 3))

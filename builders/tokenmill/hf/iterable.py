@@ -168,7 +168,9 @@ class TablesIterable(internals.ExamplesIterable):
                 "This state was saved for other data or other loader arguments. "
                 "Load the dataset as it was loaded then, or start without the state."
             )
-        for share in (Share(self.shards), *self.uncut):
+        # A state from before the first table names no shards, but its `type` shows a stepping rank.
+        shares = self.uncut[:1] if state.get("type") else [Share(self.shards), *self.uncut]
+        for share in shares:
             if state["shards"] in (None, shards := digest(repr(list(share.shards)).encode())):
                 state.update(data=identity, shards=shards)
                 return share
