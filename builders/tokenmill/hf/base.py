@@ -53,6 +53,8 @@ class TokensBuilder(LoaderBuilder):
     DTYPE: ClassVar[str | None] = None  # for files that do not state it, like the EOS id
     EOS_ID: ClassVar[int | None] = None
 
+    _uses_cache = False
+
     def __init_subclass__(cls) -> None:
         # Arguments about files would be ignored by a script that opens its data itself.
         if "corpus" in vars(cls) and cls.BUILDER_CONFIG_CLASS is TokenFilesConfig:
@@ -90,6 +92,7 @@ class TokensBuilder(LoaderBuilder):
 
     def block_cache(self) -> storage.Cache:
         """Where remote data is kept: with the prepared datasets, if `cache_dir` was given."""
+        self._uses_cache = True
         folder = self._user_cache_dir and storage.join(storage.pin(self._user_cache_dir), "blocks")
         return storage.Cache(folder, self.config.cache_limit)
 
@@ -98,6 +101,8 @@ class TokensBuilder(LoaderBuilder):
 
     def tables(self) -> dict[str, SplitTables]:
         self._corpus = self.corpus()
+        if self.config.cache_limit is not None and not self._uses_cache:
+            log.warning("cache_limit is not used by %s. Set TOKENMILL_CACHE_LIMIT.", self.label)
         if storage.is_hub(self._corpus.location):
             self.check_revision([self._corpus.location])
         return corpus_tables(self._corpus, self.row_options())
@@ -195,10 +200,13 @@ class TextBuilder(LoaderBuilder):
         return chosen
 
     def unused_arguments(self) -> dict[str, str]:
-        if self.config.context_size is not None:
-            return {}
-        given = [name for name in ("tokenizer", "eos") if getattr(self.config, name) is not None]
-        return dict.fromkeys(given, "these rows are text. For tokens, choose a config like '1k'")
+        config, unused = self.config, {}
+        if config.source is not None and config.weights is not None:
+            unused["weights"] = "source picks a single source"
+        for name in ("tokenizer", "eos") if config.context_size is None else ():
+            if getattr(config, name) is not None:
+                unused[name] = "these rows are text. For tokens, choose a config like '1k'"
+        return unused
 
     def chosen(self, whole: TextInput) -> TextInput:
         """Apply the config's `source`, `weights`, `filters` and `tokenizer`, and the revision."""

@@ -35,6 +35,8 @@ def load_dataset(path: Any, *arguments: Any, **keywords: Any) -> Any:
 
     if not _is_ours(path):
         return datasets.load_dataset(path, *arguments, **keywords)
+    from tokenmill.hf.builder import LoaderBuilder
+
     given = _by_name(datasets.load_dataset, arguments, keywords)
     name, split = given.pop("name", None), given.pop("split", None)
     streaming, in_memory = given.pop("streaming", False), given.pop("keep_in_memory", None)
@@ -50,7 +52,7 @@ def load_dataset(path: Any, *arguments: Any, **keywords: Any) -> Any:
         modes = {key: preparing[key] for key in ("download_mode", "verification_mode")}
         _warn_of_unused(modes | {"keep_in_memory": in_memory}, "a stream is not prepared")
         return builder.as_streaming_dataset(split=split)
-    if hasattr(builder, "prepared"):
+    if isinstance(builder, LoaderBuilder):
         return builder.prepared(split, bool(in_memory), **preparing)
     builder.download_and_prepare(**preparing)
     return builder.as_dataset(split=split, in_memory=bool(in_memory))
