@@ -1,5 +1,6 @@
 import functools
 import http.server
+import pickle
 import threading
 
 import numpy as np
@@ -16,7 +17,7 @@ from tests.support.token_files import (
     write_megatron,
     write_raw,
 )
-from tokenmill import DataError, NotFoundError, UsageError, open_tokens
+from tokenmill import DataError, NotFoundError, TokenStream, UsageError, open_tokens
 from tokenmill.formats.array import ArrayTokens
 from tokenmill.splits import token_file_splits
 from tokenmill.tokens.open import open_corpus
@@ -215,3 +216,22 @@ def test_a_stated_eos_fills_a_gap_but_overrules_nothing():
     assert open_tokens(ArrayTokens([1, 2]), eos_id=np.int64(2)).eos_id == 2
     with pytest.raises(UsageError, match="eos_id is 1, not 2"):
         open_corpus(ArrayTokens([1, 2], eos_id=1), eos_id=2)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_eos_id_gives_documents_to_data_that_has_no_index(tmp_path, name):
+    path = WRITERS[name](tmp_path / "x", A)
+    tokens = pickle.loads(pickle.dumps(open_tokens(path, eos_id=50256)))
+    assert all_documents(tokens) == A
+    assert tokens.document_at(len(tokens) - 1) == len(A) - 1
+
+
+def test_nothing_is_scanned_for_eos_id_until_a_document_is_needed(tmp_path, monkeypatch):
+    path = write_raw(tmp_path / "x", A)
+    monkeypatch.setattr("tokenmill.tokens.compose.scan", None)
+    tokens = open_tokens(path, eos_id=50256)
+    stream, by_path = TokenStream(tokens, 8, 2), TokenStream(path, 8, 2, eos_id=50256)
+    assert (next(stream)["targets"] == next(by_path)["targets"]).all()
+    assert stream.state_dict()["sources"] == by_path.state_dict()["sources"]
+    with pytest.raises(TypeError, match="not callable"):
+        tokens.document(0)

@@ -13,10 +13,11 @@ from tokenmill.formats import detect, litdata
 from tokenmill.formats.built import open_built
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.layout import Layout
+from tokenmill.formats.lazy import lazy
 from tokenmill.formats.manifest import MANIFEST
 from tokenmill.formats.options import OpenOptions, parse_cache, parse_dtype, parse_id
 from tokenmill.formats.parts import stored_files, whole_name
-from tokenmill.formats.protocol import Tokens
+from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.formats.zarr import METADATA_FILES
 from tokenmill.formats.zarr.array import open_zarr
 from tokenmill.report import log
@@ -24,7 +25,7 @@ from tokenmill.splits import TEST, TRAIN, VALIDATION, split_of, token_file_split
 from tokenmill.storage import shown
 from tokenmill.storage.commit import refuse_incomplete
 from tokenmill.tokens import files, names
-from tokenmill.tokens.compose import concatenate, with_info
+from tokenmill.tokens.compose import Restated, concatenate, with_bounds, with_info
 
 Path = str | os.PathLike[str]
 Data = Path | Sequence[Path] | Tokens | Corpus
@@ -48,11 +49,13 @@ def open_tokens(
     """One split as a random-access sequence. Without `source`, all of them in name order.
 
     `path` is a file, prefix, folder, glob or URL, or a list of them. `dtype` is for headerless
-    files whose width does not show. `partial` takes the complete row blocks of a zarr array.
+    files whose width does not show. With `eos_id`, data that has no index gets documents, by one
+    scan when they are first asked for. `partial` takes the complete row blocks of a zarr array.
     """
     cache = parse_cache(cache_dir, cache_limit)
     corpus = open_corpus(path, dtype=dtype, eos_id=eos_id, partial=partial, cache=cache)
-    return concatenate(list(corpus.sources(split, source).values()))
+    tokens = concatenate(list(corpus.sources(split, source).values()))
+    return tokens if eos_id is None or corpus.manifest else _CutOnDemand(tokens, tokens.info)
 
 
 def open_corpus(
@@ -80,12 +83,31 @@ def open_corpus(
         return _open_several(list(map(pin_tokens, path)), options)
     if Tokens in type(path).__mro__ or isinstance(path, Tokens):
         assert not isinstance(path, Sequence)
-        splits = {TRAIN: {DEFAULT_SOURCE: path}}
+        # A stream or an export finds documents its own way, and only if it needs them.
+        splits = {TRAIN: {DEFAULT_SOURCE: path.base if isinstance(path, _CutOnDemand) else path}}
         given = _Chosen("the given tokens", _OBJECT, "given as an object", splits, also=VALIDATION)
         return _completed(given, options)
     raise UsageError(
         f"Token data is a path, a list of paths or a Tokens, not a {type(path).__name__}."
     )
+
+
+class _CutOnDemand(Restated):
+    """`with_bounds(base)`, whose scan waits until a document is asked for."""
+
+    @lazy
+    def _cut(self) -> Tokens:
+        return with_bounds(self.base)
+
+    @property
+    def num_documents(self) -> int | None:
+        return self._cut.num_documents
+
+    def bounds(self, first: int, last: int) -> Offsets:
+        return self._cut.bounds(first, last)
+
+    def document_at(self, offset: int) -> int:
+        return self._cut.document_at(offset)
 
 
 @dataclass(frozen=True)
