@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tokenmill
-from tests.support import binpack
+from tests.support import binpack, builds
 from tests.support.loading import prose, write_jsonl
 from tests.support.longcrawl import random_rows, write_longcrawl
 from tests.support.token_files import EOS, INDEXED, WRITERS, documents, flat, write_raw
@@ -154,3 +154,18 @@ def test_parts_of_a_built_dataset_open_as_megatron_pairs_unless_it_is_unfinished
     for path in (copy, copy / "train", next(copy.rglob("*.bin"))):
         with pytest.raises(DataError, match="is incomplete"):
             inspect(path)
+
+
+def test_documents_that_begin_with_a_bos_and_have_no_eos_verify(tmp_path):
+    tokenizer, data = builds.train(tmp_path / "tokenizer"), tmp_path / "data"
+    (tokenizer / "tokenizer_config.json").write_text(json.dumps({"bos_token": builds.EOS}))
+    texts = builds.texts(50)
+    text = builds.write_jsonl(tmp_path / "text.jsonl", texts)
+    tokenmill.build(text, data, tokenizer, bos=True, no_eos=True, val_ratio=0, workers=1)
+    tokens = open_tokens(data)
+    assert (tokens.num_documents, tokens.eos_id, tokens.document(7)[0]) == (50, None, 0)
+    for found in verify(data), verify(data, tokenizer=tokenizer):
+        assert "BOS" in found["checked"] and "EOS" not in found["checked"]
+        assert found["warnings"] == []
+    assert "Documents end with no EOS." in inspect(data)["notes"]
+    assert inspect(data)["sample"]["text"].startswith(builds.EOS + texts[0][:5])

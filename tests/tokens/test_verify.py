@@ -21,10 +21,10 @@ def step(request, monkeypatch):
         monkeypatch.setattr(compose, "_SCAN_DOCUMENTS", 7)
 
 
-def check(docs, indexed=True, origin="other", **info):
+def check(docs, indexed=True, made_from="other", **info):
     lengths = list(map(len, docs)) if indexed else None
     tokens = ArrayTokens(flat(docs), lengths, **{"dtype": "<u2", "eos_id": EOS} | info)
-    return verify.check_content(tokens, origin, "train")
+    return verify.check_content(tokens, made_from, "train")
 
 
 check_ids = functools.partial(check, indexed=False)
@@ -45,9 +45,9 @@ def test_sound_data_raises_no_alarm(docs, indexed):
     assert check(docs, indexed, vocab_size=50257) == verify.Findings()
 
 
-@pytest.mark.parametrize("origin", ["text", "other"])
-def test_a_bos_that_is_the_eos_is_not_a_doubled_eos(origin):
-    assert check([[EOS, *doc] for doc in DOCS], origin=origin) == verify.Findings()
+@pytest.mark.parametrize("made_from", ["text", "other"])
+def test_a_bos_that_is_the_eos_is_not_a_doubled_eos(made_from):
+    assert check([[EOS, *doc] for doc in DOCS], made_from=made_from) == verify.Findings()
 
 
 @pytest.mark.parametrize(
@@ -100,9 +100,9 @@ def test_an_absent_eos_is_found_with_and_without_an_index():
 
 def test_a_build_from_text_must_end_every_document_with_its_eos():
     docs = [*DOCS[:7], [5, 6], *DOCS[7:]]
-    assert "1 of 301 documents" in only(check(docs, origin="text"))
+    assert "1 of 301 documents" in only(check(docs, made_from="text"))
     assert not check(docs).problems
-    assert check(docs, origin="copied") == verify.Findings()
+    assert check(docs, made_from="copied") == verify.Findings()
 
 
 def test_a_stretch_of_another_width_is_found():
@@ -117,3 +117,16 @@ def test_every_damaged_block_of_an_array_is_named(tmp_path):
     first, second = verify.check_content(open_tokens(path), "other", "train").problems
     assert "1.0 is missing" in first
     assert "3.1 is damaged" in second
+
+
+def test_a_document_that_lacks_the_stated_bos_is_found():
+    docs = [[7, *doc[:-1]] for doc in documents(300)]
+
+    def problems():
+        tokens = ArrayTokens(flat(docs), list(map(len, docs)), dtype="<u2")
+        return verify.check_content(tokens, "text", "train", omits_eos=True, bos_id=7)
+
+    assert problems() == verify.Findings()
+    docs[200][0] = 8
+    (problem,) = problems().problems
+    assert f"1 documents do not begin with it, first at token {len(flat(docs[:200])):,}" in problem

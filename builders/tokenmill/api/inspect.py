@@ -18,7 +18,7 @@ from tokenmill.storage import shown
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.open import Data, open_corpus
 from tokenmill.tokens.summary import summarise
-from tokenmill.tokens.verify import MAX_PROBLEMS, Origin, check_content
+from tokenmill.tokens.verify import MAX_PROBLEMS, MadeFrom, check_content
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ def verify(
     if tokenizer is not None:
         from tokenmill.tokenizer import load_tokenizer
 
-        spec = load_tokenizer(tokenizer)
+        spec = load_tokenizer(tokenizer, need_eos=False)
         size, eos_id = size or spec.vocab_size, spec.eos_id if eos_id is None else eos_id
     corpus = _unless_binpack(
         path,
@@ -110,13 +110,14 @@ def verify(
 
 def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
     manifest = corpus.manifest
-    origin: Origin = "other"
+    made_from: MadeFrom = "other"
     problems = list(corpus.problems)
     if manifest:
-        origin = "features" if manifest.targets else "copied" if manifest.verbatim else "text"
+        made_from = "features" if manifest.targets else "copied" if manifest.verbatim else "text"
         kept = {s: {n: manifest.splits[s][n] for n in names} for s, names in corpus.splits.items()}
         narrowed = dataclasses.replace(manifest, splits=kept)
         problems += check_built(dataclasses.replace(corpus, manifest=narrowed))
+    omits_eos, bos_id = (manifest.omits_eos, manifest.bos_id) if manifest else (False, None)
     files_are_whole = not problems
     parts = {
         split if len(sources) == 1 else f"{split}/{name}": tokens
@@ -127,7 +128,9 @@ def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
     largest, eos_checked = max(map(len, parts.values())), False
     for label, tokens in parts.items():
         try:
-            findings = check_content(tokens, origin, label, len(tokens) == largest)
+            findings = check_content(
+                tokens, made_from, label, len(tokens) == largest, omits_eos=omits_eos, bos_id=bos_id
+            )
         except NotFoundError:
             if files_are_whole:
                 raise
@@ -135,7 +138,7 @@ def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
         problems += findings.problems
         warnings += findings.warnings
         eos_checked |= findings.eos_checked
-    if origin == "features" and not problems:
+    if made_from == "features" and not problems:
         from tokenmill.sparse import files
 
         problems += files.check(corpus.location)
@@ -151,10 +154,11 @@ def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
         "sizes": True,
         "indexes": None not in documents and (manifest is not None or not first.info.row_length),
         f"ids below {first.vocab_size or 0:,}": first.vocab_size is not None,
-        "width": origin in ("copied", "other"),
-        "runs of zeros": origin in ("copied", "other"),
+        "width": made_from in ("copied", "other"),
+        "runs of zeros": made_from in ("copied", "other"),
+        "BOS": bos_id is not None,
         "EOS": eos_checked,
-        "targets": origin == "features",
+        "targets": made_from == "features",
     }
     return {
         "tokens": sum(map(len, parts.values())),

@@ -10,7 +10,7 @@ import click
 
 import tokenmill
 from tokenmill.cli.flags import Decorator, option, switch
-from tokenmill.report import printable
+from tokenmill.report import printable, table
 from tokenmill.splits import TRAIN
 
 _BAR = 32
@@ -79,7 +79,7 @@ def _tokens(found: dict[str, Any]) -> Iterator[str]:
         }
     )
     yield ""
-    yield from _table(_count_rows(found), text_columns=2)
+    yield _counts(found)
     if (lengths := found["lengths"]) and not found["row_length"]:
         yield f"\nDocument lengths in tokens ({lengths['basis']})"
         yield from _histogram(lengths["bins"])
@@ -94,7 +94,7 @@ def _tokens(found: dict[str, Any]) -> Iterator[str]:
         yield from ["", *found["notes"]]
 
 
-def _count_rows(found: dict[str, Any]) -> list[list[str]]:
+def _counts(found: dict[str, Any]) -> str:
     def row(split: str, source: str, counts: dict[str, Any], whole: int | None) -> list[str]:
         tokens, documents, text = counts["tokens"], counts["documents"], counts.get("text_bytes")
         weight = weights.get(source) if whole and split == TRAIN else None
@@ -122,7 +122,8 @@ def _count_rows(found: dict[str, Any]) -> list[list[str]]:
     if len(found["splits"]) > 1:
         rows.append(row("total", "", found, None))
     titles = "split,source,tokens,share,weight,documents,mean length,bytes/token,files"
-    return [titles.split(","), *rows]
+    columns = [cells for cells in zip(titles.split(","), *rows, strict=True) if any(cells[1:])]
+    return table(list(zip(*columns, strict=True)), left=1 + (columns[1][0] == "source"))
 
 
 def _positions(found: dict[str, Any]) -> Iterator[str]:
@@ -153,16 +154,6 @@ def _facts(facts: dict[str, Any]) -> Iterator[str]:
     facts = {name: value for name, value in facts.items() if value is not None}
     width = max(map(len, facts))
     return (f"  {name:{width}}  {value}" for name, value in facts.items())
-
-
-def _table(rows: Sequence[Sequence[str]], text_columns: int) -> Iterator[str]:
-    """Under a row of titles. Numbers are set right, and an empty column is left out."""
-    columns = [
-        [(str.ljust if n < text_columns else str.rjust)(c, max(map(len, cells))) for c in cells]
-        for n, cells in enumerate(zip(*rows, strict=True))
-        if any(cells[1:])
-    ]
-    return (("  " + "  ".join(cells)).rstrip() for cells in zip(*columns, strict=True))
 
 
 def _histogram(bins: list[dict[str, int]]) -> Iterator[str]:

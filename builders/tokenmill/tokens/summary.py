@@ -81,6 +81,8 @@ def _notes(corpus: Corpus, parts: Sequence[Tokens]) -> list[str]:
             notes.append("The ids were copied as they came: no EOS was added.")
         if manifest.bos_id is not None:
             notes.append(f"Each document starts with the BOS {manifest.bos_id}.")
+        if manifest.omits_eos:
+            notes.append("Documents end with no EOS.")
         if dropped := [f"{count:,} {kind}" for kind, count in manifest.dropped.items() if count]:
             notes.append(f"Documents that the build dropped or mended: {', '.join(dropped)}.")
         if manifest.losses:
@@ -140,7 +142,8 @@ def _sample(corpus: Corpus, tokens: Tokens, tokenizer: Any, notes: list[str]) ->
         from tokenmill.tokenizer import decode, load_tokenizer
 
         try:
-            text = decode(load_tokenizer(corpus.tokenizer if tokenizer is None else tokenizer), ids)
+            named = corpus.tokenizer if tokenizer is None else tokenizer
+            text = decode(load_tokenizer(named, need_eos=False), ids)
         except TokenmillError as error:
             if tokenizer is not None:
                 raise

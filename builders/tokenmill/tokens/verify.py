@@ -26,9 +26,10 @@ MAX_PROBLEMS = 20
 _LAST_IDS = (50256, 100257, 199999)  # the EOS of GPT-2, cl100k and o200k: each its largest id
 _WIDTH_SAMPLE, _WIDTH_STRIDE = 1 << 10, 1 << 15
 
-# Who wrote the ids decides what can be a fault. A build from text ends each document with an EOS
-# and may hold anything else; copied ids may be cut anywhere; feature indices are not language.
-Origin = Literal["text", "copied", "features", "other"]
+# What the data was made from decides what can be a fault: "text" that a build tokenised ends each
+# document with an EOS and may hold anything else; ids that a build "copied" may be cut anywhere;
+# "features" are not language; and of "other" tools' files nothing is known.
+MadeFrom = Literal["text", "copied", "features", "other"]
 
 
 @dataclass
@@ -53,15 +54,28 @@ def guess_eos(tokens: Tokens) -> tuple[int, str] | None:
     return (largest, "the largest id, as in OpenAI's tokenizers") if largest in _LAST_IDS else None
 
 
-def check_content(tokens: Tokens, origin: Origin, label: str, expect_eos: bool = True) -> Findings:
-    """`expect_eos` is False for a small split, which may lie within one long document."""
+def check_content(
+    tokens: Tokens,
+    made_from: MadeFrom,
+    label: str,
+    expect_eos: bool = True,
+    *,
+    omits_eos: bool = False,
+    bos_id: int | None = None,
+) -> Findings:
+    """`expect_eos` is False for a small split, which may lie within one long document.
+
+    With `omits_eos`, documents are known to end with none. Each must begin with a `bos_id`.
+    """
     findings, done = Findings(), 0
     try:
         checks: list[_Check] = [_Range(tokens)]
-        if origin in ("copied", "other"):
+        if made_from in ("copied", "other"):
             checks += [_Zeros(tokens), _Width(tokens)]
-        if origin in ("text", "other"):
-            checks.append(eos := _Eos(tokens, origin == "text", expect_eos))
+        if bos_id is not None:
+            checks.append(_Bos(tokens, bos_id))
+        if made_from in ("text", "other") and not omits_eos:
+            checks.append(eos := _Eos(tokens, made_from == "text", expect_eos))
             findings.eos_checked = eos.id is not None
         with progress(f"checking {label}", len(tokens)) as advance:
             for start, ids in scan(tokens):
@@ -197,24 +211,61 @@ class _Width(_Check):
             yield True, text
 
 
+class _IndexWalk:
+    """Follows a scan through the document index."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._index = scan_bounds(tokens)
+        self._bounds: Offsets = np.zeros(0, np.int64)
+
+    def within(self, start: int, stop: int) -> Offsets:
+        """The distinct bounds from `start` to `stop` inclusive. This reads the whole index too."""
+        while not len(self._bounds) or self._bounds[-1] <= stop:
+            if (more := next(self._index, None)) is None:
+                break
+            self._bounds = np.concatenate([self._bounds, more[1]])
+        bounds = self._bounds[: self._bounds.searchsorted(stop, "right")]
+        self._bounds = self._bounds[self._bounds.searchsorted(stop) :]
+        return bounds[np.diff(bounds, prepend=start - 1) > 0]
+
+
+class _Bos(_Check):
+    def __init__(self, tokens: Tokens, bos_id: int) -> None:
+        super().__init__(tokens)
+        self._id, self._index = bos_id, _IndexWalk(tokens)
+
+    def feed(self, start: int, ids: Ids) -> None:
+        bounds = self._index.within(start, start + len(ids))
+        begins = bounds[bounds < start + len(ids)]
+        self.found.add(begins[ids[begins - start] != self._id])
+
+    def report(self) -> Iterator[tuple[bool, str]]:
+        if self.found.count:
+            text = (
+                f"absent BOS ({self._id}): {self.found.count:,} documents do not begin with it, "
+                f"first at {self.place(self.found.first)}. A model cannot tell where those start."
+            )
+            yield True, text
+
+
 class _Eos(_Check):
     """`found` counts an EOS that follows another in the same document."""
 
     def __init__(self, tokens: Tokens, exact: bool, expected: bool) -> None:
         super().__init__(tokens)
-        self._exact, self._expected = exact, expected
+        self._exact = exact  # whether every document must end with it, as a build's do
+        self._expected = expected
         guess = guess_eos(tokens) if tokens.eos_id is None else None
         self.id = guess[0] if guess else tokens.eos_id
         self._indexed = tokens.num_documents is not None and not tokens.info.row_length
-        self._index = scan_bounds(tokens)
-        self._bounds: Offsets = np.zeros(0, np.int64)
+        self._index = _IndexWalk(tokens)
         self._previous = False
         self._seen = self._documents = 0
         self._unended, self._unbegun = _Tally(), _Tally()
 
     def feed(self, start: int, ids: Ids) -> None:
         stop = start + len(ids)
-        bounds = self._bounds_within(start, stop) if self._indexed else self._bounds
+        bounds = self._index.within(start, stop) if self._indexed else np.zeros(0, np.int64)
         if self.id is None:
             return
         is_eos: NDArray[np.bool_] = np.concatenate([[self._previous], ids == self.id])
@@ -226,16 +277,6 @@ class _Eos(_Check):
         self._documents += len(begins)
         self._unbegun.add(begins[~is_eos[begins + 1]] + start)
         self._unended.add(ends[~is_eos[ends]] + start - 1)
-
-    def _bounds_within(self, start: int, stop: int) -> Offsets:
-        """The distinct bounds from `start` to `stop` inclusive. This reads the whole index too."""
-        while not len(self._bounds) or self._bounds[-1] <= stop:
-            if (more := next(self._index, None)) is None:
-                break
-            self._bounds = np.concatenate([self._bounds, more[1]])
-        bounds = self._bounds[: self._bounds.searchsorted(stop, "right")]
-        self._bounds = self._bounds[self._bounds.searchsorted(stop) :]
-        return bounds[np.diff(bounds, prepend=start - 1) > 0]
 
     def report(self) -> Iterator[tuple[bool, str]]:
         rows, stated = self.tokens.info.row_length, self.tokens.eos_id is not None
