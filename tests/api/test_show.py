@@ -173,3 +173,12 @@ def test_it_follows_contexts_caps_skips_and_a_remix_to_another_context(built):
     state = saved_at(stream, 7)
     for step in (0, 3, 4, 6, 500):
         assert shown_rows(show(built, state=state, step=step, ids=True)) == whole_rows(stream[step])
+
+
+def test_several_datasets_of_one_tokenizer_are_shown_as_text(built, tmp_path):
+    other = tmp_path / "other"
+    tokenmill.build(built.parent / "web.jsonl", other, built, val_ratio=0)
+    stream = TokenStream({"a": built, "b": other}, 16, 4)
+    state = saved_at(stream, 1)
+    assert show([built, other], state=state) == show([built, other], state=state, tokenizer=built)
+    assert show([built, other], document=0) == show([built, other], document=0, tokenizer=built)
