@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from tokenmill.formats.protocol import Ids
 from tokenmill.order.shuffle import Window
 from tokenmill.storage.read_ahead import ReadAhead, ScatteredReads, tokens_ahead
-from tokenmill.stream.pack_room import check_cache as check_cache
-from tokenmill.stream.pack_room import has_room_for_next_windows, uses_disk_cache
+from tokenmill.stream.cache_size import has_room_for_next_windows, uses_disk_cache
 from tokenmill.stream.pieces import Numbers, Pieces, start_reading
 from tokenmill.stream.source import Source
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tokenmill.errors import UsageError
 from tokenmill.report import log
+from tokenmill.stream.cache_size import check_cache
 from tokenmill.stream.inputs import Input, by_source, shares
-from tokenmill.stream.read_ahead import check_cache
 from tokenmill.stream.row_order import RowOrder
 from tokenmill.stream.schedule import Schedule
 from tokenmill.stream.source import Context, RowCutter
@@ -88,8 +88,10 @@ def check_length(order: RowOrder) -> None:
 def check_caches(order: RowOrder, step: int) -> None:
     """For every context from `step` on, so that a run does not fail when it has grown."""
     later = [phase.context for phase in order.timeline.phases if phase.step > step]
+    state = order.state
+    sizes = state.contexts.combine(state.spec.batch_size, lambda one, rows: one.size * rows)
     for context in dict.fromkeys([order.timeline.phase(step).context, *later]):
-        check_cache(list(order.sources(context).values()), order.state.spec.boundaries)
+        check_cache(list(order.sources(context).values()), state.spec.boundaries, max(sizes.values))
 
 
 def warn_of_an_early_end(order: RowOrder) -> None:

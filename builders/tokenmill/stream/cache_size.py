@@ -14,7 +14,7 @@ _SLACK = 1.25  # ranks do not leave a window at the same moment
 _INDEX_BLOCKS = 6  # a Megatron index has three tables, and a read of each may touch two blocks
 
 
-def check_cache(sources: list[Source], boundaries: bool = False, step_tokens: int = 0) -> None:
+def check_cache(sources: list[Source], boundaries: bool, step_tokens: int) -> None:
     """Refuse a disk cache that cannot hold the ids that these sources keep coming back to.
 
     One that holds those, but not all else that is in use, gets a warning. `step_tokens` is the
