@@ -14,6 +14,8 @@ BENCHMARKS = [
     "gpt_u",
     "stream",
     "stream_scale",
+    "stream_cold",
+    "stream_packings",
     "growing",
     "loaders",
     "longcrawl",

@@ -41,7 +41,7 @@ def build_corpus(out: Path, *options: str) -> None:
     run([*TOKENMILL, "build", text, "--out", out, *tokenizer, *options])
 
 
-def _install_peers() -> None:
+def install_peers() -> None:
     folder, partial = DATA / "stream-peers", DATA / "stream-peers.partial"
     if not folder.exists():
         shutil.rmtree(partial, ignore_errors=True)
@@ -56,7 +56,7 @@ def _commands(job: str, work: Path) -> dict[str, list[str | Path]]:
     return {label: [*reader, name, job, work] for name, label in sides.items()}
 
 
-def _reported(runs: Runs, key: str) -> list[Any]:
+def reported(runs: Runs, key: str) -> list[Any]:
     return [json.loads(out.splitlines()[-1])[key] for out in runs.stdout]
 
 
@@ -68,7 +68,7 @@ def _prepare(work: Path) -> None:
             run(command)
 
 
-def _check(work: Path, name: str, rows: list[list[int]]) -> None:
+def check_rows(work: Path, name: str, rows: list[list[int]]) -> None:
     """Each side has its own order, so the test is that its rows are stretches of the data."""
     with (
         (work / "train.bin").open("rb") as file,
@@ -85,7 +85,7 @@ def _measure(work: Path, repeats: int) -> None:
     print("Shuffled batches: whole processes that read for one second, then their rates")
     read, rates = compare(_commands("read", work), repeats, lambda _: warm(work)), {}
     for name, runs in read.items():
-        found = [rate / 1e6 for rate in _reported(runs, "rate")]
+        found = [rate / 1e6 for rate in reported(runs, "rate")]
         rates[name] = statistics.median(found)
         print(f"  {name:32}{rates[name]:8.1f} Mtok/s ({min(found):.1f} to {max(found):.1f})")
     best = max(peers, key=rates.__getitem__)
@@ -95,14 +95,14 @@ def _measure(work: Path, repeats: int) -> None:
     print("Resuming at step 100,000: whole processes, then the time from imports to a batch")
     resumed, waits = compare(_commands("resume", work), repeats, lambda _: warm(work)), {}
     for name, runs in resumed.items():
-        waits[name] = statistics.median(_reported(runs, "first"))
+        waits[name] = statistics.median(reported(runs, "first"))
         print(f"  {name:32}{waits[name] * 1000:8.1f} ms")
     whole = {name: runs.median for name, runs in resumed.items()}
     for what, times in {"whole process": whole, "after imports": waits}.items():
         best = min(peers, key=times.__getitem__)
         at_least(f"resume, {what}, against the best peer, {best}", times[best] / times[ours], 1)
     for name, runs in read.items():  # last, as a child's peak memory starts from its parent's
-        _check(work, name, _reported(runs, "rows")[0])
+        check_rows(work, name, reported(runs, "rows")[0])
 
 
 def main(repeats: int = 2) -> None:
@@ -110,7 +110,7 @@ def main(repeats: int = 2) -> None:
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     try:
-        _install_peers()
+        install_peers()
         _prepare(work)
         _measure(work, repeats)
     finally:

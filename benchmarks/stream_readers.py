@@ -1,4 +1,7 @@
-"""The sides of `benchmarks.stream`, each run as a process: `NAME prepare|resume|read FOLDER`.
+"""The sides of `benchmarks.stream` and `stream_cold`, each run as a process: `NAME JOB FOLDER`.
+
+The jobs are `store` (write the data in this reader's format), `prepare` (that, and a state to
+resume from), `resume`, `read`, and `far` (read, with 2 ms added to each read and no hints).
 
 A reader imports what it needs and returns a function from a step to the batches from there on, as
 int64 tensors. All read the same tokens, each from its own best format, with no worker processes.
@@ -36,7 +39,7 @@ def _shifted(rows):
 def tokenmill(folder, prepare):
     from tokenmill import TokenStream
 
-    if prepare:
+    if prepare == "prepare":
         stream = TokenStream(folder / "built", CONTEXT, ROWS)
         stream.seek(RESUME_AT)
         (folder / "tokenmill.json").write_text(json.dumps(stream.state_dict()))
@@ -75,25 +78,37 @@ def nanogpt(folder, prepare):
     return batches
 
 
-def _bare(folder, fetch):
+def _bare(folder, fetch, hint=None):
     def batches(step):
         rows = ((folder / "train.bin").stat().st_size // 2 - 1) // CONTEXT
         order = np.random.default_rng(0).permutation(rows)[: rows // ROWS * ROWS]
-        for starts in itertools.cycle(order.reshape(-1, ROWS) * CONTEXT):
+        steps = order.reshape(-1, ROWS) * CONTEXT
+        for starts, coming in itertools.cycle(zip(steps, np.roll(steps, -4, 0), strict=True)):
+            if hint:
+                hint(coming)
             ids = fetch(starts)
             yield tuple(torch.from_numpy(x.astype(np.int64)) for x in (ids[:, :-1], ids[:, 1:]))
 
     return batches
 
 
-def preads(folder, prepare):
+def preads(folder, prepare, hints=False):
     files, sizes = [os.open(folder / "train.bin", os.O_RDONLY)] * ROWS, [2 * CONTEXT + 2] * ROWS
 
     def fetch(starts):
         data = b"".join(map(os.pread, files, sizes, (2 * starts).tolist()))
         return np.frombuffer(data, np.uint16).reshape(ROWS, -1)
 
-    return _bare(folder, fetch)
+    def hint(starts):
+        advice = itertools.repeat(os.POSIX_FADV_WILLNEED)
+        list(map(os.posix_fadvise, files, (2 * starts).tolist(), sizes, advice))
+
+    return _bare(folder, fetch, hint if hints else None)
+
+
+def hinted(folder, prepare):
+    """Tells the system of the rows that it will read four steps on."""
+    return preads(folder, prepare, hints=True)
 
 
 def mapped(folder, prepare):
@@ -148,6 +163,7 @@ def litdata(folder, prepare):
             cache[number] = rows.ravel()
         cache.done()
         cache.merge()
+    if prepare == "prepare":
         loader, (epoch, step) = make(), _epoch_and_step(folder)
         loader.current_epoch = epoch
         for _ in itertools.islice(loader, step):
@@ -184,6 +200,7 @@ def datasets(folder, prepare):
             table = pa.table({"ids": pa.FixedSizeListArray.from_arrays(rows.ravel(), CONTEXT + 1)})
             with pa.ipc.new_stream(str(folder / "arrow" / f"{number}.arrow"), table.schema) as out:
                 out.write_table(table, 256)
+    if prepare == "prepare":
         rows = make(last_epoch)
         for _ in itertools.islice(rows.iter(ROWS), last_step):
             pass
@@ -200,18 +217,29 @@ def datasets(folder, prepare):
     return batches
 
 
+def _as_on_a_network_file_system():
+    def delayed(read):
+        return lambda *arguments: time.sleep(0.002) or read(*arguments)
+
+    os.pread, os.preadv = delayed(os.pread), delayed(os.preadv)
+    os.posix_fadvise = lambda *arguments: None
+
+
 def main(name, job, folder):
     folder = Path(folder)
     sys.path.append(str(folder.parent / "stream-peers"))
     torch.set_num_threads(1)
-    batches = globals()[name](folder, job == "prepare")
-    if job == "prepare":
+    if job == "far":
+        _as_on_a_network_file_system()
+    prepare = job if job in ("store", "prepare") else None
+    batches = globals()[name](folder, prepare)
+    if prepare:
         return
     began = time.perf_counter()
     stream = batches(RESUME_AT if job == "resume" else 0)
     batch = next(stream)
     result = {"first": time.perf_counter() - began}
-    if job == "read":
+    if job != "resume":
         began, steps = time.perf_counter(), 0
         while (seconds := time.perf_counter() - began) < 1:
             batch, steps = next(stream), steps + 1

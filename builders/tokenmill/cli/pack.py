@@ -1,0 +1,31 @@
+"""`tokenmill pack`."""
+
+from typing import Any
+
+import click
+
+import tokenmill
+from tokenmill.cli.flags import option
+from tokenmill.report import printable, table
+
+
+@click.command()
+@click.argument("path", metavar="PATH...", nargs=-1, required=True)
+@option("--context-size N", "Tokens a row. May be repeated.", multiple=True, required=True)
+@option("--packing P", "Or documents, windows or concat.", default="best-fit")
+@option("--cache-dir DIR", "Where the result is kept. Default: the usual cache.")
+@option("--split NAME", "Default: train.")
+@option("--source NAME", "Only this source.")
+@option("--dtype D", "The width of a headerless file's ids.")
+@option("--eos-id ID", "Ends each document, in data with no index.", type=int)
+def pack(path: tuple[str, ...], **flags: Any) -> None:
+    """Pack documents into rows now, so that training starts at once.
+
+    PATH is token files. Give TokenStream the same packing, context size and cache folder.
+    """
+    lines = [
+        [name, f"{size:,}", f"{rows:,}"]
+        for name, by_size in tokenmill.pack(list(path), **flags).items()
+        for size, rows in by_size.items()
+    ]
+    click.echo(printable(table([["source", "context", "rows"], *lines])))
