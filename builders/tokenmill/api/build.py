@@ -2,7 +2,7 @@
 
 import os
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -40,6 +40,7 @@ def build(
     val_tokens: Count | None = None,
     file_splits: Any = None,
     text_field: str | None = None,
+    keep: str | Sequence[str] | Mapping[str, str] | None = None,
     separator: str | None = None,
     encoding: str | None = None,
     quoting: str | None = None,
@@ -75,6 +76,7 @@ def build(
         argument=argument,
         trust_remote_code=trust_remote_code,
         file_splits=file_splits,
+        keep=keep,
         reading=ReadOptions(text_field, separator, encoding, on_error, quoting=quoting),
         tokens=tokens,
         in_order=in_order,
@@ -140,6 +142,8 @@ def _command(ready: Build) -> list[str]:
     for name, value in spec.argument.items():
         named = isinstance(value, os.PathLike) or (isinstance(value, str) and os.sep in value)
         words += ["--argument", f"{name}={_public_name(value) if named else value}"]
+    for name, field in spec.keep:
+        words += ["--keep", field if name == field and "=" not in field else f"{name}={field}"]
     paths = {"recipe": spec.recipe, "data_dir": spec.data_dir, "file_splits": spec.file_splits}
     flags: dict[str, Any] = {
         **{k: _public_name(v) for k, v in paths.items() if isinstance(v, str | os.PathLike)},

@@ -146,7 +146,7 @@ def _resolve(
     spec: BuildSpec, recipe: Recipe, out: str, revisions: Mapping[str, str]
 ) -> list[Group]:
     return recipes.resolve(
-        recipe.with_options(weights=spec.weight or None, options=spec.reading),
+        recipe.with_options(weights=spec.weight or None, options=spec.reading, keep=spec.keep),
         data_dir=spec.data_dir,
         file_splits=spec.file_splits,
         exclude=[out],
@@ -189,7 +189,7 @@ def _from_datasets(spec: BuildSpec, datasets: Mapping[str, Any]) -> Build:
     _refuse_eos_id(spec)
     _warn_unused(spec, "a dataset's rows", *_FOR_TEXT_FILES)
     weights = override_weights(spec.weight, list(datasets))
-    feeds = dataset_feeds(datasets, spec.reading.text_field)
+    feeds = dataset_feeds(datasets, spec.reading.text_field, spec.keep)
     sized = {feed.origin.name for feed in feeds if feed.split == TRAIN and feed.size}
     if spec.tokens and not weights and len(datasets) > 1 and sized != datasets.keys():
         raise UsageError("An IterableDataset has no size to share --tokens by. Pass weights.")
@@ -233,6 +233,8 @@ def _from_corpus(spec: BuildSpec, corpus: Corpus, name: str) -> Build:
 def _from_rows(
     spec: BuildSpec, rows: RowInput, own_weights: Weights | None = None, tokenizer: Any = None
 ) -> Build:
+    if spec.keep:
+        raise UsageError("--keep names fields of rows, and token data has none. Leave it out.")
     _warn_unused(spec, "token data", "text_field", *_FOR_TEXT_FILES)
     sources = sorted({source for of in rows.units.values() for source in of})
     weights = override_weights(spec.weight, sources, own_weights)

@@ -6,6 +6,7 @@ from typing import Any
 from tokenmill import catalogue, storage
 from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.formats.corpus import Corpus
+from tokenmill.formats.manifest import is_shard_file
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.width import UnknownWidthError
 from tokenmill.formats.zarr import METADATA_FILES
@@ -44,7 +45,7 @@ def listed_as_tokens(group: Group) -> bool:
     stems = {name.rpartition(".")[0] for name in listed if names.holds_tokens(name)}
 
     def is_token_data(file: storage.File) -> bool:
-        if names.holds_tokens(file.name):
+        if names.holds_tokens(file.name) or is_shard_file(file.name):
             return True
         if names.is_sidecar(file.name):  # web.ds.index and web.csv.gz describe web.*
             return file.name.rsplit(".", 2)[0] in stems

@@ -18,6 +18,7 @@ from tokenmill import documents
 from tokenmill.errors import DataError
 from tokenmill.materialize.file_feeds import stated_weights
 from tokenmill.order import derive_key, permute
+from tokenmill.order.weights import divide
 from tokenmill.ragged import Ragged
 from tokenmill.recipes import Group
 from tokenmill.report import log, progress
@@ -72,8 +73,7 @@ def draw(groups: Sequence[Group], size: int, val_ratio: float, seed: int) -> dic
         for group in groups
         for name in group.selections
     }
-    whole = sum(weights.values())
-    samples = {name: Sample(Texts(math.ceil(size * w / whole))) for name, w in weights.items()}
+    samples = {name: Sample(Texts(share)) for name, share in divide(size, weights).items()}
     with progress("sampling", size, "B") as advance:
         for group in groups:
             _draw_group(group, samples, val_ratio, seed, advance)

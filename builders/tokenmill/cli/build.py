@@ -36,6 +36,7 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @option("--val-tokens N", "The most validation tokens (10M from holdouts).")
 @file_splits
 @option("--text-field F", "The field of text or ids, if not `text`: a.b.")
+@option("--keep [NAME=]FIELD", "Store a field as a column of the documents.", multiple=True)
 @separator
 @encoding
 @quoting

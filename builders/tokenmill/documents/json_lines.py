@@ -130,8 +130,9 @@ def _by_arrow(reading: Reading, paths: FieldPaths, schema: pa.Schema, block: Blo
         return None
     if reading.ids and invalid_ids(rows.content):
         return None
+    first = reading.lines_before + block.first_line - 1
     if len(batch) == block.lines + (not data.endswith(b"\n")) and not rows.content.null_count:
-        return rows
+        return rows._replace(numbers=first + np.arange(len(batch)))
 
     # Arrow lets a value span lines, and gives null for a row that spells its key another way.
     offsets = line_offsets(data)
@@ -147,7 +148,7 @@ def _by_arrow(reading: Reading, paths: FieldPaths, schema: pa.Schema, block: Blo
             return None
         if not isinstance(row, dict) or find(name, row) not in (None, paths.text):
             return None
-    return rows
+    return rows._replace(numbers=first + filled)
 
 
 def _parts(block: Block) -> Iterator[Block]:
@@ -170,5 +171,5 @@ def _by_python(reading: Reading, paths: FieldPaths, block: Block) -> Rows:
             reading.lose(Damage(invalid_json(error), place=reading.line(number)), "the line")
         else:
             for value in values:
-                collector.add(value, number)
+                collector.add(value, number, reading.lines_before + number - 1)
     return collector.take()

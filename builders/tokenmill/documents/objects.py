@@ -1,6 +1,6 @@
 """Find the text or the ids in a table, or in plain rows, that came from a Python object."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -63,11 +63,17 @@ def as_id_lists(values: pa.Array, where: str) -> pa.Array:
     return values
 
 
-def text_documents(values: pa.Array | pa.ChunkedArray, report: ReadReport) -> Documents:
-    """A column of text, checked and cleaned as a file's is."""
+def text_documents(
+    values: pa.Array | pa.ChunkedArray,
+    report: ReadReport,
+    columns: Mapping[str, pa.Array] | None = None,
+) -> Documents:
+    """A column of text, checked and cleaned as a file's is. `columns` go with one array of it."""
     chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
     try:
-        parts = [Rows(tables.as_text(chunk)) for chunk in chunks or [pa.nulls(0)]]
+        parts = [
+            Rows(tables.as_text(chunk), columns=columns or {}) for chunk in chunks or [pa.nulls(0)]
+        ]
     except tables.NotText as error:
         raise DataError(f"The text field {error}. Name another with --text-field.") from None
     for texts in (part.content for part in parts):

@@ -69,14 +69,18 @@ def field_types(
     if (listed := options.explode) is not None:
         lists = (follow(row, path) for row in rows if (path := find(listed, row)))
         rows = [item for items in lists if isinstance(items, list) for item in items] + rows
+    return row_types(rows, names, storage.shown(file.url))
+
+
+def row_types(rows: Sequence[Any], names: Sequence[str], where: str) -> dict[str, pa.DataType]:
+    """As `field_types`, from parsed rows or the `shape` of a table."""
     types = {}
     for name in names:
         values = [follow(row, path) for row in rows if (path := find(name, row))]
         if not values:
             raise UsageError(
                 printable(
-                    f"{storage.shown(file.url)} has no field {name!r} to keep; "
-                    f"its fields are {field_names(rows)}."
+                    f"{where} has no field {name!r} to keep; its fields are {field_names(rows)}."
                 )
             )
         stored = _stored_type(values[0])

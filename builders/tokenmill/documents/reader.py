@@ -22,6 +22,7 @@ from tokenmill.documents.documents import Documents
 from tokenmill.documents.filters import Filter
 from tokenmill.documents.json_lines import read_json_lines
 from tokenmill.documents.json_values import is_spread, read_json_values
+from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, PLACES
 from tokenmill.documents.kinds import Kind
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.plain import lines_of, read_plain
@@ -46,14 +47,16 @@ def read_documents(
     ids: str | None = None,
     *,
     keep: Mapping[str, pa.DataType] | None = None,
+    places: bool = False,
     threads: bool = False,
 ) -> Generator[dict[str, Documents], None, None]:
     """Batches of about 8 MB: for each selection, the documents that pass all of its filters.
 
     Text is valid UTF-8, and never empty. With `ids`, from `id_field`, that field's lists are read
-    instead. `keep`, from `field_types`, names the fields that become columns. A selection may have
-    no documents in a batch. `threads` is for a caller that leaves cores idle: the documents are
-    the same, but batches may be cut elsewhere, and `report.position` runs ahead.
+    instead. `keep`, from `field_types`, names the fields that become columns, and `places` adds
+    each document's file and row to them. A selection may have no documents in a batch. `threads` is
+    for a caller that leaves cores idle: the documents are the same, but batches may be cut
+    elsewhere, and `report.position` runs ahead.
     """
     filters = tuple(dict.fromkeys(test for tests in selections.values() for test in tests))
     options = dataclasses.replace(options, text_field=ids) if ids else options
@@ -69,7 +72,7 @@ def read_documents(
     for piece in unit.pieces:
         reading = Reading(piece, options, report, filters, threads, bool(ids), keep or {})
         with contextlib.closing(_read_piece(reading)) as found:
-            for rows in found:
+            for rows in (_placed(each, piece.file) for each in found) if places else found:
                 for name, chosen in _selected(rows, selections, report):
                     held[name].append(chosen)
                 size += _size(rows)
@@ -80,6 +83,18 @@ def read_documents(
                     del batch
     if any(map(len, (batch := take()).values())):
         yield batch
+
+
+def _placed(rows: Rows, file: storage.File) -> Rows:
+    count, name = len(rows.content), arrays.from_bytes([file.name.encode(errors="replace")])
+    numbers = pa.nulls(count, pa.int64())
+    if rows.numbers is not None:
+        numbers = arrays.from_integers(rows.numbers)
+    places = {
+        PLACES[INPUT_FILE]: arrays.take(name, np.zeros(count, np.int64)).cast(pa.string()),
+        PLACES[INPUT_ROW]: numbers,
+    }
+    return rows._replace(columns={**rows.columns, **places})
 
 
 def _selected(rows: Rows, selections: Selections, report: ReadReport) -> Iterable[tuple[str, Rows]]:

@@ -30,6 +30,7 @@ class Rows(NamedTuple):
     content: pa.Array  # large strings of valid UTF-8, some perhaps null; or lists of valid ids
     passes: Mapping[Filter, NDArray[np.bool_]] = MappingProxyType({})
     columns: Mapping[str, pa.Array] = MappingProxyType({})
+    numbers: NDArray[np.int64] | None = None  # of their rows in the file, from 0, if it has rows
 
     def each(self, change: Callable[[Any], Any]) -> "Rows":
         """The same change to everything that has a value for each row."""
@@ -37,6 +38,7 @@ class Rows(NamedTuple):
             change(self.content),
             {test: change(mask) for test, mask in self.passes.items()},
             {name: change(column) for name, column in self.columns.items()},
+            None if self.numbers is None else change(self.numbers),
         )
 
     def keep(self, mask: NDArray[np.bool_]) -> "Rows":
@@ -85,6 +87,11 @@ class Reading:
     @property
     def file(self) -> storage.File:
         return self.piece.file
+
+    @property
+    def lines_before(self) -> int:
+        """The lines of the file before this piece's line 1, if the piece knows its line ends."""
+        return self.piece.line_ends_before + (self.origin > self.piece.start)
 
     def advance(self, size: int, fetched: int | None = None) -> None:
         self.report.position += size

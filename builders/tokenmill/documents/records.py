@@ -36,13 +36,15 @@ class Collector:
         self._contents: list[Any] = []
         self._kept: dict[str, list[bytes | None]] = {name: [] for name in reading.keep}
         self._passes: list[list[bool]] = []
+        self._numbers: list[int] = []
+        self._lines: list[int] = []
         self._size = 0
 
     def gather(self, rows: Iterable[tuple[Any, int]]) -> Iterator[Rows]:
         """Rows with their lines, in chunks. What came before any damage is not lost."""
         try:
-            for row, line in rows:
-                self.add(row, line)
+            for number, (row, line) in enumerate(rows):
+                self.add(row, line, number)
                 if self._size >= limits.CHUNK_BYTES:
                     yield self.take()
         except Damage:
@@ -50,8 +52,8 @@ class Collector:
             raise
         yield self.take()
 
-    def add(self, row: Any, line: int) -> None:
-        """Add all of a row's documents, or none of them."""
+    def add(self, row: Any, line: int, number: int) -> None:
+        """Add all of a row's documents, or none of them. It is row `number` of the file."""
         reading = self._reading
         try:
             elements = self._elements(row)
@@ -62,23 +64,29 @@ class Collector:
             reading.lose(damage, "the row")
             return
         self._passes += passes
+        self._numbers += [number] * len(elements)
+        self._lines += [line] * len(elements)
         for content in contents:
             data = self._encoded(content) if isinstance(content, str | Utf8) else content
             self._contents.append(data)
             self._size += 64  # so that rows without text fill a batch too
             self._size += 0 if data is None else len(data) * (8 if reading.ids else 1)
         for name, values in self._kept.items():
-            values += (_spelled(self._field(name, row, e), reading.keep[name]) for e in elements)
+            values += (spelled(self._field(name, row, e), reading.keep[name]) for e in elements)
 
     def take(self) -> Rows:
         reading, filters = self._reading, self._reading.filters
         passes = np.array(self._passes, np.bool_).reshape(len(self._contents), len(filters))
         content = (arrays.id_lists if reading.ids else arrays.from_bytes)(self._contents)
         kept = {name: arrays.from_bytes(values) for name, values in self._kept.items()}
-        self._contents, self._passes, self._size = [], [], 0
+        numbers, lines = np.array(self._numbers, np.int64), self._lines
+        self._contents, self._passes, self._numbers, self._lines, self._size = [], [], [], [], 0
         self._kept = {name: [] for name in kept}
-        columns = {name: as_type(kept[name], name, kind) for name, kind in reading.keep.items()}
-        return Rows(content, dict(zip(filters, passes.T, strict=True)), columns)
+        columns = {
+            name: as_type(kept[name], name, kind, lambda index: self._place(lines[index]))
+            for name, kind in reading.keep.items()
+        }
+        return Rows(content, dict(zip(filters, passes.T, strict=True)), columns, numbers)
 
     def _elements(self, row: Any) -> list[Any]:
         if self._paths.bare and isinstance(row, str | Utf8):
@@ -145,7 +153,7 @@ def _ids(name: str, value: Any) -> NDArray[np.int64]:
     raise not_ids(f"it holds {'a null' if wrong is None else repr(wrong)[:40]}", "")
 
 
-def _spelled(value: Any, kind: pa.DataType) -> bytes | None:
+def spelled(value: Any, kind: pa.DataType) -> bytes | None:
     """A kept value as text, which Arrow converts to `kind`. A list or an object stays JSON."""
     if value is None or value != value or (value == "" and not pa.types.is_string(kind)):
         return None

@@ -1,6 +1,7 @@
 """Take documents from Arrow record batches, whether they came from Parquet, Arrow or JSON."""
 
-from collections.abc import Iterator
+import bisect
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -130,17 +131,36 @@ def rows_of(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch) -> Rows:
     )
 
 
-def as_type(values: pa.Array, name: str, kind: pa.DataType) -> pa.Array:
-    """A kept field, converted only where that loses nothing."""
+def as_type(
+    values: pa.Array, name: str, kind: pa.DataType, place: Callable[[int], str] | None = None
+) -> pa.Array:
+    """A kept field, converted only where that loses nothing. `place` names a value's row."""
     try:
-        values = values.cast(kind)
-        values.validate(full=True)
+        return _converted(values, kind)
     except pa.ArrowException as error:
-        raise Refusal(
-            f"the kept field {name!r} is not {kind} throughout ({str(error)[:100]})",
-            "Give it one type in every row, or do not keep it",
-        ) from None
+        cause = f"the kept field {name!r} is not {kind} throughout ({str(error)[:100]})"
+    way_out = "Give it one type in every row, or do not keep it"
+    raise Refusal(cause, way_out, place(_first_unfit(values, kind)) if place else "")
+
+
+def _converted(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    numbers = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    if numbers and pa.types.is_boolean(kind):  # Arrow would make every number but 0 true
+        raise pa.ArrowInvalid(f"it is {values.type} here")
+    values = values.cast(kind)
+    values.validate(full=True)
     return values
+
+
+def _first_unfit(values: pa.Array, kind: pa.DataType) -> int:
+    def fails(last: int) -> bool:
+        try:
+            _converted(values[: last + 1], kind)
+        except pa.ArrowException:
+            return True
+        return False
+
+    return bisect.bisect_left(range(len(values) - 1), True, key=fails)
 
 
 def invalid_ids(lists: pa.Array) -> list[tuple[int, str]]:
@@ -177,6 +197,8 @@ def _checked_rows(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, fi
         ) from None
     except ValueError as error:
         raise Refusal(str(error), "Correct the filter") from None
+    if reading.keep:
+        rows = rows._replace(numbers=first + _owners(batch, paths))
     if not reading.ids:
         invalid = [(n, "the text is not valid UTF-8") for n, _ in arrays.invalid_utf8(rows.content)]
     elif holds_ids(rows.content.type):

@@ -4,15 +4,20 @@ A big file whose records can be found from any offset is cut into equal byte ran
 stay whole, and neighbours share a unit while they fit. O(files), with no I/O.
 """
 
+import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import numpy as np
+
+from tokenmill import storage
 from tokenmill.documents.kinds import Kind, named_compressed, named_kind
 from tokenmill.documents.options import ReadOptions
 from tokenmill.storage import File
 
 UNIT_BYTES = 64 << 20
+_COUNT_BYTES = 1 << 20
 _FILES_IN_A_UNIT = 4096  # so that many tiny files still give every worker something
 
 
@@ -23,6 +28,7 @@ class Piece:
     file: File
     start: int
     stop: int
+    line_ends_before: int = 0  # counted only where rows are numbered: see `LineCounter`
 
     @property
     def whole(self) -> bool:
@@ -39,8 +45,12 @@ class Unit:
 
 
 def plan_units(
-    files: Sequence[File], options: ReadOptions, unit_bytes: int = UNIT_BYTES
+    files: Sequence[File],
+    options: ReadOptions,
+    unit_bytes: int = UNIT_BYTES,
+    numbered: bool = False,
 ) -> list[Unit]:
+    """`numbered` keeps a remote file of lines whole, since counting them would fetch it twice."""
     units: list[Unit] = []
     run: list[Piece] = []
     run_bytes = 0
@@ -48,7 +58,8 @@ def plan_units(
         if run and (run_bytes + file.size > unit_bytes or len(run) == _FILES_IN_A_UNIT):
             units.append(Unit(tuple(run)))
             run, run_bytes = [], 0
-        if file.size > unit_bytes and _may_split(file.name, options):
+        uncountable = numbered and storage.is_remote(file.url) and _has_lines(file)
+        if file.size > unit_bytes and _may_split(file.name, options) and not uncountable:
             count = -(-file.size // unit_bytes)
             cuts = (file.size * index // count for index in range(count + 1))
             units += (Unit((Piece(file, start, stop),)) for start, stop in pairwise(cuts))
@@ -65,3 +76,39 @@ def _may_split(name: str, options: ReadOptions) -> bool:
     if named_compressed(name) or options.encoding not in (None, "utf-8"):
         return False
     return kind in (Kind.JSON, Kind.OTHER) or (kind is Kind.TEXT and options.separator is not None)
+
+
+def _has_lines(file: File) -> bool:
+    return named_kind(file.name) in (Kind.JSON, Kind.OTHER)
+
+
+class LineCounter:
+    """Tells the pieces of a big file how many lines come before them. No byte is counted twice.
+
+    That holds in any order, because a count is kept at the start of every unit on the way.
+    """
+
+    def __init__(self, units: Sequence[Unit]) -> None:
+        self._cuts: dict[str, list[int]] = {}  # where each file's pieces start, in order
+        for piece in (piece for unit in units for piece in unit.pieces if not piece.whole):
+            self._cuts.setdefault(piece.file.url, []).append(piece.start)
+        self._counts = {url: [0] for url in self._cuts}  # at each of those, as far as is known
+
+    def placed(self, unit: Unit) -> Unit:
+        piece = unit.pieces[0]
+        if not piece.start or not _has_lines(piece.file):
+            return unit
+        url = piece.file.url
+        cuts, counts = self._cuts[url], self._counts[url]
+        number = bisect.bisect_left(cuts, piece.start)
+        for start, stop in pairwise(cuts[len(counts) - 1 : number + 1]):
+            counts.append(counts[-1] + _line_ends(piece.file, start, stop))
+        return Unit((replace(piece, line_ends_before=counts[number]),))
+
+
+def _line_ends(file: File, start: int, stop: int) -> int:
+    with storage.open_read(file, start, stop) as stream:
+        chunks = (
+            stream.read(min(_COUNT_BYTES, stop - at)) for at in range(start, stop, _COUNT_BYTES)
+        )
+        return sum(int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)) for data in chunks)

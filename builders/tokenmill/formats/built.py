@@ -3,10 +3,12 @@
 Opening reads the manifest alone. A shard's files are touched when one of its tokens is asked for.
 """
 
+from __future__ import annotations
+
 import time
 from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +18,15 @@ from tokenmill.errors import DataError
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.flat import FlatTokens
-from tokenmill.formats.manifest import COLUMN_FILES, Manifest, Shard, blocks, read_manifest
+from tokenmill.formats.manifest import COLUMN_FILES, KEPT, Manifest, Shard, blocks, read_manifest
 from tokenmill.formats.megatron import Index
 from tokenmill.formats.protocol import Offsets, TokenInfo, Tokens
 from tokenmill.storage.commit import refuse_incomplete
+
+if TYPE_CHECKING:  # a training stream does without Arrow
+    import pyarrow as pa
+
+    from tokenmill.formats.columns import ColumnFile
 
 
 class ShardFiles:
@@ -73,6 +80,26 @@ class BuiltSource(Concat):
             for shard in shards
         ]
         super().__init__(parts)
+        self._column_file: tuple[Shard, ColumnFile] | None = None  # the one last read
+
+    def column_table(self, first: int, last: int) -> pa.Table | None:
+        if first == last or not self.shards[0].column_bytes:
+            return None
+        import pyarrow as pa
+
+        ranges = self.document_ranges(first, last)
+        return pa.concat_tables([self._columns_of(self.shards[n]).rows(a, b) for n, a, b in ranges])
+
+    def _columns_of(self, shard: Shard) -> ColumnFile:
+        from tokenmill.formats.columns import ColumnFile
+
+        if (held := self._column_file) is None or held[0] != shard:
+            file = ColumnFile(self.files.blob(shard, KEPT), shard.path + KEPT)
+            held = self._column_file = shard, file
+        return held[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_column_file": None}
 
 
 def open_built(folder: str, cache: storage.Cache) -> Corpus | None:
@@ -111,11 +138,9 @@ def open_built(folder: str, cache: storage.Cache) -> Corpus | None:
 def read_column(source: BuiltSource, name: str, first: int, last: int) -> NDArray[Any]:
     """The values that are stored beside documents `first` to `last - 1`."""
     suffix, dtype = COLUMN_FILES[name]
-    out, base = np.empty(last - first, dtype), 0
-    for shard in source.shards:
-        low, high = max(first, base), min(last, base + shard.documents)
-        if low < high:
-            blob = source.files.blob(shard, suffix)
-            blob.read_into(out[low - first : high - first], dtype.itemsize * (low - base))
-        base += shard.documents
+    out, at = np.empty(last - first, dtype), 0
+    for number, low, high in source.document_ranges(first, last):
+        blob = source.files.blob(source.shards[number], suffix)
+        blob.read_into(out[at : at + high - low], dtype.itemsize * low)
+        at += high - low
     return out

@@ -8,7 +8,7 @@ system call a row.
 import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from tokenmill.formats.flat import ByteRanges, FlatTokens
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, TokenInfo, Tokens
 from tokenmill.storage.checksums import digest
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -174,6 +177,14 @@ class Concat(Tokens):
             )
         return out
 
+    def document_ranges(self, first: int, last: int) -> Iterator[tuple[int, int, int]]:
+        """Each part that holds some of these documents, with their range in its own numbering."""
+        return _overlaps(self._firsts, first, last) if self._firsts else iter(())
+
+    def column_table(self, first: int, last: int) -> "pa.Table | None":
+        ranges = self.document_ranges(first, last)
+        return joined_columns([(self.parts[n].column_table(a, b), b - a) for n, a, b in ranges])
+
     def document_at(self, offset: int) -> int:
         if self._firsts is None:
             return super().document_at(offset)
@@ -211,6 +222,22 @@ def joint_info(infos: Iterable[TokenInfo]) -> TokenInfo:
         remote=any(info.remote for info in distinct),
         cache_limit=min((i.cache_limit for i in distinct if i.cache_limit), default=None),
     )
+
+
+def joined_columns(runs: Sequence[tuple["pa.Table | None", int]]) -> "pa.Table | None":
+    """Runs of documents' columns, each with its length. A column is null where a run lacks it."""
+    if (some := next((table for table, _ in runs if table is not None), None)) is None:
+        return None
+    import pyarrow as pa
+
+    name = some.column_names[0]
+    tables = [pa.table({name: pa.nulls(n)}) if table is None else table for table, n in runs]
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise UsageError(
+            f"These documents' columns differ in type ({error}). Open one source at a time."
+        ) from None
 
 
 def _only(values: set[T]) -> T | None:

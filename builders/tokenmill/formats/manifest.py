@@ -24,11 +24,12 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 MAX_MANIFEST_BYTES = 1 << 30
 
 TARGET = "target"  # the column that holds a sparse position's score
+KEPT = ".parquet"  # the suffix of the file that holds all other columns
 COLUMN_FILES = {TARGET: (".tgt", np.dtype("<f4"))}  # the suffix and type that each is stored with
 
 NAME = re.compile(r"\w[\w.+-]{0,99}")  # of a split or a source: safe as a folder everywhere
 _SHARD = re.compile(rf"{NAME.pattern}/{NAME.pattern}/[0-9]{{4,}}/[0-9]{{7,}}-[0-9]{{5}}")
-_SHARD_FILE = re.compile(rf"{_SHARD.pattern}\.(bin|idx|sum|tgt)")
+_SHARD_FILE = re.compile(rf"{_SHARD.pattern}\.(bin|idx|sum|tgt|parquet)")
 
 
 def shard_path(split: str, source: str, unit: int, part: int) -> str:
@@ -50,6 +51,7 @@ class Shard(NamedTuple):
     documents: int
     text_bytes: int
     checksum: str  # of the `.sum`, which holds the hashes of the other files' blocks
+    column_bytes: int = 0  # the size of its Parquet file, if it has one
 
     def sizes(self, width: int, columns: Collection[str] = ()) -> dict[str, int]:
         """The size of each file by suffix, in the order that the `.sum` covers; then its own."""
@@ -57,6 +59,8 @@ class Shard(NamedTuple):
         for name, (suffix, dtype) in COLUMN_FILES.items():
             if name in columns:
                 sizes[suffix] = dtype.itemsize * self.documents
+        if self.column_bytes:
+            sizes[KEPT] = self.column_bytes
         return sizes | {".sum": 8 * sum(map(blocks, sizes.values()))}
 
 
@@ -116,6 +120,7 @@ class Manifest:
     bos_id: int | None = None  # only if every document starts with it
     row_length: int | None = None  # only if every document is this long
     columns: list[str] = field(default_factory=list)  # that each shard stores beside its ids
+    kept: dict[str, dict[str, str]] = field(default_factory=dict)  # by source: name and type
     weights: dict[str, str] | None = None  # exact fractions, such as "9/20"
     options: dict[str, Any] = field(default_factory=dict)
     command: list[str] = field(default_factory=list)  # rebuilds it, less `--out`; may be empty
@@ -140,8 +145,8 @@ class Manifest:
 
     @property
     def version(self) -> int:
-        """Release 0.1.0 reads version 1, and would give such documents the tokenizer's EOS."""
-        return 2 if self.omits_eos else 1
+        """Release 0.1.0 reads version 1. It would assume an EOS, and knows no kept columns."""
+        return 2 if self.omits_eos or self.kept else 1
 
     def shards(self) -> Iterator[Shard]:
         for sources in self.splits.values():
@@ -161,12 +166,16 @@ class Manifest:
         for name, value in _plain(self).items():
             # The file says only whether it has the one column that version 1 knows.
             values |= {"targets": self.targets} if name == "columns" else {name: value}
+        if not self.kept:
+            del values["kept"]
         values["splits"] = values.pop("splits")  # the long part goes last
         values["checksum"] = _checksum(values)
         return (_layout(values, "") + "\n").encode()
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Shard) and not value.column_bytes:  # which version 1 does not have
+        return {name: each for name, each in value._asdict().items() if name != "column_bytes"}
     if isinstance(value, Shard | InputFile):
         return value._asdict()
     if isinstance(value, Manifest | Source | Input):
@@ -238,6 +247,9 @@ def _checked(manifest: Manifest) -> Manifest:
         value = getattr(manifest, name)
         if value is not None and (type(value) is not int or not 0 <= value <= 1 << 32):
             raise ValueError(f"its {name} is {value!r}")
+    for types in manifest.kept.values():
+        if not all(isinstance(kind, str) for kind in types.values()):
+            raise ValueError(f"it has the columns {types!r:.100}")
     for name in manifest.files.keys() - set(TOKENIZER_FILES):
         raise ValueError(f"the path {name!r} is not one of the dataset's own")
     for weight in (manifest.weights or {}).values():
@@ -247,7 +259,9 @@ def _checked(manifest: Manifest) -> Manifest:
         for name, source in sources.items():
             if not (NAME.fullmatch(split) and NAME.fullmatch(name) and source.shards):
                 raise ValueError(f"the source {name!r} of split {split!r} is misnamed or empty")
-            for path, tokens, documents, text_bytes, _ in source.shards:
+            for path, tokens, documents, text_bytes, _, column_bytes in source.shards:
+                if type(column_bytes) is not int or (column_bytes > 0) != (name in manifest.kept):
+                    raise ValueError(f"the columns of {path} are not as its source's")
                 if not _SHARD.fullmatch(path):
                     raise ValueError(f"the path {path!r} is not one of the dataset's own")
                 if not type(tokens) is type(documents) is type(text_bytes) is int or not (

@@ -8,12 +8,15 @@ ones. Every `Tokens` can be pickled, used after a fork, and read from several th
 import bisect
 import operator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, SupportsIndex, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, SupportsIndex, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import UsageError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Ids = NDArray[np.integer[Any]]
 Offsets = NDArray[np.int64]
@@ -99,6 +102,10 @@ class Tokens(Protocol):
     def locate(self, offset: int) -> Place:
         return Place("", offset)
 
+    def column_table(self, first: int, last: int) -> "pa.Table | None":
+        """The kept columns of documents `first` to `last - 1`; None if there is nothing to give."""
+        return None
+
     def document_at(self, offset: int) -> int:
         """The number of the document that holds the token at `offset`."""
         self.bounds(0, 0)
@@ -124,6 +131,13 @@ class Tokens(Protocol):
         start, stop = self.bounds(number, number + 1).tolist()
         out: Ids = self[start:stop]
         return out
+
+    def columns(self, index: SupportsIndex) -> dict[str, Any]:
+        """What `build --keep` stored with one document, by name."""
+        self.bounds(0, 0)
+        number = _checked(index, self.num_documents or 0, "document")
+        table = self.column_table(number, number + 1)
+        return {} if table is None else dict(table.to_pylist()[0])
 
     def __getitem__(self, key: slice | SupportsIndex) -> Any:
         if not isinstance(key, slice):

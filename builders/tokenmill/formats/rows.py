@@ -1,8 +1,8 @@
 """Token inputs to a build: rows of ids that are copied as they are."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from tokenmill.documents.documents import Documents
 from tokenmill.formats.protocol import TokenInfo
@@ -29,3 +29,4 @@ class RowInput:
     identity: str
     info: TokenInfo
     units: Mapping[str, Mapping[str, Sequence[RowUnit]]]
+    kept: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Arrow types, by source

@@ -1,4 +1,4 @@
-"""Write one shard of ours: the `.bin`, its Megatron `.idx`, a file for each column, and the `.sum`.
+"""Write one shard of ours: the `.bin`, its Megatron `.idx`, its columns' files, and the `.sum`.
 
 Ids pass straight through to the caller's file and are hashed on the way, so memory is the lengths
 and the columns alone. With no file, the writer only learns what the shard would be.
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tokenmill.errors import UsageError
-from tokenmill.formats.manifest import COLUMN_FILES, Shard
+from tokenmill.formats.manifest import COLUMN_FILES, KEPT, Shard
 from tokenmill.formats.megatron import index_bytes
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.storage.checksums import BLOCK, block_sums, digest
@@ -38,6 +38,7 @@ class ShardWriter:
         self._open_block = b""
         self._lengths: list[Offsets] = []
         self._columns: dict[str, list[NDArray[Any]]] = {}
+        self._kept: dict[str, list[Any]] = {}  # Arrow arrays
 
     def write(self, ids: Ids) -> None:
         """The ids must fit the dtype: see `first_outside`."""
@@ -56,15 +57,21 @@ class ShardWriter:
     def describe(
         self, lengths: Offsets, columns: Mapping[str, Any] | None = None, text_bytes: int = 0
     ) -> None:
-        """Add documents to the index. `text_bytes` is the size of the text that they came from."""
+        """Add documents to the index. `text_bytes` is the size of the text that they came from.
+
+        A column of Arrow values goes to the Parquet file. A NumPy one has a file of its own.
+        """
         self._lengths.append(lengths)
         self.tokens += int(lengths.sum())
         self.documents += len(lengths)
         self.text_bytes += text_bytes
         for name, values in (columns or {}).items():
-            if name not in COLUMN_FILES:
+            if not isinstance(values, np.ndarray):
+                self._kept.setdefault(name, []).append(values)
+            elif name in COLUMN_FILES:
+                self._columns.setdefault(name, []).append(values)
+            else:
                 raise UsageError(f"A shard has no place for the column {name!r}.")
-            self._columns.setdefault(name, []).append(values)
 
     def finish(self) -> WrittenShard:
         lengths = np.concatenate(self._lengths)
@@ -73,8 +80,13 @@ class ShardWriter:
         for name in columns:
             suffix, dtype = COLUMN_FILES[name]
             files[suffix] = np.concatenate(self._columns[name]).astype(dtype).tobytes()
+        if self._kept:
+            from tokenmill.formats.columns import columns_bytes  # a slow import
+
+            files[KEPT] = columns_bytes(self._kept)
         sums = b"".join([self._sums, *map(block_sums, [self._open_block, *files.values()])])
-        shard = Shard(self.path, self.tokens, self.documents, self.text_bytes, digest(sums))
+        counts = self.tokens, self.documents, self.text_bytes
+        shard = Shard(self.path, *counts, digest(sums), len(files.get(KEPT, b"")))
         histogram = np.bincount(np.frexp(lengths)[1]).tolist()
         return WrittenShard(shard, files | {".sum": sums}, histogram, columns)
 

@@ -14,9 +14,11 @@ from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from tokenmill.documents import ReadReport
 from tokenmill.documents.documents import Documents
+from tokenmill.documents.kept import Keep
 from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import Input, InputFile
 from tokenmill.materialize.spec import VAL_TOKENS, BuildSpec
@@ -62,6 +64,10 @@ class Unit(Protocol):
         """A hash for each piece of a file that it covers."""
         return []
 
+    def for_task(self) -> "Unit":
+        """Itself, with whatever only the driver can tell it. It is about to be handed out."""
+        return self
+
     def prefetch(self) -> None:
         """Hint that all of it will be read next. It returns at once."""
         return
@@ -78,6 +84,7 @@ class Feed:
     is_text: bool
     files: Sequence[File] = ()
     settings: dict[str, Any] = field(default_factory=dict)  # what else decides its documents
+    kept: Mapping[str, pa.DataType] = field(default_factory=dict)  # its documents' Arrow columns
     fixed_order: bool = False
     in_memory: bool = False  # a Python object: it stays in this process, and may change unseen
     revisions: Mapping[str, str] = field(default_factory=dict)  # that a rerun must keep to
@@ -91,6 +98,11 @@ class Feed:
     @property
     def capped(self) -> bool:
         return any(cap is not None for cap in self.caps.values())
+
+
+def keep_settings(keep: Keep, types: Mapping[str, pa.DataType]) -> dict[str, Any]:
+    """What a rerun must not change about kept fields. `types` are by column."""
+    return {"keep": [f"{name}={field} ({types[name]})" for name, field in keep]} if keep else {}
 
 
 def by_split(feeds: Sequence[Feed]) -> list[Feed]:

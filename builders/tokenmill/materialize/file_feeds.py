@@ -1,24 +1,30 @@
 """Feeds from files of documents, be they text or a column of ids."""
 
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+import pyarrow as pa
 import xxhash
 
 from tokenmill import documents, storage
 from tokenmill.documents import Filter, ReadOptions, ReadReport
 from tokenmill.documents.documents import Documents
+from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, PLACES, Keep, wide_type
+from tokenmill.documents.units import LineCounter
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import Input, InputFile
-from tokenmill.materialize.feed import Feed, Unit, by_split
+from tokenmill.materialize.feed import Feed, Unit, by_split, keep_settings
 from tokenmill.recipes import Group
 from tokenmill.splits import TRAIN, VALIDATION, token_file_splits
 from tokenmill.storage import File
 
 # Every manifest names these. It names other options only when they are given.
 _ALWAYS_RECORDED = ("text_field", "separator", "encoding", "on_error", "explode")
+
+_Batches = Generator[dict[str, Documents], None, None]
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,9 @@ class _FileUnit(Unit):
     options: ReadOptions
     selections: Mapping[str, tuple[Filter, ...]]
     id_field: str | None
+    keep: Keep
+    types: Mapping[str, pa.DataType]  # of the kept fields
+    lines: LineCounter | None  # only in the driver, and only if rows are numbered
 
     @property
     def size(self) -> int:
@@ -40,10 +49,28 @@ class _FileUnit(Unit):
     def files(self) -> list[str]:
         return [piece.file.name for piece in self.unit.pieces]
 
-    def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
-        return documents.read_documents(
-            self.unit, self.options, report, self.selections, ids=self.id_field
+    def read(self, report: ReadReport) -> _Batches:
+        batches = documents.read_documents(
+            self.unit,
+            self.options,
+            report,
+            self.selections,
+            ids=self.id_field,
+            keep=self.types,
+            places=bool(self.keep),
         )
+        return self._renamed(batches) if self.keep else batches
+
+    def _renamed(self, batches: _Batches) -> _Batches:
+        names = [*self.keep, *PLACES.items()]
+        with closing(batches):
+            for batch in batches:
+                for source, found in batch.items():
+                    batch[source] = replace(found, columns={n: found.columns[f] for n, f in names})
+                yield batch
+
+    def for_task(self) -> Unit:
+        return replace(self, unit=self.lines.placed(self.unit), lines=None) if self.lines else self
 
     def hashes(self) -> list[InputFile]:
         return [InputFile(p.file.name, p.file.size, _hash(p)) for p in self.unit.pieces]
@@ -81,9 +108,10 @@ def file_feeds(groups: Sequence[Group]) -> list[Feed]:
 
 def _text_feeds(group: Group) -> list[Feed]:
     """Sources that share their files are read together, once."""
-    feeds = [_feed(group, TRAIN, group.train, group.selections, None)]
+    types = _kept_types(group)
+    feeds = [_feed(group, TRAIN, group.train, group.selections, None, types)]
     if group.holdout:
-        feeds.append(_feed(group, VALIDATION, group.holdout, group.selections, None))
+        feeds.append(_feed(group, VALIDATION, group.holdout, group.selections, None, types))
     return feeds
 
 
@@ -99,11 +127,25 @@ def _id_feeds(group: Group, field: str | None) -> list[Feed]:
         files.setdefault(split or TRAIN, []).append(file)
     for file in group.holdout or ():
         files.setdefault(VALIDATION, []).append(file)
+    types = _kept_types(group)
     return [
-        _feed(group, split, files[split], {source: ()}, field)
+        _feed(group, split, files[split], {source: ()}, field, types)
         for source in group.selections
         for split in files
     ]
+
+
+def _kept_types(group: Group) -> dict[str, pa.DataType]:
+    """As the first file shows them, widened to hold what the last one shows."""
+    if not (fields := list(dict.fromkeys(field for _, field in group.keep))):
+        return {}
+    first, *others = [file for file in group.train if file.size] or group.train
+    found = {f: [kind] for f, kind in documents.field_types(first, group.options, fields).items()}
+    for file in others[-1:]:
+        with suppress(UsageError, DataError):  # a field may be missing there, and damage skipped
+            for field, kind in documents.field_types(file, group.options, fields).items():
+                found[field].append(kind)
+    return {field: wide_type(*kinds) for field, kinds in found.items()}
 
 
 def _feed(
@@ -112,8 +154,13 @@ def _feed(
     files: Sequence[File],
     selections: Mapping[str, tuple[Filter, ...]],
     id_field: str | None,
+    types: Mapping[str, pa.DataType],
 ) -> Feed:
-    units = documents.plan_units(files, group.options, documents.UNIT_BYTES)
+    keep = group.keep
+    units = documents.plan_units(files, group.options, documents.UNIT_BYTES, numbered=bool(keep))
+    lines = LineCounter(units) if keep else None
+    settings = {"text_field": id_field} if id_field else _text_settings(group)
+    kept = {name: types[field] for name, field in keep}
     origin = Input(
         name=group.name,
         sources=list(group.selections),
@@ -126,10 +173,14 @@ def _feed(
         origin,
         split,
         list(selections),
-        [_FileUnit(unit, group.options, selections, id_field) for unit in units],
+        [
+            _FileUnit(unit, group.options, selections, id_field, keep, types, lines)
+            for unit in units
+        ],
         is_text=id_field is None,
         files=files,
-        settings={"text_field": id_field} if id_field else _text_settings(group),
+        settings=settings | keep_settings(keep, kept),
+        kept=kept | {INPUT_FILE: pa.string(), INPUT_ROW: pa.int64()} if keep else {},
         fixed_order=group.fixed_order,
         revisions=group.revisions,
         hashed_validation=id_field is None and group.holdout is None,

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from tokenmill.documents.documents import Documents
@@ -23,25 +24,36 @@ def _changed(what: str) -> ChangedInputError:
 
 
 class InputHash:
-    """A hash of a run of input documents that does not depend on how they were batched."""
+    """A hash of a run of input documents that does not depend on how they were batched.
 
-    def __init__(self) -> None:
+    A file's own hash vouches for its kept columns, so only those of a Python object are included.
+    """
+
+    def __init__(self, with_columns: bool) -> None:
+        self._with_columns = with_columns
+        self._columns: dict[str, xxhash.xxh3_64] = {}
         self._content, self._lengths = xxhash.xxh3_64(), xxhash.xxh3_64()
 
     def update(self, documents: Documents) -> None:
         self._content.update(np.ascontiguousarray(documents.content.values).data)
         self._lengths.update(documents.lengths.data)
+        if self._with_columns:
+            for name, column in documents.columns.items():
+                if isinstance(column, pa.Array):
+                    state = self._columns.setdefault(name, xxhash.xxh3_64())
+                    state.update("".join(f"{value!a}," for value in column.to_pylist()).encode())
 
     def __str__(self) -> str:
-        return self._content.hexdigest() + self._lengths.hexdigest()
+        states = self._content, self._lengths, *self._columns.values()
+        return "".join(state.hexdigest() for state in states)
 
 
 class Skipper:
     """Passes over the documents that finished shards hold, checking that they are the same."""
 
-    def __init__(self, shards: list[Stored]) -> None:
-        self.left = shards[::-1]
-        self._hash, self._passed = InputHash(), 0
+    def __init__(self, shards: list[Stored], task: Task) -> None:
+        self.left, self._in_memory = shards[::-1], task.in_memory
+        self._hash, self._passed = InputHash(self._in_memory), 0
 
     def rest(self, documents: Documents) -> Documents:
         while self.left and len(documents):
@@ -53,7 +65,7 @@ class Skipper:
                 if stored.input_hash not in (None, str(self._hash)):
                     raise _changed(f"{stored.shard.path}.bin was made from other documents")
                 self.left.pop()
-                self._hash, self._passed = InputHash(), 0
+                self._hash, self._passed = InputHash(self._in_memory), 0
         return documents
 
     def finish(self) -> None:
@@ -72,7 +84,7 @@ def confirm_objects(build: Build) -> None:
 
 def _confirm_unchanged(task: Task, record: Record) -> None:
     """The unit must still give just what the record holds."""
-    skips = {dest: Skipper(progress.shards) for dest, progress in record.destinations.items()}
+    skips = {dest: Skipper(progress.shards, task) for dest, progress in record.destinations.items()}
     whole = {dest for dest, progress in record.destinations.items() if progress.covered == END}
     with closing(task.read()) as batches:
         for batch in batches:

@@ -64,6 +64,12 @@ def make_manifest(build: Build, outcomes: Sequence[Outcome]) -> Manifest:
         bos_id=build.bos_id,
         row_length=build.info.row_length,
         columns=sorted({name for outcome in outcomes for name in outcome.columns}),
+        kept={
+            source: {name: str(kind) for name, kind in feed.kept.items()}
+            for feed in build.feeds
+            for source in feed.sources
+            if feed.kept and any(source in sources for sources in splits.values())
+        },
         weights=weights or None,
         options=build.spec.sharding() | {"reading": reading},
         command=list(build.command),

@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tokenmill import storage
 from tokenmill.materialize.build import Build
@@ -122,6 +122,7 @@ class _Dispatcher:
     running: set[Future[Outcome]] = field(default_factory=set)
 
     def submit(self, task: Task) -> Future[Outcome]:
+        task = replace(task, unit=task.unit.for_task())
         future = self.executor.submit(task, lambda *done: self.meter.show(task, *done))
         self.running.add(future)
         return future

@@ -1,8 +1,8 @@
 """Write the shards of one destination of one unit, and trim the last of them to a budget.
 
 Ids go straight to a temporary file and are hashed on the way, while the next batch is tokenised.
-Memory is 32 bytes a document of the open shard. Where shards are cut depends on the documents
-alone, never on how they are batched.
+Memory is 32 bytes a document of the open shard, and its kept columns. Where shards are cut depends
+on the documents alone, never on how they are batched.
 """
 
 import os
@@ -18,7 +18,7 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.documents.documents import Documents
 from tokenmill.errors import NotFoundError, StorageError, UsageError
-from tokenmill.formats.manifest import COLUMN_FILES, shard_path
+from tokenmill.formats.manifest import COLUMN_FILES, KEPT, shard_path
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.formats.shard_writer import MAX_SHARD_DOCUMENTS, ShardWriter
 from tokenmill.materialize.build import Build
@@ -149,7 +149,8 @@ class ShardSeries:
         self._shard_tokens = build.spec.shard_tokens
         self._open = partial(_OpenShard, build, task, dest)
         self._shard: _OpenShard | None = None
-        self._input_hash = InputHash()
+        self._new_hash = partial(InputHash, task.in_memory)
+        self._input_hash = self._new_hash()
         self.tokens = progress.tokens
 
     def __enter__(self) -> Self:
@@ -188,7 +189,7 @@ class ShardSeries:
         if self._shard:
             self._progress.shards.append(self._shard.finish(full, str(self._input_hash)))
             self._progress.keep(len(self._progress.shards))
-            self._shard, self._input_hash = None, InputHash()
+            self._shard, self._input_hash = None, self._new_hash()
 
 
 def reaching(lengths: Offsets, wanted: int | None) -> int:
@@ -249,13 +250,21 @@ def _prefix(
     """Write a shard again with only the documents of `table`, which are its first."""
     stem, dtype = build.path(stored.shard.path), build.info.dtype
     sums = storage.read_bytes(f"{stem}.sum")
-    columns = {}
+    columns: dict[str, Any] = {}
     for name in stored.columns:
         suffix, kind = COLUMN_FILES[name]
         data = storage.read_bytes(stem + suffix)
         if len(data) != stored.shard.documents * kind.itemsize or block_sums(data) not in sums:
             raise _Damaged
         columns[name] = np.frombuffer(data, kind, len(table))
+    if stored.shard.column_bytes:
+        from tokenmill.formats.columns import parse_columns  # a slow import
+
+        data = storage.read_bytes(stem + KEPT)
+        if len(data) != stored.shard.column_bytes or not sums.endswith(block_sums(data)):
+            raise _Damaged
+        kept = parse_columns(data).slice(0, len(table))
+        columns |= {name: kept[name].combine_chunks() for name in kept.column_names}
     size = int(table[:, _TOKENS].sum()) * dtype.itemsize
     shard = _OpenShard(build, task, dest, part)
     with shard.stack:

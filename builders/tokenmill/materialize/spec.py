@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenmill.counts import parse_count
 from tokenmill.documents import ReadOptions
+from tokenmill.documents.kept import Keep, parse_keep
 from tokenmill.errors import UsageError
 
 SHARD_TOKENS = 100_000_000
@@ -34,6 +35,7 @@ class BuildSpec:
     trust_remote_code: bool = False
     file_splits: Any = None
     eos_id: int | None = None  # of token files that have no index
+    keep: Keep = ()
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     # How much of it, and for which split.
@@ -71,6 +73,7 @@ class BuildSpec:
         for name in values.keys() & {"in_order", "bos", "no_eos", "overwrite"}:
             values[name] = bool(values[name])
         values["val_ratio"] = check_val_ratio(given.get("val_ratio", VAL_RATIO))
+        values["keep"] = parse_keep(values.get("keep", ()))
         if "part" in values:
             values["part"] = _parse_part(values["part"])
         spec = cls(**values)

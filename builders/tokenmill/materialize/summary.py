@@ -61,6 +61,7 @@ def summarise(
         table([["split", "source", "tokens", "documents", "shards"], *rows], left=2),
         _how(manifest, sum((outcome.work for outcome in outcomes), Counter())),
         *(f"{count:,} {_DROPPED[kind]}." for kind, count in manifest.dropped.items()),
+        *_kept(manifest),
         *build.notes[:_SHOWN],
         *_some("Passed over", build.passed_over, ", "),
         *_some("Skipped, as manifest.json records", manifest.losses, "\n  "),
@@ -87,6 +88,11 @@ def _how(manifest: Manifest, work: Counter[str]) -> str:
     return f"Tokenizer {manifest.tokenizer_name}: {manifest.vocab_size:,} ids, {bos}{eos}." + (
         f" Engine: {engines} documents." if engines else ""
     )
+
+
+def _kept(manifest: Manifest) -> list[str]:
+    columns = (f"{n} ({kind})" for types in manifest.kept.values() for n, kind in types.items())
+    return [f"Columns: {', '.join(dict.fromkeys(columns))}."] if manifest.kept else []
 
 
 def _some(title: str, items: Sequence[str], between: str) -> list[str]:

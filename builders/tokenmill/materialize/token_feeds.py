@@ -1,13 +1,15 @@
 """Feeds from stored tokens or a loader's rows of ids, which are copied as they are."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 
 from tokenmill.documents import ReadReport
 from tokenmill.documents.documents import Documents
+from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Input
 from tokenmill.formats.protocol import Tokens
@@ -29,6 +31,7 @@ class _DocumentRange:
     first: int
     last: int
     size: int
+    kept: Mapping[str, pa.DataType]
 
     def read(self) -> Iterator[Documents]:
         for first in range(self.first, self.last, _BATCH_DOCUMENTS):
@@ -36,27 +39,40 @@ class _DocumentRange:
             starts = np.searchsorted(bounds, np.arange(bounds[0], bounds[-1], _BATCH_TOKENS))
             for a, b in pairwise(sorted({0, *starts.tolist(), len(bounds) - 1})):
                 ids = self.tokens[bounds[a] : bounds[b]]
-                yield Documents.from_ids(ids, np.diff(bounds[a : b + 1]))
+                kept = _columns(self.tokens, first + a, first + b)
+                if {name: column.type for name, column in kept.items()} != self.kept:
+                    raise UsageError(
+                        "The datasets that make up one source have different columns. Give each "
+                        "a --source of its own."
+                    )
+                yield Documents.from_ids(ids, np.diff(bounds[a : b + 1]), kept)
 
     def prefetch(self) -> None:
         start = int(self.tokens.bounds(self.first, self.first)[0])
         ReadAhead(self.tokens, start + self.size // self.tokens.dtype.itemsize).reached(start)
 
 
-def _cut(tokens: Tokens) -> list[RowUnit]:
+def _columns(tokens: Tokens, first: int, last: int) -> dict[str, pa.Array]:
+    table = tokens.column_table(first, last)
+    return {name: table[name].combine_chunks() for name in table.column_names} if table else {}
+
+
+def _cut(tokens: Tokens, kept: Mapping[str, pa.DataType]) -> list[RowUnit]:
     """Units of whole documents, and of whole blocks where the format has them."""
     tokens.bounds(0, 0)
     block = tokens.info.block_tokens or 1
     step = max(UNIT_TOKENS // block, 1) * block
     firsts = {tokens.document_at(offset) for offset in range(step, len(tokens), step)}
     return [
-        _DocumentRange(tokens, first, last, _tokens_in(tokens, first, last) * tokens.dtype.itemsize)
+        _DocumentRange(tokens, first, last, _bytes_in(tokens, first, last), kept)
         for first, last in pairwise(sorted({0, *firsts, tokens.num_documents or 0}))
     ]
 
 
-def _tokens_in(tokens: Tokens, first: int, last: int) -> int:
-    return int(tokens.bounds(last, last)[0] - tokens.bounds(first, first)[0])
+def _bytes_in(tokens: Tokens, first: int, last: int) -> int:
+    return (
+        int(tokens.bounds(last, last)[0] - tokens.bounds(first, first)[0]) * tokens.dtype.itemsize
+    )
 
 
 def corpus_rows(corpus: Corpus, name: str) -> RowInput:
@@ -64,12 +80,19 @@ def corpus_rows(corpus: Corpus, name: str) -> RowInput:
     info = max((tokens.info for tokens in parts), key=lambda info: info.dtype.itemsize)
     if len({tokens.info.row_length for tokens in parts}) > 1:
         info = replace(info, row_length=None)
+    kept = {
+        source: {name: column.type for name, column in _columns(tokens, 0, 1).items()}
+        if tokens.num_documents
+        else {}
+        for sources in corpus.splits.values()
+        for source, tokens in sources.items()
+    }
     units = {
-        split: {source: _cut(tokens) for source, tokens in sources.items()}
+        split: {source: _cut(tokens, kept[source]) for source, tokens in sources.items()}
         for split, sources in corpus.splits.items()
     }
     identity = digest(" ".join(tokens.identity() for tokens in parts).encode())
-    return RowInput(name, identity, info, units)
+    return RowInput(name, identity, info, units, kept)
 
 
 @dataclass(frozen=True)
@@ -101,6 +124,7 @@ def token_feeds(rows: RowInput) -> list[Feed]:
             [source],
             [_TokenUnit(unit, source) for unit in units],
             is_text=False,
+            kept=rows.kept.get(source, {}),
             fixed_order=True,
         )
         for split, by_source in rows.units.items()

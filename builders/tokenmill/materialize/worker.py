@@ -93,7 +93,7 @@ class Worker:
             for dest in destinations:
                 progress = record.destinations[dest]
                 progress.keep_full()
-                skips[dest] = Skipper(progress.shards)
+                skips[dest] = Skipper(progress.shards, task)
                 writer = ShardSeries(self.build, task, dest, progress, checkpoint)
                 writers[dest] = stack.enter_context(writer)
             mains = [writers[dest] for dest in destinations if dest.split == task.split]

@@ -11,6 +11,7 @@ from typing import Any
 
 from tokenmill import catalogue, storage
 from tokenmill.documents import Filter, ReadOptions
+from tokenmill.documents.kept import parse_keep
 from tokenmill.errors import UsageError
 from tokenmill.recipes.recipe import Location, Recipe, Source, check_name, weight_of
 from tokenmill.report import printable
@@ -30,11 +31,13 @@ Keys = Mapping[str, tuple[tuple[type, ...], str]]
 _RECIPE: Keys = {
     "seed": ((int,), "a whole number"),
     "tokenizer": _TEXT,
+    "keep": _GLOBS,
     "sources": ((dict,), "tables named [sources.NAME]"),
 }
 _SOURCE: Keys = {
     "files": _GLOBS,
     "holdout": _GLOBS,
+    "keep": _GLOBS,
     "weight": ((int, float, str), "a number"),
     "filters": ((list,), 'a list such as [{ field = "language", equals = "en" }]'),
     **dict.fromkeys(_READING + _PLAIN, _TEXT),
@@ -107,11 +110,11 @@ def _recipe(table: dict[str, Any], name: str, folder: str | None) -> Recipe:
     tokenizer = table.get("tokenizer")
     if tokenizer and folder and os.path.exists(beside := os.path.join(folder, tokenizer)):
         tokenizer = beside
-    sources = tuple(_source(*item) for item in table["sources"].items())
+    sources = tuple(_source(*item, table.get("keep", [])) for item in table["sources"].items())
     return Recipe(name, sources, seed, tokenizer or None, folder)
 
 
-def _source(name: str, table: Any) -> Source:
+def _source(name: str, table: Any, keep: Any) -> Source:
     check_name(name, "A source's name")
     where = f"[sources.{name}]"
     _check(table, _SOURCE, where)
@@ -139,6 +142,7 @@ def _source(name: str, table: Any) -> Source:
         weight=weight_of(name, table.get("weight")),
         options=options,
         filters=filters,
+        keep=parse_keep(table.get("keep", keep), f"keep in {where}"),
         **{key: table.get(key) for key in _PLAIN},
     )
 

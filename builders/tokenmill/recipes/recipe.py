@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from tokenmill.documents import Filter, ReadOptions
+from tokenmill.documents.kept import Keep
 from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import NAME
 from tokenmill.order.weights import Weight, Weights, check_sources, exact_weight, override_weights
@@ -32,6 +33,7 @@ class Source:
     order: str | None = None  # "sorted" or "shuffled" fixes the order of the files
     domain: str | None = None  # its folder under `data_dir` and its key in a file of splits
     license: str | None = None
+    keep: Keep = ()
     named: tuple[str, ...] | None = None  # read just these, in order; a name is never a glob
 
 
@@ -66,8 +68,9 @@ class Recipe:
         weights: Weights | None = None,
         options: ReadOptions | None = None,
         only: Sequence[str] | None = None,
+        keep: Keep = (),
     ) -> "Recipe":
-        """Apply `--weight` and reading flags other than defaults, and keep `only` some sources."""
+        """Apply `--weight`, `--keep` and the reading flags that are given. `only` picks sources."""
         check_sources([*(weights or ()), *(only or ())], [source.name for source in self.sources])
         flags = {
             name: value
@@ -79,6 +82,7 @@ class Recipe:
                 source,
                 weight=weight_of(source.name, (weights or {}).get(source.name, source.weight)),
                 options=dataclasses.replace(source.options, **flags),
+                keep=keep or source.keep,
             )
             for source in self.sources
             if only is None or source.name in only

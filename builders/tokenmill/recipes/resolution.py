@@ -12,6 +12,7 @@ from fractions import Fraction
 
 from tokenmill import storage
 from tokenmill.documents import Filter, ReadOptions
+from tokenmill.documents.kept import Keep
 from tokenmill.documents.kinds import Kind, named_kind
 from tokenmill.errors import UsageError
 from tokenmill.recipes.file_splits import FileSplits, Splits, follow_saved, read_splits, shuffled
@@ -46,6 +47,7 @@ class Group:
     revisions: dict[str, str] = field(default_factory=dict)  # every pin, as `resolve` takes them
     other_splits: dict[str, tuple[File, ...]] = field(default_factory=dict)  # such as test
     notes: tuple[str, ...] = ()  # which files went to which split, for a summary
+    keep: Keep = ()
 
 
 def resolve(
@@ -220,6 +222,7 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
         passed_over=(*left_out, *listing.passed_over),
         revisions=pinned,
         other_splits=others,
+        keep=source.keep,
         notes=tuple(map(printable, listing.notes)),
     )
 

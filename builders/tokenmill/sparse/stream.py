@@ -4,16 +4,14 @@ Step *n* is a pure function of the data, the options and *n*, so a resume costs 
 with any number of ranks. Dense files and the dataset built from them give the same batches.
 """
 
-import math
 import operator
 from collections.abc import Iterator, Mapping
-from fractions import Fraction
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.counts import parse_count
+from tokenmill.counts import parse_count, parse_passes
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Offsets, OutOfRangeError
 from tokenmill.order import Shuffle, derive_key, rank_slice
@@ -63,9 +61,9 @@ class SparseStream:
         self._step = 0
 
     def _count_steps(self, epochs: float, name: str) -> int:
-        if not isinstance(epochs, int | float | Fraction) or not 0 < epochs < math.inf:
-            raise UsageError(f"epochs is {epochs!r}; it must be a number above 0, or None.")
-        steps = Fraction(str(epochs)) * self.positions // self._batch_size
+        passes = parse_passes(epochs, "epochs")
+        assert passes is not None
+        steps = passes * self.positions // self._batch_size
         if not steps:
             raise UsageError(
                 f"{epochs} epochs of the {self.positions:,} positions in {name} do not fill one "

@@ -7,17 +7,21 @@ through becomes the pieces that remain.
 import bisect
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tokenmill.errors import DataError, UsageError
-from tokenmill.formats.concat import Concat
+from tokenmill.formats.concat import Concat, joined_columns
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, TokenInfo, Tokens
 from tokenmill.report import progress
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.read_ahead import ReadAhead
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 MAX_REPEATS = 1_000_000
 _SCAN_TOKENS = 1 << 20
@@ -217,6 +221,17 @@ class _Spans(Tokens):
             at += count
         return out
 
+    def column_table(self, first: int, last: int) -> "pa.Table | None":
+        if self._base.num_documents is None:
+            return None
+        (theirs, ours), runs = self._documents, []
+        while first < last:
+            number = bisect.bisect_right(ours, first) - 1
+            count, low = min(last, ours[number + 1]) - first, theirs[number] + first - ours[number]
+            runs.append((self._base.column_table(low, low + count), count))
+            first += count
+        return joined_columns(runs)
+
     def identity(self) -> str:
         ranges = self._starts.tobytes() + self._stops.tobytes()
         return digest(self._base.identity().encode() + ranges)
@@ -261,6 +276,9 @@ class Restated(Tokens):
             return self.base.bounds(first, last)
         return self._bounds[first : last + 1].copy()
 
+    def column_table(self, first: int, last: int) -> "pa.Table | None":
+        return self.base.column_table(first, last) if self._bounds is None else None
+
     def document_at(self, offset: int) -> int:
         if self._bounds is None:
             return self.base.document_at(offset)
@@ -289,3 +307,6 @@ class _EqualRows(Restated):
 
     def document_at(self, offset: int) -> int:
         return offset // self._row_length
+
+    def column_table(self, first: int, last: int) -> None:
+        """A row is not a document of `base`."""
