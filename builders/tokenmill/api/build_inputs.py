@@ -203,7 +203,7 @@ def _from_loader(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Bui
     flags = {name: getattr(spec, name) for name in ("data_dir", "file_splits", "trust_remote_code")}
     for key in sorted(flags.keys() & spec.argument.keys()):
         raise UsageError(f"Pass {key} as {flag(key)}, not as an --argument.")
-    offered = loader_input(value, spec.config, **flags, **spec.argument)
+    offered = _without_builder(spec) or loader_input(value, spec.config, **flags, **spec.argument)
     if _is_dataset(offered):
         return _from_datasets(spec, {DEFAULT_SOURCE: offered})
     if isinstance(offered, Corpus):
@@ -213,6 +213,17 @@ def _from_loader(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Bui
     as_offered = replace(spec, data_dir=offered.data_dir, file_splits=offered.file_splits)
     groups = _resolve(as_offered, offered.recipe, out, revisions)
     return _from_groups(spec, offered.recipe, groups, offered.tokenizer)
+
+
+def _without_builder(spec: BuildSpec) -> Corpus | None:
+    """What a bundled token corpus can offer without `datasets`, which takes seconds to import."""
+    (value,) = spec.inputs
+    name = catalogue.bundled_name(value)
+    if not name or not catalogue.is_token_corpus(value) or catalogue.edited_copy(name):
+        return None
+    offer = getattr(catalogue.corpus_module(name), "build_input", None)
+    plain = not spec.argument and spec.file_splits is None
+    return offer(spec.config, spec.data_dir) if offer and plain else None
 
 
 def _from_tokens(spec: BuildSpec, sources: Mapping[str, Any], name: str) -> Build:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.errors import UsageError
+from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.protocol import TokenInfo
 from tokenmill.materialize.feed import Caps, Feed, Shares, plan_feeds
 from tokenmill.materialize.spec import BuildSpec
 from tokenmill.materialize.task import Task
+from tokenmill.report import log
 from tokenmill.splits import TRAIN
+from tokenmill.storage.hub_address import REPO_ID
 from tokenmill.tokenizer import TokenizerSpec, choose_dtype, load_tokenizer, tokenizer_files
 
 _UNKNOWN = TokenInfo(np.dtype("<u4"))
@@ -68,13 +70,12 @@ def make_build(
     """`own_tokenizer` is one that the input names, and `known` what its ids say of themselves."""
     verbatim = not any(feed.is_text for feed in feeds)
     feeds = plan_feeds(feeds, weights, spec)
-    named = own_tokenizer if spec.tokenizer is None else spec.tokenizer
     if verbatim and (spec.bos or spec.no_eos):
         raise UsageError(
             f"{'--bos' if spec.bos else '--no-eos'} applies to text. These inputs are ids, which "
             "are copied as they are."
         )
-    tokenizer = None if named is None else load_tokenizer(named, spec.eos, need_eos=not spec.no_eos)
+    tokenizer = _load_tokenizer(spec, own_tokenizer, verbatim)
     if tokenizer:
         info = _info_with_tokenizer(spec, tokenizer, known)
     elif not verbatim:
@@ -95,6 +96,20 @@ def make_build(
         tokenizer.bos_id if tokenizer and spec.bos else None,
         tokenizer_files(tokenizer, bos=spec.bos) if tokenizer else {},
     )
+
+
+def _load_tokenizer(spec: BuildSpec, own: Any, verbatim: bool) -> TokenizerSpec | None:
+    if (named := own if spec.tokenizer is None else spec.tokenizer) is None:
+        return None
+    try:
+        return load_tokenizer(named, spec.eos, need_eos=not spec.no_eos)
+    except TokenmillError as error:
+        # Ids can be copied without the Hub tokenizer that their corpus merely names.
+        only_named = spec.tokenizer is None and isinstance(own, str) and REPO_ID.fullmatch(own)
+        if not (verbatim and only_named and spec.eos is None):
+            raise
+        log.warning("The data's tokenizer is left out; pass --tokenizer to add it. %s", error)
+        return None
 
 
 def _info_with_tokenizer(spec: BuildSpec, tokenizer: TokenizerSpec, known: TokenInfo) -> TokenInfo:
