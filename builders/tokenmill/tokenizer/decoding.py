@@ -1,11 +1,13 @@
-"""From ids back to text, and to the number of bytes of text that each id stands for."""
+"""From ids back to text, and to the bytes of text that each id stands for."""
 
 import re
 
 import numpy as np
 import numpy.typing as npt
+from tokenizers import pre_tokenizers
 
 from tokenmill.errors import DataError
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.spec import TokenizerSpec, backend, pipeline
 
 BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
@@ -22,8 +24,23 @@ def decode(spec: TokenizerSpec, ids: npt.ArrayLike) -> str:
     return str(backend(spec.json, False).decode(values.tolist(), skip_special_tokens=False))
 
 
+def byte_names() -> list[str]:
+    """The character that stands for each byte in a byte-level vocabulary."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    borrowed = iter(char for char in alphabet if char > "\xff")
+    return [chr(byte) if chr(byte) in alphabet else next(borrowed) for byte in range(256)]
+
+
 def token_bytes(spec: TokenizerSpec) -> npt.NDArray[np.int64]:
-    """The bytes of text that each id stands for; 0 for special tokens.
+    """The number of bytes of text that each id stands for; 0 for special tokens."""
+    sizes = token_spellings(spec).lengths
+    added = backend(spec.json, False).get_added_tokens_decoder()
+    sizes[[i for i, token in added.items() if token.special]] = 0
+    return sizes
+
+
+def token_spellings(spec: TokenizerSpec) -> Ragged:
+    """A row for each id: the bytes of text that it stands for.
 
     Exact for byte-level tokenizers. Others may add a space before a document or normalise it.
     """
@@ -33,18 +50,23 @@ def token_bytes(spec: TokenizerSpec) -> npt.NDArray[np.int64]:
     prefix = getattr(tokenizer.model, "continuing_subword_prefix", None) or ""
     suffix = getattr(tokenizer.model, "end_of_word_suffix", None) or ""
 
-    def size(token: str) -> int:
+    to_byte = {ord(name): byte for byte, name in enumerate(byte_names())}
+
+    def spell(token: str) -> bytes:
         if prefix:  # a piece without the prefix begins a word, and so stands for the space too
             token = token.removeprefix(prefix) if token.startswith(prefix) else " " + token
         if suffix and token.endswith(suffix):
             token = token.removesuffix(suffix) + " "
         if byte_level:
-            return len(token)
-        return 1 if BYTE_TOKEN.fullmatch(token) else len(token.replace("▁", " ").encode())
+            return token.translate(to_byte).encode("latin-1", "replace")
+        if BYTE_TOKEN.fullmatch(token):
+            return bytes.fromhex(token[3:5])
+        return token.replace("▁", " ").encode()
 
-    sizes = np.zeros(spec.vocab_size, np.int64)
-    vocab = tokenizer.get_vocab(with_added_tokens=False)
-    sizes[list(vocab.values())] = [size(token) for token in vocab]
+    rows = [b""] * spec.vocab_size
+    for token, i in tokenizer.get_vocab(with_added_tokens=False).items():
+        rows[i] = spell(token)
     for i, token in tokenizer.get_added_tokens_decoder().items():
-        sizes[i] = 0 if token.special else len(token.content.replace("▁", " ").encode())
-    return sizes
+        marks_spaces = not byte_level and not token.special
+        rows[i] = (token.content.replace("▁", " ") if marks_spaces else token.content).encode()
+    return Ragged.from_lengths(np.frombuffer(b"".join(rows), np.uint8), [*map(len, rows)])

@@ -79,7 +79,7 @@ def _split_pattern(location: str) -> tuple[str, str | None]:
 
 
 @dataclass(frozen=True)
-class _Files:
+class TokenizerFiles:
     """A folder or a repo of tokenizer files."""
 
     name: str
@@ -105,12 +105,45 @@ class _Files:
             raise DataError(f"{self.where(member)} is JSON, but not a {member}. {_ACCEPTED}")
         return parsed
 
+    def text(self, member: str) -> str | None:
+        try:
+            data = self.read(member)
+            return None if data is None else data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise DataError(f"{self.where(member)} is not UTF-8 ({error}). Save it so.") from error
+
+    def settings(self) -> Json:
+        """The tokenizer's config. As in `transformers`, the older map of special tokens wins over
+        it, unless the config supersedes that map."""
+        settings = self.parse("tokenizer_config.json") or {}
+        if "added_tokens_decoder" not in settings or "eos_token" not in settings:
+            settings |= self.parse("special_tokens_map.json") or {}
+        return settings
+
     def where(self, member: str) -> str:
         named_file = self.name.rpartition("/")[2] == member
         return self.name if named_file else f"{self.name}/{member}"
 
 
-def _from_location(location: str, pattern: str | None, eos: EosChoice) -> TokenizerSpec:
+def files_beside(source: object) -> TokenizerFiles | None:
+    """The folder or repo of a tokenizer that `load_tokenizer` has taken, if it has one."""
+    if not isinstance(source, str | os.PathLike) or source in from_tiktoken.NAMES:
+        return None
+    location, _ = _split_pattern(os.path.expanduser(os.fsdecode(source)))
+    if "://" in location or os.path.exists(location):
+        files, member = _open_location(location)
+        return files if member is None else None
+    repo, _, revision = location.partition("@")
+    download = Download(repo, revision or None)
+    download.read("tokenizer.json")  # which settles the commit of the rest
+    return TokenizerFiles(download.name, download.read)
+
+
+def _open_location(location: str) -> tuple[TokenizerFiles, str | None]:
+    """The files there, and the name of one that is to be read alone.
+
+    The neighbours of any file but a tokenizer.json may be another tokenizer's.
+    """
     remote = "://" in location
     location = location.rstrip("/") if remote else os.path.abspath(location)
     name = storage.public(location)
@@ -125,13 +158,18 @@ def _from_location(location: str, pattern: str | None, eos: EosChoice) -> Tokeni
         except NotFoundError:
             return None
 
-    files = _Files(name, read)
-    if is_file and member != "tokenizer.json":  # its neighbours may be another tokenizer's
+    return TokenizerFiles(name, read), member if is_file and member != "tokenizer.json" else None
+
+
+def _from_location(location: str, pattern: str | None, eos: EosChoice) -> TokenizerSpec:
+    files, member = _open_location(location)
+    name, folder = files.name, os.path.abspath(location)
+    if member is not None:
         return _from_file(files, member, pattern, eos)
     if spec := _from_tokenizer_json(files, eos):
         _refuse_pattern(name, pattern)
         return spec
-    if remote:
+    if "://" in location:
         raise UsageError(f"{name} holds no tokenizer.json. {_ACCEPTED}")
     if is_for_auto_tokenizer(folder) and not Path(folder, "tekken.json").exists():
         _refuse_pattern(name, pattern)
@@ -152,11 +190,11 @@ def _from_hub(repo: str, revision: str | None, eos: EosChoice) -> TokenizerSpec:
     if revision is None and (cached := CachedCopy.find(repo)):
         spec = None
         with contextlib.suppress(TokenmillError):  # the copy may be partial, or out of date
-            spec = _from_tokenizer_json(_Files(repo, cached.read), eos)
+            spec = _from_tokenizer_json(TokenizerFiles(repo, cached.read), eos)
         if cached.is_current() and spec:
             return spec
     download = Download(repo, revision)
-    files = _Files(download.name, download.read)
+    files = TokenizerFiles(download.name, download.read)
     if spec := _from_tokenizer_json(files, eos):
         return spec
     if tekken := files.parse("tekken.json"):
@@ -165,16 +203,12 @@ def _from_hub(repo: str, revision: str | None, eos: EosChoice) -> TokenizerSpec:
     return _from_object(loaded, eos, files.name)
 
 
-def _from_tokenizer_json(files: _Files, eos: EosChoice) -> TokenizerSpec | None:
+def _from_tokenizer_json(files: TokenizerFiles, eos: EosChoice) -> TokenizerSpec | None:
     if (config := files.parse("tokenizer.json")) is None:
         return None
-    settings = files.parse("tokenizer_config.json") or {}
-    # As in `transformers`, the older special_tokens_map.json wins unless the config supersedes it.
-    if "added_tokens_decoder" not in settings or "eos_token" not in settings:
-        settings |= files.parse("special_tokens_map.json") or {}
     stated: dict[str, object] = {
         key: value.get("content") if isinstance(value, dict) else value
-        for key, value in settings.items()
+        for key, value in files.settings().items()
         if key == "bos_token" or (key == "eos_token" and value)
     }
     if "eos_token" not in stated:
@@ -183,7 +217,9 @@ def _from_tokenizer_json(files: _Files, eos: EosChoice) -> TokenizerSpec | None:
     return make_spec(files.name, config, stated, eos)
 
 
-def _from_file(files: _Files, member: str, pattern: str | None, eos: EosChoice) -> TokenizerSpec:
+def _from_file(
+    files: TokenizerFiles, member: str, pattern: str | None, eos: EosChoice
+) -> TokenizerSpec:
     """One file, known by what it holds: Llama 3's tokenizer.model, for one, is tiktoken's."""
     name, where = files.name, files.where(member)
     if (data := files.read(member)) is None:

@@ -19,9 +19,10 @@ from functools import lru_cache
 from itertools import count, pairwise
 
 import numpy as np
-from tokenizers import Tokenizer, pre_tokenizers
+from tokenizers import Tokenizer
 
 from tokenmill.ragged import Ragged
+from tokenmill.tokenizer.decoding import byte_names
 from tokenmill.tokenizer.patterns import PATTERNS
 from tokenmill.tokenizer.spec import Json
 from tokenmill.tokenizer.translate import Unsupported
@@ -152,10 +153,7 @@ def _unglued(pieces: list[str]) -> set[str]:
 
 
 def _byte_names() -> list[str]:
-    """The character that stands for each byte in a byte-level vocabulary."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    borrowed = iter(char for char in alphabet if char > "\xff")
-    names = [chr(byte) if chr(byte) in alphabet else next(borrowed) for byte in range(256)]
+    names = byte_names()
     names[_APOSTROPHE], names[_STAND_IN] = names[_STAND_IN], names[_APOSTROPHE]
     return names
 

@@ -1,0 +1,15 @@
+"""Conversations to the ids of `apply_chat_template`, and a mask of those that are trained on."""
+
+from tokenmill.tokenizer.chat.conversation import Conversation, ConversationError
+from tokenmill.tokenizer.chat.encoder import ChatEncoder
+from tokenmill.tokenizer.chat.template import ChatTemplate, load_chat_template
+from tokenmill.tokenizer.chat.turns import Rendered
+
+__all__ = [
+    "ChatEncoder",
+    "ChatTemplate",
+    "Conversation",
+    "ConversationError",
+    "Rendered",
+    "load_chat_template",
+]

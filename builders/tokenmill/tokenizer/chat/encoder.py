@@ -1,0 +1,129 @@
+"""Tokenise rendered conversations, and turn their spans of text into a mask of tokens.
+
+A token is a target if it overlaps one of the assistant's turns. Where the ids spell the text byte
+for byte, as they nearly always do under a byte-level tokenizer, their lengths give their places.
+Any other conversation goes to `tokenizers`, which reports where each token came from.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tokenmill.ragged import Offsets, Ragged
+from tokenmill.tokenizer.chat.conversation import Conversation, ConversationError
+from tokenmill.tokenizer.chat.spelled import PRIVATE, AliasedTokenizer
+from tokenmill.tokenizer.chat.template import ChatTemplate
+from tokenmill.tokenizer.chat.turns import Rendered, TurnFinder
+from tokenmill.tokenizer.decoding import token_spellings
+from tokenmill.tokenizer.encoder import Encoder
+from tokenmill.tokenizer.spec import TokenizerSpec, backend, tokenizers_errors
+
+Mask = npt.NDArray[np.bool_]
+
+
+class ChatEncoder:
+    """Use it from one thread at a time. `allow_special` tokens are ids even inside a message."""
+
+    def __init__(
+        self,
+        spec: TokenizerSpec,
+        template: ChatTemplate,
+        *,
+        dtype: npt.DTypeLike | None = None,
+        allow_special: Collection[str] = (),
+        threads: int | None = None,
+    ) -> None:
+        self.encoder = Encoder(spec, dtype=dtype, eos=False, parse_special=True, threads=threads)
+        self._tokenizer = backend(spec.json, True, spec.exact_scores)
+        added = self._tokenizer.get_added_tokens_decoder()
+        self._added = np.zeros(spec.vocab_size, np.bool_)
+        self._added[[i for i, token in added.items() if token.content.strip()]] = True
+        as_text = {token.content for token in added.values() if token.special} - {*allow_special}
+        self._finder = TurnFinder(template, [token.content for token in added.values()], as_text)
+        self._spellings = token_spellings(spec)
+
+    def render(self, conversation: Conversation) -> Rendered:
+        """Raises `ConversationError` if the conversation cannot be used."""
+        rendered = self._finder.render(conversation)
+        if rendered.spelled and PRIVATE.search(rendered.text):
+            raise ConversationError(
+                "it spells out a special token, and holds a private character from U+100000 up"
+            )
+        try:
+            rendered.text.encode()
+        except UnicodeEncodeError as error:
+            raise ConversationError("it holds half a surrogate pair, which is not text") from error
+        return rendered
+
+    def tokenise(self, conversations: Sequence[Rendered]) -> tuple[Ragged, Ragged]:
+        """Each conversation's ids, with nothing added, and whether each id is a target."""
+        encoded = [rendered.text.encode() for rendered in conversations]
+        texts = Ragged.from_lengths(
+            np.frombuffer(b"".join(encoded), np.uint8), [*map(len, encoded)]
+        )
+        self.encoder.cross_check(texts)
+        ids = self.encoder.tokenise(texts)
+
+        pieces = self._spellings.take(ids.values)
+        spelled = Ragged(pieces.values, pieces.offsets[ids.offsets])
+        same = pc.equal(spelled.to_arrow(pa.large_binary()), texts.to_arrow(pa.large_binary()))
+        turns, others = [], []
+        for i, (rendered, is_same) in enumerate(zip(conversations, same.to_pylist(), strict=True)):
+            if is_same and not rendered.spelled:
+                first = int(spelled.offsets[i])
+                turns += [first + edge for edge in _byte_edges(rendered, len(encoded[i]))]
+            else:
+                others.append(i)
+        mask = self._mask(ids.values, pieces.offsets[:-1], pieces.offsets[1:], turns)
+        masks = Ragged(mask, ids.offsets)
+        if not others:
+            return ids, masks
+        rows, flags = zip(*(self.reference(conversations[i]) for i in others), strict=True)
+        return ids.replace(others, Ragged.from_rows(rows)), masks.replace(
+            others, Ragged.from_rows(flags)
+        )
+
+    def reference(self, rendered: Rendered) -> tuple[npt.NDArray[np.integer], Mask]:
+        """The ids and the mask of one conversation, from `tokenizers` alone."""
+        with tokenizers_errors(f"{self.encoder.spec.name} could not tokenise a conversation"):
+            if rendered.spelled:
+                ids, offsets = self._aliased.encode(rendered.text, rendered.spelled)
+            else:
+                row = self._tokenizer.encode(rendered.text, add_special_tokens=False)
+                ids, offsets = row.ids, row.offsets
+        values = np.array(ids, self.encoder.dtype)
+        starts, stops = np.array(offsets, np.int64).reshape(-1, 2).T
+        return values, self._mask(
+            values, starts, stops, [e for turn in rendered.turns for e in turn]
+        )
+
+    def _mask(
+        self, ids: npt.NDArray[np.integer], starts: Offsets, stops: Offsets, edges: list[int]
+    ) -> Mask:
+        """`edges` are the start and the stop of each turn, in the units of `starts` and `stops`."""
+        begins, ends = np.array(edges, np.int64).reshape(-1, 2).T
+        first, last = np.searchsorted(stops, begins, "right"), np.searchsorted(starts, ends)
+        # A header's last token may swallow the whitespace that a message begins with.
+        at = np.minimum(first, len(ids) - 1)
+        first += self._added[ids[at]] & (starts[at] < begins) & (first < last - 1)
+        steps = np.zeros(len(ids) + 1, np.int8)
+        np.add.at(steps, first, 1)
+        np.add.at(steps, last, -1)
+        return np.cumsum(steps[:-1], dtype=np.int8) > 0
+
+    @cached_property
+    def _aliased(self) -> AliasedTokenizer:
+        return AliasedTokenizer(self.encoder.spec)
+
+
+def _byte_edges(rendered: Rendered, size: int) -> list[int]:
+    """The start and the stop of each turn, in bytes. The whole text has `size` of them."""
+    edges = [edge for turn in rendered.turns for edge in turn]
+    if size == len(rendered.text):
+        return edges
+    return [*accumulate(len(rendered.text[a:b].encode()) for a, b in pairwise([0, *edges]))]
