@@ -12,10 +12,11 @@ from pathlib import Path
 from benchmarks.build import PEERS, build_command, remove, same_ids
 from benchmarks.corpus import ensure
 from benchmarks.harness import DATA, at_least, compare
+from tokenmill import train_tokenizer
 from tokenmill.tokenizer import choose_dtype, load_tokenizer
 
 ON_THE_HUB = {"smollm2": "HuggingFaceTB/SmolLM2-135M", "pythia": "EleutherAI/pythia-70m"}
-NAMES = [*ON_THE_HUB, "dolma2", "llama"]
+NAMES = [*ON_THE_HUB, "dolma2", "llama", "nanochat"]
 FILES = Path(__file__).resolve().parents[2] / "shared" / "fixtures" / "tokenizers"
 
 
@@ -55,6 +56,10 @@ def main() -> None:
     repeats = {"tokenmill": options.repeats, "tokenizers": options.slow_repeats}
     for name in options.tokenizers:
         file = options.files / f"{name}.json"
+        if name == "nanochat":  # each run of nanochat trains its own, with this pattern and size
+            settings = {"vocab_size": 32_768, "pattern": name, "sample_bytes": "20M"}
+            trained = train_tokenizer(source, DATA / name, overwrite=True, **settings)
+            file = Path(trained, "tokenizer.json")
         if name in ON_THE_HUB or file.exists():
             _race(name, ON_THE_HUB.get(name, str(file)), source, repeats)
         else:

@@ -57,7 +57,7 @@ def test_it_loads_in_autotokenizer_runs_fast_and_loses_no_text(corpus, tmp_path)
     assert (result.engine, spec.vocab_size, len(auto)) == ("gigatoken", 500, 500)
     assert (auto.eos_token_id, auto("<|pad|>")["input_ids"]) == (0, [1])
     texts = [*words("abcdefgh", 3), "Unseen: नमस्ते 😀\0\r\n  1234"]
-    rows = [row[:-1] for row in made.rows_of(Encoder(spec).encode(pa.array(texts)))]
+    rows = [row[:-1] for row in made.rows_of(Encoder(spec).tokenise(pa.array(texts)))]
     assert rows == auto(texts)["input_ids"]
     assert [decode(spec, row) for row in rows] == texts
 
@@ -68,7 +68,7 @@ def test_the_default_pattern_keeps_hindi_words_whole_and_gpt2s_does_not(tmp_path
     def tokens(name, **options):
         result = tokenmill.train_tokenizer(path, tmp_path / name, vocab_size=400, **options)
         assert result.engine == "gigatoken"
-        return len(Encoder(load_tokenizer(result)).encode(pa.array([" नमस्ते किताब"])).ids) - 1
+        return len(Encoder(load_tokenizer(result)).tokenise(pa.array([" नमस्ते किताब"])).values) - 1
 
     assert tokens("default") == 2
     assert tokens("gpt2", pattern="gpt2") > 6

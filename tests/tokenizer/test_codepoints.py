@@ -6,8 +6,10 @@ import pytest
 
 from tests.support import tokenizers as made
 from tests.support.tokenizers import assemble, assert_exact
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import Encoder
-from tokenmill.tokenizer.codepoints import Scanner
+from tokenmill.tokenizer.codepoints import Digits, Scanner
+from tokenmill.tokenizer.patterns import PATTERNS, SYNONYMS
 
 pytest.importorskip("gigatoken")
 
@@ -42,7 +44,7 @@ def test_nfc_orders_and_composes_as_tokenizers_does():
 
 def test_the_scan_finds_characters_of_every_width_up_to_the_last_byte():
     def scan(text):
-        found = Scanner(nfc=False, digits=True).scan(np.frombuffer(text.encode(), np.uint8))
+        found = Scanner(False, Digits.ALONE).scan(one_row(text.encode()))
         return [sorted(positions.tolist()) for positions in found]
 
     assert scan("") == scan("plain") == scan("é") == scan("日本😀é") == [[], []]
@@ -57,5 +59,17 @@ def test_characters_are_found_however_thinly_they_are_spread(spacing):
     rng, odd = np.random.default_rng(spacing), "\U000e0080".encode()
     gaps = rng.integers(0, 2 * spacing, min(20_000, 9_000_000 // spacing))
     text = b"".join(b"a" * gap + ("é".encode(), odd)[gap % 2] for gap in gaps.tolist()) + odd
-    doubtful, _ = Scanner(nfc=False, digits=False).scan(np.frombuffer(text, np.uint8))
+    doubtful, _ = Scanner(False, None).scan(one_row(text))
     assert doubtful.tolist() == [found.start() for found in re.finditer(re.escape(odd), text)]
+
+
+def one_row(data):
+    return Ragged.from_rows([np.frombuffer(data, np.uint8)])
+
+
+def test_digits_go_in_pairs_from_the_start_of_each_run_on_the_fast_engine():
+    pattern = next(regex for regex, known in SYNONYMS.items() if known == PATTERNS["nanochat"])
+    splitter = made.sequence(made.split(pattern), made.byte_level(regex=False))
+    encoder = Encoder(made.assemble(made.greedy_bytes(byte_fallback=True), splitter))
+    texts = ["1", "123", "1234", *made.soup(0, 2000, bits=[*"1201200²٣ a.", "1234"])]
+    assert (encoder.engine, made.assert_exact(encoder, texts)) == ("gigatoken", 0)

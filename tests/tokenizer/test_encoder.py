@@ -41,6 +41,17 @@ def test_each_document_ends_with_one_eos_and_starts_with_bos_if_asked(gpt2):
     assert (encoded.values.dtype, encoded.lengths.dtype) == (np.uint32, np.int64)
 
 
+def test_only_allowed_special_tokens_become_ids_and_the_others_are_counted():
+    specials = [added("<a>", special=True), added("[x]", special=True)]
+    spec = assemble(made.bpe(made.ALPHABET), made.byte_level(), None, specials)
+    encoder = pickle.loads(pickle.dumps(Encoder(spec, eos=False, allow_special=["<a>"])))
+    texts = Ragged.from_arrow(pa.array(["<a>", "[x]", f"[x] {EOS}", "plain", "<", "a>"]))
+    assert encoder.tokenise(texts).lengths.tolist() == [1, 3, 17, 5, 1, 2]
+    assert (encoder.count_spelled(texts), Encoder(spec).count_spelled(texts)) == (2, 3)
+    with pytest.raises(UsageError, match=r"not a special token.*It has '<a>'"):
+        Encoder(spec, allow_special=["<A>"])
+
+
 def test_bos_is_refused_when_the_tokenizer_has_none():
     with pytest.raises(UsageError, match="--bos"):
         Encoder(published("t5"), bos=True)

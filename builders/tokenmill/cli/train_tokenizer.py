@@ -25,7 +25,7 @@ from tokenmill.cli.pairs import grouped, pairs
 @option("--sample-bytes N", "The most text to train on; it is held in memory.", default="200M")
 @option(
     "--pattern P",
-    "How text is split: qwen3.5, qwen2, llama3, o200k, nemotron, gpt2, or a regex.",
+    "How text is split: qwen3.5, qwen2, llama3, nanochat, o200k, nemotron, gpt2, or a regex.",
     default="qwen3.5",
 )
 @option("--special-token T", "A special token besides <|endoftext|>.", multiple=True)

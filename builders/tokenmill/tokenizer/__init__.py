@@ -8,7 +8,7 @@ from tokenmill.tokenizer.load import load_tokenizer
 from tokenmill.tokenizer.spec import TokenizerSpec, tokenizer_files
 
 if TYPE_CHECKING:
-    from tokenmill.tokenizer.encoder import Encoded, Encoder, choose_dtype
+    from tokenmill.tokenizer.encoder import Encoder, choose_dtype
 else:
 
     def __getattr__(name):  # loading and decoding need no Arrow
@@ -18,7 +18,6 @@ else:
 
 
 __all__ = [
-    "Encoded",
     "Encoder",
     "TokenizerSpec",
     "choose_dtype",

@@ -8,13 +8,13 @@ that touch only the first bytes of characters outside ASCII.
 
 import unicodedata
 from collections.abc import Iterator
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 import numpy as np
 import numpy.typing as npt
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-from tokenmill.ragged import Offsets
+from tokenmill.ragged import Offsets, Ragged
 
 _BLOCK = 1 << 19  # the temporaries stay in the processor's cache
 _PAGE_BITS = 12
@@ -34,16 +34,26 @@ class _Verdict(IntEnum):
     NUMERAL = 3
 
 
+class Digits(Enum):
+    """Ways to split a run of numerals that gigatoken lacks, and that cutting its input gives."""
+
+    ALONE = 1  # those of ASCII are added tokens to it, so only the others need cuts
+    IN_PAIRS = 2
+
+
 class Scanner:
-    def __init__(self, nfc: bool, digits: bool) -> None:
+    def __init__(self, nfc: bool, digits: Digits | None) -> None:
         self._verdicts = np.zeros(0x110000, np.uint8)
         self._drop_unassigned = normalizers.Replace(Regex(r"\p{Cn}"), "")
         self._nfd = normalizers.NFD() if nfc else None
-        self._digits = pre_tokenizers.Digits(individual_digits=True) if digits else None
+        self._digits = digits
+        self._isolate_digits = pre_tokenizers.Digits(individual_digits=True)
+        self._drop_numerals = normalizers.Replace(Regex(r"\p{N}"), "")
 
-    def scan(self, text: npt.NDArray[np.uint8]) -> tuple[Offsets, Offsets]:
-        """Where doubtful characters begin, and where numerals begin and end, in valid UTF-8."""
-        doubtful, numerals = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    def scan(self, texts: Ragged) -> tuple[Offsets, Offsets]:
+        """Where doubtful characters begin, and where to cut between numerals, in valid UTF-8."""
+        text = texts.values
+        doubtful, starts, stops = ([np.empty(0, np.int64)] for _ in range(3))
         for at in _leads(text):
             points, widths = _decode(text, at)
             verdicts = self._verdicts.take(points)
@@ -54,17 +64,22 @@ class Scanner:
                 verdicts = self._verdicts[points]
                 doubtful.append(at[verdicts == _Verdict.DOUBTFUL])
                 numeral = verdicts == _Verdict.NUMERAL
-                numerals += [at[numeral], at[numeral] + widths[numeral]]
-        return np.concatenate(doubtful), np.concatenate(numerals)
+                starts.append(at[numeral])
+                stops.append(at[numeral] + widths[numeral])
+        if self._digits is Digits.IN_PAIRS:
+            return np.concatenate(doubtful), _between_pairs(texts, starts, stops)
+        return np.concatenate(doubtful), np.concatenate(starts + stops)
 
     def _judge(self, point: int) -> _Verdict:
         char = chr(point)
-        if self._digits and len(self._digits.pre_tokenize_str(f"a{char}")) == 2:
+        if self._digits is Digits.ALONE and self._isolate_digits.pre_tokenize_str(f"a{char}")[1:]:
             return _Verdict.NUMERAL  # it is encoded alone, so its class does not matter
         if unicodedata.category(char) == "Cn" or not self._drop_unassigned.normalize_str(char):
             return _Verdict.DOUBTFUL
         if point in _RECLASSED:
             return _Verdict.DOUBTFUL
+        if self._digits is Digits.IN_PAIRS and not self._drop_numerals.normalize_str(char):
+            return _Verdict.NUMERAL
         if self._nfd:
             # Between the marks that sort last and first, a mark of any class changes places.
             probe = f"\u0345{char}\u0334"
@@ -72,6 +87,22 @@ class Scanner:
             if not same or point in _BECOME_ASCII or point in _NEWLY_COMPOSED:
                 return _Verdict.DOUBTFUL
         return _Verdict.AGREED
+
+
+def _between_pairs(texts: Ragged, starts: list[Offsets], stops: list[Offsets]) -> Offsets:
+    """Where the third, fifth, ... numeral of each run begins. Those outside ASCII are given."""
+    blocks = range(0, len(texts.values), _BLOCK)
+    found = [
+        np.flatnonzero(texts.values[at : at + _BLOCK] - np.uint8(48) < 10) + at for at in blocks
+    ]
+    begin = np.sort(np.concatenate(starts + found), kind="stable")
+    end = np.sort(np.concatenate(stops + [at + 1 for at in found]), kind="stable")
+    is_first = np.ones(len(begin) + 1, np.bool_)
+    is_first[1:-1] = begin[1:] != end[:-1]
+    is_first[np.searchsorted(begin, texts.offsets)] = True  # a run ends with its text
+    index = np.arange(len(begin))
+    place = index - np.maximum.accumulate(index * is_first[:-1])
+    return begin[(place > 0) & (place & 1 == 0)]
 
 
 def _leads(text: npt.NDArray[np.uint8]) -> Iterator[Offsets]:

@@ -5,9 +5,9 @@ documents go in pieces (`cuts`), so memory beyond the input and the ids does not
 """
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+import re
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,12 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from tokenmill.errors import DataError, UsageError
-from tokenmill.ragged import Offsets, Ragged
+from tokenmill.ragged import Ragged
 from tokenmill.tokenizer.cuts import Cutter
 from tokenmill.tokenizer.fast import Fast
 from tokenmill.tokenizer.original import agrees
 from tokenmill.tokenizer.reference import Reference
-from tokenmill.tokenizer.spec import TokenizerSpec, backend
+from tokenmill.tokenizer.spec import TokenizerSpec, allowing, backend
 from tokenmill.tokenizer.translate import Unsupported
 
 BATCH_BYTES = 16 << 20
@@ -31,13 +31,6 @@ NARROW_PIECE = 4 << 10  # around a character that the fast engine cannot be trus
 
 _CHECK_BYTES = 1_000_000  # over an encoder's life
 _SAMPLE_DOCUMENTS, _SAMPLE_BYTES = 32, 4096
-
-
-@dataclass(frozen=True)
-class Encoded:
-    ids: npt.NDArray[Any]
-    lengths: Offsets  # of each document, with its BOS and EOS
-    slow: int  # documents that went, whole or in part, to `tokenizers`
 
 
 def choose_dtype(spec: TokenizerSpec, dtype: npt.DTypeLike | None = None) -> np.dtype[Any]:
@@ -65,8 +58,9 @@ def _as_ragged(texts: Ragged | pa.Array) -> Ragged:
 class Encoder:
     """Use it from one thread at a time. A pickled encoder keeps its options.
 
-    `parse_special` makes a special token that is spelled out in text into its id. `threads` caps
-    the engines' thread pools, which belong to the process and are sized when first used.
+    `parse_special` makes a special token that is spelled out in text into its id, and
+    `allow_special` does so for those alone. `threads` caps the engines' thread pools, which belong
+    to the process and are sized when first used.
     """
 
     def __init__(
@@ -77,13 +71,15 @@ class Encoder:
         bos: bool = False,
         eos: bool = True,
         parse_special: bool = False,
+        allow_special: Collection[str] = (),
         threads: int | None = None,
     ) -> None:
         if bos and spec.bos_id is None:
             raise UsageError(f"{spec.name} has no BOS token. Leave --bos out.")
         self.spec = spec
         self.dtype = choose_dtype(spec, dtype)
-        self._options = {"bos": bos, "eos": eos, "parse_special": parse_special, "threads": threads}
+        self._options: dict[str, Any] = {"bos": bos, "eos": eos, "threads": threads}
+        self._options |= {"parse_special": parse_special, "allow_special": tuple(allow_special)}
         self._before = np.array([spec.bos_id] if bos else [], self.dtype)
         self._after = np.array([spec.eos_id] if eos else [], self.dtype)
         self.slow = 0  # documents so far that went, whole or in part, to `tokenizers`
@@ -92,6 +88,7 @@ class Encoder:
         if threads is not None:
             os.environ["RAYON_NUM_THREADS"] = str(threads)
 
+        spec = allowing(spec, allow_special)
         self._reference = Reference(spec, parse_special)
         self._fast: Fast | None = None
         self.engine = "tokenizers"
@@ -111,10 +108,13 @@ class Encoder:
         parts = list(self._parts(_as_ragged(texts)))
         return Ragged.concatenate(parts or [Ragged.from_lengths(np.empty(0, self.dtype), [])])
 
-    def encode(self, texts: pa.Array) -> Encoded:
-        before = self.slow
-        rows = self.tokenise(Ragged.from_arrow(texts))
-        return Encoded(rows.values, rows.lengths, self.slow - before)
+    def count_spelled(self, texts: Ragged) -> int:
+        """How many of `texts` spell out a special token that is tokenised as text."""
+        import pyarrow.compute as pc
+
+        strings = texts.to_arrow(pa.large_string())
+        found = [pc.match_substring_regex(strings, pattern) for pattern in self._spellings]
+        return int(reduce(pc.or_, found).true_count) if found else 0
 
     def cross_check(self, texts: Ragged | pa.Array) -> None:
         """On a sample, hold a conversion to its original, and gigatoken to `tokenizers`."""
@@ -141,6 +141,15 @@ class Encoder:
                     f"document that begins {text[:80]!r}. Please report this. Until it is fixed, "
                     "`pip uninstall gigatoken` makes tokenmill use tokenizers alone."
                 )
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        """A pattern for each first character, which lets Arrow skip ahead to it."""
+        added = self._reference.tokenizer.get_added_tokens_decoder().values()
+        by_start: dict[str, list[str]] = {}
+        for token in sorted(token.content for token in added if token.special):
+            by_start.setdefault(token[0], []).append(re.escape(token))
+        return [] if self._options["parse_special"] else ["|".join(g) for g in by_start.values()]
 
     @cached_property
     def _cutter(self) -> Cutter:

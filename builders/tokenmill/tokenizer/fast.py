@@ -50,7 +50,7 @@ class Fast:
     def encode(self, texts: Ragged) -> tuple[Ragged, list[int]]:
         """The ids of each text, and the rows that `tokenizers` must encode again."""
         if self._scanner:
-            doubtful, cuts = self._scanner.scan(texts.values)
+            doubtful, cuts = self._scanner.scan(texts)
             offsets = np.sort(np.concatenate([texts.offsets, cuts]), kind="stable")
             pieces = self._engine.encode(Ragged(texts.values, offsets))
             rows = Ragged(pieces.values, pieces.offsets[np.searchsorted(offsets, texts.offsets)])

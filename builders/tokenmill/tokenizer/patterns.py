@@ -28,6 +28,7 @@ PATTERNS = {
     for name, alternatives in {
         "gpt2": ["'(?:[sdmt]|ll|ve|re)", r" ?\p{L}+", r" ?\p{N}+", _SIGNS, _SPACES],
         "llama3": [_ENDING, _WORD, _DIGITS, _SIGNS + r"[\r\n]*", _LINES],
+        "nanochat": [_ENDING, _WORD, r"\p{N}{1,2}", _SIGNS + r"[\r\n]*", _LINES],
         "qwen2": [_ENDING, _WORD, _DIGIT, _SIGNS + r"[\r\n]*", _LINES],
         "qwen3.5": [
             _ENDING, _LEAD + r"[\p{L}\p{M}]+", _DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*", _LINES,
@@ -37,10 +38,17 @@ PATTERNS = {
     }.items()
 }  # fmt: skip
 
+_POSSESSIVE = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|"
+    + _SPACES
+)
+
 # Other spellings of the same splits. gigatoken knows the first, but runs it as if possessive.
 SYNONYMS = {
     PATTERNS["llama3"].replace(r"\s*[\r\n]+", r"\s*[\r\n]"): PATTERNS["llama3"],
     PATTERNS["gpt2"].replace("'(?:[sdmt]|ll|ve|re)", _ENDING[4:-1]): PATTERNS["gpt2"],
+    _POSSESSIVE.replace("DIGITS", _DIGITS): PATTERNS["llama3"],
+    _POSSESSIVE.replace("DIGITS", r"\p{N}{1,2}"): PATTERNS["nanochat"],
 }
 
 DEEPSEEK = (

@@ -6,16 +6,17 @@ which the encoder then reuses.
 """
 
 import contextlib
+import difflib
 import hashlib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from tokenizers import Tokenizer, models
 
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, UsageError
 from tokenmill.tokenizer import special
 from tokenmill.tokenizer.original import Original
 
@@ -114,6 +115,26 @@ def make_spec(
         bos_id=special.bos_id(tokenizer, stated),
         original=original,
     )
+
+
+def allowing(spec: TokenizerSpec, tokens: Collection[str]) -> TokenizerSpec:
+    """`spec` for an engine to run, in which these special tokens become ids wherever they stand.
+
+    Its identity stays, since every id means what it meant, and such data mixes with any other.
+    """
+    if not tokens:
+        return spec
+    config = json.loads(spec.json)
+    added = {token["content"]: token for token in config["added_tokens"]}
+    for token in tokens:
+        if token not in added:
+            close = difflib.get_close_matches(token, added, 6, 0)
+            raise UsageError(
+                f"--allow-special is {token!r}, which is not a special token of {spec.name}. "
+                f"It has {', '.join(map(repr, close)) or 'none'}."
+            )
+        added[token]["special"] = False
+    return replace(spec, json=_dumps(config))
 
 
 def tokenizer_files(

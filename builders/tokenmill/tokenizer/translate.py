@@ -14,7 +14,8 @@ from itertools import count
 
 from tokenizers import Tokenizer, pre_tokenizers
 
-from tokenmill.tokenizer.patterns import SYNONYMS, is_known_split, isolates_digits
+from tokenmill.tokenizer.codepoints import Digits
+from tokenmill.tokenizer.patterns import PATTERNS, SYNONYMS, is_known_split, isolates_digits
 from tokenmill.tokenizer.spec import Json, TokenizerSpec, pipeline, spaced_merges
 
 _PREPEND = {"type": "Prepend", "prepend": "▁"}
@@ -33,7 +34,7 @@ class Translation:
     config: Json
     by_class: bool  # splits depend on Unicode's character classes
     nfc: bool
-    digits: bool  # the caller must cut around numerals outside ASCII
+    digits: Digits | None  # how the caller must cut runs of numerals
     tripwires: bool  # whether it has any
 
 
@@ -49,8 +50,8 @@ def translate(spec: TokenizerSpec, tokenizer: Tokenizer, parse_special: bool) ->
 
     normalizers, splitters = pipeline(tokenizer, "normalizer"), pipeline(tokenizer, "pre_tokenizer")
     tripwires = count(spec.vocab_size)
-    byte_level = not model.get("byte_fallback")
-    digits = isolates_digits(splitters)
+    byte_level = not model.get("byte_fallback") or is_known_split(splitters)
+    digits = Digits.ALONE if isolates_digits(splitters) else None
     prepare = _byte_level if byte_level else _byte_fallback
     for needed in prepare(model, normalizers, splitters):
         if needed not in model["vocab"]:
@@ -66,7 +67,13 @@ def translate(spec: TokenizerSpec, tokenizer: Tokenizer, parse_special: bool) ->
         added += [{"id": model["vocab"][d], "content": d} for d in "0123456789" if d not in taken]
         splitters = splitters[1:]
     for step in splitters:
-        if (regex := step.get("pattern", {}).get("Regex")) in SYNONYMS:
+        regex = step.get("pattern", {}).get("Regex")
+        if SYNONYMS.get(regex, regex) == PATTERNS["nanochat"]:
+            if normalizers or any(c.isnumeric() for token in added for c in token["content"]):
+                raise Unsupported("it pairs digits, and has a normalizer or digits in added tokens")
+            # Llama 3's pattern differs only on three numerals in a row, which the caller cuts.
+            step["pattern"], digits = {"Regex": PATTERNS["llama3"]}, Digits.IN_PAIRS
+        elif regex in SYNONYMS:
             step["pattern"] = {"Regex": SYNONYMS[regex]}
     rewritten = {
         "model": model,
@@ -89,6 +96,7 @@ def _byte_level(model: Json, normalizers: list[Json], splitters: list[Json]) -> 
     if normalizers and (normalizers != [{"type": "NFC"}] or isolates_digits(splitters)):
         raise Unsupported("gigatoken does not have its normalizer")
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    model["byte_fallback"] = False  # it could apply only to a missing byte, which is a tripwire
     # No text reaches a token outside the alphabet, but gigatoken would read "  " as "ĠĠ".
     foreign = re.compile(f"[^{re.escape(''.join(alphabet))}]").search
     if foreign("".join(model["vocab"])):

@@ -21,7 +21,7 @@ from tokenmill.tokenizer.chat.template import ChatTemplate
 from tokenmill.tokenizer.chat.turns import Rendered, TurnFinder
 from tokenmill.tokenizer.decoding import token_spellings
 from tokenmill.tokenizer.encoder import Encoder
-from tokenmill.tokenizer.spec import TokenizerSpec, backend, tokenizers_errors
+from tokenmill.tokenizer.spec import TokenizerSpec, allowing, backend, tokenizers_errors
 
 Mask = npt.NDArray[np.bool_]
 
@@ -38,6 +38,7 @@ class ChatEncoder:
         allow_special: Collection[str] = (),
         threads: int | None = None,
     ) -> None:
+        allowing(spec, allow_special)  # which checks them
         self.encoder = Encoder(spec, dtype=dtype, eos=False, parse_special=True, threads=threads)
         self._tokenizer = backend(spec.json, True, spec.exact_scores)
         added = self._tokenizer.get_added_tokens_decoder()

@@ -36,6 +36,10 @@ class ChatTemplate:
         content = json.dumps([self.text, dict(self.tokens)], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:32]
 
+    def files(self) -> dict[str, bytes]:
+        """What a dataset saves beside its tokenizer, for `AutoTokenizer` and for a later build."""
+        return {FILE_NAME: self.text.encode()}
+
     def render(self, conversation: Conversation, prompt: bool = False) -> str:
         """The text. With `prompt`, it ends in what makes a model begin its answer."""
         compiled = _compiled(self.name, self.text)
