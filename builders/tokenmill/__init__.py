@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tokenmill.api.inspect import inspect, verify
     from tokenmill.api.merge import merge, merge_expanded
     from tokenmill.api.overlap import overlap
+    from tokenmill.api.pack import pack
     from tokenmill.api.preprocess import preprocess, preprocess_to_binary
     from tokenmill.api.push import push
     from tokenmill.api.show import show
@@ -51,6 +52,7 @@ __all__ = [
     "merge_expanded",
     "open_tokens",
     "overlap",
+    "pack",
     "preprocess",
     "preprocess_to_binary",
     "push",

@@ -19,6 +19,7 @@ from tokenmill.cli.inspect import inspect, verify
 from tokenmill.cli.list import list_loaders
 from tokenmill.cli.merge import merge, merge_expanded
 from tokenmill.cli.overlap import overlap
+from tokenmill.cli.pack import pack
 from tokenmill.cli.preprocess import preprocess
 from tokenmill.cli.push import push
 from tokenmill.cli.show import show
@@ -41,7 +42,7 @@ class _Program(click.Group):
 @click.group(
     cls=_Program,
     commands=[
-        *(demo, list_loaders, build, train_tokenizer, inspect, verify, show),
+        *(demo, list_loaders, build, train_tokenizer, inspect, verify, pack, show),
         *(export, merge, overlap, push, preprocess, merge_expanded),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -6,7 +6,7 @@ or joins documents does the same to every column, and needs to know none of them
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from tokenmill.ragged import Offsets, Ragged
 
 # An array has a value for each document. A `Ragged` has a row for each, with a value for each id.
-Column = NDArray[Any] | pa.Array | Ragged
+Column: TypeAlias = NDArray[Any] | pa.Array | Ragged
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,7 @@ class ArrowBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
                 raise _gone(f"DatasetBuilder.{name}")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     @abc.abstractmethod
     def iterable(self, **gen_kwargs: Any) -> ExamplesIterable:
@@ -219,7 +219,7 @@ def streaming_patches(kind: type, wanted: bool = True) -> Iterator[None]:
     """
 
     def patch(builder: Any) -> None:
-        if not isinstance(builder, kind):
+        if kind not in type(builder).__mro__:
             stock(builder)
         elif wanted:
             config = datasets.DownloadConfig(

@@ -52,7 +52,7 @@ class TablesIterable(internals.ExamplesIterable):
     def _with(self, **changes: Any) -> "TablesIterable":
         other = TablesIterable(self.tables, self.shards, self.login)
         kept = {"shuffled": self.shuffled, "may_cut": self.may_cut, "uncut": self.uncut}
-        vars(other).update(kept | changes)
+        other.__dict__.update(kept | changes)
         return other
 
     @property

@@ -140,7 +140,7 @@ def plan_feeds(feeds: Sequence[Feed], weights: Shares | None, spec: BuildSpec) -
 
 def _shares(feeds: Sequence[Feed], split: str, weights: Shares | None) -> Shares:
     """Each source's weight in a split, or else the size of its input."""
-    found = {}
+    found: dict[str, Fraction] = {}
     for feed in feeds:
         if feed.split == split:
             size = feed.size if feed.is_text and feed.files else feed.size or 1

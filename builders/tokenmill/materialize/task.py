@@ -70,7 +70,8 @@ class Task:
         seen = {dest.source: 0 for dest in self.main_destinations}
         with closing(self.unit.read(report)) as batches:
             for by_source in batches:
-                destinations, drops = {}, new_drops.take(seen)
+                destinations: dict[Destination, Documents] = {}
+                drops = new_drops.take(seen)
                 for source in list(by_source):  # popped, so that only `destinations` holds the text
                     destinations |= self._to_destinations(source, by_source.pop(source), seen)
                 yield Routed(destinations, report.position, report.fetched, drops)

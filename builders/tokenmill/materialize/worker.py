@@ -104,7 +104,8 @@ class Worker:
 
             def store(dest: Destination, documents: Documents) -> None:
                 documents = skips[dest].rest(documents)
-                wanted = documents.span(0, positions(documents).searchsorted(limits[dest.source]))
+                count = int(positions(documents).searchsorted(limits[dest.source]))
+                wanted = documents.span(0, count)
                 if (end := self._fill(writers[dest], wanted, task.caps[dest], work)) is not None:
                     reached[dest] = end
                     if dest.split == task.split:

@@ -110,7 +110,8 @@ def _recipe(table: dict[str, Any], name: str, folder: str | None) -> Recipe:
     tokenizer = table.get("tokenizer")
     if tokenizer and folder and os.path.exists(beside := os.path.join(folder, tokenizer)):
         tokenizer = beside
-    sources = tuple(_source(*item, table.get("keep", [])) for item in table["sources"].items())
+    keep = table.get("keep", [])
+    sources = tuple(_source(source, own, keep) for source, own in table["sources"].items())
     return Recipe(name, sources, seed, tokenizer or None, folder)
 
 

@@ -54,7 +54,7 @@ class StreamDataLoader(BaseDataLoader):
     ) -> None:
         if taken := sorted(_SET_BY_TORCHTITAN.union(["batch_tokens"]) & config.options.keys()):
             raise UsageError(f"torchtitan decides {taken[0]}. Leave it out of options.")
-        defaults = {"context_size": max_context_length, "boundaries": True}
+        defaults: dict[str, Any] = {"context_size": max_context_length, "boundaries": True}
         self.stream = TokenStream(
             config.data,
             rank=dp_rank,

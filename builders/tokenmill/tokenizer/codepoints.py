@@ -102,7 +102,7 @@ def _between_pairs(texts: Ragged, starts: list[Offsets], stops: list[Offsets]) -
     is_first[np.searchsorted(begin, texts.offsets)] = True  # a run ends with its text
     index = np.arange(len(begin))
     place = index - np.maximum.accumulate(index * is_first[:-1])
-    return begin[(place > 0) & (place & 1 == 0)]
+    return np.asarray(begin[(place > 0) & (place & 1 == 0)], np.int64)
 
 
 def _leads(text: npt.NDArray[np.uint8]) -> Iterator[Offsets]:

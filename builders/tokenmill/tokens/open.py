@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -120,7 +121,8 @@ class _Chosen(Corpus):
     def of(cls, corpus: Corpus) -> "_Chosen":
         """`corpus` must have one split."""
         ((also, sources),) = corpus.splits.items()
-        return cls(**vars(corpus) | {"splits": {TRAIN: sources}, "also": also})
+        values: dict[str, Any] = vars(corpus) | {"splits": {TRAIN: sources}, "also": also}
+        return cls(**values)
 
     def sources(self, split: str = TRAIN, source: str | None = None) -> dict[str, Tokens]:
         own = self.also == split_of(split)

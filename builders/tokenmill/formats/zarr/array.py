@@ -44,7 +44,7 @@ class ZarrTokens(Tokens):
         self.metadata = metadata
         self._partial, self._cache = options.partial, options.cache
         self.key = uuid.uuid4().int  # copies of this object share decoded blocks; others do not
-        self.remote, self.columns = storage.is_remote(metadata.location), metadata.grid[1]
+        self.remote, self.grid_columns = storage.is_remote(metadata.location), metadata.grid[1]
         self._width, self.chunk_columns = metadata.shape[1], metadata.chunk[1]
         dtype = metadata.dtype.newbyteorder("=")
         self._block_rows = _block_rows(metadata)
@@ -172,7 +172,7 @@ class ZarrTokens(Tokens):
         if not (present := _complete_blocks(metadata, _listed(metadata))):
             raise MissingChunkError(
                 f"{shown(metadata.location)} has no complete row block, such as every file from "
-                f"{metadata.key(0, 0)} to {metadata.key(0, self.columns - 1)}. Fetch more of it."
+                f"{metadata.key(0, 0)} to {metadata.key(0, self.grid_columns - 1)}. Fetch more of it."
             )
         if len(present) < rows:
             name = storage.public(metadata.location)
@@ -208,12 +208,12 @@ class ZarrTokens(Tokens):
     def _columns(self, low: int, high: int) -> Iterable[int]:
         """The chunk columns under a range of a block."""
         if high - low >= self._width:
-            return range(self.columns)
+            return range(self.grid_columns)
         left, right = low % self._width, (high - 1) % self._width
         first, last = left // self.chunk_columns, right // self.chunk_columns
         if left <= right:
             return range(first, last + 1)
-        return dict.fromkeys([*range(first, self.columns), *range(last + 1)])
+        return dict.fromkeys([*range(first, self.grid_columns), *range(last + 1)])
 
     def _copy_windows(self, number: int, lows: Offsets, out: Ids) -> None:
         size = out.shape[1]

@@ -30,7 +30,7 @@ Key = tuple[int, int]  # the array, and the number of the block
 class Array(Protocol):
     key: int
     remote: bool
-    columns: int  # of chunks
+    grid_columns: int  # of chunks
 
     def allocate(self, number: int) -> Ids: ...
 
@@ -164,7 +164,7 @@ class Blocks:
     def _admit(self, array: Array, number: int, hint: bool) -> _Block | None:
         key = array.key, number
         if (block := self._blocks.get(key)) is None:
-            block = _Block(array.allocate(number), array.columns)  # no page is touched yet
+            block = _Block(array.allocate(number), array.grid_columns)  # no page is touched yet
             room = self.budget + self.budget // 256  # the overhead must not cost the second block
             victims, excess = [], self._held + block.cost - room
             for victim in self._dispensable(hint) if excess > 0 else ():

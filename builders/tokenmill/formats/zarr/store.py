@@ -250,7 +250,7 @@ def _zstd_size(data: bytes, limit: int) -> int:
 class _InlineLoop(asyncio.SelectorEventLoop):
     """It makes on its own thread the calls that the library would hand to a pool."""
 
-    def run_in_executor(self, executor: Any, call: Any, *arguments: Any) -> Any:
+    def run_in_executor(self, executor: Any, call: Any, *arguments: Any) -> Any:  # type: ignore[override]
         future = self.create_future()
         future.set_result(call(*arguments))
         return future
