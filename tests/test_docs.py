@@ -96,7 +96,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page_and_ci_runs_its_test_command():
     readme = (ROOT / "README.md").read_text()
-    assert set(re.findall(r"\]\((docs/\w+\.md)\)", readme)) == set(
+    assert set(re.findall(r"\]\((docs/[\w-]+\.md)\)", readme)) == set(
         map(name, ROOT.glob("docs/*.md"))
     )
     (command,) = re.findall(r"^.*\.venv/bin/pytest.*$", readme, re.MULTILINE)

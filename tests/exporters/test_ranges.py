@@ -99,8 +99,11 @@ def test_a_mutated_file_gives_the_ranges_it_spells_or_an_error(tmp_path):
     assert 50 < accepted < 1000
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
-def test_another_encoding_is_refused_with_a_way_out_that_exists(tmp_path, encoding):
+def test_utf_16_without_a_mark_gives_the_same_ranges(tmp_path):
+    assert read(tmp_path, CLEAN.encode("utf-16-le")) == read(tmp_path, CLEAN)
+
+
+def test_another_encoding_is_refused_with_a_way_out_that_exists(tmp_path):
     with pytest.raises(DataError, match="save it as UTF-8") as raised:
-        read(tmp_path, CLEAN.encode(encoding))
+        read(tmp_path, CLEAN.encode("cp1252"))
     assert "--encoding" not in str(raised.value)

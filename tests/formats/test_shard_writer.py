@@ -24,13 +24,13 @@ def test_a_shard_does_not_depend_on_how_its_ids_were_cut(pieces):
     whole = [ids.astype("<u2"), index_bytes(lengths, "<u2"), np.array([0.5, 1, 2], "<f4")]
     assert [file.getvalue(), files[".idx"], files[".tgt"]] == list(map(bytes, whole))
     assert files[".sum"] == b"".join(map(block_sums, whole))
-    assert shard[1:] == (len(ids), 3, 16, digest(files[".sum"]))
+    assert shard[1:] == (len(ids), 3, 16, digest(files[".sum"]), 0)
     assert (np.flatnonzero(histogram).tolist(), columns) == ([0, 3, 22], [TARGET])
 
 
 def test_a_column_with_no_file_is_refused_and_not_dropped():
     with pytest.raises(UsageError, match="url"):
-        ShardWriter("x", "uint16").describe(np.array([1]), {"url": ["a"]})
+        ShardWriter("x", "uint16").describe(np.array([1]), {"url": np.array([1])})
 
 
 def test_the_first_id_that_does_not_fit_is_found():

@@ -104,6 +104,9 @@ def test_destroying_is_harmless_at_any_time(golden):
 
 
 def test_destroying_a_stream_ends_its_threads(golden):
+    for thread in threading.enumerate():  # those of earlier tests would be used again
+        if thread.name == "tokenmill-pool":
+            thread.join(20)
     before = set(threading.enumerate())
     stream = open_stream([golden], 1, 3, cyclic=True)
     sparse.fetch_next_sparse_batch(stream)

@@ -90,9 +90,11 @@ def _encoding(reading: Reading, head: bytes) -> str:
     found = json.detect_encoding(head)
     if found in _MARKED:
         return found
-    # Token ids begin as UTF-16 without a mark does, so it takes a name that promises text.
+    # Token ids begin as UTF-16 without a mark does, so it takes a name that promises text. So
+    # does UTF-8 with a stray NUL in front, but only as far as that NUL.
     named = kinds.named_kind(reading.file.name) is not kinds.Kind.OTHER
-    return reading.options.encoding or (found if named else "utf-8")
+    holds = named and json.detect_encoding(head[4:]) == found
+    return reading.options.encoding or (found if holds else "utf-8")
 
 
 def refuse_other_format(name: str, head: bytes) -> None:

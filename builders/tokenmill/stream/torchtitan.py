@@ -55,12 +55,14 @@ class StreamDataLoader(BaseDataLoader):
         if taken := sorted(_SET_BY_TORCHTITAN.union(["batch_tokens"]) & config.options.keys()):
             raise UsageError(f"torchtitan decides {taken[0]}. Leave it out of options.")
         defaults: dict[str, Any] = {"context_size": max_context_length, "boundaries": True}
+        if not config.repeat:
+            defaults["epochs"] = 1
         self.stream = TokenStream(
             config.data,
             rank=dp_rank,
             world_size=dp_world_size,
             batch_tokens=config.batch_tokens or num_tokens_per_microbatch * dp_world_size,
-            **defaults | ({} if config.repeat else {"epochs": 1}) | config.options,
+            **defaults | config.options,
         )
         for at, n in config.skips.items():
             self.stream.skip(n, at)

@@ -50,8 +50,8 @@ class ZarrTokens(Tokens):
         self._block_rows = _block_rows(metadata)
         self._block_tokens = self._block_rows * self._width
 
-        stated = {key: metadata.attributes.get(key) for key in _STATED}
-        stated = {key: n for key, n in stated.items() if type(n) is int and n >= 0}
+        given = {key: metadata.attributes.get(key) for key in _STATED}
+        stated = {key: n for key, n in given.items() if type(n) is int and n >= 0}
         self.evidence = f"zarr v{metadata.parsed.zarr_format} metadata states {dtype}"
         if not stated and (known := _known_array(metadata, options)):
             stated = known.stated
@@ -170,9 +170,10 @@ class ZarrTokens(Tokens):
         if not self._partial:
             return range(rows)
         if not (present := _complete_blocks(metadata, _listed(metadata))):
+            last = metadata.key(0, self.grid_columns - 1)
             raise MissingChunkError(
                 f"{shown(metadata.location)} has no complete row block, such as every file from "
-                f"{metadata.key(0, 0)} to {metadata.key(0, self.grid_columns - 1)}. Fetch more of it."
+                f"{metadata.key(0, 0)} to {last}. Fetch more of it."
             )
         if len(present) < rows:
             name = storage.public(metadata.location)
