@@ -50,3 +50,8 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
         ).rstrip()
         for row in rows
     )
+
+
+def flag(name: str) -> str:
+    """How the command line spells a keyword."""
+    return f"--{name.replace('_', '-')}"

@@ -15,8 +15,9 @@ from tokenmill.hf.load import is_loader, loader_name
 from tokenmill.materialize.build import Build
 from tokenmill.materialize.estimate import estimate
 from tokenmill.materialize.run import pinned_revisions, resume_swap, run_build
-from tokenmill.materialize.spec import SHARD_TOKENS, VAL_RATIO, BuildSpec, flag
+from tokenmill.materialize.spec import SHARD_TOKENS, VAL_RATIO, BuildSpec
 from tokenmill.materialize.summary import BuildResult
+from tokenmill.report import flag
 from tokenmill.storage.globs import WILDCARD
 
 Path = str | os.PathLike[str]

@@ -19,11 +19,11 @@ from tokenmill.formats.rows import RowInput
 from tokenmill.hf.find import is_loader, loader_input, loader_name, no_such_loader
 from tokenmill.materialize.build import Build, make_build
 from tokenmill.materialize.file_feeds import file_feeds, stated_weights
-from tokenmill.materialize.spec import BuildSpec, flag
+from tokenmill.materialize.spec import BuildSpec
 from tokenmill.materialize.token_feeds import corpus_rows, token_feeds
 from tokenmill.order.weights import Weights, override_weights
 from tokenmill.recipes import Group, Recipe
-from tokenmill.report import log
+from tokenmill.report import flag, log
 from tokenmill.splits import TRAIN
 from tokenmill.storage.hub_address import REPO_ID
 from tokenmill.tokens.names import is_sidecar

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
@@ -26,11 +26,13 @@ from tokenmill.formats.options import parse_dtype
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.width import UnknownWidthError
 from tokenmill.hf.load import is_loader
-from tokenmill.materialize.build import Build
 from tokenmill.order.weights import Weights, exact_weights
 from tokenmill.report import log
 from tokenmill.splits import TRAIN
 from tokenmill.tokens.open import open_corpus, under_own_split
+
+if TYPE_CHECKING:
+    from tokenmill.materialize.build import Build
 
 
 def export(
@@ -135,7 +137,7 @@ def _scratch_near(target: str) -> "tempfile.TemporaryDirectory[str]":
         raise StorageError(f"Cannot write in {folder}: {error.strerror}.") from error
 
 
-def _to_build(loader: GivenLoader, options: ExportOptions, folder: str) -> Build:
+def _to_build(loader: GivenLoader, options: ExportOptions, folder: str) -> "Build":
     """What the export needs. A budget keeps it from reading a whole corpus."""
     if options.source is not None and not loader.is_plain:
         arguments = {**loader.arguments, "source": options.source}

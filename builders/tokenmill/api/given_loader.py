@@ -4,20 +4,19 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tokenmill import catalogue
-from tokenmill.api.build import prepare
 from tokenmill.cards import About
-from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.find import builder_class
 from tokenmill.hf.load import loader_builder, loader_name
-from tokenmill.materialize.build import Build
-from tokenmill.materialize.run import run_build
-from tokenmill.materialize.spec import BuildSpec, flag
+from tokenmill.report import flag
 from tokenmill.tokens.open import open_corpus
+
+if TYPE_CHECKING:  # token data is exported without the readers of text, which are slow to import
+    from tokenmill.materialize.build import Build
 
 _BUILD_FLAGS = {"data_dir", "eos", "val_ratio", "file_splits"}
 _PLAIN_BUILD_FLAGS = {"eos", "val_ratio", "text_field"}
@@ -84,8 +83,12 @@ class GivenLoader:
         corpus: Corpus = builder.corpus()
         return replace(corpus, tokenizer=corpus.tokenizer or builder.own_tokenizer())
 
-    def to_build(self, folder: str, **flags: Any) -> Build:
+    def to_build(self, folder: str, **flags: Any) -> "Build":
         """What `tokenmill build` would be asked. It takes some of a loader's arguments as flags."""
+        from tokenmill.api.build import prepare
+        from tokenmill.documents import ReadOptions
+        from tokenmill.materialize.spec import BuildSpec
+
         arguments = dict(self.arguments)
         flags |= {name: arguments.pop(name) for name in _BUILD_FLAGS & arguments.keys()}
         if self.is_plain and "text_field" in arguments:
@@ -101,7 +104,9 @@ class GivenLoader:
         return prepare(spec, folder)
 
 
-def built(build: Build, folder: str) -> Corpus:
+def built(build: "Build", folder: str) -> Corpus:
+    from tokenmill.materialize.run import run_build
+
     run_build(build, folder, swapped=False)
     return open_corpus(folder)
 

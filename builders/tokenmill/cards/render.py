@@ -11,8 +11,6 @@ from fractions import Fraction
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-import yaml
-
 from tokenmill.cards.quoting import code, fenced, prose, shell_word, table
 from tokenmill.counts import format_bytes
 from tokenmill.formats.manifest import Manifest, Source
@@ -78,6 +76,8 @@ def render_card(
 
 
 def dump_yaml(metadata: dict[str, Any]) -> str:
+    import yaml  # a slow import
+
     return yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)
 
 

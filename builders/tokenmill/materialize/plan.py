@@ -9,8 +9,8 @@ from tokenmill import storage
 from tokenmill.formats.manifest import WORK
 from tokenmill.materialize.build import Build
 from tokenmill.materialize.records import load_record, read_checked, record_path, write_checked
-from tokenmill.materialize.spec import flag
 from tokenmill.materialize.task import Task
+from tokenmill.report import flag
 from tokenmill.storage.checksums import digest
 
 PLAN = f"{WORK}/plan.json"

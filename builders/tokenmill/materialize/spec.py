@@ -10,6 +10,7 @@ from tokenmill.counts import parse_count
 from tokenmill.documents import ReadOptions
 from tokenmill.documents.kept import Keep, parse_keep
 from tokenmill.errors import UsageError
+from tokenmill.report import flag
 
 SHARD_TOKENS = 100_000_000
 VAL_RATIO = 0.01
@@ -100,11 +101,6 @@ class BuildSpec:
     def sharding(self) -> dict[str, Any]:
         given = {name: value for name in _IF_GIVEN if (value := getattr(self, name))}
         return {name: getattr(self, name) for name in SHARDING} | given
-
-
-def flag(name: str) -> str:
-    """How the command line spells a field."""
-    return f"--{name.replace('_', '-')}"
 
 
 def check_val_ratio(ratio: object) -> float:
