@@ -6,6 +6,7 @@ import time
 import uuid
 from unittest import mock
 
+import fsspec
 import numpy as np
 import pytest
 
@@ -28,6 +29,13 @@ def test_a_missing_driver_names_the_extra(monkeypatch):
     monkeypatch.setattr("fsspec.core.url_to_fs", mock.Mock(side_effect=ImportError))
     with pytest.raises(UsageError, match="`gcs` extra"):
         storage.stat("gs://no-driver/a")
+
+
+def test_an_s3_driver_that_is_too_old_is_refused(monkeypatch):
+    old = fsspec.AbstractFileSystem()  # as s3fs was up to 0.4
+    monkeypatch.setattr("fsspec.core.url_to_fs", mock.Mock(return_value=(old, "")))
+    with pytest.raises(UsageError, match="newer s3fs"):
+        storage.stat("s3://old-driver/a")
 
 
 @pytest.mark.parametrize("other", [b"9876543210", b"01"])

@@ -70,6 +70,11 @@ def _filesystem(root: str, settings: object) -> Any:
     except ValueError as error:
         raise UsageError(f"Cannot use {shown(root)}: {scrubbed(error)}.") from None
     if extra == "s3":
+        if not filesystem.async_impl:  # 0.4, which installers pick to suit a newer boto3
+            raise UsageError(
+                f"{scheme(root)}:// needs a newer s3fs. Install tokenmill's `s3` extra, or run "
+                "pip install 's3fs>=2024.12'"
+            )
         filesystem.retries = 1
     return filesystem
 
