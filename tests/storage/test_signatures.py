@@ -38,8 +38,8 @@ def arrow_stream(buffer):
         ("shard", written(tar), "tar"),
         ("shard", written(arrow_stream), "arrow"),
         ("c4.tfrecord-00000-of-01024", b"\x10" + bytes(7), "tfrecord"),
-        ("shard.00000.mds.gz", gzip.compress(b""), "mds"),
-        ("a.jsonl.gz", gzip.compress(b""), "gzip"),
+        ("shard.00000.mds.gz", gzip.compress(b"", mtime=0), "mds"),
+        ("a.jsonl.gz", gzip.compress(b"", mtime=0), "gzip"),
         ("a.pkl", b"version https://git-lfs.github.com/spec/v1\n", "lfs"),
     ],
 )
