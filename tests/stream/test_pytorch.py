@@ -1,5 +1,7 @@
 import io
 import itertools
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -57,16 +59,41 @@ def test_a_state_counts_batches_handed_out_and_not_those_read_ahead(prefetch):
 
 
 def test_the_next_batches_are_read_before_they_are_asked_for():
-    reads = threading.Semaphore(0)
+    seen, changed = set(), threading.Condition()
 
-    class Watched(ArrayTokens):
+    def note(starts):
+        with changed:
+            seen.update(starts)
+            changed.notify()
+
+    class Watched(ArrayTokens):  # how rows are shared out among these calls depends on timing
+        def read_into(self, out, start):
+            note([start])
+            super().read_into(out, start)
+
         def gather(self, starts, out):
-            reads.release()
+            note(starts.tolist())
             super().gather(starts, out)
 
-    batches = iter(TorchStream(Watched(range(99)), 4, 2, prefetch=2))
+    next(iter(TorchStream(Watched(range(99)), 4, 2, shuffle=False, prefetch=0)))
+    assert seen == {0, 4}
+    batches = iter(TorchStream(Watched(range(99)), 4, 2, shuffle=False, prefetch=2))
     next(batches)
-    assert all(reads.acquire(timeout=30) for _ in range(3))
+    with changed:
+        assert changed.wait_for(lambda: seen >= set(range(0, 24, 4)), timeout=30)
+
+
+def test_a_program_that_ends_in_mid_iteration_ends_quietly():
+    code = (
+        "import torch\n"
+        "from tokenmill.formats.array import ArrayTokens\n"
+        "from tokenmill.stream.pytorch import TorchStream\n"
+        "torch.callback = lambda: None\n"  # so the program's names outlive our modules
+        "batches = iter(TorchStream(ArrayTokens(range(99)), 4, 2))\n"
+        "next(batches)"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "Traceback" not in ended.stderr
 
 
 def test_loading_a_state_in_mid_iteration_drops_what_was_read_ahead():

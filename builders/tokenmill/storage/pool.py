@@ -11,6 +11,7 @@ import contextvars
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Generator, Hashable, Iterable
 from concurrent.futures import CancelledError
@@ -28,6 +29,9 @@ _IDLE_SECONDS = 0.5
 
 class Task(Generic[T]):
     """A call that runs once, with the context variables of whoever made it."""
+
+    # A generator that cancels its tasks may be closed after Python has emptied this module.
+    _is_exiting = staticmethod(sys.is_finalizing)
 
     def __init__(self, call: Callable[[], T]) -> None:
         self._call: Callable[[], T] | None = call  # until it has ended
@@ -50,6 +54,8 @@ class Task(Generic[T]):
 
     def cancel(self) -> bool:
         """See that it never starts. False if it is running now."""
+        if self._is_exiting():
+            return True
         if not (lock := self._lock()).acquire(blocking=False):
             return False
         if self._call is not None:
