@@ -92,7 +92,7 @@ def _measure(work: Path, repeats: int, released: str | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", default="1B")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--released", metavar="PYTHON")
     flags, work = parser.parse_args(), DATA / "stream-cold"
     shutil.rmtree(work, ignore_errors=True)
