@@ -85,6 +85,14 @@ def test_a_forked_child_runs_again_what_was_running(gate):
     assert process.exitcode == 0
 
 
+def test_a_task_that_has_ended_is_not_running_while_a_second_waiter_wakes():
+    task = pool.Task(lambda: 7)
+    task.result()
+    with task._lock():
+        assert task.cancel()
+    assert task.result() == 7
+
+
 def test_running_work_does_not_delay_an_exit():
     code = "import time; from tokenmill.storage import pool; pool.submit(lambda: time.sleep(600))"
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

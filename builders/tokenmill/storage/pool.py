@@ -54,7 +54,7 @@ class Task(Generic[T]):
 
     def cancel(self) -> bool:
         """See that it never starts. False if it is running now."""
-        if self._is_exiting():
+        if self.done() or self._is_exiting():  # a waiter may hold the lock of a task that is done
             return True
         if not (lock := self._lock()).acquire(blocking=False):
             return False
