@@ -1,31 +1,29 @@
-"""Whole runs: contexts that change, caps on repeats, and skips."""
+"""Whole runs: contexts that change, alone and together with caps and skips."""
 
 import json
 import pickle
 import random
 from collections import Counter
-from copy import copy
 
 import numpy as np
 import pytest
 
 from tests.support.longcrawl import write_array
-from tests.support.streams import EOS, counting, documents, firsts, plain, saved_at, three_sources
+from tests.support.streams import (
+    EOS,
+    GROWING,
+    counting,
+    documents,
+    firsts,
+    loaded,
+    plain,
+    saved_at,
+    targets,
+    three_sources,
+)
 from tokenmill import TokenStream, UsageError
 from tokenmill.formats.array import ArrayTokens
 from tokenmill.stream import source
-
-GROWING = {0: 2, 5: 4, 9: 8}
-
-
-def targets(stream, steps):
-    return [int(token) for step in steps for token in stream[step]["targets"].ravel()]
-
-
-def loaded(state, *arguments, remix=False, **options):
-    stream = TokenStream(*arguments, **options)
-    stream.load_state_dict(state, remix)
-    return stream
 
 
 def random_run(rng):
@@ -244,111 +242,6 @@ def test_a_source_that_was_dropped_while_the_context_grew_goes_on_without_repeat
     state = saved_at(loaded(state, data, source="a", remix=True, **options), 12)
     seen = targets(loaded(state, data, remix=True, **options), range(100))
     assert len(set(seen)) == len(seen)
-
-
-def test_a_capped_source_drops_out_and_the_others_go_on_in_proportion():
-    weights = {"a": 1, "b": 3, "c": 4}
-    stream = TokenStream(three_sources(), 4, 8, weights=weights, max_passes={"c": 2})
-    rows = np.array(firsts(stream, range(50)))
-    assert set(Counter(rows[rows >= 2 * 10**6].tolist()).values()) == {2}
-    assert np.bincount(rows[-160:] // 10**6).tolist() == [40, 120] and stream.steps is None
-    assert [entry["drops_out"] for entry in stream.plan(50)] == [None, None, 25]
-
-
-def test_the_stream_ends_when_every_source_has_reached_its_cap():
-    stream = TokenStream(three_sources(), 4, 9, weights={"a": 1, "b": 1, "c": 9}, max_passes=2)
-    assert len(list(stream)) == stream.steps == 78
-    assert set(Counter(firsts(stream, range(78))).values()) == {2}
-    assert stream.passes(10**6) == {"a": 2, "b": 2, "c": 2}
-    with pytest.raises(IndexError, match="Raise max_passes"):
-        stream[78]
-    assert len(TokenStream(three_sources(), 4, 9, max_passes=2, epochs=1)) == 39
-
-
-def test_caps_that_end_a_stream_before_its_next_mix_are_a_warning(caplog):
-    weights = {0: {"c": 1}, 100: {"a": 1}}
-    assert len(TokenStream(three_sources(), 4, 3, weights=weights, max_passes=1)) == 17
-    assert "never gets to step 100" in caplog.text
-
-
-def test_a_new_pass_that_the_cap_forbids_is_a_warning(caplog):
-    stream = TokenStream(documents([5, 9, 2] * 99), GROWING, 2, packing="best-fit", max_passes=1)
-    assert len(stream) == 5 and "'default' drops out at step 5" in caplog.text
-
-
-def test_caps_change_freely_until_one_is_reached_and_then_by_a_remix():
-    def make(cap):
-        return TokenStream(three_sources(), 4, 6, weights={"a": 1, "c": 1}, max_passes={"c": cap})
-
-    early, late, raised = saved_at(make(1), 10), saved_at(make(1), 30), make(2)
-    raised.load_state_dict(early)
-    assert firsts(raised, range(60)) == firsts(make(2), range(60))
-    with pytest.raises(UsageError, match=r"max_passes=1 .*'c'.*remix=True"):
-        raised.load_state_dict(late)
-    raised.load_state_dict(late, remix=True)
-    assert firsts(raised, range(30)) == firsts(make(1), range(30))
-    assert raised.passes(99)["c"] == 2
-    for cap in (2, 3):
-        again = make(cap)
-        again.load_state_dict(saved_at(raised, 35))
-        assert firsts(again, range(40)) == firsts(raised, range(40))
-
-
-def test_a_skip_passes_over_rows_and_leaves_steps_schedules_and_counts_alone():
-    sizes = {0: 2, 10: 4, 12: 8}
-    stream, whole = TokenStream(three_sources(), 4, sizes), TokenStream(three_sources(), 4, 1)
-    stream.seek(10)
-    stream.skip(5)
-    assert stream.step == 10 and stream.tokens_before(13) == 4 * 36
-    assert firsts(stream, range(13)) == firsts(whole, [*range(20), *range(40, 56)])
-    assert sum(entry["skipped"] for entry in stream.plan(13)) == 80
-
-
-def test_a_skip_takes_the_context_and_the_weights_of_its_step():
-    options = {"context_size": {0: 2, 5: 4}, "batch_size": 3, "weights": {0: None, 5: {"b": 1}}}
-    stream, whole = (TokenStream(three_sources(), **options) for _ in range(2))
-    stream.skip(7, at=5)
-    assert targets(stream, range(9)) == targets(whole, [*range(5), *range(12, 16)])
-
-
-@pytest.mark.parametrize("limit", ["max_passes", "epochs"])
-def test_skipped_rows_count_towards_the_end(limit):
-    stream = TokenStream(counting(401), 4, 5, **{limit: 1})
-    stream.skip(3, at=4)
-    assert len(stream) == 17
-    stream.skip(99, at=10)
-    assert len(list(stream)) == 10
-
-
-@pytest.mark.parametrize("saved_step", [2, 6, 9])
-@pytest.mark.parametrize("skip_first", [False, True])
-def test_a_requeued_script_may_repeat_its_skip_before_or_after_loading(saved_step, skip_first):
-    first, second = (TokenStream(three_sources(), 4, 3) for _ in range(2))
-    if saved_step > 2:
-        first.skip(4, at=6)
-    state = saved_at(first, saved_step)
-    first.skip(4, at=6)
-    if skip_first:
-        second.skip(4, at=6)
-    second.load_state_dict(state)
-    if not skip_first:
-        second.skip(4, at=6)
-    assert second.state_dict() == first.state_dict()
-    assert firsts(second, range(20)) == firsts(first, range(20))
-
-
-def test_a_skip_cannot_change_the_past_but_can_be_changed_until_then():
-    stream = TokenStream(three_sources(), 4, 3)
-    before, twin = saved_at(stream, 9), copy(stream)
-    with pytest.raises(UsageError, match="seek back"):
-        stream.skip(2, at=8)
-    stream.skip(2)
-    stream.skip(3)
-    assert plain(stream[9]) == plain(twin[12]) and twin.state_dict() == before
-    with pytest.raises(UsageError, match="skipped 0 there"):
-        stream.load_state_dict(saved_at(twin, 10))
-    stream.skip(0)
-    assert stream.state_dict() == before
 
 
 def test_a_plan_is_plain_data_that_prints_as_a_table():

@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 
+from tokenmill import TokenStream
 from tokenmill.formats.array import ArrayTokens
 
 EOS = 10**8
+GROWING = {0: 2, 5: 4, 9: 8}  # a schedule of contexts
 
 
 def counting(count, first=0, **info):
@@ -41,3 +43,13 @@ def saved_at(stream, step):
 def write_counting(path, count):
     (np.arange(count) % 50_000).astype("<u2").tofile(path)
     return path
+
+
+def targets(stream, steps):
+    return [int(token) for step in steps for token in stream[step]["targets"].ravel()]
+
+
+def loaded(state, *arguments, remix=False, **options):
+    stream = TokenStream(*arguments, **options)
+    stream.load_state_dict(state, remix)
+    return stream
