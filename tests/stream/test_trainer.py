@@ -1,9 +1,7 @@
 import json
-import signal
 from importlib import import_module
 
 import numpy as np
-import psutil
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -13,7 +11,7 @@ from transformers import TrainerCallback, TrainingArguments  # noqa: E402
 
 from tests.support.loading import small_tokenizer, two_sources  # noqa: E402, F401
 from tests.support.streams import counting  # noqa: E402
-from tests.support.torchrun import EXAMPLES, finished, torchrun  # noqa: E402
+from tests.support.torchrun import EXAMPLES, finished, killed_after, printed_losses, torchrun  # noqa: E402
 from tokenmill import UsageError, eval_batches  # noqa: E402
 from tokenmill.stream.pytorch import TorchStream  # noqa: E402
 from tokenmill.stream.trainer import StreamTrainer, hf_inputs  # noqa: E402
@@ -37,11 +35,6 @@ def built(two_sources):  # noqa: F811
 
 def logged_losses(history):
     return [entry["loss"] for entry in history if "loss" in entry]
-
-
-def printed_losses(text):
-    lines = [json.loads(line) for line in text.splitlines() if line.startswith('{"step"')]
-    return {line["step"]: line["loss"] for line in lines}
 
 
 @pytest.fixture
@@ -218,16 +211,7 @@ def test_a_torchrun_job_killed_on_two_processes_resumes_on_one(example, built, t
     script = tmp_path / "recording.py"
     script.write_text(RECORDING_EXAMPLE)
     job = torchrun(script, 2, built, *SMALL, "--steps", 10**6, "--out", tmp_path / "a")
-    before = {}
-    try:
-        while len(before) < 8:
-            line = job.stdout.readline()
-            assert line, "the job ended by itself"
-            before |= printed_losses(line)
-    finally:
-        for process in [*psutil.Process(job.pid).children(recursive=True), job]:
-            process.send_signal(signal.SIGKILL)
-        before |= printed_losses(job.communicate()[0])
+    before = killed_after(job, step=7)
 
     steps = len(before) + 6
     again = torchrun(script, 1, built, *SMALL, "--steps", steps, "--out", tmp_path / "a")
