@@ -17,14 +17,14 @@ OUT = DATA / "scale"
 
 def drive() -> None:
     from tokenmill import documents, storage
+    from tokenmill.building.build import make_build
+    from tokenmill.building.file_feeds import file_feeds
+    from tokenmill.building.plan import make_plan, save_plan
+    from tokenmill.building.results import Outcome, make_manifest
+    from tokenmill.building.schedule import run_feeds
+    from tokenmill.building.spec import BuildSpec
     from tokenmill.cards import render_card
     from tokenmill.formats.manifest import InputFile, Shard, shard_path
-    from tokenmill.materialize.build import make_build
-    from tokenmill.materialize.file_feeds import file_feeds
-    from tokenmill.materialize.plan import make_plan, save_plan
-    from tokenmill.materialize.results import Outcome, make_manifest
-    from tokenmill.materialize.schedule import run_feeds
-    from tokenmill.materialize.spec import BuildSpec
     from tokenmill.recipes import Group
 
     class Simulated:

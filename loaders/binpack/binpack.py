@@ -10,10 +10,10 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.rows import RowInput
 from tokenmill.hf.builder import LoaderBuilder
 from tokenmill.hf.config import LoaderConfig
+from tokenmill.hf.rows.protocol import NumberedTables, SplitTables
 from tokenmill.report import log
 from tokenmill.sparse import files, units
 from tokenmill.sparse.positions import PositionSource, identity, run_length, targets_of
-from tokenmill.tables.protocol import NumberedTables, SplitTables
 
 SCHEMA = pa.schema([("indices", pa.list_(pa.int32())), ("target", pa.float32())])
 

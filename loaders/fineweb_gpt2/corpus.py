@@ -1,6 +1,6 @@
 """Where the nanoGPT speedrun's shards are. Their llm.c headers state neither EOS nor vocabulary."""
 
-from tokenmill.tokens.published import Published
+from tokenmill.tokens.known_corpora import Published
 
 CORPUS = Published(
     subsets={

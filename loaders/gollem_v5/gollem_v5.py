@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.exporters.expanded import OS_REPEAT, VALIDATION_FILE, Parts, expanded, open_part
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig, whole
+from tokenmill.scripts.merge_expanded import OS_REPEAT, VALIDATION_FILE, Parts, expanded, open_part
 
 
 @dataclass(eq=False)

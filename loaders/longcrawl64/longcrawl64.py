@@ -8,7 +8,7 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.options import OpenOptions
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig
-from tokenmill.tables.stored import RowOptions
+from tokenmill.hf.rows.stored import RowOptions
 from tokenmill.tokens.windows import ORDERS
 
 from .corpus import ROW_LENGTH, local_copy, open_data, open_mirror

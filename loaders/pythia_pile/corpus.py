@@ -1,6 +1,6 @@
 """Where Pythia's training data is: one Megatron `.bin` in parts, of samples in training order."""
 
-from tokenmill.tokens.published import Published
+from tokenmill.tokens.known_corpora import Published
 
 SAMPLE_LENGTH = 2049  # 2,048 inputs, and the target of the last
 

@@ -17,8 +17,8 @@ from tests.support.exports import (
     write_raw,
 )
 from tokenmill import DataError, NotFoundError, UsageError, merge, merge_expanded
-from tokenmill.exporters import expanded
 from tokenmill.formats.array import ArrayTokens
+from tokenmill.scripts import merge_expanded as expanded
 
 
 @pytest.fixture

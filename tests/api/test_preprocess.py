@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tokenmill
 from tests.support.exports import byte_tokenizer, tree
 from tokenmill import DataError, NotFoundError, TokenmillError, UsageError, preprocess_to_binary
-from tokenmill.exporters import preprocess as preset
+from tokenmill.scripts import preprocess as preset
 
 GPT2 = "openai-community/gpt2"
 GOLDEN = "Hello world\n  second  line \n\n<|endoftext|>\n<|endoftext|>\nनमस्ते\n <|endoftext|> \nlast"

@@ -19,7 +19,7 @@ from tokenmill import TokenmillError
 from tokenmill.curate.folding import TokenFolder, fold
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import Encoder, load_tokenizer
-from tokenmill.tokens import overlap_blocks
+from tokenmill.tokens import blocks
 
 WORDS = [
     "Miller's",
@@ -74,7 +74,7 @@ def clean(tmp_path, tok):
 
 @pytest.mark.parametrize("kind", ["bytes", "nfc", "pieces"])
 def test_an_item_is_found_however_it_is_spelt_and_tokenised(clean, tmp_path, kind, monkeypatch):
-    monkeypatch.setattr(overlap_blocks, "BLOCK_TOKENS", 700)
+    monkeypatch.setattr(blocks, "BLOCK_TOKENS", 700)
     spellings, around = [*SPELLINGS.values()], builds.texts(40, longest=9)
     leaks = [f"{around[n]}{spellings[n % 7](QUESTIONS[n])}{around[-n]}" for n in range(35)]
     misses = [QUESTIONS[36][:-9], QUESTIONS[37][:40], QUESTIONS[37][40:], " " * 900, *around]

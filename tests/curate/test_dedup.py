@@ -10,7 +10,7 @@ from tests.support import builds, chats, token_files, views
 from tests.support.kills import kill_when, published
 from tests.support.views import removed
 from tokenmill import DataError, UsageError
-from tokenmill.curate import signatures
+from tokenmill.curate import minhash
 
 EOS = token_files.EOS
 
@@ -160,7 +160,7 @@ def test_files_with_no_index_are_cut_after_each_eos(tmp_path):
 def test_any_units_workers_and_parts_give_the_same_view(planted, tmp_path, monkeypatch):
     data, folder = planted[0], tmp_path / "view"
     whole = published(dedup(data, folder).path)
-    monkeypatch.setattr(signatures, "UNIT_TOKENS", 7000)
+    monkeypatch.setattr(minhash, "UNIT_TOKENS", 7000)
     assert published(dedup(data, folder, workers=2).path) == whole
     for part in range(3):
         assert "once more without --part" in str(dedup(data, folder, part=f"{part}/3"))
@@ -168,8 +168,8 @@ def test_any_units_workers_and_parts_give_the_same_view(planted, tmp_path, monke
     damaged.write_bytes(damaged.read_bytes()[::-1])
     with pytest.raises(DataError, match="was damaged, and is removed"):
         dedup(data, folder)
-    written, real = [], signatures.write_unit
-    monkeypatch.setattr(signatures, "write_unit", lambda *a: written.append(a) or real(*a))
+    written, real = [], minhash.write_unit
+    monkeypatch.setattr(minhash, "write_unit", lambda *a: written.append(a) or real(*a))
     assert published(dedup(data, folder).path) == whole and len(written) == 1
     assert not (folder / ".tokenmill").exists()
 

@@ -19,7 +19,7 @@ from tests.support.kills import published
 from tests.support.published import REPO, parquet_rows
 from tests.support.streams import loaded, plain, saved_at
 from tokenmill import DataError, NotFoundError, TokenmillError, TokenStream, UsageError
-from tokenmill.stream.packing import PACKINGS
+from tokenmill.stream.packing.packers import PACKINGS
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from datasets.distributed import split_dataset_by_node
 from tests.support.loading import EOS, column, copied, cut, resumed, write_ids
 from tokenmill import UsageError
 from tokenmill.hf import iterable
-from tokenmill.tables import stored
+from tokenmill.hf.rows import stored
 from tokenmill.tokens.windows import Windows
 
 CONTEXT, ROWS = 16, 203

@@ -15,11 +15,11 @@ import tokenmill
 from tests.support.loading import EOS, column, cut, rectangles, resumed
 from tests.support.longcrawl import count_decodes, random_rows, write_array, write_longcrawl
 from tokenmill import DataError, StorageError, UsageError, storage
+from tokenmill.building import token_feeds
 from tokenmill.counts import CONTEXTS
 from tokenmill.formats.zarr import blocks as zarr_blocks
 from tokenmill.formats.zarr.array import ZarrTokens
-from tokenmill.materialize import token_feeds
-from tokenmill.tables import stored
+from tokenmill.hf.rows import stored
 from tokenmill.tokens.open import open_corpus
 
 CHUNKS = (40, 16)

@@ -13,7 +13,7 @@ from tests.support.loading import column, copied, cut, prose, resumed, write_jso
 from tokenmill import DataError, UsageError
 from tokenmill.documents import plan_units
 from tokenmill.hf import base
-from tokenmill.tables import text
+from tokenmill.hf.rows import text
 from tokenmill.tokenizer import Encoder
 
 TEXTS = prose(600)

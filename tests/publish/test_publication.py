@@ -70,7 +70,7 @@ def test_the_parquet_rows_are_the_loaders_mix_included(hub, mix, small_commits, 
 
 def test_row_groups_are_bounded_and_have_a_page_index(hub, mix, monkeypatch):
     monkeypatch.setattr("tokenmill.publish.parquet.ROW_GROUP_BYTES", 100_000)
-    monkeypatch.setattr("tokenmill.tables.stored.TABLE_TOKENS", 4096)
+    monkeypatch.setattr("tokenmill.hf.rows.stored.TABLE_TOKENS", 4096)
     tokenmill.push(mix, REPO, "1k", split="train")
     (data,) = (data for name, data in hub.files(REPO).items() if name.endswith(".parquet"))
     facts = pq.read_metadata(pa.BufferReader(data))

@@ -17,8 +17,8 @@ from tests.support.published import (
     write_texts,
 )
 from tokenmill import DataError, UsageError
-from tokenmill.materialize import unstored
-from tokenmill.materialize.worker import Worker
+from tokenmill.building import unstored
+from tokenmill.building.worker import Worker
 from tokenmill.tokens.open import open_corpus
 
 UNIT_BYTES, KEPT_BYTES = 20_000, 100_000

@@ -11,7 +11,9 @@ from tests.support.streams import EOS, counting, documents, loaded, saved_at, wr
 from tokenmill import TokenStream, UsageError
 from tokenmill.order import Shuffle
 from tokenmill.order.permutation import permute, subkeys, unpermute
-from tokenmill.stream import grouped, pack_documents, source
+from tokenmill.stream import source
+from tokenmill.stream.packing import documents as pack_documents
+from tokenmill.stream.packing import grouped
 from tokenmill.stream.replay import replay
 from tokenmill.stream.visits import Visit, visits
 from tokenmill.tokens.compose import as_samples, repeat

@@ -8,15 +8,15 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.api.build_inputs import is_recipe, open_inputs
+from tokenmill.building.build import Build
+from tokenmill.building.estimate import estimate
+from tokenmill.building.run import pinned_revisions, resume_swap, run_build
+from tokenmill.building.spec import SHARD_TOKENS, VAL_RATIO, BuildSpec
+from tokenmill.building.summary import BuildResult
 from tokenmill.counts import Count
 from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.hf.load import is_loader, loader_name
-from tokenmill.materialize.build import Build
-from tokenmill.materialize.estimate import estimate
-from tokenmill.materialize.run import pinned_revisions, resume_swap, run_build
-from tokenmill.materialize.spec import SHARD_TOKENS, VAL_RATIO, BuildSpec
-from tokenmill.materialize.summary import BuildResult
 from tokenmill.report import flag
 from tokenmill.storage.globs import WILDCARD
 

@@ -12,16 +12,16 @@ from tokenmill.api.build_token_files import (
     open_sources,
     opens_as_tokens,
 )
+from tokenmill.building.build import Build, make_build
+from tokenmill.building.file_feeds import file_feeds, stated_weights
+from tokenmill.building.spec import BuildSpec
+from tokenmill.building.token_feeds import corpus_rows, token_feeds
 from tokenmill.errors import UsageError
 from tokenmill.formats.built import chat_files
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.rows import RowInput
 from tokenmill.hf.find import is_loader, loader_input, loader_name, no_such_loader
-from tokenmill.materialize.build import Build, make_build
-from tokenmill.materialize.file_feeds import file_feeds, stated_weights
-from tokenmill.materialize.spec import BuildSpec
-from tokenmill.materialize.token_feeds import corpus_rows, token_feeds
 from tokenmill.order.weights import Weights, override_weights
 from tokenmill.recipes import Group, Recipe
 from tokenmill.report import flag, log
@@ -185,7 +185,7 @@ def _refuse_eos_id(spec: BuildSpec) -> None:
 
 
 def _from_datasets(spec: BuildSpec, datasets: Mapping[str, Any]) -> Build:
-    from tokenmill.materialize.dataset_feeds import dataset_feeds
+    from tokenmill.building.dataset_feeds import dataset_feeds
 
     _refuse_eos_id(spec)
     unused = (name for name in _FOR_TEXT_FILES if name != "on_error" or not spec.reading.messages)

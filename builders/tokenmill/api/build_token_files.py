@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokenmill import catalogue, storage
+from tokenmill.building.spec import BuildSpec
 from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import is_shard_file
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.width import UnknownWidthError
 from tokenmill.formats.zarr import METADATA_FILES
-from tokenmill.materialize.spec import BuildSpec
 from tokenmill.recipes import Group
 from tokenmill.report import log
 from tokenmill.storage import signatures

@@ -14,8 +14,8 @@ from tokenmill.curate import removed
 from tokenmill.curate.candidates import Candidates, Path
 from tokenmill.curate.choice import Choice, Selection
 from tokenmill.curate.duplicates import MAX_CANDIDATES, Duplicates, find_duplicates
+from tokenmill.curate.minhash import Signatures, write_missing
 from tokenmill.curate.shingles import Bands
-from tokenmill.curate.signatures import Signatures, write_missing
 from tokenmill.curate.writing import command_words, view_folder, write_view
 from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import WORK

@@ -17,8 +17,6 @@ from tokenmill.counts import Count, parse_count
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.exporters import selection
 from tokenmill.exporters.export import export_corpus
-from tokenmill.exporters.guard import Inputs
-from tokenmill.exporters.landing import local_output
 from tokenmill.exporters.options import ExportOptions, Written
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import read_manifest
@@ -27,12 +25,14 @@ from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.width import UnknownWidthError
 from tokenmill.hf.load import is_loader
 from tokenmill.order.weights import Weights, exact_weights
+from tokenmill.output.guard import Inputs
+from tokenmill.output.landing import local_output
 from tokenmill.report import log
 from tokenmill.splits import TRAIN
 from tokenmill.tokens.open import open_corpus, under_own_split
 
 if TYPE_CHECKING:
-    from tokenmill.materialize.build import Build
+    from tokenmill.building.build import Build
 
 
 def export(

@@ -16,7 +16,7 @@ from tokenmill.report import flag
 from tokenmill.tokens.open import open_corpus
 
 if TYPE_CHECKING:  # token data is exported without the readers of text, which are slow to import
-    from tokenmill.materialize.build import Build
+    from tokenmill.building.build import Build
 
 _BUILD_FLAGS = {"data_dir", "eos", "val_ratio", "file_splits"}
 _PLAIN_BUILD_FLAGS = {"eos", "val_ratio", "text_field"}
@@ -86,8 +86,8 @@ class GivenLoader:
     def to_build(self, folder: str, **flags: Any) -> "Build":
         """What `tokenmill build` would be asked. It takes some of a loader's arguments as flags."""
         from tokenmill.api.build import prepare
+        from tokenmill.building.spec import BuildSpec
         from tokenmill.documents import ReadOptions
-        from tokenmill.materialize.spec import BuildSpec
 
         arguments = dict(self.arguments)
         flags |= {name: arguments.pop(name) for name in _BUILD_FLAGS & arguments.keys()}
@@ -105,7 +105,7 @@ class GivenLoader:
 
 
 def built(build: "Build", folder: str) -> Corpus:
-    from tokenmill.materialize.run import run_build
+    from tokenmill.building.run import run_build
 
     run_build(build, folder, swapped=False)
     return open_corpus(folder)

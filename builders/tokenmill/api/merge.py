@@ -9,15 +9,15 @@ from numpy.typing import DTypeLike
 
 from tokenmill import storage
 from tokenmill.counts import Count, parse_count
+from tokenmill.curate.ranges import read_ranges
 from tokenmill.errors import DataError, UsageError
-from tokenmill.exporters.expanded import OS_REPEAT, Parts, expanded
 from tokenmill.exporters.export import within_memory, write_merged
-from tokenmill.exporters.guard import Inputs
-from tokenmill.exporters.landing import local_output
 from tokenmill.exporters.options import Written
-from tokenmill.exporters.ranges import read_ranges
 from tokenmill.exporters.selection import joined, warn_of_lost_mask
+from tokenmill.output.guard import Inputs
+from tokenmill.output.landing import local_output
 from tokenmill.report import log
+from tokenmill.scripts.merge_expanded import OS_REPEAT, Parts, expanded
 from tokenmill.tokens import compose
 from tokenmill.tokens.open import open_corpus, pin_tokens
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from numpy.typing import DTypeLike
 
 from tokenmill.counts import Count, parse_count
+from tokenmill.curate.overlap import find_overlap
+from tokenmill.curate.ranges import header_line, range_lines
 from tokenmill.errors import UsageError
-from tokenmill.exporters.guard import Inputs
-from tokenmill.exporters.landing import land_file, local_output
-from tokenmill.exporters.ranges import header_line, range_lines
 from tokenmill.exporters.selection import joined, only_or_train
 from tokenmill.formats.protocol import Tokens
+from tokenmill.output.guard import Inputs
+from tokenmill.output.landing import land_file, local_output
 from tokenmill.report import log
 from tokenmill.splits import TRAIN, VALIDATION, split_of
 from tokenmill.tokens.open import open_corpus
-from tokenmill.tokens.overlap import find_overlap
 
 
 @dataclass(frozen=True)

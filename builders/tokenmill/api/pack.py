@@ -4,7 +4,7 @@ from tokenmill.counts import Count, parse_context
 from tokenmill.errors import UsageError
 from tokenmill.splits import TRAIN
 from tokenmill.stream.inputs import Data, Location, open_inputs
-from tokenmill.stream.packing import PACKINGS, Packing, make_packer
+from tokenmill.stream.packing.packers import PACKINGS, Packing, make_packer
 from tokenmill.stream.spec import StreamSpec
 
 

@@ -4,8 +4,8 @@ import os
 
 from tokenmill import storage
 from tokenmill.counts import Count, parse_count
-from tokenmill.exporters import preprocess as preset
-from tokenmill.exporters.landing import local_output
+from tokenmill.output.landing import local_output
+from tokenmill.scripts import preprocess as preset
 
 _INPUT = "data/raw/hindi_corpus.txt"
 _TOKENIZER = "sarvamai/sarvam-1"

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill import documents
+from tokenmill.building.file_feeds import stated_weights
 from tokenmill.errors import DataError
-from tokenmill.materialize.file_feeds import stated_weights
 from tokenmill.order import derive_key, permute
 from tokenmill.order.weights import divide
 from tokenmill.ragged import Ragged

@@ -10,10 +10,10 @@ import pyarrow as pa
 from tokenmill import recipes, storage
 from tokenmill.api.build import inputs_and_recipe
 from tokenmill.api.tokenizer_sample import Sample, Texts, draw
+from tokenmill.building.spec import VAL_RATIO, check_val_ratio
 from tokenmill.counts import Count, format_bytes, parse_count
 from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
-from tokenmill.materialize.spec import VAL_RATIO, check_val_ratio
 from tokenmill.ragged import Ragged
 from tokenmill.report import log, printable, progress, table
 from tokenmill.storage.commit import INCOMPLETE

@@ -19,8 +19,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.curate.database import Stream, batches_of, connect
+from tokenmill.curate.minhash import EXACT_COLUMNS, Signatures, Unit
 from tokenmill.curate.shingles import Hashes, bodies, shingle_set, similarities
-from tokenmill.curate.signatures import EXACT_COLUMNS, Signatures, Unit
 from tokenmill.documents import arrays
 from tokenmill.formats.protocol import Offsets
 from tokenmill.report import progress

@@ -18,7 +18,7 @@ from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.ragged import Ragged
 from tokenmill.report import progress
 from tokenmill.storage import pool
-from tokenmill.tokens.overlap_blocks import Block, Side
+from tokenmill.tokens.blocks import Block, Side
 
 _STRIDE, _ANCHOR = 8, 24
 _REACH = _STRIDE + _ANCHOR - 1  # the bytes that a text's anchors cover

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.order.permutation import subkeys
 from tokenmill.ragged import Ragged
-from tokenmill.tokens.overlap_blocks import Block
+from tokenmill.tokens.blocks import Block
 
 Hashes = NDArray[np.uint64]
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tokenmill.curate.candidates import Candidates, Chunk
 from tokenmill.curate.choice import Choice
-from tokenmill.exporters.ranges import read_ranges
+from tokenmill.curate.ranges import read_ranges
 from tokenmill.order import derive_key
 from tokenmill.order.permutation import subkeys
 from tokenmill.report import log

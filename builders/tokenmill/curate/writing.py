@@ -17,12 +17,12 @@ from tokenmill.curate import removed
 from tokenmill.curate.candidates import Candidates, Chunk
 from tokenmill.curate.choice import Choice, Selection
 from tokenmill.errors import DataError, UsageError
-from tokenmill.exporters.guard import Inputs
-from tokenmill.exporters.landing import Family, Stage, land_folder, local_output
 from tokenmill.formats import view as stored
 from tokenmill.formats.manifest import MANIFEST, add_histograms
 from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import REMOVED, ROWS, SUMS, View, ViewSource
+from tokenmill.output.guard import Inputs
+from tokenmill.output.landing import Family, Stage, land_folder, local_output
 from tokenmill.report import flag, log, printable, progress, table
 from tokenmill.splits import TRAIN
 from tokenmill.storage import commit

@@ -7,12 +7,12 @@ import numpy as np
 
 from tokenmill.errors import DataError, TokenmillError
 from tokenmill.exporters import arrangement, selection, writers
-from tokenmill.exporters.guard import Inputs
 from tokenmill.exporters.options import ExportOptions, Written
 from tokenmill.exporters.zarr_rows import export_zarr
 from tokenmill.formats import origin
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
+from tokenmill.output.guard import Inputs
 from tokenmill.report import log
 
 _WRITERS = {

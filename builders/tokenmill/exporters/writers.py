@@ -17,13 +17,13 @@ import numpy as np
 from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters.arrangement import Arrangement
 from tokenmill.exporters.copying import Cutter, read_ids
-from tokenmill.exporters.guard import Inputs
-from tokenmill.exporters.landing import Family, Stage, land_file, land_folder
 from tokenmill.exporters.options import ExportOptions
 from tokenmill.exporters.selection import role
 from tokenmill.formats import datatrove, dolma, llmc, megatron, origin, raw
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, TokenInfo
+from tokenmill.output.guard import Inputs
+from tokenmill.output.landing import Family, Stage, land_file, land_folder
 from tokenmill.report import log
 from tokenmill.splits import TRAIN, VALIDATION
 

@@ -18,12 +18,12 @@ from tokenmill.errors import DataError
 from tokenmill.exporters import selection
 from tokenmill.exporters.arrangement import Arrangement, Offer, Spans, drawn, shuffle_key
 from tokenmill.exporters.copying import common_dtype, converted, read_stretches
-from tokenmill.exporters.guard import Inputs
-from tokenmill.exporters.landing import Family, Stage, land_folder
 from tokenmill.exporters.options import ExportOptions, Written
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.order import derive_key, permute
+from tokenmill.output.guard import Inputs
+from tokenmill.output.landing import Family, Stage, land_folder
 from tokenmill.report import log, progress
 from tokenmill.splits import TRAIN, VALIDATION
 from tokenmill.storage import pool

@@ -25,16 +25,16 @@ from tokenmill.hf.config import (
     TokenFilesConfig,
     TokensConfig,
 )
+from tokenmill.hf.rows.columns import Columns
+from tokenmill.hf.rows.protocol import SplitTables
+from tokenmill.hf.rows.stamps import unlisted_stamps
+from tokenmill.hf.rows.stored import RowOptions, corpus_tables
+from tokenmill.hf.rows.text import TextTables, TextWindowTables, text_schema
+from tokenmill.hf.rows.text_source import TextSource
 from tokenmill.recipes import Group, Recipe, Source, load_recipe, resolve
 from tokenmill.report import log, printable
 from tokenmill.splits import TRAIN, VALIDATION, split_of
 from tokenmill.storage.checksums import digest
-from tokenmill.tables.columns import Columns
-from tokenmill.tables.protocol import SplitTables
-from tokenmill.tables.stamps import unlisted_stamps
-from tokenmill.tables.stored import RowOptions, corpus_tables
-from tokenmill.tables.text import TextTables, TextWindowTables, text_schema
-from tokenmill.tables.text_source import TextSource
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.open import open_corpus

@@ -12,8 +12,8 @@ import datasets
 from tokenmill import storage
 from tokenmill.counts import CONTEXTS, MAX_CONTEXT_SIZE, parse_context, parse_count
 from tokenmill.errors import UsageError
+from tokenmill.hf.rows.columns import LARGEST_ID
 from tokenmill.recipes import parse_filters
-from tokenmill.tables.columns import LARGEST_ID
 
 _NOT_ARGUMENTS = {"name", "version", "description"}
 

@@ -20,11 +20,11 @@ import pyarrow as pa
 
 from tokenmill.errors import UsageError
 from tokenmill.hf import internals
+from tokenmill.hf.rows.columns import python_rows
+from tokenmill.hf.rows.protocol import SplitTables
+from tokenmill.hf.rows.spans import dealt_evenly, even_part, even_spans
 from tokenmill.storage import HubLogin
 from tokenmill.storage.checksums import digest
-from tokenmill.tables.columns import python_rows
-from tokenmill.tables.protocol import SplitTables
-from tokenmill.tables.spans import dealt_evenly, even_part, even_spans
 
 _RANKS = (64, 32, 16, 8)
 _ODD_RANKS = 3 * 3 * 5 * 7  # numbers of ranks with these factors go on dividing the count

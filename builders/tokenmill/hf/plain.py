@@ -5,7 +5,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.hf import internals, retired
+from tokenmill.hf import internals, old_scripts
 from tokenmill.report import log
 from tokenmill.storage.checksums import digest
 
@@ -28,9 +28,9 @@ def plain_builder(kind: Any, config: str | None, arguments: dict[str, Any]) -> A
             if not (among and file.url.startswith(cache))
         ]
         arguments["hash"] = digest(ascii((arguments["hash"], files)).encode())
-    with internals.streaming_patches(kind), retired.task_templates():
+    with internals.streaming_patches(kind), old_scripts.task_templates():
         builder = kind(config_name=config, **arguments)
-    retired.accept_lists_of_dicts(builder)
+    old_scripts.accept_lists_of_dicts(builder)
     if is_local:  # `datasets` knows an unpacked archive by its path alone
         internals.keep_downloads_apart(builder, arguments["hash"])
     return builder

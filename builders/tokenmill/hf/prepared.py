@@ -20,8 +20,8 @@ from tokenmill.counts import format_bytes
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.formats.zarr import blocks
 from tokenmill.hf import internals
+from tokenmill.hf.rows.protocol import SlicedTables, SplitTables
 from tokenmill.report import log
-from tokenmill.tables.protocol import SlicedTables, SplitTables
 
 _REUSE = datasets.DownloadMode.REUSE_DATASET_IF_EXISTS
 

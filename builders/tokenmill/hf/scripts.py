@@ -62,7 +62,7 @@ def import_script(script: Path) -> ModuleType:
 
 def open_package(package: str, script: str) -> None:
     """Called as the script's package is imported, in this process or in a worker."""
-    from tokenmill.hf import retired
+    from tokenmill.hf import old_scripts
 
     sys.modules[package].__path__ = [os.path.dirname(script)]
     name = _module_name(package, Path(script))
@@ -72,7 +72,7 @@ def open_package(package: str, script: str) -> None:
     # Compiled files would litter the user's folder, and hide an edit made within a second.
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        with retired.task_templates():
+        with old_scripts.task_templates():
             spec.loader.exec_module(module)
     except BaseException:
         del sys.modules[name]

@@ -16,10 +16,10 @@ import xxhash
 
 from tokenmill.cards import ParquetConfig
 from tokenmill.errors import UsageError
+from tokenmill.hf.rows.protocol import Cursor, NumberedTables, SplitTables
 from tokenmill.report import progress
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
-from tokenmill.tables.protocol import Cursor, NumberedTables, SplitTables
 
 FILE_BYTES = 512 << 20  # of Arrow data; the file is about a third of that
 ROW_GROUP_BYTES = 64 << 20

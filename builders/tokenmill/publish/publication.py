@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tokenmill import storage
+from tokenmill.building.build import Build
+from tokenmill.building.unstored import as_if_built
 from tokenmill.cards import About, ParquetConfig, render_card
 from tokenmill.cards.merge import Writing, owners_part, split_card
 from tokenmill.counts import parse_context
@@ -12,15 +14,13 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Manifest
 from tokenmill.hf.load import loader_builder
-from tokenmill.materialize.build import Build
-from tokenmill.materialize.unstored import as_if_built
+from tokenmill.hf.rows.protocol import SplitTables
+from tokenmill.hf.rows.stored import RowOptions, corpus_tables
 from tokenmill.publish.ledger import LEDGER, parse_ledger
 from tokenmill.publish.parquet import plan_config
 from tokenmill.publish.shards import as_built
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
-from tokenmill.tables.protocol import SplitTables
-from tokenmill.tables.stored import RowOptions, corpus_tables
 from tokenmill.tokenizer import TokenizerSpec
 
 CARD = "README.md"

@@ -14,7 +14,7 @@ from tokenmill.counts import parse_count
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Ids
 from tokenmill.ragged import Ragged
-from tokenmill.stream.pieces import Numbers, Packer, Pieces
+from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces
 from tokenmill.tokens.labels import IGNORE as IGNORE
 from tokenmill.tokens.labels import MaskInSign, ids_and_labels
 

@@ -27,8 +27,8 @@ from tokenmill.stream.batches import (
     parse_ignore_index,
 )
 from tokenmill.stream.inputs import Data, Input, Location, open_inputs
-from tokenmill.stream.packing import default_packing, make_packer
-from tokenmill.stream.pieces import Numbers, Packer, Pieces
+from tokenmill.stream.packing.packers import default_packing, make_packer
+from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces
 from tokenmill.stream.spec import StreamSpec, parse_batch_size
 
 

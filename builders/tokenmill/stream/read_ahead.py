@@ -11,7 +11,7 @@ from tokenmill.formats.protocol import Ids
 from tokenmill.order.shuffle import Window
 from tokenmill.storage.read_ahead import ReadAhead, ScatteredReads, tokens_ahead
 from tokenmill.stream.cache_size import has_room_for_next_windows, uses_disk_cache
-from tokenmill.stream.pieces import Numbers, Pieces, start_reading
+from tokenmill.stream.packing.pieces import Numbers, Pieces, start_reading
 from tokenmill.stream.source import Source
 
 Fetch = Callable[[], tuple[Pieces, Ids]]  # waits for rows that were asked for

@@ -19,7 +19,7 @@ from tokenmill.report import log
 from tokenmill.storage.pool import Task
 from tokenmill.storage.read_ahead import ScatteredReads
 from tokenmill.stream.batches import IGNORE, Batch, add_sequence_lengths, empty_batch, fill
-from tokenmill.stream.pieces import Numbers, Pieces
+from tokenmill.stream.packing.pieces import Numbers, Pieces
 from tokenmill.stream.read_ahead import Fetch, RowFetcher
 from tokenmill.stream.source import Source
 

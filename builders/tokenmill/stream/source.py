@@ -15,7 +15,7 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Tokens
 from tokenmill.order import Shuffle, derive_key
 from tokenmill.stream.inputs import Input
-from tokenmill.stream.packing import Packer, default_packing, make_packer
+from tokenmill.stream.packing.packers import Packer, default_packing, make_packer
 from tokenmill.stream.spec import StreamSpec
 
 # A block is at least 8 MiB, so the partly used cache blocks at its ends add an eighth at most.

@@ -15,7 +15,7 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.options import parse_cache, parse_dtype, parse_id
 from tokenmill.order.weights import Weights, exact_weights
 from tokenmill.stream.batches import IGNORE, parse_ignore_index
-from tokenmill.stream.packing import PACKINGS, Packing
+from tokenmill.stream.packing.packers import PACKINGS, Packing
 from tokenmill.stream.schedule import Schedule, parse_schedule
 
 T = TypeVar("T")

@@ -21,7 +21,7 @@ from tokenmill.splits import TRAIN
 from tokenmill.stream import start
 from tokenmill.stream.batches import IGNORE, Batch, micro_batches
 from tokenmill.stream.inputs import Data, Location, follows_a_branch, open_inputs
-from tokenmill.stream.packing import Packing
+from tokenmill.stream.packing.packers import Packing
 from tokenmill.stream.plan import RunPlan, make_plan
 from tokenmill.stream.reader import RowPlace
 from tokenmill.stream.resume import resume, with_planned_context

@@ -1,0 +1,190 @@
+"""`Build`: a `BuildSpec` whose inputs have been listed, and whose tokenizer is loaded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tokenmill import storage
+from tokenmill.building.feed import Caps, Feed, Shares, plan_feeds
+from tokenmill.building.spec import BuildSpec
+from tokenmill.building.task import Task
+from tokenmill.errors import TokenmillError, UsageError
+from tokenmill.formats.protocol import TokenInfo
+from tokenmill.report import flag, log
+from tokenmill.splits import TRAIN
+from tokenmill.storage.hub_address import REPO_ID
+from tokenmill.tokenizer import TokenizerSpec, choose_dtype, load_tokenizer, tokenizer_files
+from tokenmill.tokenizer.fast import import_soon
+from tokenmill.tokenizer.spec import allowing
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizer.chat import ChatTemplate
+
+_UNKNOWN = TokenInfo(np.dtype("<u4"))
+
+
+@dataclass(frozen=True)
+class Build:
+    spec: BuildSpec
+    feeds: Sequence[Feed]
+    verbatim: bool  # the input is ids, which are copied as they are
+    info: TokenInfo  # of the shards to be
+    tokenizer: TokenizerSpec | None
+    weights: dict[str, str] | None  # exact fractions, such as "9/20"
+    bos_id: int | None = None  # only if every document starts with it
+    tokenizer_files: Mapping[str, bytes] = field(default_factory=dict)
+    chat_template: "ChatTemplate | None" = None
+    reads: Sequence[str] = ()  # locations that it reads besides the feeds' files
+    passed_over: Sequence[str] = ()  # files among the inputs that are not data
+    notes: Sequence[str] = ()  # which of the input went to which split
+    command: Sequence[str] = ()  # that makes it again
+    folder: str = ""  # where its shards go: the output, or a place beside it until they are whole
+    key: str = ""  # a work record counts only if it bears this
+
+    @property
+    def chat_settings(self) -> dict[str, str]:
+        return {"chat_template": self.chat_template.identity} if self.chat_template else {}
+
+    def path(self, name: str) -> str:
+        return storage.join(self.folder, name)
+
+    def task(self, index: int, number: int, caps: Caps | None = None) -> Task:
+        """Unit `number` of feed `index`, under `caps` or else those of the whole feed."""
+        feed = self.feeds[index]
+        hashed = feed.hashed_validation and feed.split == TRAIN
+        return Task(
+            index,
+            number,
+            feed.units[number],
+            feed.split,
+            dict(caps or feed.caps),
+            self.spec.val_ratio if hashed else 0,
+            feed.in_memory,
+        )
+
+    def for_workers(self) -> "Build":
+        """Without the inputs, which may be large or unfit to pickle. Each task brings its unit."""
+        spec = BuildSpec(**self.spec.sharding())
+        return replace(self, spec=spec, feeds=(), tokenizer_files={}, passed_over=())
+
+
+def make_build(
+    spec: BuildSpec,
+    feeds: Sequence[Feed],
+    weights: Shares | None,
+    own_tokenizer: Any = None,
+    known: TokenInfo = _UNKNOWN,
+) -> Build:
+    """`own_tokenizer` is one that the input names, and `known` what its ids say of themselves."""
+    verbatim = not any(feed.is_text for feed in feeds)
+    feeds = plan_feeds(feeds, weights, spec)
+    _refuse_unused(spec, feeds)
+    if not verbatim:
+        import_soon()
+    tokenizer = _load_tokenizer(spec, own_tokenizer, verbatim)
+    if tokenizer:
+        info = _info_with_tokenizer(spec, tokenizer, known)
+    elif not verbatim:
+        raise UsageError(
+            "Text needs --tokenizer: a Hub name such as openai-community/gpt2, or a path."
+        )
+    elif spec.eos is not None:
+        raise UsageError("--eos names a token of the tokenizer, so it needs --tokenizer.")
+    else:
+        info = replace(known, dtype=_dtype_for_ids(known, spec.dtype))
+    build = Build(
+        spec,
+        feeds,
+        verbatim,
+        info,
+        tokenizer,
+        {name: str(weight) for name, weight in sorted((weights or {}).items())} or None,
+        tokenizer.bos_id if tokenizer and spec.bos else None,
+        tokenizer_files(tokenizer, bos=spec.bos) if tokenizer else {},
+    )
+    if any(feed.is_chat for feed in feeds):
+        return _with_chat(build, own_tokenizer if spec.tokenizer is None else spec.tokenizer)
+    return build
+
+
+def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
+    has_chat = any(feed.is_chat for feed in feeds)
+    if spec.chat_template and not has_chat:
+        raise UsageError("--chat-template is for conversations. Name their field with --messages.")
+    if any(feed.is_text and not feed.is_chat for feed in feeds):
+        return
+    why = "These inputs are ids, which are copied as they are"
+    if has_chat:
+        why = "A conversation has the tokens that its template gives, and no others"
+    for name in ("bos", "no_eos") if has_chat else ("bos", "no_eos", "allow_special"):
+        if getattr(spec, name):
+            raise UsageError(f"{flag(name)} applies to text. {why}.")
+
+
+def _with_chat(build: Build, named: Any) -> Build:
+    """`named` is what the build's tokenizer was loaded from."""
+    from tokenmill.tokenizer.chat import ChatRenderer, load_chat_template
+
+    spec, tokenizer = build.spec, build.tokenizer
+    assert tokenizer is not None
+    template = load_chat_template(named, tokenizer, spec.chat_template)
+    render = ChatRenderer(tokenizer, template, spec.allow_special)
+    return replace(
+        build,
+        feeds=[
+            replace(feed, units=[u.rendering(render) for u in feed.units]) if feed.is_chat else feed
+            for feed in build.feeds
+        ],
+        bos_id=None,  # a conversation need not start with it
+        chat_template=template,
+        tokenizer_files=tokenizer_files(tokenizer, bos=spec.bos, parse_special=True)
+        | template.files(),
+    )
+
+
+def _load_tokenizer(spec: BuildSpec, own: Any, verbatim: bool) -> TokenizerSpec | None:
+    if (named := own if spec.tokenizer is None else spec.tokenizer) is None:
+        return None
+    try:
+        return load_tokenizer(named, spec.eos, need_eos=not spec.no_eos)
+    except TokenmillError as error:
+        # Ids can be copied without the Hub tokenizer that their corpus merely names.
+        only_named = spec.tokenizer is None and isinstance(own, str) and REPO_ID.fullmatch(own)
+        if not (verbatim and only_named and spec.eos is None):
+            raise
+        log.warning("The data's tokenizer is left out; pass --tokenizer to add it. %s", error)
+        return None
+
+
+def _info_with_tokenizer(spec: BuildSpec, tokenizer: TokenizerSpec, known: TokenInfo) -> TokenInfo:
+    name = tokenizer.name
+    if known.tokenizer not in (None, tokenizer.identity):
+        raise UsageError(f"These ids come from another tokenizer than {name}. Leave it out.")
+    if known.eos_id not in (None, tokenizer.eos_id):
+        raise UsageError(
+            f"These ids end their documents with {known.eos_id}, but the EOS of {name} is "
+            f"{tokenizer.eos_id}. Name the right token with --eos, or leave the tokenizer out."
+        )
+    allowing(tokenizer, spec.allow_special)  # which checks them
+    if spec.bos and tokenizer.bos_id is None:
+        raise UsageError(f"--bos was given, but {name} has no BOS token.")
+    return TokenInfo(
+        choose_dtype(tokenizer, spec.dtype),
+        tokenizer.vocab_size,
+        None if spec.no_eos else tokenizer.eos_id,
+        tokenizer.identity,
+        known.row_length,
+    )
+
+
+def _dtype_for_ids(known: TokenInfo, asked: Any) -> np.dtype[Any]:
+    """Every id is checked against it as it is copied."""
+    if asked is None:
+        narrow = (known.vocab_size or 1 << 8 * known.dtype.itemsize) <= 1 << 16
+        return np.dtype("<u2" if narrow else "<u4")
+    for kind in (np.uint16, np.uint32):
+        if asked in (kind, kind.__name__, np.dtype(kind)):
+            return np.dtype(kind)
+    raise UsageError(f"--dtype is {asked!r}; it must be uint16 or uint32.")

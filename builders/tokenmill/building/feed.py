@@ -1,0 +1,176 @@
+"""What a build reads, whatever the input is: feeds, made of units, which yield `Documents`.
+
+Files, tokens and Python datasets each say only what their units are. `plan_feeds` then decides how
+much of each feed is wanted, and in what order it is read.
+
+A destination is one split of one source: a folder of shards. A feed has a main destination for each
+of its sources, and text may send a share of its documents to the validation split beside it. Every
+unit writes its own shards in each destination, so units need nothing from each other.
+"""
+
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.building.spec import VAL_TOKENS, BuildSpec
+from tokenmill.documents import ReadReport
+from tokenmill.documents.documents import Documents
+from tokenmill.documents.kept import Keep
+from tokenmill.documents.reading import Render
+from tokenmill.errors import UsageError
+from tokenmill.formats.manifest import Input, InputFile
+from tokenmill.order import derive_key, permute
+from tokenmill.order.weights import divide
+from tokenmill.splits import TRAIN, VALIDATION
+from tokenmill.storage import File
+
+Shares = Mapping[str, Fraction]
+
+
+class Destination(NamedTuple):
+    split: str
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.split}/{self.source}"
+
+
+Caps = Mapping[Destination, int | None]  # tokens wanted; None is all there are
+
+
+class Unit(Protocol):
+    """A slice of the input that depends on the input alone."""
+
+    @property
+    def size(self) -> int:
+        """Input bytes."""
+
+    @property
+    def key(self) -> str:
+        """Says which slice of the input this is. Work records hash it, so it may not change."""
+
+    def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
+        """Documents by source, a few MB at a time."""
+
+    @property
+    def files(self) -> Sequence[str]:
+        """The names of the files that it reads."""
+        return ()
+
+    def hashes(self) -> list[InputFile]:
+        """A hash for each piece of a file that it covers."""
+        return []
+
+    def for_task(self) -> "Unit":
+        """Itself, with whatever only the driver can tell it. It is about to be handed out."""
+        return self
+
+    def rendering(self, render: Render) -> "Unit":
+        """Itself, with the means to make documents of its conversations."""
+        return self
+
+    def prefetch(self) -> None:
+        """Hint that all of it will be read next. It returns at once."""
+        return
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The units of one split of an input."""
+
+    origin: Input  # for the manifest, which adds the files that were read
+    split: str
+    sources: Sequence[str]
+    units: Sequence[Unit]
+    is_text: bool
+    files: Sequence[File] = ()
+    is_chat: bool = False  # its text is conversations
+    settings: dict[str, Any] = field(default_factory=dict)  # what else decides its documents
+    kept: Mapping[str, pa.DataType] = field(default_factory=dict)  # its documents' Arrow columns
+    fixed_order: bool = False
+    in_memory: bool = False  # a Python object: it stays in this process, and may change unseen
+    revisions: Mapping[str, str] = field(default_factory=dict)  # that a rerun must keep to
+    hashed_validation: bool = False  # its sources have no validation data of their own
+    caps: Caps = field(default_factory=dict)  # of every destination; set by `plan_feeds`
+
+    @property
+    def size(self) -> int:
+        return sum(unit.size for unit in self.units)
+
+    @property
+    def capped(self) -> bool:
+        return any(cap is not None for cap in self.caps.values())
+
+
+def keep_settings(keep: Keep, types: Mapping[str, pa.DataType]) -> dict[str, Any]:
+    """What a rerun must not change about kept fields. `types` are by column."""
+    return {"keep": [f"{name}={field} ({types[name]})" for name, field in keep]} if keep else {}
+
+
+def mask_settings(fields: Sequence[str]) -> dict[str, Any]:
+    """The same of the masks that ids come with, which release 0.1.0 did not read."""
+    return {"masks": list(fields)} if fields else {}
+
+
+def by_split(feeds: Sequence[Feed]) -> list[Feed]:
+    """Those of one split together. Work records are filed under a feed's place in this order."""
+    splits = list(dict.fromkeys(feed.split for feed in feeds))
+    return sorted(feeds, key=lambda feed: splits.index(feed.split))
+
+
+def plan_feeds(feeds: Sequence[Feed], weights: Shares | None, spec: BuildSpec) -> list[Feed]:
+    """Give each feed its caps and its order. Under a budget, every split is bounded."""
+    splits = dict.fromkeys(feed.split for feed in feeds)
+    if spec.tokens and TRAIN not in splits:
+        raise UsageError(
+            f"--tokens bounds the train split, and the input has only {', '.join(splits)}. "
+            "Leave it out, or name the split train."
+        )
+    shares = {split: _shares(feeds, split, weights) for split in splits}
+    planned = []
+    for feed in feeds:
+        if feed.split == TRAIN:
+            caps = _caps(feed, TRAIN, spec.tokens, shares[TRAIN])
+            if feed.hashed_validation and spec.val_ratio:
+                caps |= _caps(feed, VALIDATION, spec.val_tokens, shares[TRAIN])
+            feed = replace(feed, units=_in_reading_order(feed, spec))
+        elif feed.split == VALIDATION and not spec.val_ratio:
+            continue
+        elif feed.is_text and feed.files:  # a holdout file may be huge, so it is always bounded
+            caps = _caps(feed, feed.split, spec.val_tokens or VAL_TOKENS, shares[TRAIN])
+        else:
+            total = spec.val_tokens or (VAL_TOKENS if spec.tokens else None)
+            caps = _caps(feed, feed.split, total, shares[feed.split])
+        planned.append(replace(feed, caps=caps))
+    return planned
+
+
+def _shares(feeds: Sequence[Feed], split: str, weights: Shares | None) -> Shares:
+    """Each source's weight in a split, or else the size of its input."""
+    found: dict[str, Fraction] = {}
+    for feed in feeds:
+        if feed.split == split:
+            size = feed.size if feed.is_text and feed.files else feed.size or 1
+            by_size = Fraction(size, len(feed.sources))
+            found |= {n: weights.get(n, Fraction(0)) if weights else by_size for n in feed.sources}
+    return found
+
+
+def _caps(
+    feed: Feed, split: str, total: int | None, shares: Shares
+) -> dict[Destination, int | None]:
+    amounts = {} if total is None else divide(total, shares)
+    return {Destination(split, name): amounts.get(name) for name in feed.sources}
+
+
+def _in_reading_order(feed: Feed, spec: BuildSpec) -> Sequence[Unit]:
+    """Shuffled under a budget, because the first files of a crawl are a biased sample."""
+    count = len(feed.units)
+    if spec.tokens is None or spec.in_order or feed.fixed_order or not count:
+        return feed.units
+    order = permute(np.arange(count), count, derive_key(spec.seed, "units", feed.origin.name))
+    return [feed.units[number] for number in order.tolist()]

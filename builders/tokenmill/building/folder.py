@@ -1,0 +1,210 @@
+"""A build's output folder: which files are ours, and the changes that publish or replace them.
+
+A build works in place, under the marker of `storage.commit`. A dataset that replaces a finished
+one is built aside instead, and swapped in when it is whole.
+"""
+
+import itertools
+import os
+from collections.abc import Collection, Iterable, Mapping
+
+from tokenmill import storage
+from tokenmill.building.plan import PLAN, load_plan
+from tokenmill.building.records import read_checked, write_checked
+from tokenmill.building.task import RECORDS
+from tokenmill.cards import render_card
+from tokenmill.errors import DataError, NotFoundError, UsageError
+from tokenmill.formats.manifest import (
+    MANIFEST,
+    TOKENIZER_FILES,
+    WORK,
+    Manifest,
+    is_shard_file,
+    read_manifest,
+)
+from tokenmill.report import log
+from tokenmill.storage import commit
+from tokenmill.storage.checksums import digest
+from tokenmill.storage.commit import INCOMPLETE, Change, Move, NewFile
+
+CARD = "README.md"
+ASIDE = f"{WORK}/next"
+_SWAP = f"{WORK}/swap"
+_WRITTEN = f"{WORK}/written"  # hashes of the cards and tokenizer files that builds wrote here
+_TOP = (MANIFEST, CARD, *TOKENIZER_FILES)
+_NOTICE = b"tokenmill is building this dataset, or was interrupted. Run the same command again.\n"
+
+
+def sizes(folder: str) -> dict[str, int]:
+    return {file.name: file.size for file in storage.list_files(folder)}
+
+
+def _read(folder: str, name: str) -> bytes | None:
+    try:
+        return storage.read_bytes(storage.join(folder, name))
+    except NotFoundError:
+        return None
+
+
+def last_manifest(folder: str) -> Manifest | None:
+    """That of the last build to finish here, whatever has begun since."""
+    try:
+        return read_manifest(folder)
+    except DataError:
+        return None
+
+
+def is_claimed(folder: str) -> bool:
+    """Whether a build has been here. Any one sign will do, since the others may be damaged."""
+    manifest = storage.join(folder, MANIFEST)
+    return (
+        storage.stat(storage.join(folder, PLAN)) is not None
+        or commit.is_marked_with(folder, _NOTICE)
+        or bool(storage.stat(manifest) and b'"tokenmill"' in storage.read_bytes(manifest, 0, 64))
+    )
+
+
+def refuse_strangers(folder: str, names: Iterable[str], extras: Mapping[str, bytes]) -> None:
+    """In a folder that no build has claimed, a file with one of our names is somebody else's."""
+    clashes = [name for name in names if name in (*_TOP, INCOMPLETE) or is_shard_file(name)]
+    same = [name for name in clashes if name in extras and _read(folder, name) == extras[name]]
+    commit.refuse_foreign(folder, clashes, same)
+
+
+def refuse_inputs_inside(folder: str, inputs: Iterable[str]) -> None:
+    def real(location: str) -> str:
+        return location if storage.is_remote(location) else os.path.realpath(location)
+
+    root = real(folder).rstrip("/" + os.sep)
+    for location in inputs:
+        path = real(location)
+        if path.startswith(root) and path[len(root) : len(root) + 1] in ("", "/", os.sep):
+            raise UsageError(
+                f"The input {location} lies in the output folder {folder}. Choose another --out."
+            )
+
+
+def mark(folder: str) -> None:
+    commit.mark(folder, _NOTICE)
+
+
+def _written(folder: str) -> set[str]:
+    return set(read_checked(storage.join(folder, _WRITTEN)) or ())
+
+
+def _keep_edits(folder: str, coming: Mapping[str, bytes | None]) -> list[Move]:
+    """Move aside a card or tokenizer that no build wrote, before it is replaced or removed."""
+    present = {name: _read(folder, name) for name in coming}
+    changing = {name: data for name, data in present.items() if data not in (None, coming[name])}
+    written = _written(folder)
+    if changing and (manifest := last_manifest(folder)):  # the work records may be gone
+        written |= {*manifest.files.values(), digest(render_card(manifest).encode())}
+    moves = []
+    for name, data in changing.items():
+        if digest(data or b"") not in written:
+            stem, suffix = os.path.splitext(name)
+            names = (f"{stem}.old{n if n > 1 else ''}{suffix}" for n in itertools.count(1))
+            kept = next(other for other in names if _read(folder, other) in (None, data))
+            moves.append(Move(name, kept))
+            log.info("%s is not as tokenmill wrote it. It is kept as %s.", name, kept)
+    return moves
+
+
+def is_whole(folder: str, manifest: Manifest, extras: Mapping[str, bytes]) -> bool:
+    return (
+        manifest.shard_files().items() <= (found := sizes(folder)).items()
+        and CARD in found
+        and all(_read(folder, name) == data for name, data in extras.items())
+    )
+
+
+def publish(folder: str, manifest: Manifest, extras: Mapping[str, bytes]) -> None:
+    storage.remove_temporaries(folder)
+    wanted, found = manifest.shard_files(), sizes(folder)
+    for name, size in wanted.items():
+        if found.get(name) != size:
+            raise DataError(
+                f"{storage.join(folder, name)} was removed or changed during the build. "
+                "Run the same command again."
+            )
+    # Units that ran ahead of a budget and were not needed.
+    destinations = _destinations(folder, manifest)
+    surplus = [name for name in found if name not in wanted and _is_shard(name, destinations)]
+    files = {**extras, CARD: render_card(manifest).encode()}
+    edits = _keep_edits(folder, files)
+    hashes = _written(folder) | set(map(digest, files.values()))
+    write_checked(storage.join(folder, _WRITTEN), sorted(hashes))
+    files[MANIFEST] = manifest.to_bytes()
+    new = [NewFile.of_bytes(name, data) for name, data in files.items()]
+    commit.commit(folder, _NOTICE, [*surplus, *edits, *new])
+
+
+def _destinations(folder: str, manifest: Manifest | None) -> set[str]:
+    """Where builds here have put shards. A copy such as `train.bak/` is not ours to delete."""
+    plan, splits = load_plan(folder), manifest.splits if manifest else {}
+    return {
+        *(plan.destinations if plan else ()),
+        *(f"{s}/{name}" for s in splits for name in splits[s]),
+    }
+
+
+def _is_shard(name: str, destinations: Collection[str]) -> bool:
+    return is_shard_file(name) and name.rsplit("/", 2)[0] in destinations
+
+
+def _is_record(name: str) -> bool:
+    return name.startswith(f"{RECORDS}/")
+
+
+def has_work(names: Iterable[str]) -> bool:
+    return any(name == MANIFEST or is_shard_file(name) for name in names)
+
+
+def release(folder: str) -> None:
+    """Give up a folder in which nothing was built."""
+    storage.remove_temporaries(folder)
+    commit.apply(folder, [*filter(_is_record, sizes(folder)), PLAN, INCOMPLETE])
+
+
+def _contents(aside: str) -> list[str]:
+    """The plan, by which a rerun judges the rest, comes last."""
+    return sorted(sizes(aside), key=lambda name: name == PLAN)
+
+
+def clear(aside: str) -> None:
+    commit.apply(aside, _contents(aside))
+
+
+def _clearing(folder: str, aside: str) -> list[Change]:
+    """The manifest and the plan say what is ours, so they go last."""
+    old, names = last_manifest(folder), sizes(folder)
+    coming = {name: _read(aside, name) for name in (CARD, *TOKENIZER_FILES)}
+    coming = {name: data for name, data in coming.items() if data or (old and name in old.files)}
+    destinations = _destinations(folder, old) | _destinations(aside, None)
+    work = [name for name in names if _is_shard(name, destinations) or _is_record(name)]
+    return [*_keep_edits(folder, coming), *work, *coming, MANIFEST, PLAN]
+
+
+def swap_in(folder: str) -> None:
+    """Replace the dataset in `folder` with the finished one that was built aside."""
+    storage.write_bytes(storage.join(folder, _SWAP), b"clear")
+    finish_swap(folder)
+
+
+def is_swapping(folder: str) -> bool:
+    return storage.stat(storage.join(folder, _SWAP)) is not None
+
+
+def finish_swap(folder: str) -> bool:
+    """Whether there was a swap to finish."""
+    step = _read(folder, _SWAP)
+    if step is None:
+        return False
+    aside = storage.join(folder, ASIDE)
+    changes: list[Change] = []
+    if step == b"clear":
+        changes += [*_clearing(folder, aside), NewFile.of_bytes(_SWAP, b"move")]
+    changes += [Move(f"{ASIDE}/{name}", name) for name in _contents(aside)]
+    commit.commit(folder, _NOTICE, changes)
+    storage.remove(storage.join(folder, _SWAP))
+    return True

@@ -1,0 +1,147 @@
+"""The work record of a unit: which shards it has finished. A rerun trusts nothing else.
+
+A record is written after the files that it names. One that is missing, damaged or from other
+settings counts as empty, and a shard whose files no longer match it counts as not done.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tokenmill import storage
+from tokenmill.building.build import Build
+from tokenmill.building.feed import Destination
+from tokenmill.building.task import Drops, Task
+from tokenmill.errors import NotFoundError
+from tokenmill.formats.manifest import TARGET, InputFile, Shard
+from tokenmill.storage.checksums import digest
+
+END = 1 << 62  # a position after every document
+_SHORT_RECORD = 256  # shards
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A finished shard."""
+
+    shard: Shard
+    lengths: list[int]  # a histogram, as in the manifest
+    last: int  # the position of its last document
+    full: bool  # the next document did not fit, so no larger cap would change it
+    input_hash: str | None  # of the input that it holds; None once it was trimmed
+    table: str | None  # the checksum of its per-document table, which trimming needs
+    columns: list[str]
+    spelling: int = 0  # documents in it that spell out a special token
+
+
+@dataclass
+class Progress:
+    """The shards of one destination hold all its documents at positions below `covered`."""
+
+    shards: list[Stored] = field(default_factory=list)
+    covered: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return sum(stored.shard.tokens for stored in self.shards)
+
+    def keep(self, count: int) -> None:
+        self.shards = self.shards[:count]
+        self.covered = self.shards[-1].last + 1 if self.shards else 0
+
+    def keep_full(self) -> None:
+        self.keep(sum(stored.full for stored in self.shards))
+
+
+@dataclass
+class Record:
+    destinations: dict[Destination, Progress]
+    drops: list[Drops] = field(default_factory=list)
+    hashes: list[InputFile] | None = None
+
+
+def record_path(build: Build, task: Task) -> str:
+    return build.path(f"{task.stem}.json")
+
+
+def _key(build: Build, task: Task) -> str:
+    return digest(f"{build.key} {task.unit.key}".encode(errors="backslashreplace"))
+
+
+def save_record(build: Build, task: Task, record: Record) -> None:
+    values = {
+        "key": _key(build, task),
+        "lanes": {str(dest): progress for dest, progress in record.destinations.items()},
+        "drops": record.drops,
+        "hashes": record.hashes,
+    }
+    write_checked(record_path(build, task), values)
+
+
+def write_checked(location: str, values: object) -> None:
+    body = json.dumps(values, default=vars).encode()
+    storage.write_bytes(location, body + b"\n" + digest(body).encode())
+
+
+def read_checked(location: str) -> Any:
+    """What `write_checked` wrote, or None if it is missing or damaged."""
+    try:
+        body, _, checksum = storage.read_bytes(location).rpartition(b"\n")
+    except NotFoundError:
+        return None
+    return json.loads(body) if digest(body).encode() == checksum else None
+
+
+def checkpointer(build: Build, task: Task, record: Record) -> Callable[[], None]:
+    """What to call after each shard. A record is rewritten whole, so a long one waits a second."""
+    saved = time.monotonic()
+
+    def checkpoint() -> None:
+        nonlocal saved
+        shards = sum(len(progress.shards) for progress in record.destinations.values())
+        if shards <= _SHORT_RECORD or time.monotonic() - saved >= 1:
+            save_record(build, task, record)
+            saved = time.monotonic()
+
+    return checkpoint
+
+
+def load_record(build: Build, task: Task) -> Record:
+    """The record as it was saved, without a look at its shards."""
+    record = Record({dest: Progress() for dest in task.caps})
+    values = read_checked(record_path(build, task))
+    if values is None or values["key"] != _key(build, task):
+        return record
+    for dest in task.caps:
+        saved = values["lanes"][str(dest)]
+        record.destinations[dest] = Progress(list(map(_stored, saved["shards"])), saved["covered"])
+    record.drops = [Drops(**drops) for drops in values["drops"]]
+    if values["hashes"] is not None:
+        record.hashes = [InputFile(*entry) for entry in values["hashes"]]
+    return record
+
+
+def _stored(values: dict[str, Any]) -> Stored:
+    if "seal" in values:  # as release 0.1.0 spelt these two
+        values["input_hash"] = values.pop("seal")
+        values["columns"] = [TARGET] if values.pop("targets") else []
+    return Stored(Shard(*values.pop("shard")), **values)
+
+
+def forget_lost_shards(build: Build, record: Record) -> None:
+    for progress in record.destinations.values():
+        for count, stored in enumerate(progress.shards):
+            if not _in_place(build, stored):
+                progress.keep(count)
+                break
+
+
+def _in_place(build: Build, stored: Stored) -> bool:
+    shard = stored.shard
+    for suffix, size in shard.sizes(build.info.dtype.itemsize, stored.columns).items():
+        file = storage.stat(build.path(shard.path + suffix))
+        if file is None or file.size != size:
+            return False
+    return digest(storage.read_bytes(build.path(f"{shard.path}.sum"))) == shard.checksum

@@ -1,0 +1,104 @@
+"""Read input again and hold it to the shards that were made from it, without tokenising."""
+
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from tokenmill.building.build import Build
+from tokenmill.building.records import END, Record, Stored, load_record
+from tokenmill.building.task import Task
+from tokenmill.documents.documents import Documents
+from tokenmill.errors import UsageError
+from tokenmill.ragged import Ragged
+
+
+class ChangedInputError(UsageError):
+    """Only reading the input could show that the work in the folder is not made from it."""
+
+
+def _changed(what: str) -> ChangedInputError:
+    return ChangedInputError(
+        f"The input has changed: {what}. Pass --overwrite to build from the start."
+    )
+
+
+class InputHash:
+    """A hash of a run of input documents that does not depend on how they were batched.
+
+    A file's own hash vouches for its kept columns, so only those of a Python object are included.
+    """
+
+    def __init__(self, with_columns: bool) -> None:
+        self._with_columns = with_columns
+        self._columns: dict[str, xxhash.xxh3_64] = {}
+        self._content, self._lengths = xxhash.xxh3_64(), xxhash.xxh3_64()
+        self._masked: xxhash.xxh3_64 | None = None  # of the places of the ids that are no targets
+        self._size = 0
+
+    def update(self, documents: Documents) -> None:
+        self._content.update(np.ascontiguousarray(documents.content.values).data)
+        self._lengths.update(documents.lengths.data)
+        if self._with_columns:
+            for name, column in documents.columns.items():
+                if isinstance(column, pa.Array):
+                    state = self._columns.setdefault(name, xxhash.xxh3_64())
+                    state.update("".join(f"{value!a}," for value in column.to_pylist()).encode())
+                elif isinstance(column, Ragged) and not column.values.all():
+                    self._masked = self._masked or xxhash.xxh3_64()
+                    self._masked.update((np.flatnonzero(column.values == 0) + self._size).data)
+        self._size += len(documents.content.values)
+
+    def __str__(self) -> str:
+        states = self._content, self._lengths, *self._columns.values(), self._masked
+        return "".join(state.hexdigest() for state in states if state)
+
+
+class Skipper:
+    """Passes over the documents that finished shards hold, checking that they are the same."""
+
+    def __init__(self, shards: list[Stored], task: Task) -> None:
+        self.left, self._in_memory = shards[::-1], task.in_memory
+        self._hash, self._passed = InputHash(self._in_memory), 0
+
+    def rest(self, documents: Documents) -> Documents:
+        while self.left and len(documents):
+            stored = self.left[-1]
+            head, documents = documents.split(stored.shard.documents - self._passed)
+            self._hash.update(head)
+            self._passed += len(head)
+            if self._passed == stored.shard.documents:
+                if stored.input_hash not in (None, str(self._hash)):
+                    raise _changed(f"{stored.shard.path}.bin was made from other documents")
+                self.left.pop()
+                self._hash, self._passed = InputHash(self._in_memory), 0
+        return documents
+
+    def finish(self) -> None:
+        if self.left:
+            raise _changed(f"it ends before the documents of {self.left[-1].shard.path}.bin do")
+
+
+def confirm_objects(build: Build) -> None:
+    """A Python object has no size or mtime to compare, so it is read again."""
+    for index, feed in enumerate(build.feeds):
+        for number in range(len(feed.units) if feed.in_memory else 0):
+            task = build.task(index, number)
+            if (record := load_record(build, task)).hashes is not None:
+                _confirm_unchanged(task, record)
+
+
+def _confirm_unchanged(task: Task, record: Record) -> None:
+    """The unit must still give just what the record holds."""
+    skips = {dest: Skipper(progress.shards, task) for dest, progress in record.destinations.items()}
+    whole = {dest for dest, progress in record.destinations.items() if progress.covered == END}
+    with closing(task.read()) as batches:
+        for batch in batches:
+            for dest, documents in batch.destinations.items():
+                if len(skips[dest].rest(documents)) and dest in whole:
+                    raise _changed(f"it has more documents for {dest}")
+            if not whole and not any(skip.left for skip in skips.values()):
+                break
+    for skip in skips.values():
+        skip.finish()

@@ -1,0 +1,215 @@
+"""Run a build: decide what the output folder allows, do the missing units, and publish."""
+
+import contextlib
+import fnmatch
+import os
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from tokenmill import storage
+from tokenmill.building import cluster, folder
+from tokenmill.building.build import Build
+from tokenmill.building.executors import Executor, local_executor
+from tokenmill.building.plan import (
+    Plan,
+    continuing,
+    difference,
+    forget,
+    load_plan,
+    make_plan,
+    review_touched,
+    save_plan,
+)
+from tokenmill.building.replay import ChangedInputError, confirm_objects
+from tokenmill.building.results import Outcome, make_manifest
+from tokenmill.building.schedule import run_feeds, run_part
+from tokenmill.building.summary import BuildResult, summarise, summarise_part
+from tokenmill.errors import DataError, TokenmillError, UsageError
+from tokenmill.formats.manifest import WORK, Manifest
+from tokenmill.formats.view import ROWS
+from tokenmill.storage.commit import is_incomplete
+
+_PART = "part-{}-of-{}"
+
+
+def resume_swap(out: str) -> bool:
+    """Finish an interrupted swap. It comes before all else, since `out` may hold the tokenizer."""
+    if not folder.is_swapping(out):
+        return False
+    with storage.lock(storage.join(out, WORK)):
+        return folder.finish_swap(out)
+
+
+def pinned_revisions(out: str, overwrite: bool) -> dict[str, str]:
+    """The commits that the build in `out` began on, which a rerun must keep to."""
+    plan = load_plan(storage.join(out, folder.ASIDE)) if overwrite else load_plan(out)
+    if plan is None and overwrite and is_incomplete(out):
+        plan = load_plan(out)
+    return plan.revisions if plan else {}
+
+
+def run_build(build: Build, out: str, swapped: bool) -> BuildResult:
+    """`swapped` says that this command has just put an overwrite in place, so it needs no other."""
+    began, spec, feeds = time.monotonic(), build.spec, build.feeds
+    folder.refuse_inputs_inside(out, [*build.reads, *(f.url for feed in feeds for f in feed.files)])
+    if (spec.ray or spec.part) and any(feed.in_memory for feed in feeds):
+        raise UsageError("--ray and --part need files or a loader. Save the dataset as Parquet.")
+    plan = make_plan(build)
+    with contextlib.ExitStack() as stack:
+        if spec.ray:
+            stack.enter_context(cluster.connect(spec.ray))
+        stack.enter_context(_held(out, spec.part))
+        if spec.ray:
+            cluster.check_nodes(out, [feed.files[0].url for feed in feeds if feed.files])
+        if spec.part:
+            target = _choose_folder(build, plan, out, swapped)
+            return summarise_part(out, _build_part(build, plan, target, *spec.part))
+        target = _choose_folder(build, plan, out, folder.finish_swap(out) or swapped)
+        for fallbacks in (2, 1, 0):  # from `out` to the work aside, and from that to nothing
+            try:
+                manifest, outcomes = _build_whole(build, plan, target)
+                break
+            except ChangedInputError:
+                if not (spec.overwrite and fallbacks):
+                    raise
+                if target != out:
+                    folder.clear(target)
+                target = _aside(build, plan, out)
+        if target != out:
+            folder.swap_in(out)
+    return summarise(build, out, manifest, outcomes, time.monotonic() - began)
+
+
+@contextlib.contextmanager
+def _held(out: str, part: tuple[int, int] | None) -> Iterator[None]:
+    """Lock the output, or one part of it. A failed build leaves no empty folders behind."""
+    work = storage.join(out, WORK)
+    lock = storage.join(work, _PART.format(*part)) if part else work
+    made = [] if storage.is_remote(out) else [p for p in (lock, work, out) if not os.path.exists(p)]
+    try:
+        with storage.lock(lock):
+            if not (part or storage.is_remote(out)):
+                for name in fnmatch.filter(os.listdir(work), _PART.format("*", "*")):
+                    with storage.lock(storage.join(work, name)):
+                        pass  # a part that is still running would write under this build
+            yield
+    finally:
+        for path in made:
+            with contextlib.suppress(OSError):
+                os.rmdir(path)
+
+
+def _obstacle(build: Build, plan: Plan, target: str) -> str | None:
+    """Why the build cannot go on from what `target` holds. If it can, the folder is made ready."""
+    if (old := load_plan(target)) is None:
+        return "its work records are gone or damaged, so it cannot be compared with this command"
+    finished = not is_incomplete(target)
+    last = None if finished else folder.last_manifest(target)
+    if last and old.tokens and last.options.get("tokens") == plan.tokens:
+        old = replace(old, tokens=plan.tokens)  # an extension that failed can be given up
+    if why := difference(old, plan, finished):
+        return why
+    build = replace(build, folder=target, key=old.key)
+    why, doubtful = review_touched(build, old)
+    if why is None and doubtful:
+        folder.mark(target)
+        forget(build, doubtful)
+    return why
+
+
+def _choose_folder(build: Build, plan: Plan, out: str, swapped: bool) -> str:
+    # Listed first: a part that starts at the same moment claims the folder before it writes to it.
+    names, overwrite = folder.sizes(out), build.spec.overwrite
+    if ROWS in names:
+        raise UsageError(f"{out} holds a view. Remove it, or choose another --out.")
+    if not folder.is_claimed(out):
+        folder.refuse_strangers(out, names, build.tokenizer_files)
+        return out
+    if not folder.has_work(names):
+        if load_plan(out) is not None and _obstacle(build, plan, out):
+            folder.release(out)
+        return out
+    # A finished dataset is rebuilt on request, even if nothing seems to differ.
+    if overwrite and not swapped and not is_incomplete(out):
+        return _aside(build, plan, out)
+    if (why := _obstacle(build, plan, out)) is None:
+        return out
+    if not overwrite:
+        raise UsageError(
+            f"{out} holds {'an unfinished' if is_incomplete(out) else 'a'} dataset from another "
+            f"command: {why}. Pass --overwrite to replace it, or choose another --out."
+        )
+    return _aside(build, plan, out)
+
+
+def _aside(build: Build, plan: Plan, out: str) -> str:
+    aside = storage.join(out, folder.ASIDE)
+    worked = folder.has_work(folder.sizes(aside))
+    if (worked or load_plan(aside) is not None) and _obstacle(build, plan, aside):
+        folder.clear(aside)
+    return aside
+
+
+def _build_whole(build: Build, plan: Plan, target: str) -> tuple[Manifest, list[Outcome]]:
+    plan = continuing(old := load_plan(target), plan)
+    build = replace(build, folder=target, key=plan.key)
+    if manifest := _up_to_date(build, old, plan):
+        return manifest, []
+    try:
+        folder.mark(target)
+        save_plan(target, plan)
+        with _executor(build) as executor:
+            outcomes = run_feeds(build, executor)
+        manifest = make_manifest(build, outcomes)
+        if not manifest.splits:
+            raise DataError(_nothing_found(build, manifest))
+    except TokenmillError:
+        if not folder.has_work(folder.sizes(target)):
+            folder.release(target)
+        raise
+    folder.publish(target, manifest, build.tokenizer_files)
+    return manifest, outcomes
+
+
+def _build_part(build: Build, plan: Plan, target: str, part: int, parts: int) -> int:
+    """How many units the part has made sure of."""
+    plan = continuing(old := load_plan(target), plan)
+    build = replace(build, folder=target, key=plan.key)
+    if _up_to_date(build, old, plan):
+        return 0
+    folder.mark(target)
+    save_plan(target, plan)
+    with _executor(build) as executor:
+        return run_part(build, executor, part, parts)
+
+
+def _up_to_date(build: Build, old: Plan | None, plan: Plan) -> Manifest | None:
+    """The manifest of the dataset in the build's folder, if that needs no more work."""
+    target = build.folder
+    if old is None or is_incomplete(target) or not (manifest := folder.last_manifest(target)):
+        return None
+    confirm_objects(build)
+    if old.tokens != plan.tokens or not folder.is_whole(target, manifest, build.tokenizer_files):
+        return None
+    if old != plan:
+        save_plan(target, plan)  # the new mtimes
+    return manifest
+
+
+def _nothing_found(build: Build, manifest: Manifest) -> str:
+    names = [file.url for feed in build.feeds for file in feed.files] or ["the input"]
+    where = names[0] + (f" and {len(names) - 1:,} more files" if len(names) > 1 else "")
+    dropped = sum(manifest.dropped.get(kind, 0) for kind in ("empty", "null"))
+    cause = f": all {dropped:,} are empty or null" if dropped else ""
+    if filtered := manifest.dropped.get("filtered"):
+        cause = f": the filters dropped {filtered:,} rows, which left none with text"
+    cause = f": {manifest.losses[0].rstrip('.')}" if manifest.losses else cause
+    return (
+        f"There are no documents in {where}{cause}. Check the path, --text-field and any filters."
+    )
+
+
+def _executor(build: Build) -> AbstractContextManager[Executor]:
+    return cluster.ray_executor(build) if build.spec.ray else local_executor(build)

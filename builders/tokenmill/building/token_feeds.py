@@ -1,0 +1,137 @@
+"""Feeds from stored tokens or a loader's rows of ids, which are copied as they are."""
+
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.building.feed import Feed, Unit
+from tokenmill.documents import ReadReport
+from tokenmill.documents.documents import MASK, Column, Documents
+from tokenmill.errors import UsageError
+from tokenmill.formats.corpus import Corpus
+from tokenmill.formats.manifest import Input
+from tokenmill.formats.protocol import Tokens
+from tokenmill.formats.rows import RowInput, RowUnit
+from tokenmill.ragged import Ragged
+from tokenmill.storage.checksums import digest
+from tokenmill.storage.read_ahead import ReadAhead
+
+UNIT_TOKENS = 1 << 26
+_BATCH_TOKENS = 1 << 22
+_BATCH_DOCUMENTS = 1 << 16
+
+
+@dataclass(frozen=True)
+class _DocumentRange:
+    """Documents `first` to `last - 1` of a sequence."""
+
+    tokens: Tokens
+    first: int
+    last: int
+    size: int
+    kept: Mapping[str, pa.DataType]
+
+    def read(self) -> Iterator[Documents]:
+        for first in range(self.first, self.last, _BATCH_DOCUMENTS):
+            bounds = self.tokens.bounds(first, min(first + _BATCH_DOCUMENTS, self.last))
+            starts = np.searchsorted(bounds, np.arange(bounds[0], bounds[-1], _BATCH_TOKENS))
+            for a, b in pairwise(sorted({0, *starts.tolist(), len(bounds) - 1})):
+                ids = self.tokens[bounds[a] : bounds[b]]
+                kept = _columns(self.tokens, first + a, first + b)
+                if {name: column.type for name, column in kept.items()} != self.kept:
+                    raise UsageError(
+                        "The datasets that make up one source have different columns. Give each "
+                        "a --source of its own."
+                    )
+                lengths = np.diff(bounds[a : b + 1])
+                columns: dict[str, Column] = dict(kept)
+                if (mask := self.tokens.mask) is not None:
+                    columns[MASK] = Ragged.from_lengths(mask[bounds[a] : bounds[b]], lengths)
+                yield Documents.from_ids(ids, lengths, columns)
+
+    def prefetch(self) -> None:
+        start = int(self.tokens.bounds(self.first, self.first)[0])
+        ReadAhead(self.tokens, start + self.size // self.tokens.dtype.itemsize).reached(start)
+
+
+def _columns(tokens: Tokens, first: int, last: int) -> dict[str, pa.Array]:
+    table = tokens.column_table(first, last)
+    return {name: table[name].combine_chunks() for name in table.column_names} if table else {}
+
+
+def _cut(tokens: Tokens, kept: Mapping[str, pa.DataType]) -> list[RowUnit]:
+    """Units of whole documents, and of whole blocks where the format has them."""
+    tokens.bounds(0, 0)
+    block = tokens.info.block_tokens or 1
+    step = max(UNIT_TOKENS // block, 1) * block
+    firsts = {tokens.document_at(offset) for offset in range(step, len(tokens), step)}
+    return [
+        _DocumentRange(tokens, first, last, _bytes_in(tokens, first, last), kept)
+        for first, last in pairwise(sorted({0, *firsts, tokens.num_documents or 0}))
+    ]
+
+
+def _bytes_in(tokens: Tokens, first: int, last: int) -> int:
+    return (
+        int(tokens.bounds(last, last)[0] - tokens.bounds(first, first)[0]) * tokens.dtype.itemsize
+    )
+
+
+def corpus_rows(corpus: Corpus, name: str) -> RowInput:
+    parts = corpus.all_tokens()
+    info = max((tokens.info for tokens in parts), key=lambda info: info.dtype.itemsize)
+    if len({tokens.info.row_length for tokens in parts}) > 1:
+        info = replace(info, row_length=None)
+    kept = {
+        source: {name: column.type for name, column in _columns(tokens, 0, 1).items()}
+        if tokens.num_documents
+        else {}
+        for sources in corpus.splits.values()
+        for source, tokens in sources.items()
+    }
+    units = {
+        split: {source: _cut(tokens, kept[source]) for source, tokens in sources.items()}
+        for split, sources in corpus.splits.items()
+    }
+    identity = digest(" ".join(tokens.identity() for tokens in parts).encode())
+    return RowInput(name, identity, info, units, kept)
+
+
+@dataclass(frozen=True)
+class _TokenUnit(Unit):
+    rows: RowUnit
+    source: str
+    key: str = ""  # the identity of the whole input is among the build's settings
+
+    @property
+    def size(self) -> int:
+        return self.rows.size
+
+    def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
+        for documents in self.rows.read():
+            report.position += documents.nbytes
+            yield {self.source: documents}
+
+    def prefetch(self) -> None:
+        self.rows.prefetch()
+
+
+def token_feeds(rows: RowInput) -> list[Feed]:
+    sources = sorted({source for of in rows.units.values() for source in of})
+    origin = Input(rows.name, sources, revision=rows.identity)
+    return [
+        Feed(
+            origin,
+            split,
+            [source],
+            [_TokenUnit(unit, source) for unit in units],
+            is_text=False,
+            kept=rows.kept.get(source, {}),
+            fixed_order=True,
+        )
+        for split, by_source in rows.units.items()
+        for source, units in by_source.items()
+    ]

@@ -1,0 +1,146 @@
+"""From documents as they were read to ids: text is encoded, chat gets a mask, ids are checked."""
+
+import contextlib
+import threading
+from collections import Counter, deque
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tokenmill.building.build import Build
+from tokenmill.building.feed import Destination
+from tokenmill.building.task import SPELLS_SPECIAL, Routed
+from tokenmill.documents.documents import MASK, TURNS, Documents
+from tokenmill.errors import DataError
+from tokenmill.formats.shard_writer import first_outside, id_limit
+from tokenmill.ragged import Ragged
+from tokenmill.storage import pool
+from tokenmill.tokenizer import Encoder
+from tokenmill.tokenizer.fast import beside
+
+if TYPE_CHECKING:
+    from tokenmill.tokenizer.chat import ChatEncoder
+
+_CHECK_BYTES = 1 << 16  # that a process encodes a second time, with the reference engine
+_CHECK_BYTES_IN_ALL = 1_000_000
+_AT_ONCE = 2  # batches. The engine leaves cores idle while it cuts one up and joins its ids.
+_LARGEST_TOGETHER = 32 << 20  # a larger batch holds a huge document
+
+Done = dict[Destination, Documents]
+
+
+class Tokeniser:
+    """That of one of `processes`, whose engine may use `threads`. Threads may share it."""
+
+    def __init__(self, build: Build, processes: int, threads: int | None) -> None:
+        self._build, self._threads = build, threads
+        self._check_bytes = min(_CHECK_BYTES, _CHECK_BYTES_IN_ALL // processes)
+        self._lock, self._alone = threading.Lock(), threading.Lock()
+        self._room = threading.Semaphore(_AT_ONCE)
+        self._encoder: Encoder | None = None
+        self._chat_encoder: ChatEncoder | None = None
+
+    def __call__(self, documents: Documents, work: Counter[str]) -> Documents:
+        """`work` gains the count of these documents, under the engine that made them."""
+        if not documents.is_text:
+            work["copied"] += len(documents)
+            return documents.with_ids(self._checked_ids(documents.content))
+        is_chat = TURNS in documents.columns
+        with self._lock:
+            encoder = self._for_chat().encoder if is_chat else self._for_text(documents)
+        with self._room if documents.nbytes <= _LARGEST_TOGETHER else self._alone:
+            slow_before = encoder.slow
+            done = self._chat(documents) if is_chat else self._text(encoder, documents)
+        engine = f"{encoder.engine} ({encoder.reason})" if encoder.reason else encoder.engine
+        slow = encoder.slow - slow_before
+        work[engine] += len(documents) - slow
+        work["tokenizers"] += slow
+        return done
+
+    def overlapped(
+        self, batches: Iterator[Routed], work: Counter[str]
+    ) -> Generator[tuple[Routed, Done], None, None]:
+        """Each batch with its documents tokenised, if it was worth starting on them early."""
+
+        def run(batch: Routed) -> tuple[Routed, Done, Counter[str]]:
+            own: Counter[str] = Counter()
+            return batch, {dest: self(each, own) for dest, each in batch.destinations.items()}, own
+
+        def oldest() -> tuple[Routed, Done]:
+            batch, done, own = started.popleft().result()
+            work.update(own)
+            return batch, done
+
+        started: deque[pool.Task[tuple[Routed, Done, Counter[str]]]] = deque()
+        try:
+            for batch in batches:
+                if is_early := self._threads != 1 and 0 < batch.nbytes() <= _LARGEST_TOGETHER:
+                    started.append(pool.submit(partial(run, batch)))
+                while len(started) > is_early:
+                    yield oldest()
+                if not is_early:
+                    yield batch, {}
+            while started:
+                yield oldest()
+        finally:
+            for task in started:
+                with contextlib.suppress(Exception):
+                    task.cancel() or task.result()
+
+    def _text(self, encoder: Encoder, documents: Documents) -> Documents:
+        texts = documents.content
+        spelling, ids = (
+            beside(partial(encoder.spells_special, texts), texts),
+            encoder.tokenise(texts),
+        )
+        return documents.with_ids(ids).with_columns({SPELLS_SPECIAL: spelling.result()})
+
+    def _chat(self, documents: Documents) -> Documents:
+        from tokenmill.tokenizer.chat import from_document
+
+        columns = dict(documents.columns)
+        turns = columns.pop(TURNS).to_pylist()  # type: ignore[union-attr]
+        conversations = list(map(from_document, documents.texts.to_pylist(), turns))
+        ids, columns[MASK] = self._for_chat().tokenise(conversations)
+        columns[SPELLS_SPECIAL] = np.array([bool(one.spelled) for one in conversations])
+        return replace(documents.with_ids(ids), columns=columns)
+
+    def _for_text(self, sample: Documents) -> Encoder:
+        build = self._build
+        if self._encoder is None:
+            assert build.tokenizer is not None
+            encoder = Encoder(
+                build.tokenizer,
+                dtype=build.info.dtype,
+                bos=build.spec.bos,
+                eos=not build.spec.no_eos,
+                allow_special=build.spec.allow_special,
+                threads=self._threads,
+            )
+            fitting = int(np.searchsorted(sample.content.offsets[1:], self._check_bytes))
+            encoder.cross_check(sample.span(0, max(fitting, 1)).content)
+            self._encoder = encoder
+        return self._encoder
+
+    def _for_chat(self) -> "ChatEncoder":
+        from tokenmill.tokenizer.chat import ChatEncoder
+
+        build = self._build
+        assert build.tokenizer is not None
+        self._chat_encoder = self._chat_encoder or ChatEncoder(
+            build.tokenizer, dtype=build.info.dtype, threads=self._threads
+        )
+        return self._chat_encoder
+
+    def _checked_ids(self, ids: Ragged) -> Ragged:
+        dtype, vocab_size = self._build.info.dtype, self._build.info.vocab_size
+        if (at := first_outside(ids.values, id_limit(dtype, vocab_size))) is not None:
+            what = f"the vocabulary of {vocab_size:,}" if vocab_size else f"{dtype.name} shards"
+            raise DataError(
+                f"The input holds the id {ids.values[at]:,}, which is outside {what}. Check that "
+                "this is the column of token ids, and that --tokenizer and --dtype fit it."
+            )
+        return ids.astype(dtype)

@@ -1,0 +1,263 @@
+"""The rows of stored tokens, as Arrow tables: windows, or whole documents.
+
+Row *n* is found by arithmetic: `CappedMix` names its source and `Shuffle` its place there. Data
+that is decoded by block is sharded by block, and the next block is asked for half a block early.
+"""
+
+import bisect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from itertools import pairwise
+from typing import Literal, cast
+
+import numpy as np
+import pyarrow as pa
+
+from tokenmill.counts import format_bytes
+from tokenmill.errors import UsageError
+from tokenmill.formats.concat import joined_columns
+from tokenmill.formats.corpus import Corpus
+from tokenmill.formats.protocol import Ids, Offsets, Tokens
+from tokenmill.hf.rows.columns import TABLE_TOKENS, Columns
+from tokenmill.hf.rows.protocol import NumberedTables, SplitTables
+from tokenmill.hf.rows.spans import Span
+from tokenmill.order import CappedMix, Shuffle, derive_key
+from tokenmill.report import log
+from tokenmill.storage.checksums import digest
+from tokenmill.storage.read_ahead import tokens_ahead
+from tokenmill.tokens.columns import column_schema, columns_at, take
+from tokenmill.tokens.compose import with_bounds
+from tokenmill.tokens.labels import with_mask_in_sign
+from tokenmill.tokens.windows import Windows
+
+Weights = Mapping[str, Fraction] | None
+
+_MOST_SHARDS = 4096
+_RUN_TOKENS = 1 << 22  # what flat data is shuffled by with "blocks"
+_RUNS_TOGETHER = 8
+
+
+@dataclass(frozen=True)
+class RowOptions:
+    context: int | None  # None: one document a row
+    eos_id: int | None = None  # None: the data's own
+    columns: str = "default"
+    order: str = "rows"
+    seed: int | None = None
+    blocks: bool = False  # with a seed, shuffle long runs rather than single rows
+    max_rows: int | None = None
+    src: bool = False  # whether there is a column that names each row's source
+    # These follow from the data. Saved states hold a hash of the `repr`, so it leaves them out.
+    masked: bool = field(default=False, repr=False)
+    kept: pa.Schema | None = field(default=None, repr=False)
+
+
+def token_tables(
+    sources: Mapping[str, Tokens], weights: Weights, options: RowOptions
+) -> "TokenTables":
+    return (WindowTables if options.context else DocumentTables)(sources, weights, options)
+
+
+def corpus_tables(corpus: Corpus, options: RowOptions) -> dict[str, SplitTables]:
+    """Tables for each split that has rows, all with the same columns."""
+    several = len({name for sources in corpus.splits.values() for name in sources}) > 1
+    parts = corpus.all_tokens()
+    masked = any(tokens.mask is not None for tokens in parts)
+    kept = None if options.context else column_schema(parts)
+    options = replace(options, src=several, masked=masked, kept=kept)
+    if masked and options.columns == "default":
+        log.warning(
+            "This data has a loss mask, so the rows have `labels`: `tokens`, with -100 for each "
+            'that is not a target. A Hugging Face model shifts labels itself: use columns="hf".'
+        )
+    splits: dict[str, SplitTables] = {}
+    for split, sources in corpus.splits.items():
+        tables = token_tables(sources, corpus.weights, options) if sources else None
+        if tables and tables.rows:
+            splits[split] = tables
+        else:
+            log.warning("The %s split is too short for one row, and is left out.", split)
+    if not splits:
+        size = max((len(t) for s in corpus.splits.values() for t in s.values()), default=0)
+        raise UsageError(
+            f"{corpus.location} gives no rows: its longest source has {size:,} tokens. "
+            "Choose a smaller context."
+        )
+    return splits
+
+
+class TokenTables(NumberedTables):
+    """Interleaves and shuffles the documents of `parts`. Subclasses read them."""
+
+    def __init__(
+        self, sources: Mapping[str, Tokens], weights: Weights, options: RowOptions
+    ) -> None:
+        self.options = options
+        stated = {tokens.eos_id for tokens in sources.values()}
+        if options.eos_id is None and len(stated) == 1:
+            self.options = options = replace(options, eos_id=stated.pop())
+        names = sorted(name for name in sources if weights is None or weights.get(name))
+        parts = {name: self.part(with_mask_in_sign(sources[name])) for name in names}
+        self.names = tuple(name for name in names if parts[name].num_documents)
+        self.parts = [parts[name] for name in self.names]
+        sizes = [part.num_documents or 0 for part in self.parts]
+        # Weights are shares of tokens, so a source of short documents gives more rows.
+        self.shares = [
+            Fraction(size) if weights is None else weights[name] * Fraction(size, len(part) or 1)
+            for name, part, size in zip(self.names, self.parts, sizes, strict=True)
+        ]
+        self.mix = CappedMix(sizes, self.shares)
+        self.all_rows = sum(sizes)
+        self.shuffles = [self._shuffle(name, parts[name]) for name in self.names]
+        labels = (self.names or ("",)) if options.src else ()
+        self.columns = Columns(
+            options.columns, options.context, options.eos_id, labels, options.masked, options.kept
+        )
+
+        mean = max(1, sum(map(len, self.parts)) // max(1, sum(sizes)))
+        rows = min(self.all_rows, options.max_rows or self.all_rows)
+        super().__init__(self.columns.schema, rows, 8 * mean, max(2, TABLE_TOKENS // mean))
+        self.block_rows = _block_rows(self.parts[0]) if len(self.parts) == 1 else 0
+        if self.block_rows:
+            self.shards = self._block_spans()
+            self.table_rows *= 4  # finding rows in blocks and looking ahead are paid by the table
+
+    def part(self, tokens: Tokens) -> Tokens:
+        """A source as documents, each of which is a row."""
+        raise NotImplementedError
+
+    def identity(self) -> str:
+        parts = [part.identity() for part in self.parts]
+        return digest(ascii((self.options, self.names, parts, self.shares)).encode())
+
+    def pick(self, start: int, stop: int) -> tuple[Offsets, Offsets]:
+        """The source of each row, and its number there."""
+        source, numbers = self.mix.pick(np.arange(start, stop))
+        if self.options.seed is not None:
+            for which in np.unique(source):
+                numbers[source == which] = self.shuffles[which].rows(numbers[source == which])
+        return source, numbers
+
+    def look_ahead(self, position: int, shard: Span, following: Span | None) -> None:
+        if not self.block_rows:
+            return
+        length = shard[1] - shard[0]
+        # One of several readers looks less far ahead, since the others may be a block behind.
+        ahead = position + (self.block_rows // 2 if length >= self.block_rows else length // 4)
+        if ahead >= shard[1]:
+            if following is None:
+                return
+            ahead = following[0]
+        if self.rows < self.all_rows and self.rows - ahead < self.block_rows:
+            return  # `max_rows` may end the split before most of the block is needed
+        part, number = self.parts[0], int(self.shuffles[0].rows([ahead])[0])
+        size = part.info.block_tokens or 0
+        first = number // self.block_rows * size
+        part.prefetch(first, min(len(part), first + size))
+
+    def share_of_each(self, shards: Sequence[Span], readers: int, index: int) -> list[Span] | None:
+        if not self.block_rows:
+            return None
+        spans, dealt = [], 0
+        for start, stop in shards:
+            # Odd rows are dealt in turn, so that no reader gets a block ahead of the others.
+            sizes = [
+                len(range((each - dealt) % readers, stop - start, readers))
+                for each in range(readers)
+            ]
+            first = start + sum(sizes[:index])
+            spans.append((first, first + sizes[index]))
+            dealt += stop - start
+        return spans
+
+    def _shuffle(self, name: str, part: Tokens) -> Shuffle:
+        rows, seed = part.num_documents or 0, self.options.seed
+        if seed is None:
+            return Shuffle(rows, False, 0)
+        key = derive_key(seed, "rows", name)
+        if _block_rows(part):
+            return Shuffle(rows, "blocks", key, _block_rows(part), window=1)
+        mode: bool | Literal["blocks"] = "blocks" if self.options.blocks else True
+        stored, limit = len(part) * part.dtype.itemsize, part.info.cache_limit
+        if mode is True and part.info.remote and limit is not None and limit < stored:
+            raise UsageError(
+                f"A full shuffle needs all {format_bytes(stored)} of this remote data, but the "
+                f"cache holds {format_bytes(limit)}. Pass shuffle='blocks', or raise cache_limit."
+            )
+        return Shuffle(rows, mode, key, max(1, _RUN_TOKENS * rows // len(part)), _RUNS_TOGETHER)
+
+    def _block_spans(self) -> list[Span]:
+        edges = list(range(0, self.all_rows, self.block_rows))
+        if self.options.seed is not None:
+            # The blocks after the short one begin early by what it lacks.
+            window_at = self.shuffles[0].window_at
+            late = bisect.bisect(edges, False, key=lambda row: window_at(row).ordinals.start != row)
+            edges[late:] = [edge - -self.all_rows % self.block_rows for edge in edges[late:]]
+        edges = [edge for edge in edges if edge < self.rows]
+        return list(pairwise([*edges[:: -(-len(edges) // _MOST_SHARDS)], self.rows]))
+
+
+class WindowTables(TokenTables):
+    def part(self, tokens: Tokens) -> Tokens:
+        return Windows(tokens, self.options.context or 0, self.options.order)
+
+    def table(self, start: int, stop: int) -> pa.Table:
+        source, numbers = self.pick(start, stop)
+        if len(self.parts) == 1:
+            return self.columns.table(self._take(0, numbers), source)
+        dtype = np.result_type(*(part.dtype for part in self.parts))
+        ids = np.empty((len(source), self.options.context or 0), dtype)
+        for which in np.unique(source).tolist():
+            ids[source == which] = self._take(which, numbers[source == which])
+        return self.columns.table(ids, source)
+
+    def _take(self, which: int, numbers: Offsets) -> Ids:
+        part = cast(Windows, self.parts[which])
+        if part.info.remote and not part.info.block_tokens:
+            starts = (numbers * part.context).tolist()
+            if self.options.seed is None:
+                reach = tokens_ahead(part.info, readers=len(self.parts))
+                part.prefetch(starts[0], starts[-1] + part.context + reach)
+            else:
+                for start in starts:
+                    part.prefetch(start, start + part.context)
+        return part.take(numbers)
+
+
+class DocumentTables(TokenTables):
+    def part(self, tokens: Tokens) -> Tokens:
+        return with_bounds(tokens, self.options.eos_id)
+
+    def table(self, start: int, stop: int) -> pa.Table:
+        source, numbers = self.pick(start, stop)
+        starts, stops = np.empty((2, len(source)), np.int64)
+        for which in np.unique(source).tolist():
+            mine = source == which
+            starts[mine], stops[mine] = self._bounds(self.parts[which], numbers[mine])
+        ends = np.cumsum(stops - starts)
+        count = max(1, int(np.searchsorted(ends, 4 * TABLE_TOKENS, "right")))
+        source, starts, stops, ends = source[:count], starts[:count], stops[:count], ends[:count]
+        # Neighbours in the file are read at once.
+        apart = np.flatnonzero((source[1:] != source[:-1]) | (starts[1:] != stops[:-1])) + 1
+        runs = pairwise([0, *apart.tolist(), count])
+        ids = [self.parts[source[a]][int(starts[a]) : int(stops[b - 1])] for a, b in runs]
+        kept = self._kept(source, numbers[:count]) if self.options.kept else None
+        return self.columns.table(np.concatenate(ids), source, ends, kept)
+
+    def _kept(self, source: Offsets, numbers: Offsets) -> pa.Table | None:
+        chosen = [(self.parts[which], numbers[source == which]) for which in np.unique(source)]
+        table = joined_columns([(columns_at(part, mine), len(mine)) for part, mine in chosen])
+        return table and take(table, np.argsort(np.argsort(source, kind="stable")))
+
+    def _bounds(self, part: Tokens, numbers: Offsets) -> tuple[Offsets, Offsets]:
+        if self.options.seed is None:
+            bounds = part.bounds(int(numbers[0]), int(numbers[-1]) + 1)
+            return bounds[:-1], bounds[1:]
+        pairs = np.array([part.bounds(number, number + 1) for number in numbers.tolist()])
+        return pairs[:, 0], pairs[:, 1]
+
+
+def _block_rows(part: Tokens) -> int:
+    info = part.info
+    return info.block_tokens // info.row_length if info.block_tokens and info.row_length else 0

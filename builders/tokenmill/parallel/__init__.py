@@ -1,0 +1,1 @@
+"""Units of work that can be done anywhere, and resumed."""

@@ -1,0 +1,1 @@
+"""Stand-ins for the old one-off scripts, which write the bytes that those wrote."""

@@ -1,0 +1,1 @@
+"""How a source's tokens are cut into rows."""

@@ -1,0 +1,1 @@
+"""Adapters that feed a `TokenStream` to other projects' trainers."""
