@@ -51,9 +51,22 @@ def test_its_columns_masks_views_and_growing_states_are_whole(folder, tmp_path):
     assert record.continuation(stream) == expected["then"]
 
 
-def test_its_names_arguments_flags_and_configs_are_still_there(release):
-    released = (release[0] / "surface.txt").read_text().splitlines()
-    assert set(released) - set(record.surface()) == set()
+def changed_on_purpose():
+    return {line for line in (HERE / "changed.txt").read_text().splitlines() if line[0] != "#"}
+
+
+def test_released_names_arguments_flags_and_configs_are_still_there_unless_listed():
+    released = {
+        line for path in HERE.glob("*/surface.txt") for line in path.read_text().splitlines()
+    }
+    assert released - set(record.surface()) == changed_on_purpose()
+
+
+def test_each_argument_that_was_changed_on_purpose_is_in_the_changelog():
+    changelog = (HERE.parents[1] / "CHANGELOG.md").read_text()
+    for line in changed_on_purpose():
+        argument = re.search(r"\((\w+)", line)[1]
+        assert re.search(rf"`(--)?{argument.replace('_', '[_-]')}\b", changelog), line
 
 
 def test_the_reference_lists_every_public_name_and_flag():
