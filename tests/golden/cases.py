@@ -1,8 +1,11 @@
-"""What builds, exports and pushes write, and the order of the loaders' rows, as hashes.
+"""What builds, exports and pushes write, and the order of the loaders' rows.
 
-`expected.json` holds what release 0.1.0 gave. `python -m tests.golden.cases` adds the cases that
-it lacks, and never changes one that it has. Parquet and zarr files are hashed by their content,
-because their bytes depend on the version of the library that compresses them.
+`expected/` holds one JSON file for each case. Token files are there as hashes, manifests as JSON
+and cards as lines, so that a difference can be read. Parquet and zarr files are hashed by their
+content, because their bytes depend on the version of the library that compresses them.
+
+`python -m tests.golden.cases` records the cases that have no file yet. After a change that is
+meant, `python -m tests.golden.cases "export llmc"` records the named cases again.
 """
 
 import json
@@ -10,6 +13,7 @@ import os
 import random
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -24,7 +28,7 @@ from tests.support.gpt_u import write_gpt_u
 from tests.support.hub import Hub
 from tokenmill import sparse
 
-EXPECTED = Path(__file__).with_name("expected.json")
+EXPECTED = Path(__file__).absolute().with_name("expected")
 RELEASED = Path(__file__).parents[1] / "released" / "0.1.0"
 WORDS = ["mill", "token", "grain", "naïve", "水車", "\n", "<|endoftext|>", "42", "  ", "the"]
 
@@ -71,24 +75,30 @@ def _hash(value):
     return xxhash.xxh64_hexdigest(value if isinstance(value, bytes) else json.dumps(value).encode())
 
 
-def _file(name, data):
+def _summary(name, data):
     if name.endswith(".parquet"):
         table = pq.read_table(pa.BufferReader(data))
         return _hash([list(map(str, table.schema.types)), table.to_pylist()])
-    if name == "manifest.json":  # the size and hash of a Parquet input depend on its writer
-        data = re.sub(rb'(\.parquet"),\s*"size": ?\d+,\s*"hash": ?"\w+"', rb"\1", data)
+    if name.endswith(".json"):  # the size and hash of a Parquet input depend on its writer
+        return json.loads(re.sub(rb'(\.parquet"),\s*"size": ?\d+,\s*"hash": ?"\w+"', rb"\1", data))
+    if name.endswith((".md", ".tokenizer")):
+        return data.decode().splitlines()
     return _hash(data)
 
 
-def hashes(files):
-    """Work records are private, and may change."""
-    return {n: _file(n, data) for n, data in sorted(files.items()) if not n.startswith(".")}
+def summaries(files):
+    """Summarise each file, except the work records, which are private and may change."""
+    return {
+        name: _hash(data) if name.startswith("tokenizer") else _summary(name, data)
+        for name, data in sorted(files.items())
+        if not name.startswith(".")
+    }
 
 
 def written(folder):
     folder = Path(folder)
     paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
-    found = hashes({name: path.read_bytes() for name, path in paths.items() if path.is_file()})
+    found = summaries({name: path.read_bytes() for name, path in paths.items() if path.is_file()})
     for array in sorted(folder.glob("*.zarr")):
         found = {name: value for name, value in found.items() if not name.startswith(array.name)}
         opened = zarr.open_array(array, mode="r")
@@ -112,7 +122,7 @@ def _push(path, config=None, **options):
     def run(out):
         with Hub() as hub, hub.client(Path(out).absolute()):
             tokenmill.push(path, "me/golden", config, **options)
-            return hashes(hub.files("me/golden"))
+            return summaries(hub.files("me/golden"))
 
     return run
 
@@ -166,12 +176,18 @@ CASES = {
 }
 
 
-if __name__ == "__main__":
-    expected = json.loads(EXPECTED.read_text()) if EXPECTED.exists() else {}
+def expected_file(name):
+    return EXPECTED / (re.sub(r"\W+", "_", name) + ".json")
+
+
+def record(names):
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         write_inputs()
-        for number, name in enumerate(CASES):
-            if name not in expected:
-                expected[name] = CASES[name](f"out{number}")
-    EXPECTED.write_text(json.dumps(expected, indent=1) + "\n")
+        for number, name in enumerate(names):
+            result = json.dumps(CASES[name](f"out{number}"), indent=1, ensure_ascii=False)
+            expected_file(name).write_text(result + "\n", "utf-8", newline="\n")
+
+
+if __name__ == "__main__":
+    record(sys.argv[1:] or [name for name in CASES if not expected_file(name).exists()])
