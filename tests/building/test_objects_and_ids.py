@@ -19,7 +19,7 @@ ROWS = [[5, 0, 7], [70_000], [1, 2, 3, 4], [9, 9]]
 def few_rows(monkeypatch):
     monkeypatch.setattr("tokenmill.building.dataset_feeds.UNIT_ROWS", 64)
     monkeypatch.setattr("tokenmill.building.dataset_feeds._ROWS_A_READ", 16)
-    monkeypatch.setattr("tokenmill.building.dataset_feeds._BATCH_BYTES", 4000)
+    monkeypatch.setattr("tokenmill.documents.limits.CHUNK_BYTES", 4000)
 
 
 def stream(texts, fail_at=None):
@@ -94,7 +94,7 @@ def test_ids_are_copied_verbatim_with_their_own_splits(tmp_path):
         ([[1, -100]], {}, "-100"),
         ([[1, None]], {}, "null"),
         ([[2**31]], {}, "2,147,483,648"),
-        ([[0.5]], {}, "neither text nor token ids"),
+        ([[0.5]], {}, "double values, where token ids should be"),
     ],
 )
 def test_ids_that_cannot_be_stored_are_an_error(tmp_path, rows, options, words):
@@ -159,8 +159,30 @@ def test_a_generators_rows_are_read_as_lines_of_json_are(build, tok):
 
 @pytest.mark.parametrize("values", [["a", 1], ["a", [1]], [[1], "a"], [[2**64]], [object()]])
 def test_a_field_of_mixed_kinds_is_an_error(build, values):
-    with pytest.raises(DataError, match="neither text nor token ids"):
+    with pytest.raises(DataError, match=f"the dataset, row {len(values)}: "):
         build(inputs=plain([{"text": value} for value in values]))
+
+
+@pytest.mark.parametrize("on_error", ["fail", "skip"])
+def test_a_bad_row_is_treated_alike_in_files_and_datasets(tmp_path, on_error):
+    rows = [{"input_ids": ids} for ids in ([1, 2], [3, -4], [5])]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    ways = [tmp_path / "a.jsonl", tmp_path / "a.parquet", datasets.Dataset.from_list(rows)]
+    for number, given in enumerate([*ways, plain(rows)]):
+        out = tmp_path / str(number)
+        if on_error == "skip":
+            assert stored(tokenmill.build(given, out, on_error="skip")) == [[1, 2], [5]]
+            continue
+        with pytest.raises(DataError, match=r"(line|row) 2: it holds -4"):
+            tokenmill.build(given, out)
+
+
+def test_a_generator_may_give_arrays_tuples_and_bytes(build, tok):
+    rows = [np.array([1, 2]), (3,), [np.int32(4)]]
+    assert stored(build("ids", plain([{"tokens": row} for row in rows]))) == [[1, 2], [3], [4]]
+    out = build("text", plain([{"text": "é".encode()}]), val_ratio=0)
+    assert stored(out) == builds.encode(tok, ["é"])
 
 
 def test_rows_of_no_ids_are_kept_and_make_no_empty_shard(tmp_path):

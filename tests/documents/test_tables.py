@@ -26,7 +26,6 @@ from tokenmill.documents import (
     id_field,
     plan_units,
     read_documents,
-    text_documents,
 )
 
 WRITERS = {
@@ -260,12 +259,3 @@ def test_other_projects_parquet_is_read(fixtures):
     assert (len(fruit), fruit[0]) == (1000, "apple_banana_mango0")
     with pytest.raises(DataError, match="row 2: it holds a null"):
         read_ids(fixtures / "parquet/list_columns.parquet", "int64_list")
-
-
-def test_text_from_elsewhere_is_cleaned_alike():
-    report = ReadReport()
-    cleaned = text_documents(pa.chunked_array([pa.array(["x", "a", None])[1:], ["", "b"]]), report)
-    assert (cleaned.texts.to_pylist(), report.null, report.empty) == (["a", "b"], 1, 1)
-    for wrong in pa.array([1]), pa.array([b"\xff"]).view(pa.string()):
-        with pytest.raises(DataError):
-            text_documents(wrong, report)

@@ -1,15 +1,16 @@
-"""Feeds from a Hugging Face `Dataset` or `IterableDataset`, by its public API alone."""
+"""Feeds from a Hugging Face `Dataset` or `IterableDataset`, by its public API alone.
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+A dataset with features is read as a Parquet file is, in Arrow tables. Any other is read as JSON
+lines are, row by row. So a row gives the same document wherever it comes from.
+"""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from operator import length_hint
-from typing import Any, NamedTuple
+from itertools import count, islice
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from tokenmill import documents
 from tokenmill.building.feed import (
     Destination,
     Feed,
@@ -18,207 +19,181 @@ from tokenmill.building.feed import (
     keep_settings,
     mask_settings,
 )
-from tokenmill.documents import ReadOptions, ReadReport, arrays
+from tokenmill.documents import Piece, ReadOptions, ReadReport, arrays, limits, tables
 from tokenmill.documents.documents import Documents
-from tokenmill.documents.fields import ID_NAMES, MESSAGES, TOOLS, Path, find, follow
+from tokenmill.documents.fields import FieldPaths, find_paths, fold, follow
 from tokenmill.documents.kept import INPUT_ROW, Keep, wide_type
-from tokenmill.documents.objects import (
-    as_column,
-    as_id_lists,
-    check_ids,
-    content_of,
-    content_path,
-    finished,
-    object_reading,
-)
-from tokenmill.documents.preview import masks_in, row_types
-from tokenmill.documents.reading import Damage, Render, Rows
-from tokenmill.documents.records import spelled
-from tokenmill.documents.tables import as_type, is_list
-from tokenmill.documents.tables import shape as shape_of
+from tokenmill.documents.preview import id_field_in, masks_in, row_types
+from tokenmill.documents.reader import as_documents, with_extras_applied
+from tokenmill.documents.reading import Damage, Reading, Render, Rows
+from tokenmill.documents.records import Collector
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import NAME, Input
 from tokenmill.report import log, plain
 from tokenmill.splits import TRAIN, VALIDATION, split_of
+from tokenmill.storage import File
 
 UNIT_ROWS = 1 << 16
 _ROWS_A_READ = 256
-_BATCH_BYTES = 4 << 20
-_MESSAGE_BYTES = 1024  # assumed of each, to size a batch
 _NAME = "the dataset"
-
-
-class _Batch(NamedTuple):
-    content: pa.Array
-    kept: dict[str, pa.Array]  # yet to be given their types
-    extras: dict[str, Any]  # as in `Rows`
-
-
-@dataclass(frozen=True)
-class _Field:
-    """One field of a dataset, as whoever iterates over the dataset would see it."""
-
-    dataset: Any
-    path: Path
-    typed: bool  # Arrow tables can be had. If not, other fields may hold anything at all.
-    kept: Mapping[str, tuple[Path, pa.DataType]]  # by column
-    extras: Mapping[str, Path]  # the masks of ids, or the messages and tools of a conversation
-
-    @property
-    def where(self) -> str:
-        return f"The field {'.'.join(self.path)!r} of {_NAME}"
-
-    def batches(self, rows: range | None, report: ReadReport) -> Iterator[_Batch]:
-        dataset = self.dataset if rows is None else self.dataset.select(rows)
-        if self.typed:
-            for tables in _batched(dataset.iter(_ROWS_A_READ), lambda table: table.nbytes):
-                table = pa.concat_tables(tables)
-                kept = {name: content_of(table, path) for name, (path, _) in self.kept.items()}
-                extras = {name: content_of(table, path) for name, path in self.extras.items()}
-                yield _Batch(content_of(table, self.path), kept, extras)
-            return
-        for found in _batched(map(self._wanted, dataset), lambda row: _rough_size(row[0])):
-            values, kept_rows, extra_rows = zip(*found, strict=True)
-            kept = {name: arrays.from_bytes([row[name] for row in kept_rows]) for name in self.kept}
-            lists = {name: [row[name] for row in extra_rows] for name in self.extras}
-            if MESSAGES in lists:
-                extras = {name: arrays.objects(plain(each)) for name, each in lists.items()}
-                yield _Batch(pa.nulls(len(values)), kept, extras)
-            else:
-                extras = {name: as_column(each, report, self.where) for name, each in lists.items()}
-                yield _Batch(as_column(values, report, self.where), kept, extras)
-
-    def _wanted(self, row: Any) -> tuple[Any, dict[str, bytes | None], dict[str, Any]]:
-        kept = {
-            name: spelled(plain(follow(row, path)), kind)
-            for name, (path, kind) in self.kept.items()
-        }
-        return follow(row, self.path), kept, {n: follow(row, p) for n, p in self.extras.items()}
-
-
-def _kept(rows: Sequence[Any], keep: Keep) -> dict[str, tuple[Path, pa.DataType]]:
-    types = row_types(rows, [field for _, field in keep], "The dataset")
-    return {
-        name: (next(filter(None, (find(field, row) for row in rows))), wide_type(types[field]))
-        for name, field in keep
-    }
-
-
-def _batched(items: Iterable[Any], size_of: Callable[[Any], int]) -> Iterator[list[Any]]:
-    held, size = [], 0
-    for item in items:
-        held.append(item)
-        if (size := size + size_of(item)) >= _BATCH_BYTES:
-            yield held
-            held, size = [], 0
-    if held:
-        yield held
-
-
-def _rough_size(value: Any) -> int:
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return _MESSAGE_BYTES * len(value)
-    return 8 + length_hint(value) * (1 if isinstance(value, str | bytes) else 8)
-
-
-def _extras(rows: Sequence[Any], path: Path, options: ReadOptions) -> dict[str, Path]:
-    if options.messages:
-        tools = next(filter(None, (find(TOOLS, row) for row in rows)), None)
-        return {MESSAGES: path} | ({TOOLS: tools} if tools else {})
-    if not isinstance(follow(rows[0], path), list):
-        return {}
-    reading = object_reading(_NAME, ReadOptions(".".join(path)), ReadReport(), ids=True)
-    return {name: find(name, rows[0]) or () for name in masks_in(rows[0], reading)}
-
-
-def _open(given: Any, options: ReadOptions, keep: Keep) -> tuple[_Field, pa.Array] | None:
-    """The field and the first values that it gives, or None if there are no rows."""
-    style, name = getattr(given, "format", {}), options.messages or options.text_field
-    transformed = style.get("type") == "custom"  # setting any format would drop the transform
-    typed = not transformed and given.features is not None
-    dataset = given if transformed else given.with_format("arrow" if typed else None)
-    if typed:
-        row = shape_of(dataset.features.arrow_schema)
-        shown = {name: row[name] for name in style.get("columns") or row}
-        path = content_path([row if name else shown], name, _NAME)
-        kept, extras = _kept([row], keep), _extras([row], path, options)
-        paths = [path, *(path for path, _ in kept.values()), *extras.values()]
-        dataset = dataset.select_columns([*{top for top, *_ in paths}])
-    if hasattr(given, "epoch"):  # which decides a shuffle, and is lost in a copy
-        dataset.set_epoch(given.epoch)
-    if typed:
-        if not (table := next(iter(dataset.iter(_ROWS_A_READ)), None)):
-            return None
-        return _Field(dataset, path, True, kept, extras), content_of(table, path)
-    if not (rows := list(islice(dataset, _ROWS_A_READ))):
-        return None
-    kept, path = _kept(plain(rows), keep) if keep else {}, content_path(rows, name, _NAME)
-    extras = _extras(plain(rows if options.messages else rows[:1]), path, options)
-    field = _Field(dataset, path, False, kept, extras)
-    values = (follow(row, path) for row in rows)
-    return field, as_column(
-        map(repr, values) if options.messages else values, ReadReport(), field.where
-    )
+_AS_FILE = Piece(File(_NAME, _NAME, 0, ""), 0, 0)  # gives errors the name to call a dataset by
+_JSON_SCALARS = {str, int, float, bool, type(None)}
 
 
 @dataclass(frozen=True)
 class _DatasetUnit(Unit):
-    field: _Field
-    rows: range | None  # None is all of an `IterableDataset`
+    dataset: Any
+    typed: bool  # whether it gives Arrow tables. If not, its other fields may hold anything.
     source: str
+    options: ReadOptions  # for ids, `text_field` names their field
     is_text: bool
-    options: ReadOptions
+    keep: Keep
+    types: Mapping[str, pa.DataType]  # of the kept fields
+    paths: FieldPaths | None = None
+    masks: Sequence[str] = ()
+    rows: range | None = None  # None is all of an `IterableDataset`
     size: int = 0
     render: Render | None = None
 
     @property
     def key(self) -> str:
-        return repr(self.rows)
+        return "None" if self.rows is None else f"range({self.rows.start}, {self.rows.stop})"
 
     def rendering(self, render: Render) -> Unit:
         return replace(self, render=render)
 
+    def reading(self, report: ReadReport) -> Reading:
+        ids = not self.is_text
+        return Reading(_AS_FILE, self.options, report, ids=ids, keep=self.types, render=self.render)
+
     def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
-        row, is_chat = self.rows.start if self.rows else 0, self.options.messages is not None
-        options = self.options if is_chat else ReadOptions()
-        reading = object_reading(_NAME, options, report, render=self.render, may_skip=is_chat)
-        for column, kept, extras in self.field.batches(self.rows, report):
-            report.position += column.nbytes
-            if kept:
-                kept = self._typed(kept, row)
-                kept[INPUT_ROW] = arrays.from_integers(row + np.arange(len(column)))
-            if self.is_text and not is_chat:
-                found = documents.text_documents(column, report, kept)
-            else:
-                if not is_chat:
-                    check_ids(column := as_id_lists(column, self.field.where), _NAME, row)
-                found = finished(reading, Rows(column, columns=kept, extras=extras), row)
-            row += len(column)
-            yield {self.source: found}
+        reading = self.reading(report)
+        try:
+            for rows in self._found(reading):
+                report.position += rows.content.nbytes
+                if len(rows.content):
+                    parts = list(with_extras_applied(reading, self._named(rows)))
+                    yield {self.source: as_documents(parts, report)}
+        except Damage as damage:
+            reading.lose(damage, "the rest of its rows")
         reading.finish()
 
-    def _typed(self, kept: Mapping[str, pa.Array], first: int) -> dict[str, pa.Array]:
-        try:
-            return {
-                name: as_type(kept[name], name, kind, lambda index: f"row {first + index + 1}")
-                for name, (_, kind) in self.field.kept.items()
-            }
-        except Damage as damage:
-            raise DataError(
-                f"{_NAME}, {damage.place}: {damage.cause}.\n{damage.way_out}."
-            ) from None
+    def _found(self, reading: Reading) -> Iterator[Rows]:
+        assert self.paths is not None
+        dataset = self.dataset if self.rows is None else self.dataset.select(self.rows)
+        first = self.rows.start if self.rows else 0
+        if self.typed:
+            for batch in _record_batches(dataset):
+                yield from (r for r, _ in tables.stored_rows(reading, self.paths, batch, first))
+                first += len(batch)
+            return
+        needed = {fold(path[0]) for path in tables.needed_paths(self.paths)}
+        convert = plain if self.options.messages else _as_parsed
+        rows = (
+            {key: convert(value) for key, value in row.items() if fold(key) in needed}
+            for row in dataset
+        )
+        collector = Collector(reading, self.paths, "row {}".format)
+        for found in collector.gather(zip(rows, count(first + 1))):
+            assert found.lines is not None
+            yield found._replace(numbers=found.lines - 1, lines=None)
+
+    def _named(self, rows: Rows) -> Rows:
+        """Give the kept fields their columns' names, and add each document's row number."""
+        if not self.keep:
+            return rows
+        assert rows.numbers is not None
+        columns = {name: rows.columns[field] for name, field in self.keep}
+        return rows._replace(columns=columns | {INPUT_ROW: arrays.from_integers(rows.numbers)})
 
 
-def _units(dataset: Any, source: str, options: ReadOptions, keep: Keep) -> list[_DatasetUnit]:
-    if (opened := _open(dataset, options, keep)) is None:
+def _record_batches(dataset: Any) -> Iterator[pa.RecordBatch]:
+    """Join a dataset's small tables into batches of a few MB."""
+    held, size = [], 0
+    for table in dataset.iter(_ROWS_A_READ):
+        held.append(table)
+        if (size := size + table.nbytes) >= limits.BATCH_BYTES // 2:
+            yield from pa.concat_tables(held).combine_chunks().to_batches()
+            held, size = [], 0
+    if held:
+        yield from pa.concat_tables(held).combine_chunks().to_batches()
+
+
+def _as_parsed(value: Any) -> Any:
+    """Turn arrays, tensors and tuples into the lists that a JSON parser would give."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _as_parsed(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(value if set(map(type, value)) <= _JSON_SCALARS else map(_as_parsed, value))
+    return value
+
+
+def _units(given: Any, source: str, options: ReadOptions, keep: Keep) -> list[_DatasetUnit]:
+    """Find a dataset's fields in its first rows, and cut it into units. An empty one has none."""
+    style = getattr(given, "format", {})
+    transformed = style.get("type") == "custom"  # setting any format would drop the transform
+    typed = not transformed and given.features is not None
+    dataset = given if transformed else given.with_format("arrow" if typed else None)
+    _copy_epoch(given, dataset)
+    if typed:
+        if not next(iter(dataset.iter(1)), None):
+            return []
+        schema = dataset.features.arrow_schema
+        rows = visible = [tables.shape(schema)]
+        if style.get("columns") and not options.text_field:
+            visible = [{name: rows[0][name] for name in style["columns"]}]
+    elif not (rows := _as_parsed(list(islice(dataset, _ROWS_A_READ)))):
         return []
-    field, first = opened
-    is_ids = field.path[-1] in ID_NAMES if pa.types.is_null(first.type) else is_list(first.type)
-    whole = _DatasetUnit(field, None, source, bool(options.messages) or not is_ids, options)
+    else:
+        visible = rows
+    if ids := id_field_in(visible, options):
+        options = replace(options, text_field=ids)
+    found = row_types(rows, [field for _, field in keep], "The dataset")
+    types = {field: wide_type(kind) for field, kind in found.items()}
+    whole = _DatasetUnit(dataset, typed, source, options, not ids, keep, types)
+    reading = whole.reading(ReadReport())
+    reading.options = replace(options, on_error="fail")
+    reading.may_skip = False
+    try:
+        paths = tables.table_paths(reading, schema) if typed else find_paths(reading, rows)
+    except Damage as damage:
+        reading.lose(damage)
+    whole = replace(whole, paths=paths, masks=masks_in(rows[0], reading) if ids else ())
+    if typed:
+        dataset = dataset.select_columns([*{path[0] for path in tables.needed_paths(paths)}])
+        _copy_epoch(given, dataset)
+        whole = replace(whole, dataset=dataset)
     if not hasattr(dataset, "select"):
         return [whole]
     slices = [range(len(dataset))[at : at + UNIT_ROWS] for at in range(0, len(dataset), UNIT_ROWS)]
-    return [replace(whole, rows=r, size=len(r) * first.nbytes // len(first)) for r in slices]
+    sampled = min(len(dataset), _ROWS_A_READ)
+    size = _content_bytes(replace(whole, rows=range(sampled)), rows)
+    return [replace(whole, rows=r, size=len(r) * size // sampled) for r in slices]
+
+
+def _content_bytes(unit: _DatasetUnit, first_rows: Sequence[Any]) -> int:
+    """Measure the content of a dataset's first rows. Sources with no weights share a budget so."""
+    assert unit.paths is not None
+    top, *inner = unit.paths.text
+    if unit.typed:
+        table = next(iter(unit.dataset.iter(_ROWS_A_READ)))
+        return int(tables.column(table.column(top).combine_chunks(), tuple(inner)).nbytes)
+    values = (follow(row, unit.paths.text) for row in first_rows)
+    return sum(4 + _value_bytes(value, unit.is_text) for value in values)
+
+
+def _value_bytes(value: Any, is_text: bool) -> int:
+    if not is_text:
+        return 8 * len(value) if isinstance(value, list) else 0
+    return 0 if value is None else len(str(value).encode(errors="replace"))
+
+
+def _copy_epoch(given: Any, copy: Any) -> None:
+    """An `IterableDataset`'s epoch decides its shuffle, and a copy of the dataset loses it."""
+    if hasattr(given, "epoch"):
+        copy.set_epoch(given.epoch)
 
 
 def _usual_names(names: Sequence[str]) -> list[str]:
@@ -247,20 +222,16 @@ def _source_feeds(source: str, value: Any, options: ReadOptions, keep: Keep) -> 
             units[split] = planned
     feeds = []
     for split, planned in units.items():
-        if keep:  # every split has the types of the first
-            types = next(iter(units.values()))[0].field.kept
-            own = {
-                name: (path, types[name][1]) for name, (path, _) in planned[0].field.kept.items()
-            }
-            planned = [replace(unit, field=replace(unit.field, kept=own)) for unit in planned]
+        types = next(iter(units.values()))[0].types  # every split has the types of the first
+        planned = [replace(unit, types=types) for unit in planned]
         first, rows = planned[0], sum(len(unit.rows or ()) for unit in planned)
-        kept = {name: kind for name, (_, kind) in first.field.kept.items()}
+        kept = {name: types[field] for name, field in keep}
+        assert first.paths is not None
         name = "messages" if options.messages else "text_field"
-        settings = {name: ".".join(first.field.path), f"{split} rows": rows or None}
-        if options.messages:
+        settings = {name: ".".join(first.paths.text), f"{split} rows": rows or None}
+        if options.messages or options.on_error == "skip":
             settings["on_error"] = options.on_error
-        else:
-            settings |= mask_settings([*first.field.extras])
+        settings |= mask_settings(first.masks)
         feeds.append(
             Feed(
                 Input(source, [source]),

@@ -8,7 +8,6 @@ from tokenmill.documents.ahead import read_ahead
 from tokenmill.documents.documents import Documents
 from tokenmill.documents.filters import Filter, is_validation
 from tokenmill.documents.kinds import data_files
-from tokenmill.documents.objects import id_documents, text_documents
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.preview import field_types, id_field, mask_fields
 from tokenmill.documents.reader import read_documents, read_lines
@@ -26,7 +25,6 @@ __all__ = [
     "Unit",
     "data_files",
     "field_types",
-    "id_documents",
     "id_field",
     "is_validation",
     "mask_fields",
@@ -34,5 +32,4 @@ __all__ = [
     "read_ahead",
     "read_documents",
     "read_lines",
-    "text_documents",
 ]

@@ -46,6 +46,11 @@ def integers(array: pa.Array) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
+def floats(array: pa.Array) -> NDArray[np.float64]:
+    """Give an array of floats as doubles. Where it holds null, the value is arbitrary."""
+    return integers(array.cast(pa.float64()).view(pa.int64())).view(np.float64)
+
+
 def is_valid(array: pa.Array) -> NDArray[np.bool_]:
     if array.null_count in (0, len(array)):
         return np.full(len(array), not array.null_count)

@@ -70,9 +70,7 @@ def _flags(name: str, column: pa.Array, ids: Ragged, faults: dict[int, str]) -> 
     values = arrays.integers(flat.cast(pa.int64(), safe=False))
     wrong = ~arrays.is_valid(flat)
     if pa.types.is_floating(flat.type):
-        wrong |= (
-            np.frombuffer(flat.cast(pa.float64()).buffers()[1], np.float64, len(flat)) != values
-        )
+        wrong |= arrays.floats(flat) != values
     if name.endswith(MASK_FIELDS[0]):
         lets, unlike = _from_labels(values, own)
         wrong, cause = wrong | unlike, "is not the ids, with -100 for those that are not targets"

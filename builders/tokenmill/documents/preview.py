@@ -1,7 +1,7 @@
 """What a file's first rows show, before any is read in earnest: its ids, and its fields' types."""
 
 import contextlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,24 +26,28 @@ from tokenmill.storage import signatures
 
 
 def id_field(file: storage.File, options: ReadOptions) -> str | None:
-    """The field of token ids that stands in place of text in this file, if there is one."""
-    has_lists = kinds.named_kind(file.name) not in (Kind.TEXT, Kind.CSV, Kind.WET)
-    if options.explode is not None or options.messages or not has_lists:
+    """Name the field of token ids that stands in place of text in this file, if there is one."""
+    if kinds.named_kind(file.name) in (Kind.TEXT, Kind.CSV, Kind.WET):
+        return None
+    with contextlib.closing(_first_rows(_reading(file, options))) as rows:
+        return id_field_in(rows, options)
+
+
+def id_field_in(rows: Iterable[Any], options: ReadOptions) -> str | None:
+    """Name the field of token ids in parsed rows, or in the `shape` of a table."""
+    if options.explode is not None or options.messages:
         return None
     names = [options.text_field] if options.text_field else ["text", *ID_NAMES]
     seen: dict[str, Any] = {}
-    try:
-        with contextlib.closing(_first_rows(_reading(file, options))) as rows:
-            for row in rows:
-                for name in names:
-                    if (path := find(name, row)) and seen.get(name) in (None, []):
-                        seen[name] = follow(row, path)
-                if seen.get(names[0]) not in (None, []):
-                    break
-    except Damage:
-        pass  # reading it will say why
+    with contextlib.suppress(Damage):  # reading the rows in earnest will report it
+        for row in rows:
+            for name in names:
+                if (path := find(name, row)) and seen.get(name) in (None, []):
+                    seen[name] = follow(row, path)
+            if seen.get(names[0]) not in (None, []):
+                break
     first = next((name for name in names if name in seen), None)
-    return first if first and _are_ids(seen[first]) else None
+    return first if first and _holds_ids(first, seen[first]) else None
 
 
 def mask_fields(file: storage.File, options: ReadOptions, ids: str) -> list[str]:
@@ -60,12 +64,21 @@ def masks_in(row: Any, reading: Reading) -> list[str]:
     return [name for name, path in found if path and isinstance(follow(row, path), list)]
 
 
-def _are_ids(value: Any) -> bool:
-    if not isinstance(value, list) or not value:
+def _holds_ids(name: str, value: Any) -> bool:
+    """Whether a field's first value is a list of integers.
+
+    A field that is named for ids also counts if it is empty or holds floats, so that its rows are
+    judged as ids.
+    """
+    item = value[0] if isinstance(value, list) and value else None
+    kind = item if isinstance(item, pa.DataType) else None
+    if type(item) is int or (kind is not None and pa.types.is_integer(kind)):
+        return True
+    if name not in ID_NAMES or not isinstance(value, list):
         return False
-    return type(value[0]) is int or (
-        isinstance(value[0], pa.DataType) and pa.types.is_integer(value[0])
-    )
+    if kind is not None:
+        return bool(pa.types.is_null(kind) or pa.types.is_floating(kind))
+    return isinstance(item, float | None)
 
 
 def field_types(

@@ -31,11 +31,16 @@ _JSON_NAMES = {
     str: "a string",
     Utf8: "a string",
     bool: "true or false",
+    int: "a number",
+    float: "a number",
 }
 
 
 def described(value: Any) -> str:
-    return "null" if value is None else _JSON_NAMES.get(type(value), "a number")
+    """Name the sort of a value, for an error."""
+    if value is None:
+        return "null"
+    return _JSON_NAMES.get(type(value), f"a Python {type(value).__name__}")
 
 
 class Collector:
@@ -156,6 +161,11 @@ class Collector:
             return None if value != value or value == "" else with_str(value)
         if isinstance(value, str | Utf8 | None):
             return value
+        if isinstance(value, bytes):
+            try:
+                return value.decode()
+            except UnicodeDecodeError:
+                raise Damage("the text is not valid UTF-8", "Decode it first") from None
         if value != value:  # pandas writes a missing value as NaN
             return None
         if isinstance(value, list):

@@ -209,6 +209,11 @@ def _checked_rows(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, fi
         invalid = [(n, "the text is not valid UTF-8") for n, _ in arrays.invalid_utf8(rows.content)]
     elif holds_ids(rows.content.type):
         invalid = invalid_ids(rows.content)
+    elif is_list(rows.content.type) and pa.types.is_null(rows.content.type.value_type):
+        rows = rows._replace(content=rows.content.cast(pa.large_list(pa.int64())))
+        invalid = invalid_ids(rows.content)
+    elif is_list(rows.content.type):
+        raise not_ids(f"{name!r} holds {rows.content.type.value_type} values", "")
     else:
         cause = f"{name!r} is {rows.content.type}, not token ids as in the first input"
         raise Refusal(cause, "Build text and token ids separately")
