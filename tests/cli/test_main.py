@@ -3,6 +3,11 @@ import re
 import subprocess
 import sys
 
+import pytest
+
+from tokenmill import UsageError
+from tokenmill.cli.main import app
+
 
 def test_running_out_of_memory_is_a_message():
     code = (
@@ -17,5 +22,20 @@ def test_running_out_of_memory_is_a_message():
 
 def test_no_line_of_the_help_is_cut_off(cli):
     text = cli("--help", env=os.environ | {"COLUMNS": "80"}).stdout
-    lines = text.partition("Commands:")[2].strip().splitlines()
-    assert len(lines) > 15 and all(re.search(r"\w\.$", line) for line in lines)
+    lines = [line for line in text.partition("Prepare:")[2].splitlines() if line.startswith(" ")]
+    assert len(lines) == len(app.commands) and all(re.search(r"\w\.$", line) for line in lines)
+
+
+@pytest.mark.parametrize("name", app.commands)
+def test_a_flag_of_one_value_is_refused_if_it_is_given_twice(name):
+    for option in app.commands[name].params:
+        first, last = option.opts[0], option.opts[-1]
+        if first.startswith("-") and not (option.multiple or option.is_flag):
+            with pytest.raises(UsageError, match=f"{first} is given 2 times"):
+                app.main([name, first, "1", "data", f"{last}=2"], standalone_mode=False)
+
+
+def test_a_value_that_looks_like_its_flag_is_no_repeat(tmp_path):
+    with pytest.raises(UsageError, match="--tokens is '--tokens', not a count"):
+        words = ["export", "data", "--format", "raw", "--out", str(tmp_path / "a.bin")]
+        app.main([*words, "--tokens", "--tokens"], standalone_mode=False)

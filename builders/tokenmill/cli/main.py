@@ -7,6 +7,7 @@ import io
 import logging
 import os
 import sys
+from collections import Counter
 from typing import NoReturn
 
 import click
@@ -29,10 +30,43 @@ from tokenmill.cli.train_tokenizer import train_tokenizer
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.report import log, printable
 
+_SECTIONS: dict[str, list[click.Command]] = {
+    "Prepare": [demo, list_loaders, build, train_tokenizer, pack],
+    "Clean": [select, dedup, decontaminate, overlap],
+    "Look": [inspect, verify, show, find],
+    "Publish": [export, merge, push],
+    "Old scripts": [preprocess, merge_expanded],
+}
+
+
+def _refuse_repeats(command: click.Command, words: list[str]) -> None:
+    """Refuse a flag that takes one value and is given twice, of which click would keep the last."""
+    parser = command.make_parser(click.Context(command, resilient_parsing=True))
+    _, _, given = parser.parse_args(list(words))
+    for option, count in Counter(given).items():
+        takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+        if takes_one and count > 1:
+            raise UsageError(
+                f"{option.opts[0]} is given {count} times, and takes one value. Give it once."
+            )
+
 
 class _Program(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order given, not the alphabet's
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            _refuse_repeats(command, words)
+        return name, command, words
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{one.name:{width}}", one.get_short_help_str(100)) for one in commands]
+                )
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -43,11 +77,7 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[
-        *(demo, list_loaders, build, train_tokenizer, inspect, verify, pack, show, find),
-        *(select, dedup, decontaminate),
-        *(export, merge, overlap, push, preprocess, merge_expanded),
-    ],
+    commands=[command for section in _SECTIONS.values() for command in section],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, message="tokenmill %(version)s")
@@ -73,14 +103,14 @@ def _out_of_memory(detail: str) -> str:
     )
 
 
-def _spare_the_collector() -> None:
-    """Full collections while importing and at exit cost a quarter of a second, and free nothing."""
+def _collect_garbage_rarely() -> None:
+    """Skip full collections during imports and at exit: they take 0.25 s and free nothing."""
     gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
 
 
 def main() -> None:
-    _spare_the_collector()
+    _collect_garbage_rarely()
     handler = logging.StreamHandler()
     handler.setFormatter(_Notes())
     log.addHandler(handler)
