@@ -21,16 +21,25 @@ def built(tmp_path):
     return tmp_path / "data"
 
 
-def test_shards_without_their_manifest_warn_when_opened_and_fail_verify(built, tmp_path, caplog):
+def test_shards_without_their_manifest_are_refused_unless_that_is_meant(built, tmp_path):
     shard = min(built.rglob("*.bin"))
     shutil.copytree(shard.parent, tmp_path / "a b" / "flat")
     (built / "manifest.json").unlink()
     for path in built, built / "train", shard, built / "**/*.bin", tmp_path / "a b" / "flat":
-        caplog.clear()
-        assert open_tokens(path)[:5].tolist() == flat(DOCS)[:5]
-        assert caplog.text.count("has no manifest.json") == 1
-        with pytest.raises(DataError, match=r"has no manifest\.json"):
-            verify(path)
+        for command in open_tokens, verify:
+            with pytest.raises(DataError, match=r"no manifest\.json lists it.*--partial"):
+                command(path)
+        assert open_tokens(path, partial=True)[:5].tolist() == flat(DOCS)[:5]
+
+
+def test_a_folder_or_glob_that_lacks_the_last_shard_of_its_manifest_is_refused(built):
+    last = max(built.rglob("*.bin"))
+    for file in last.parent.glob(f"{last.stem}.*"):
+        file.unlink()
+    for path in built / "train", built / "train/*/*/*.bin":
+        with pytest.raises(DataError, match=rf"{last.name} is missing.*--partial"):
+            open_tokens(path)
+        assert 0 < len(open_tokens(path, partial=True)) < len(flat(DOCS))
 
 
 def test_a_shard_of_a_whole_dataset_opens_without_a_word(built, caplog):

@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pytest
 
+import tokenmill
 from tests.support.longcrawl import random_rows, write_array
 from tests.support.token_files import (
     INDEXED,
@@ -144,11 +145,30 @@ def test_a_stray_file_beside_named_splits_is_passed_over_aloud(tmp_path, caplog)
     assert ids(tmp_path / "*.bin") == flat(B + A)
 
 
-def test_a_gap_in_the_numbers_is_pointed_out(tmp_path, caplog):
-    for number in (1, 2, 4):
-        write_llmc(tmp_path / f"web_train_{number:06}", A)
-    open_tokens(tmp_path)
-    assert "has no web_train_000003.bin" in caplog.text
+def test_a_gap_in_the_numbers_is_refused_unless_it_is_meant(tmp_path):
+    files = [write_llmc(tmp_path / f"web_train_{number:06}", A) for number in (1, 2, 4)]
+    for path in tmp_path, tmp_path / "web", tmp_path / "web_train_*.bin":
+        with pytest.raises(DataError, match=r"web_train_000003\.bin is missing.*--partial"):
+            open_tokens(path)
+        assert len(open_tokens(path, partial=True)) == 3 * len(flat(A))
+    for path in files, tmp_path / "*[124].bin":
+        assert len(open_tokens(path)) == 3 * len(flat(A))
+
+
+def test_files_that_state_their_total_must_all_be_there(tmp_path):
+    for number in range(2):
+        write_megatron(tmp_path / f"web-{number:05}-of-00003", A)
+    with pytest.raises(DataError, match=r"web-00002-of-00003\.bin is missing"):
+        open_tokens(tmp_path)
+    assert ids(tmp_path / "web-00001-of-00003") == flat(A)
+
+
+def test_a_view_of_files_with_a_gap_opens_without_being_told_again(tmp_path):
+    files = [write_megatron(tmp_path / "in" / f"{number:03}", A) for number in range(3)]
+    tokenmill.select(tmp_path / "in", tmp_path / "whole", where="tokens > 0")
+    files[1].rename(tmp_path / "in" / "007.bin")
+    files[1].with_suffix(".idx").rename(tmp_path / "in" / "007.idx")
+    assert ids(tmp_path / "whole") == flat(A) * 3
 
 
 @pytest.mark.parametrize(

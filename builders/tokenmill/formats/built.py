@@ -6,6 +6,7 @@ Opening reads the manifest alone. A shard's files are touched when one of its to
 from __future__ import annotations
 
 import time
+from collections.abc import Collection, Iterator
 from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -29,9 +30,10 @@ from tokenmill.formats.manifest import (
     blocks,
     read_manifest,
 )
-from tokenmill.formats.masks import AllTargets, mask_info
-from tokenmill.formats.megatron import Index
+from tokenmill.formats.masks import mask_info
+from tokenmill.formats.megatron import MegatronIndex
 from tokenmill.formats.protocol import Names, Offsets, TokenInfo, Tokens
+from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import refuse_incomplete
 
 if TYPE_CHECKING:  # a training stream does without Arrow
@@ -40,16 +42,30 @@ if TYPE_CHECKING:  # a training stream does without Arrow
     from tokenmill.formats.columns import ColumnFile
 
 
+def summed_files(
+    shard: Shard, width: int, columns: Collection[str]
+) -> Iterator[tuple[str, int, int]]:
+    """Yield the suffix and size of each file that the `.sum` covers, and its first entry there."""
+    first = 0
+    for suffix, size in shard.sizes(width, columns).items():
+        if suffix != ".sum":
+            yield suffix, size, first
+            first += blocks(size)
+
+
 class ShardFiles:
-    """Opens the files of a dataset's shards."""
+    """Opens the files of a dataset's shards, each with its checksums."""
 
     def __init__(self, folder: str, manifest: Manifest, cache: storage.Cache) -> None:
         self.folder, self._cache, self._opened = folder, cache, time.time_ns()
         self._width, self._columns = manifest.width, manifest.columns
+        self._column_file: tuple[Shard, ColumnFile] | None = None  # the one last read
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_column_file": None}
 
     def blob(self, shard: Shard, suffix: str) -> storage.Blob:
-        first = 0
-        for name, size in shard.sizes(self._width, self._columns).items():
+        for name, size, first in summed_files(shard, self._width, self._columns):
             if name == suffix:
                 location = storage.join(self.folder, shard.path + suffix)
                 table = storage.join(self.folder, f"{shard.path}.sum")
@@ -57,102 +73,95 @@ class ShardFiles:
                 return storage.open_blob(
                     location, size, cache=self._cache, sums=sums, version=shard.checksum
                 )
-            first += blocks(size)
         raise DataError(f"{self.folder} has no {suffix} files.")
+
+    def column_file(self, shard: Shard) -> ColumnFile:
+        from tokenmill.formats.columns import ColumnFile
+
+        if (held := self._column_file) is None or held[0] != shard:
+            held = self._column_file = shard, ColumnFile(self.blob(shard, KEPT), shard.path + KEPT)
+        return held[1]
 
 
 class _ShardIndex:
-    """Made on first use: a dataset may have 100,000 shards and read none of their indexes."""
+    """Opens an `.idx` on first use: a dataset may have 100,000 shards and read no index."""
 
-    def __init__(self, shards: ShardFiles, shard: Shard) -> None:
-        self._shards, self._shard = shards, shard
-        self._index: Index | None = None
+    def __init__(self, files: ShardFiles, shard: Shard) -> None:
+        self._files, self._shard = files, shard
+        self._index: MegatronIndex | None = None
 
     def bounds(self, first: int, last: int) -> Offsets:
         if self._index is None:
             name = f"{self._shard.path}.idx"
-            self._index = Index(self._shards.blob(self._shard, ".idx"), name)
+            self._index = MegatronIndex(self._files.blob(self._shard, ".idx"), name)
         return self._index.bounds(first, last)
 
 
-class BuiltSource(Concat):
-    def __init__(self, files: ShardFiles, shards: list[Shard], info: TokenInfo) -> None:
-        self.files, self.shards = files, shards
-        parts = [
-            FlatTokens(
-                partial(files.blob, shard, ".bin"),
-                info,
-                name=f"{shard.path}.bin",
-                length=shard.tokens,
-                index=_ShardIndex(files, shard),
-                num_documents=shard.documents,
-                identity=shard.checksum,
-            )
-            for shard in shards
-        ]
-        super().__init__(parts)
-        self._column_file: tuple[Shard, ColumnFile] | None = None  # the one last read
+class ShardTokens(FlatTokens):
+    """One shard: its ids, with its documents, loss mask and kept columns."""
+
+    def __init__(self, files: ShardFiles, shard: Shard, info: TokenInfo) -> None:
+        self._files, self._shard = files, shard
+        super().__init__(
+            partial(files.blob, shard, ".bin"),
+            info,
+            name=f"{shard.path}.bin",
+            length=shard.tokens,
+            index=_ShardIndex(files, shard),
+            num_documents=shard.documents,
+            identity=shard.checksum,
+        )
+
+    @property
+    def mask(self) -> Tokens | None:
+        return None if self._shard.target_tokens is None else self._stored_mask
 
     @lazy
-    def mask(self) -> Tokens | None:
-        if all(shard.target_tokens is None for shard in self.shards):
-            return None
-        info = mask_info(self.info)
-        return Concat(
-            [
-                AllTargets(ids)
-                if shard.target_tokens is None
-                else FlatTokens(
-                    partial(self.files.blob, shard, MASK),
-                    info,
-                    name=shard.path + MASK,
-                    length=shard.tokens,
-                    identity=shard.checksum,
-                )
-                for shard, ids in zip(self.shards, self.parts, strict=True)
-            ]
+    def _stored_mask(self) -> Tokens:
+        return FlatTokens(
+            partial(self._files.blob, self._shard, MASK),
+            mask_info(self.info),
+            name=self._shard.path + MASK,
+            length=len(self),
+            identity=self._shard.checksum,
         )
 
     def column_table(self, first: int, last: int, names: Names = None) -> pa.Table | None:
-        if first == last or not self.shards[0].column_bytes:
+        if first == last or not self._shard.column_bytes:
             return None
-        import pyarrow as pa
+        table = self._files.column_file(self._shard).rows(first, last, names)
+        return table if table.num_columns else None
 
-        ranges = self.document_ranges(first, last)
-        tables = [self._columns_of(self.shards[n]).rows(a, b, names) for n, a, b in ranges]
-        return pa.concat_tables(tables) if tables[0].num_columns else None
 
-    def _columns_of(self, shard: Shard) -> ColumnFile:
-        from tokenmill.formats.columns import ColumnFile
+class BuiltSource(Concat):
+    """The shards of one source of one split, end to end."""
 
-        if (held := self._column_file) is None or held[0] != shard:
-            file = ColumnFile(self.files.blob(shard, KEPT), shard.path + KEPT)
-            held = self._column_file = shard, file
-        return held[1]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_column_file": None}
+    def __init__(self, files: ShardFiles, shards: list[Shard], info: TokenInfo) -> None:
+        self.files, self.shards = files, shards
+        super().__init__([ShardTokens(files, shard, info) for shard in shards])
 
 
 def open_built(folder: str, cache: storage.Cache) -> Corpus | None:
-    """The dataset in `folder`, which must be pinned, or None if there is none of ours."""
+    """Open the dataset in the pinned `folder`. Return None if it holds none of ours."""
     refuse_incomplete(folder)
     manifest = read_manifest(folder)
     return None if manifest is None else built_corpus(folder, manifest, cache)
 
 
-def built_corpus(folder: str, manifest: Manifest, cache: storage.Cache) -> Corpus:
-    remote = storage.is_remote(folder)
-    info = TokenInfo(
+def built_info(folder: str, manifest: Manifest, cache: storage.Cache) -> TokenInfo:
+    return TokenInfo(
         dtype=np.dtype(f"<u{manifest.width}"),
         vocab_size=manifest.vocab_size,
         eos_id=manifest.eos_id,
         tokenizer=manifest.tokenizer,
         row_length=manifest.row_length,
-        remote=remote,
+        remote=storage.is_remote(folder),
         cache_limit=cache.capacity_for(folder),
     )
-    files = ShardFiles(folder, manifest, cache)
+
+
+def built_corpus(folder: str, manifest: Manifest, cache: storage.Cache) -> Corpus:
+    files, info = ShardFiles(folder, manifest, cache), built_info(folder, manifest, cache)
     splits: dict[str, dict[str, Tokens]] = {
         split: {name: BuiltSource(files, source.shards, info) for name, source in sources.items()}
         for split, sources in manifest.splits.items()
@@ -170,15 +179,20 @@ def built_corpus(folder: str, manifest: Manifest, cache: storage.Cache) -> Corpu
 
 
 def chat_files(corpus: Corpus) -> dict[str, bytes]:
-    """The tokenizer's files, if a chat template is among them. A copy of the data keeps those."""
+    """Read the tokenizer's files, if a chat template is among them, for a copy of the data."""
     names = corpus.origin.files if corpus.origin else {}
     if CHAT_TEMPLATE not in names or corpus.tokenizer is None:
         return {}
-    return {name: storage.read_bytes(storage.join(corpus.tokenizer, name)) for name in names}
+    files = {name: storage.read_bytes(storage.join(corpus.tokenizer, name)) for name in names}
+    for name, data in files.items():
+        if digest(data) != names[name]:
+            location = storage.shown(storage.join(corpus.tokenizer, name))
+            raise DataError(f"{location} fails its checksum. Copy or build it again.")
+    return files
 
 
 def read_column(source: BuiltSource, name: str, first: int, last: int) -> NDArray[Any]:
-    """The values that are stored beside documents `first` to `last - 1`."""
+    """Read the values of one column for documents `first` to `last - 1`."""
     suffix, dtype = COLUMN_FILES[name]
     out, at = np.empty(last - first, dtype), 0
     for number, low, high in source.document_ranges(first, last):

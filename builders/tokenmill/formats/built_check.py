@@ -9,7 +9,7 @@ from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats.built import ShardFiles
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Manifest, Shard
-from tokenmill.formats.megatron import Index
+from tokenmill.formats.megatron import MegatronIndex
 from tokenmill.report import progress
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
 
@@ -65,7 +65,7 @@ def _check_files(folder: str, manifest: Manifest, shard: Shard) -> str | None:
 
 def _check_index(files: ShardFiles, manifest: Manifest, shard: Shard) -> str | None:
     name = f"{shard.path}.idx"
-    index = Index(files.blob(shard, ".idx"), name)
+    index = MegatronIndex(files.blob(shard, ".idx"), name)
     try:
         found = index.dtype.itemsize, index.num_documents, int(index.bounds(0, shard.documents)[-1])
     except DataError as error:

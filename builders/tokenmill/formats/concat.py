@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.formats.flat import ByteRanges, FlatTokens
+from tokenmill.formats.flat import ByteRanges, FlatTokens, is_plain_file
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.masks import mask_of
 from tokenmill.formats.protocol import Backing, Ids, Names, Offsets, Place, TokenInfo, Tokens
@@ -101,7 +101,7 @@ class Concat(Tokens):
         dtype = self.dtype
         headers = np.array(
             [
-                part.header if type(part) is FlatTokens and part.info.dtype == dtype else -1
+                part.header if is_plain_file(part) and part.info.dtype == dtype else -1
                 for part in self.parts
             ]
         )

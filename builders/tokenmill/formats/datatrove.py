@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.formats.layout import Layout, check_size, sidecar_lines
+from tokenmill.formats.layout import Layout, UnknownFile, check_size, sidecar_lines
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.protocol import Offsets
 from tokenmill.storage import shown
@@ -32,7 +32,7 @@ def metadata_bytes(tokenizer: str | None, tokens: int, dtype: DTypeLike) -> byte
     return f"{name}|{np.dtype(dtype).itemsize}\n{tokens}\n{rounded}".encode()
 
 
-class Index:
+class DatatroveIndex:
     def __init__(self, blob: storage.Blob, name: str) -> None:
         if blob.size % 8:
             raise DataError(
@@ -54,16 +54,18 @@ class Index:
         return out
 
 
-def layout(
-    file: storage.File,
-    index_file: storage.File | None,
-    metadata: storage.File | None,
-    options: OpenOptions,
-) -> Layout:
+def read(found: UnknownFile) -> Layout | None:
+    """Recognise a `.ds` by either of its sidecars."""
+    if found.suffix != ".ds":
+        return None
+    file, options = found.file, found.options
+    index_file, metadata = found.beside(found.name + INDEX), found.beside(found.name + METADATA)
+    if not (index_file or metadata):
+        return None
     name, width, count = _metadata(metadata, options) if metadata else (None, None, None)
     stated_by, index = "the .ds.metadata", None
     if index_file:
-        index = Index(options.blob(index_file), shown(index_file.url))
+        index = DatatroveIndex(options.blob(index_file), shown(index_file.url))
         indexed = int(index.bounds(index.num_documents, index.num_documents)[0])
         if count not in (None, indexed):
             raise DataError(

@@ -4,7 +4,7 @@ Each file costs one small read: its index's header, or its first KiB. Files that
 width cost a few samples more, for the whole set.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -13,18 +13,16 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.formats import datatrove, dolma, litdata, llmc, megatron, npy, origin, raw, width
+from tokenmill.formats import dolma, litdata, origin, width
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.flat import FlatTokens
-from tokenmill.formats.layout import Layout
+from tokenmill.formats.layout import Layout, UnknownFile
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.parts import Beside, PartedFile, join_parts, stored_files
 from tokenmill.formats.protocol import Backing, TokenInfo, Tokens
 from tokenmill.formats.sampling import fingerprint, sample, threads_for
+from tokenmill.formats.table import TOKEN_FORMATS
 from tokenmill.storage import pool, shown
-
-SUFFIXES = (".bin", ".npy", ".ds")
-_HEAD = 1024
 
 
 class Described(NamedTuple):
@@ -35,7 +33,7 @@ class Described(NamedTuple):
 def describe(
     files: Sequence[storage.File], beside: Beside, options: OpenOptions, picked: bool
 ) -> Described:
-    """What each file is. One that is cut short or contradicts itself is refused.
+    """Work out the layout of each file. Refuse one that is cut short or contradicts itself.
 
     Unless the user `picked` the files, all that an index among them describes must be there.
     """
@@ -43,13 +41,14 @@ def describe(
     files, chunks = litdata.listed_chunks(files, beside, options, picked)
 
     def recognise(file: storage.File) -> tuple[Layout, bytes]:
+        found = UnknownFile(file, beside, options)
         if chunk := chunks.get(file.url):
-            return litdata.layout(file, chunk, options.read(file, 0, _HEAD), options), b""
-        layout, head = _recognise(file, beside, options)
+            return litdata.read_listed(found, chunk), b""
+        layout = next(filter(None, (row.read(found) for row in TOKEN_FORMATS)))
         if layout.format in ("raw", "megatron"):  # what `merge` writes
-            sidecar = beside(file, file.name.rpartition("/")[2] + origin.SUFFIX)
+            sidecar = found.beside(found.name + origin.SUFFIX)
             layout = origin.with_origin(layout, sidecar, options) if sidecar else layout
-        return layout, head
+        return layout, found.head if layout.dtype is None else b""  # to judge its width by
 
     found = pool.each(recognise, files, threads_for(files))
     layouts: list[Layout] = []
@@ -67,15 +66,18 @@ def describe(
     return Described(layouts, "; ".join(dict.fromkeys(evidence)))
 
 
-def join(layouts: Sequence[Layout], options: OpenOptions) -> Tokens:
-    """The files as one sequence."""
+def join(layouts: Sequence[Layout], options: OpenOptions, shards: Mapping[str, Tokens]) -> Tokens:
+    """Open the files as one sequence. `shards` holds those of built datasets, by location."""
     remote = storage.is_remote(layouts[0].file.url)
     cache_limit = options.cache.capacity_for(layouts[0].file.url)
     infos: dict[tuple[Any, ...], TokenInfo] = {}  # files that state the same share one
-    parts = []
+    parts: list[Tokens] = []
     identity = partial(_identity, layouts, options)
     for layout in layouts:
         file, dtype = layout.file, layout.dtype
+        if file.url in shards:
+            parts.append(shards[file.url])
+            continue
         assert dtype is not None
         stated = dtype, layout.vocab_size, layout.eos_id, layout.tokenizer, layout.row_length
         if stated not in infos:
@@ -93,7 +95,10 @@ def join(layouts: Sequence[Layout], options: OpenOptions) -> Tokens:
                 backing=_backing(layout),
             )
         )
-    return parts[0] if len(parts) == 1 else Concat(parts, identity)
+    # Saved states know these files by `identity`, and a shard of ours has another of its own.
+    if len(parts) == 1 and layouts[0].file.url not in shards:
+        return parts[0]
+    return Concat(parts, identity)
 
 
 def _backing(layout: Layout) -> Backing:
@@ -104,7 +109,7 @@ def _backing(layout: Layout) -> Backing:
 
 
 def _identity(layouts: Sequence[Layout], options: OpenOptions) -> str:
-    """The ids, and how they are cut into documents.
+    """Hash a sample of the ids, and of the indexes that cut them into documents.
 
     The parts of a `.bin` count as files of plain ids, so that a stream state holds with their index
     or without it.
@@ -129,30 +134,6 @@ def _refuse_mixed_tokenizers(layouts: Sequence[Layout]) -> None:
             f"{first} and {second} come from different tokenizers, so one id would stand for two "
             "things. Open them apart, or make them with the same tokenizer."
         )
-
-
-def _recognise(file: storage.File, beside: Beside, options: OpenOptions) -> tuple[Layout, bytes]:
-    """The layout of a file, and its first bytes if those had to be read."""
-    name = file.name.rpartition("/")[2]
-    stem, dot, suffix = name.rpartition(".")
-    suffix = dot + suffix.lower()
-    if suffix == ".bin" and (index := beside(file, stem + (".IDX" if name[-1] == "N" else ".idx"))):
-        return megatron.layout(file, index, options), b""
-    if suffix == ".ds":
-        sidecars = beside(file, name + datatrove.INDEX), beside(file, name + datatrove.METADATA)
-        if any(sidecars):
-            return datatrove.layout(file, *sidecars, options), b""
-    head = options.read(file, 0, _HEAD)
-    if llmc.recognises(file, head, options.dtype is not None):
-        return llmc.layout(file, head), head
-    if npy.recognises(head):
-        return npy.layout(file, head, options), head
-    raw.refuse_other_content(file, head, options.dtype is not None)
-    litdata.refuse_unlisted(file, head, options)
-    if suffix == ".npy":
-        return dolma.layout(file, beside(file, stem + dolma.TABLE)), head
-    meta = beside(file, raw.META) if name in raw.META_COUNTS else None
-    return raw.layout(file, meta, options), head
 
 
 def _with_dtypes(
@@ -187,7 +168,10 @@ def _with_dtypes(
 def _sampled_dtype(
     files: list[tuple[storage.File, bytes]], claimed: np.dtype[Any] | None, options: OpenOptions
 ) -> tuple[np.dtype[Any], str]:
-    """`claimed` unless the bytes plainly deny it; without one, what they show, and why."""
+    """Return the dtype of headerless files, and the reason if their bytes decided it.
+
+    A `claimed` dtype stands unless the bytes plainly deny it.
+    """
     first = shown(files[0][0].url)
     where = first if len(files) == 1 else f"{first} and {len(files) - 1:,} more"
     runs = sample([file for file, _ in files], 16, 4096, options)

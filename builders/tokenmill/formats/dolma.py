@@ -10,7 +10,8 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.formats.layout import Layout, check_size
+from tokenmill.formats import raw
+from tokenmill.formats.layout import Layout, UnknownFile, check_size
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Offsets
 from tokenmill.storage import shown
@@ -19,7 +20,7 @@ TABLE = ".csv.gz"
 _PARSED_ON_OPENING = 1 << 25  # bytes of tables
 
 
-class Index:
+class DolmaIndex:
     def __init__(self, table: storage.File, data: storage.File) -> None:
         self.table, self._data = table, data
 
@@ -73,15 +74,19 @@ class Index:
         )
 
 
-def layout(file: storage.File, table: storage.File | None) -> Layout:
-    return Layout(
-        file, "dolma", None, bounds=Index(table, file) if table else None, index_file=table
-    )
+def read(found: UnknownFile) -> Layout | None:
+    """Take a `.npy` with no NumPy header for dolma's, whether or not its table is beside it."""
+    if found.suffix != ".npy":
+        return None
+    raw.refuse_other_content(found)
+    table = found.beside(found.stem + TABLE)
+    index = DolmaIndex(table, found.file) if table else None
+    return Layout(found.file, "dolma", None, bounds=index, index_file=table)
 
 
 def with_widths(layouts: list[Layout]) -> list[Layout]:
     """Take widths from the tables, smallest first, as far as that is quick."""
-    indexes = {n: one.bounds for n, one in enumerate(layouts) if isinstance(one.bounds, Index)}
+    indexes = {n: one.bounds for n, one in enumerate(layouts) if isinstance(one.bounds, DolmaIndex)}
     layouts, budget = list(layouts), _PARSED_ON_OPENING
     for number, index in sorted(indexes.items(), key=lambda item: item[1].table.size):
         if (budget := budget - index.table.size) < 0:

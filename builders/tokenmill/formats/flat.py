@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 import numpy as np
 
@@ -142,3 +142,8 @@ class FlatTokens(Tokens):
 
     def _byte(self, offset: int) -> int:
         return self.header + offset * self.info.dtype.itemsize
+
+
+def is_plain_file(tokens: Tokens) -> TypeGuard[FlatTokens]:
+    """Tell whether reading the bytes of the file gives the same ids as `tokens.read_into`."""
+    return type(tokens).read_into is FlatTokens.read_into

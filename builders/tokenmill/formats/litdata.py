@@ -14,7 +14,7 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.formats.layout import Layout, check_size
+from tokenmill.formats.layout import Layout, UnknownFile, check_size
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.parts import Beside
 from tokenmill.formats.protocol import Offsets
@@ -38,7 +38,7 @@ _CONVERT = (
 )
 
 
-class Chunk(NamedTuple):
+class ListedChunk(NamedTuple):
     """An entry of `index.json`."""
 
     items: int
@@ -46,8 +46,8 @@ class Chunk(NamedTuple):
     dtype: np.dtype[Any] | None
 
 
-class Index:
-    def __init__(self, blob: storage.Blob, name: str, chunk: Chunk, width: int) -> None:
+class LitdataIndex:
+    def __init__(self, blob: storage.Blob, name: str, chunk: ListedChunk, width: int) -> None:
         self._blob, self._name, self._width = blob, name, width
         self.num_documents = chunk.items
 
@@ -65,7 +65,7 @@ class Index:
 
 def listed_chunks(
     files: Sequence[storage.File], beside: Beside, options: OpenOptions, picked: bool
-) -> tuple[list[storage.File], dict[str, Chunk]]:
+) -> tuple[list[storage.File], dict[str, ListedChunk]]:
     """The files to read, and the entry of each that is a chunk, by URL.
 
     Unless the user `picked` them, a folder's chunks are the ones that its index lists, in that
@@ -75,7 +75,7 @@ def listed_chunks(
     for file in files:
         if _CHUNK.fullmatch(_name(file)):
             folders.setdefault(storage.parent(file.url), []).append(file)
-    chunks: dict[str, Chunk] = {}
+    chunks: dict[str, ListedChunk] = {}
     instead: dict[str, list[storage.File]] = {}
     for found in folders.values():
         index = beside(found[0], INDEX)
@@ -97,7 +97,9 @@ def listed_chunks(
     return [kept for file in files for kept in instead.get(file.url, [file])], chunks
 
 
-def layout(file: storage.File, chunk: Chunk, head: bytes, options: OpenOptions) -> Layout:
+def read_listed(found: UnknownFile, chunk: ListedChunk) -> Layout:
+    """Hold a chunk to its entry in `index.json`."""
+    file, head, options = found.file, found.head, found.options
     header, name = _header_bytes(chunk.items), shown(file.url)
     signatures.refuse_lfs_pointer(name, head)
     if head[:8] != struct.pack("<II", chunk.items, header):
@@ -111,12 +113,16 @@ def layout(file: storage.File, chunk: Chunk, head: bytes, options: OpenOptions) 
     if tokens is None:
         tokens = max(_end(file, chunk.items, options) - header, 0) // dtype.itemsize
     check_size(file, tokens, dtype, f"its litdata {INDEX}", header)
-    index = Index(options.blob(file), name, chunk, dtype.itemsize)
+    index = LitdataIndex(options.blob(file), name, chunk, dtype.itemsize)
     return Layout(file, "litdata", dtype, f"the {INDEX}", header, index)
 
 
-def refuse_unlisted(file: storage.File, head: bytes, options: OpenOptions) -> None:
-    """Refuse a file that starts with a table of its own items, as litdata's and MDS files do."""
+def read(found: UnknownFile) -> None:
+    """Refuse a file that starts with a table of its own items, as litdata's and MDS files do.
+
+    Only a chunk that no `index.json` lists comes here. The others go through `listed_chunks`.
+    """
+    file, head, options = found.file, found.head, found.options
     words = np.frombuffer(head, "<u4", len(head) // 4).astype(np.int64)
     if len(words) < 3 or not (items := int(words[0])):
         return
@@ -139,7 +145,7 @@ def refuse_unlisted(file: storage.File, head: bytes, options: OpenOptions) -> No
     )
 
 
-def _read_index(file: storage.File, options: OpenOptions) -> dict[str, Chunk] | None:
+def _read_index(file: storage.File, options: OpenOptions) -> dict[str, ListedChunk] | None:
     """None if this is some other tool's `index.json`."""
     name = shown(file.url)
     if file.size > _MAX_INDEX_BYTES:
@@ -163,7 +169,7 @@ def _read_index(file: storage.File, options: OpenOptions) -> dict[str, Chunk] | 
                 raise ValueError(f"a chunk has {items!r} items")
             if not (tokens >= 0 if type(tokens) is int else tokens is None and kinds):
                 raise ValueError(f"a chunk has {tokens!r} tokens")
-            chunks[str(entry["filename"])] = Chunk(items, tokens, dtype)
+            chunks[str(entry["filename"])] = ListedChunk(items, tokens, dtype)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
         raise DataError(f"{name} is a damaged litdata index: {cause}. Fetch it again.") from None

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from tokenmill import storage
 from tokenmill.errors import DataError, UsageError
-from tokenmill.formats.layout import Layout, check_size
+from tokenmill.formats.layout import Layout, UnknownFile, check_size
 from tokenmill.formats.width import WidthError
 from tokenmill.storage import shown
 
@@ -38,8 +38,8 @@ def shard_name(name: str, split: str, index: int) -> str:
     return f"{name}_{'val' if split == 'validation' else split}_{index:06d}.bin"
 
 
-def recognises(file: storage.File, head: bytes, width_given: bool) -> bool:
-    """Also when the magic is damaged: that header would otherwise be read as 512 tokens."""
+def _has_header(file: storage.File, head: bytes, width_given: bool) -> bool:
+    """Detect the header even if its magic is damaged, or it would be read as 512 tokens."""
     if head[:4] in _MAGICS:
         return True
     if head[_FIELDS.size : HEADER_BYTES] != _PADDING:
@@ -49,7 +49,11 @@ def recognises(file: storage.File, head: bytes, width_given: bool) -> bool:
     return tokens != 0 and (counted or not width_given)
 
 
-def layout(file: storage.File, head: bytes) -> Layout:
+def read(found: UnknownFile) -> Layout | None:
+    """Recognise an llm.c shard by its header."""
+    file, head = found.file, found.head
+    if not _has_header(file, head, found.options.dtype is not None):
+        return None
     if len(head) < HEADER_BYTES:
         raise DataError(f"{shown(file.url)} ends inside its llm.c header. Fetch it again.")
     magic, version, tokens = _FIELDS.unpack_from(head)

@@ -16,9 +16,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tokenmill import storage
 from tokenmill.errors import DataError, UsageError
-from tokenmill.formats.layout import Layout, check_size
+from tokenmill.formats.layout import Layout, UnknownFile, check_size
 from tokenmill.formats.lazy import lazy
-from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.parts import PartedFile
 from tokenmill.formats.protocol import Offsets
 from tokenmill.storage import shown, signatures
@@ -66,7 +65,7 @@ def index_bytes(lengths: ArrayLike, dtype: DTypeLike) -> bytes:
     return b"".join(index_chunks(lambda: [sizes], len(sizes), dtype))
 
 
-class _Header(NamedTuple):
+class _IndexHeader(NamedTuple):
     dtype: np.dtype[Any]
     sequences: int
     entries: int  # of the document table
@@ -77,7 +76,7 @@ class _Header(NamedTuple):
         return self.entries > 1
 
 
-class Index:
+class MegatronIndex:
     """Document bounds from an `.idx`. Nothing is read until it is asked for."""
 
     def __init__(self, blob: storage.Blob, name: str) -> None:
@@ -151,10 +150,10 @@ class Index:
         return found
 
     @lazy
-    def _header(self) -> _Header:
+    def _header(self) -> _IndexHeader:
         return self._read_header(self._blob.read)
 
-    def _read_header(self, peek: Peek) -> _Header:
+    def _read_header(self, peek: Peek) -> _IndexHeader:
         size = self._blob.size
         head = peek(0, min(size, HEADER.size))
         if not MAGIC.startswith(head[: len(MAGIC)]):
@@ -174,12 +173,12 @@ class Index:
             raise self._damaged(f"its dtype code is {code}")
         dtype = np.dtype(_DTYPES[code])
         if size == _FAIRSEQ_HEADER_BYTES + 12 * sequences:
-            return _Header(dtype, sequences, 0, _FAIRSEQ_HEADER_BYTES)
+            return _IndexHeader(dtype, sequences, 0, _FAIRSEQ_HEADER_BYTES)
         expected = HEADER.size + 12 * sequences + 8 * entries
         # A multimodal index ends with one more byte a sequence.
         if size not in (expected, expected + sequences):
             raise self._damaged(f"it is {size:,} bytes, and its header describes {expected:,}")
-        return _Header(dtype, sequences, entries)
+        return _IndexHeader(dtype, sequences, entries)
 
     @property
     def _offsets_at(self) -> int:
@@ -206,9 +205,15 @@ def _read_at(stream: BinaryIO, offset: int, size: int) -> bytes:
         return b""  # the blob tries again, and names the cause
 
 
-def layout(file: storage.File, index_file: storage.File, options: OpenOptions) -> Layout:
-    url = index_file.url
-    index = Index(options.blob(index_file), shown(url))
+def read(found: UnknownFile) -> Layout | None:
+    """Recognise a `.bin` by the `.idx` beside it."""
+    if found.suffix != ".bin":
+        return None
+    index_file = found.beside(found.stem + (".IDX" if found.name.endswith("N") else ".idx"))
+    if index_file is None:
+        return None
+    file, options, url = found.file, found.options, index_file.url
+    index = MegatronIndex(options.blob(index_file), shown(url))
     if not storage.is_remote(url):
         with storage.open_read(index_file) as stream:  # a blob would keep every index open
             index.check(partial(_read_at, stream))

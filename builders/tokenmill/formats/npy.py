@@ -7,24 +7,21 @@ import warnings
 
 from numpy.lib import format as numpy_format
 
-from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.formats.layout import Layout, check_size
-from tokenmill.formats.options import OpenOptions
+from tokenmill.formats.layout import Layout, UnknownFile, check_size
 from tokenmill.storage import shown
 
 MAGIC = b"\x93NUMPY"
 _MAX_HEADER = 10_000
 
 
-def recognises(head: bytes) -> bool:
-    """Also when only the magic is wrong, since dolma's `.npy` files have no header at all."""
-    return head.startswith(MAGIC) or b"{'descr': " in head[:24]
-
-
-def layout(file: storage.File, head: bytes, options: OpenOptions) -> Layout:
+def read(found: UnknownFile) -> Layout | None:
+    """Recognise a NumPy header, even if its magic is damaged: dolma's `.npy` files have none."""
+    file, head = found.file, found.head
+    if not head.startswith(MAGIC) and b"{'descr': " not in head[:24]:
+        return None
     if b"\n" not in head[12:]:
-        head = options.read(file, 0, _MAX_HEADER)
+        head = found.options.read(file, 0, _MAX_HEADER)
     stream = io.BytesIO(head)
     try:
         with warnings.catch_warnings(action="ignore"):  # about headers that Python 2 wrote

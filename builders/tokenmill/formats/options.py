@@ -15,6 +15,8 @@ from tokenmill.formats.parts import JoinedBlob, PartedFile
 from tokenmill.formats.protocol import TokenInfo
 from tokenmill.formats.width import WidthError
 
+READ_PART = "pass partial=True (--partial), or name them one by one"
+
 
 @dataclass(frozen=True)
 class OpenOptions:
@@ -25,9 +27,15 @@ class OpenOptions:
     vocab_size: int | None = None
     partial: bool = False
     cache: storage.Cache = field(default_factory=storage.Cache)
+    is_base_of_view: bool = False
+
+    @property
+    def allows_missing_files(self) -> bool:
+        """Whether half a copy may be read. A view holds its base to its own record instead."""
+        return self.partial or self.is_base_of_view
 
     def read(self, file: storage.File, start: int = 0, stop: int | None = None) -> bytes:
-        """A header or a sidecar. The ranks of a machine ask a server for it once between them."""
+        """Read a header or a sidecar. The ranks of a machine download it once between them."""
         return storage.read_cached(file, start, stop, cache=self.cache) if file.size else b""
 
     def blob(self, file: storage.File) -> storage.Blob:
@@ -36,7 +44,7 @@ class OpenOptions:
         return storage.open_blob(file.url, file.size, cache=self.cache, version=file.version)
 
     def complete(self, info: TokenInfo, name: str) -> TokenInfo:
-        """`info`, as the data at `name` states it, with its gaps filled."""
+        """Fill the gaps in `info`, which the data at `name` states. Refuse a contradiction."""
         if self.dtype is not None and self.dtype.itemsize != info.dtype.itemsize:
             raise WidthError(
                 f"{name} states that it holds {info.dtype}, not {self.dtype}.", "Leave dtype out."

@@ -8,10 +8,8 @@ import re
 
 import numpy as np
 
-from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.formats.layout import Layout, check_size, sidecar_lines
-from tokenmill.formats.options import OpenOptions
+from tokenmill.formats.layout import Layout, UnknownFile, check_size, sidecar_lines
 from tokenmill.formats.width import WidthError
 from tokenmill.storage import shown, signatures
 
@@ -23,9 +21,11 @@ _TEXT_SUFFIXES = (".txt", ".md", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", "
 _NOT_IDS = (".sum", ".tgt", ".ds.loss")
 
 
-def refuse_other_content(file: storage.File, head: bytes, width_given: bool) -> None:
-    if found := signatures.recognise(file.name, head):
-        raise found.error(shown(file.url))
+def refuse_other_content(found: UnknownFile) -> None:
+    """Refuse a file whose name or first bytes show that it is not bare ids."""
+    file, head, width_given = found.file, found.head, found.options.dtype is not None
+    if other := signatures.recognise(file.name, head):
+        raise other.error(shown(file.url))
     if file.name.lower().endswith(_TEXT_SUFFIXES):
         raise DataError(f"{shown(file.url)} is not a file of token ids. {_BUILD}")
     if file.name.lower().endswith(_NOT_IDS):
@@ -40,14 +40,16 @@ def refuse_other_content(file: storage.File, head: bytes, width_given: bool) -> 
         )
 
 
-def layout(file: storage.File, meta: storage.File | None, options: OpenOptions) -> Layout:
-    """`meta` is given for a `train.bin` or `val.bin` that has a `preprocess_meta.txt`."""
+def read(found: UnknownFile) -> Layout:
+    """Take a file that no other format recognised for bare ids, unless it is something else."""
+    refuse_other_content(found)
+    file, meta = found.file, found.beside(META) if found.name in META_COUNTS else None
     if meta is None:
         return Layout(file, "raw", None)
-    pairs = (line.partition(":") for line in sidecar_lines(meta, options))
+    pairs = (line.partition(":") for line in sidecar_lines(meta, found.options))
     values = {key.strip().lower(): value.strip() for key, _, value in pairs}
     stated = re.search(r"\b(u?int(?:16|32))\b", values.get("dtype", "").lower())
-    key = META_COUNTS[file.name.rpartition("/")[2]]
+    key = META_COUNTS[found.name]
     count = values.get(key, "0").replace(",", "")
     if not stated or not re.fullmatch("[0-9]{1,19}", count):
         raise DataError(

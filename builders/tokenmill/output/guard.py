@@ -12,13 +12,12 @@ from pathlib import PurePath
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.formats import origin
 from tokenmill.formats.protocol import Tokens
+from tokenmill.formats.table import SIDECARS, SUFFIXES
 from tokenmill.tokens.files import by_prefix
 from tokenmill.tokens.view import bases_of
 
-_SUFFIXES = (".bin", ".idx", ".ds", ".ds.index", ".ds.metadata", ".npy", ".csv.gz")
-_SUFFIXES_AND_ORIGIN = (*_SUFFIXES, ".bin" + origin.SUFFIX)
+_SUFFIXES = (*SUFFIXES, *(sidecar.ending for sidecar in SIDECARS))
 _SUFFIX = re.compile(f"({'|'.join(map(re.escape, _SUFFIXES))})$")
 _MAX_STRETCHES = 20_000  # an array changes file every 2,048 tokens, so its search has to stop
 _RANGES = ".jsonl"  # never read as tokens, so such a file may lie among them
@@ -77,7 +76,7 @@ class Inputs:
             stems = {_SUFFIX.sub("", file) for file in found}
             if not storage.is_glob(path) and not os.path.exists(path) and stems != {path}:
                 self._globs.append(path + ("*" if path.endswith(("-", "_", ".")) else "[-_.]*"))
-            found += [stem + suffix for stem in stems for suffix in _SUFFIXES_AND_ORIGIN]
+            found += [stem + suffix for stem in stems for suffix in _SUFFIXES]
         for file in found:
             if inode := _inode(file):
                 self._files[inode] = file

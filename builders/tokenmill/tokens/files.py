@@ -3,7 +3,6 @@
 A folder costs one listing, which also answers every question about the files beside them.
 """
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,9 +10,10 @@ from urllib.parse import unquote
 
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
-from tokenmill.formats.detect import SUFFIXES
+from tokenmill.formats.loose_shards import dataset_folder
 from tokenmill.formats.manifest import MANIFEST, is_shard_file
 from tokenmill.formats.parts import whole_name
+from tokenmill.formats.table import SUFFIXES
 from tokenmill.report import log
 from tokenmill.splits import TRAIN, token_file_splits
 from tokenmill.storage import shown, signatures
@@ -21,7 +21,6 @@ from tokenmill.storage.commit import INCOMPLETE, refuse_incomplete
 from tokenmill.tokens import names
 
 _FEW = 4
-_SHARD_NAME = re.compile(r"[0-9]{7,}-[0-9]{5}\.bin")
 
 
 @dataclass(frozen=True)
@@ -35,30 +34,12 @@ class TokenFiles:
     def beside(self, file: storage.File, name: str) -> storage.File | None:
         if self.listing is not None:
             return self.listing.get(file.name[: file.name.rfind("/") + 1] + name)
-        if _is_signed(file.url):
+        if is_signed(file.url):
             return None
         folder = storage.parent(file.url)
         if self.folders.get(folder):  # an empty listing is from a server that shows no folders
             return self.folders[folder].get(name)
         return storage.stat(storage.join(folder, name))
-
-    def missing_manifests(self) -> list[str]:
-        """A line for each built dataset that some of the files are shards of, but is not whole."""
-        roots: dict[str, storage.File] = {}
-        for file in self.files:
-            if _is_our_shard(file.url):
-                roots.setdefault(_marked_folder(file.url), file)
-            elif _SHARD_NAME.fullmatch(name := last_name(file.url)) and self.beside(
-                file, name.removesuffix(".bin") + ".sum"
-            ):  # it was moved out of the dataset's folders
-                roots.setdefault(storage.parent(file.url), file)
-        return [
-            f"{shown(file.url)} is a shard of a built dataset, but {shown(root)} has no "
-            f"{MANIFEST}. Without it nothing shows whether shards are missing or damaged, and the "
-            "sources, weights and tokenizer are unknown. Copy the whole dataset, or build it again."
-            for root, file in roots.items()
-            if not _is_signed(file.url) and not storage.stat(storage.join(root, MANIFEST))
-        ]
 
 
 def last_name(location: str) -> str:
@@ -110,7 +91,7 @@ def by_prefix(location: str) -> list[storage.File]:
 
 def of_files(files: list[storage.File], picked: bool = True) -> TokenFiles:
     """Files that the user chose: one whose name gives no split is for training."""
-    for folder in {_marked_folder(file.url) for file in files if not _is_signed(file.url)}:
+    for folder in {_marked_folder(file.url) for file in files if not is_signed(file.url)}:
         refuse_incomplete(folder)
     splits = token_file_splits([file.name for file in files])
     # Servers ration requests, and one listing answers for the neighbours of many files.
@@ -141,8 +122,6 @@ def of_folder(folder: str) -> TokenFiles | None:
         return None
     if (root := _marked_folder(files[0].url)) != storage.parent(files[0].url):
         refuse_incomplete(root)
-    elif gap := names.first_gap([file.name for file in files]):
-        log.warning("%s has no %s, though the shards around it are there.", shown(folder), gap)
 
     splits = token_file_splits([file.name for file in files])
     if TRAIN in splits and None in splits:
@@ -168,7 +147,7 @@ def _check_entry(folder: str, name: str, listing: dict[str, storage.File]) -> No
                 f"{shown(folder)} holds a built dataset, but is not one. "
                 f"Open {shown(storage.join(folder, inner))}."
             )
-    elif base.endswith((".idx", ".ds.index")) and names.described_by(name) not in listing:
+    elif names.is_index(base) and names.described_by(name) not in listing:
         raise DataError(
             f"{shown(listing[name].url)} describes {names.described_by(base)}, which is missing. "
             "Fetch that file, or move the index aside."
@@ -187,18 +166,12 @@ def refuse_other_format(folder: str) -> None:
             raise found.error(shown(largest.url))
 
 
-def _is_our_shard(url: str) -> bool:
-    return is_shard_file("/".join(url.replace("\\", "/").split("/")[-4:]))
-
-
 def _marked_folder(url: str) -> str:
-    """Where an unfinished writer of this file would have left its marker."""
-    for _ in range(4 if _is_our_shard(url) else 1):
-        url = storage.parent(url)
-    return url
+    """Return the folder in which an unfinished writer of this file would have left its marker."""
+    return dataset_folder(url) or storage.parent(url)
 
 
-def _is_signed(url: str) -> bool:
+def is_signed(url: str) -> bool:
     """A signature in the query opens one file, so the server would refuse any other."""
     return storage.is_web(url) and "?" in url
 

@@ -1,29 +1,16 @@
 """What the names of files say: which hold tokens, which describe others, and their order."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 
-from tokenmill.formats.detect import SUFFIXES
+from tokenmill.formats.table import SIDECARS, SUFFIXES
 from tokenmill.splits import TOKEN_FILE_WORDS
 
 _NUMBER = re.compile("([0-9]+)")
-_SHARD_NUMBER = re.compile(r"(.*?)([0-9]{1,9})((?:-of-[0-9]+)?[^0-9]*)")
 _AFTER_PREFIX = re.compile(
     rf"[-_.]?({'|'.join(TOKEN_FILE_WORDS)}|text_document)?[-_.0-9]*(of-[0-9]+)?"
 )
-_SIDECARS = (
-    ".idx",
-    ".index",
-    ".metadata",
-    ".loss",
-    ".csv.gz",
-    ".sum",
-    ".tgt",
-    ".mask",
-    ".pkl",
-    ".tokenizer",
-)
+_SIDECAR_SUFFIXES = tuple(sidecar.ending.removeprefix(of) for sidecar, of in SIDECARS.items())
+_INDEXES = tuple(sidecar.ending for sidecar in SIDECARS if sidecar.is_index)
 # Trainers save their sample order as integer arrays beside the tokens: megatron-core, then
 # Megatron-LM, Megatron-DeepSpeed and GPT-NeoX, then NeMo, then OLMo.
 _INDEX_CACHE = re.compile(
@@ -56,15 +43,19 @@ def continues(prefix: str, name: str) -> bool:
 
 
 def is_sidecar(name: str) -> bool:
-    return name.lower().endswith(_SIDECARS) or is_index_cache(name)
+    return name.lower().endswith(_SIDECAR_SUFFIXES) or is_index_cache(name)
+
+
+def is_index(name: str) -> bool:
+    return name.endswith(_INDEXES)
 
 
 def described_by(name: str) -> str | None:
-    """The name of the token file that an index or the like belongs to."""
-    if name.endswith(".idx"):
-        return name.removesuffix(".idx") + ".bin"
-    appended = name.endswith((".ds.index", ".ds.metadata", ".bin.tokenizer"))
-    return name.rpartition(".")[0] if appended else None
+    """Return the name of the token file that the sidecar `name` stands for, if it does."""
+    for sidecar, suffix in SIDECARS.items():
+        if sidecar.names_its_data and name.endswith(sidecar.ending):
+            return name.removesuffix(sidecar.ending) + suffix
+    return None
 
 
 def numeric_order(name: str) -> tuple[list[str | int], str]:
@@ -72,18 +63,3 @@ def numeric_order(name: str) -> tuple[list[str | int], str]:
     parts: list[str | int] = list(_NUMBER.split(name))
     parts[1::2] = map(int, parts[1::2])
     return parts, name
-
-
-def first_gap(names: Sequence[str]) -> str | None:
-    """A name that is missing from a run of numbered shards."""
-    runs = defaultdict(list)
-    for name in names:
-        if match := _SHARD_NUMBER.fullmatch(name):
-            runs[match[1], match[3]].append(match[2])
-    for (before, after), digits in runs.items():
-        numbers = set(map(int, digits))
-        span = range(min(numbers), max(numbers) + 1)
-        if len(numbers) < len(span) < 2 * len(numbers):  # sparser ones are dates or sizes
-            missing = next(number for number in span if number not in numbers)
-            return f"{before}{missing:0{min(map(len, digits))}}{after}"
-    return None

@@ -1,9 +1,8 @@
 """Open any token data, in place: a built dataset, a zarr array, or other tools' files."""
 
-import functools
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -16,17 +15,18 @@ from tokenmill.formats.built import built_corpus
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.layout import Layout
 from tokenmill.formats.lazy import lazy
+from tokenmill.formats.loose_shards import LooseShards
 from tokenmill.formats.manifest import MANIFEST, VIEW, manifest_of, read_values
-from tokenmill.formats.options import OpenOptions, parse_cache, parse_dtype, parse_id
-from tokenmill.formats.parts import stored_files, whole_name
+from tokenmill.formats.options import READ_PART, OpenOptions, parse_cache, parse_dtype, parse_id
+from tokenmill.formats.parts import PartedFile, stored_files, whole_name
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.formats.view import parse_view
 from tokenmill.formats.zarr import METADATA_FILES
 from tokenmill.formats.zarr.array import open_zarr
-from tokenmill.report import log
 from tokenmill.splits import TEST, TRAIN, VALIDATION, split_of, token_file_splits
 from tokenmill.storage import shown
 from tokenmill.storage.commit import refuse_incomplete
+from tokenmill.storage.numbering import refuse_missing_numbers
 from tokenmill.tokens import files, names
 from tokenmill.tokens.compose import Restated, concatenate, with_bounds, with_info
 from tokenmill.tokens.view import open_view
@@ -54,7 +54,7 @@ def open_tokens(
 
     `path` is a file, prefix, folder, glob or URL, or a list of them. `dtype` is for headerless
     files whose width does not show. With `eos_id`, data that has no index gets documents, by one
-    scan when they are first asked for. `partial` takes the complete row blocks of a zarr array.
+    scan when they are first asked for. `partial` reads what there is of half a copy.
     """
     cache = parse_cache(cache_dir, cache_limit)
     corpus = open_corpus(path, dtype=dtype, eos_id=eos_id, partial=partial, cache=cache)
@@ -152,7 +152,7 @@ def pin_tokens(path: Path) -> str:
     return os.fspath(path) if catalogue.bundled_name(path) else storage.pin(path)
 
 
-def open_location(location: str, options: OpenOptions, views: bool = True) -> Corpus:
+def open_location(location: str, options: OpenOptions) -> Corpus:
     """`open_corpus` for one pinned location, with options that are already checked."""
     if open_data := catalogue.corpus_opener(location):
         return _completed(open_data(options), options)
@@ -160,12 +160,11 @@ def open_location(location: str, options: OpenOptions, views: bool = True) -> Co
         location = storage.parent(location)
     if named := files.named_files(location):
         picked = names.described_by(location) is None  # an index stands for all that it describes
-        return _open_files(location, files.of_files(named, picked), options)
+        return _open_files(location, files.of_files(named, picked), options, _asked_by(location))
     refuse_incomplete(location)
     if values := read_values(location):
-        if VIEW in values and views:
-            as_base = functools.partial(_open_several, views=False)  # or a view could be its own
-            ours = open_view(location, parse_view(values, location), options.cache, as_base)
+        if VIEW in values and not options.is_base_of_view:  # or a view could be its own base
+            ours = open_view(location, parse_view(values, location), options.cache, _open_base)
         else:
             manifest = manifest_of(values, storage.join(location, MANIFEST))
             ours = built_corpus(location, manifest, options.cache)
@@ -173,9 +172,10 @@ def open_location(location: str, options: OpenOptions, views: bool = True) -> Co
     if arrays := _open_arrays(location, options):
         return arrays
     if found := files.of_folder(location):
-        return _open_files(location, found, options, whole_folder=True)
+        return _open_files(location, found, options, _below(location), whole_folder=True)
     if named := files.by_prefix(location):
-        return _open_files(location, files.of_files(named, picked=False), options)
+        found = files.of_files(named, picked=False)
+        return _open_files(location, found, options, lambda url: url.startswith(location))
     files.refuse_other_format(location)
     if not storage.is_remote(location) and not os.path.exists(location):
         raise NotFoundError(
@@ -185,6 +185,10 @@ def open_location(location: str, options: OpenOptions, views: bool = True) -> Co
         f"{shown(location)} has no token data: no manifest.json, zarr array, or .bin, .npy or .ds "
         "file. Text and Parquet go through `tokenmill build` first."
     )
+
+
+def _open_base(locations: list[str], options: OpenOptions) -> Corpus:
+    return _open_several(locations, replace(options, is_base_of_view=True))
 
 
 def _open_arrays(location: str, options: OpenOptions) -> Corpus | None:
@@ -200,9 +204,27 @@ def _open_arrays(location: str, options: OpenOptions) -> Corpus | None:
     return Corpus(location, "zarr", evidence, splits)
 
 
+def _below(folder: str) -> Callable[[str], bool]:
+    start = folder.rstrip("/" + os.sep) + ("/" if storage.is_remote(folder) else os.sep)
+    return lambda url: url.startswith(start)
+
+
+def _asked_by(*locations: str) -> Callable[[str], bool]:
+    globs = list(filter(storage.is_glob, locations))
+    return lambda url: any(storage.matches(url, glob) for glob in globs)
+
+
 def _open_files(
-    location: str, found: files.TokenFiles, options: OpenOptions, whole_folder: bool = False
+    location: str,
+    found: files.TokenFiles,
+    options: OpenOptions,
+    is_asked_for: Callable[[str], bool],
+    whole_folder: bool = False,
 ) -> Corpus:
+    """`is_asked_for` tells whether the user's path would have taken a file at some location."""
+    loose = LooseShards(found.beside, options)
+    listable = [file for file in found.files if not files.is_signed(file.url)]
+    shards = {file.url: shard for file in listable if (shard := loose.open(file)) is not None}
     layouts, evidence = detect.describe(found.files, found.beside, options, found.picked)
     examples = {layout.format: layout.file for layout in reversed(layouts)}
     if whole_folder and len(examples) > 1:
@@ -211,6 +233,19 @@ def _open_files(
             f"{shown(location)} mixes formats: {kinds}. If an index is missing or a file was cut "
             "short, fetch it again; else choose the files with a glob."
         )
+    if not options.allows_missing_files:
+        loose.refuse_missing(found.files, is_asked_for)
+        # A manifest or an index has answered for the other files already.
+        numbered = [
+            one.file.url
+            for one in layouts
+            if not (
+                one.file.url in shards
+                or one.format == "litdata"
+                or isinstance(one.file, PartedFile)
+            )
+        ]
+        refuse_missing_numbers(numbered, READ_PART, is_asked_for)
     by_split: dict[str, list[Layout]] = {}
     split_by_url = {file.url: split for file, split in zip(found.files, found.splits, strict=True)}
     for layout in layouts:
@@ -221,7 +256,7 @@ def _open_files(
         empty = [one.file for one in mine if not one.file.size and one.bounds is None]
         if empty and len(mine) > 1:
             raise DataError(f"{shown(empty[0].url)} is empty. Fetch it again, or remove it.")
-        if mine and len(tokens := detect.join(mine, options)):
+        if mine and len(tokens := detect.join(mine, options, shards)):
             splits[split] = {DEFAULT_SOURCE: tokens}
     if not splits:
         raise DataError(f"{shown(location)} is empty: it holds no tokens.")
@@ -230,20 +265,17 @@ def _open_files(
     if kind == "raw" and {file.name for file in found.files} == {"train.bin", "val.bin"}:
         kind = "nanogpt"
     saved = found.beside(found.files[0], "tokenizer.json") if whole_folder else None
-    tokenizer = storage.parent(saved.url) if saved else None
-    problems = tuple(found.missing_manifests())
-    for problem in problems:
-        log.warning("%s", problem)
-    corpus = Corpus(location, kind, evidence, splits, tokenizer=tokenizer, problems=problems)
+    tokenizer = storage.parent(saved.url) if saved else loose.tokenizer()
+    corpus = Corpus(location, kind, evidence, splits, tokenizer=tokenizer)
     return corpus if whole_folder or len(by_split) > 1 else _Chosen.of(corpus)
 
 
-def _open_several(locations: list[str], options: OpenOptions, views: bool = True) -> Corpus:
+def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
     """In the order given. Files are judged together, since one alone may not show its width."""
     if not locations:
         raise UsageError("The list of paths is empty.")
     if len(locations) == 1:
-        return open_location(locations[0], options, views)
+        return open_location(locations[0], options)
     # A shell's `data/*` names the indexes too, and they are found beside their token files anyway.
     if any(map(names.holds_tokens, locations)):
         implied = {None, *locations, *map(whole_name, locations)}
@@ -255,9 +287,9 @@ def _open_several(locations: list[str], options: OpenOptions, views: bool = True
     groups = [files.named_files(location) for location in locations]
     if all(groups):
         named = [file for group in groups for file in group]
-        return _open_files(locations[0], files.of_files(named), options)
+        return _open_files(locations[0], files.of_files(named), options, _asked_by(*locations))
 
-    corpora = [open_location(location, options, views) for location in locations]
+    corpora = [open_location(location, options) for location in locations]
     parts: dict[str, dict[str, list[Tokens]]] = {}
     for corpus in corpora:
         for split, sources in corpus.splits.items():
@@ -278,7 +310,6 @@ def _open_several(locations: list[str], options: OpenOptions, views: bool = True
         evidence,
         splits,
         tokenizer=tokenizer if len(hashes) < 2 else None,
-        problems=tuple(problem for corpus in corpora for problem in corpus.problems),
     )
     return _Chosen.of(joint) if len(splits) == 1 else joint
 
