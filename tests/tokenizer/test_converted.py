@@ -21,7 +21,7 @@ import tokenmill
 from tests.support.tokenizers import EOS, published, rows_of, soup
 from tokenmill.errors import DataError, UsageError
 from tokenmill.tokenizer import Encoder, encoder, from_tiktoken, load_tokenizer
-from tokenmill.tokenizer.cuts import Cutter
+from tokenmill.tokenizer.cuts import SafeCuts
 from tokenmill.tokenizer.patterns import PATTERNS
 from tokenmill.tokenizer.spec import backend
 
@@ -117,7 +117,7 @@ def test_a_long_document_is_cut_without_changing_sentencepieces_ids(monkeypatch,
     for name in ("LONG_DOCUMENT", "FAST_PIECE", "SLOW_PIECE"):
         monkeypatch.setattr(encoder, name, 50)
     data = pa.array([text], pa.large_string()).buffers()[2]
-    assert len([*Cutter(backend(spec.json, False)).cuts(memoryview(data).cast("B"), 50)]) > 20
+    assert len([*SafeCuts(backend(spec.json, False)).cuts(memoryview(data).cast("B"), 50)]) > 20
     assert ids_of(spec, [text]) == processor.encode([text])
 
 

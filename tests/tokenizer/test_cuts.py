@@ -15,7 +15,7 @@ from tests.support.tokenizers import (
     soup,
 )
 from tokenmill.tokenizer import Encoder, cuts, encoder
-from tokenmill.tokenizer.cuts import Cutter
+from tokenmill.tokenizer.cuts import SafeCuts
 from tokenmill.tokenizer.reference import Reference
 from tokenmill.tokenizer.spec import backend
 
@@ -25,13 +25,13 @@ def as_bytes(text):
 
 
 def count_cuts(spec, text, size=1):
-    return len(list(Cutter(backend(spec.json, False)).cuts(as_bytes(text), size)))
+    return len(list(SafeCuts(backend(spec.json, False)).cuts(as_bytes(text), size)))
 
 
 def assert_every_cut_is_safe(spec, seed=0, documents=60, parse_special=False):
     """Cut wherever that is allowed. Returns the number of pieces."""
     engine = Reference(spec, parse_special)
-    cutter, pieces = Cutter(engine.tokenizer), 0
+    cutter, pieces = SafeCuts(engine.tokenizer), 0
     texts = soup(seed, documents, 200)
     for text, whole in zip(texts, made.reference(spec, texts, parse_special), strict=True):
         parts = list(cutter.encode(as_bytes(text), 1, engine.encode))

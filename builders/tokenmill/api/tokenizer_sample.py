@@ -61,19 +61,21 @@ class Texts:
 
 
 @dataclass
-class Sample:
+class SourceSample:
     train: Texts
     unseen: Texts = field(default_factory=lambda: Texts(_UNSEEN_BYTES))  # to measure on
 
 
-def draw(groups: Sequence[Group], size: int, val_ratio: float, seed: int) -> dict[str, Sample]:
+def draw(
+    groups: Sequence[Group], size: int, val_ratio: float, seed: int
+) -> dict[str, SourceSample]:
     stated = stated_weights(groups)
     weights = stated or {
         name: Fraction(sum(file.size for file in group.train) + 1, len(group.selections))
         for group in groups
         for name in group.selections
     }
-    samples = {name: Sample(Texts(share)) for name, share in divide(size, weights).items()}
+    samples = {name: SourceSample(Texts(share)) for name, share in divide(size, weights).items()}
     with progress("sampling", size, "B") as advance:
         for group in groups:
             _draw_group(group, samples, val_ratio, seed, advance)
@@ -90,7 +92,7 @@ def draw(groups: Sequence[Group], size: int, val_ratio: float, seed: int) -> dic
 
 def _draw_group(
     group: Group,
-    samples: Mapping[str, Sample],
+    samples: Mapping[str, SourceSample],
     val_ratio: float,
     seed: int,
     advance: Callable[[int], object],
@@ -136,7 +138,9 @@ def _draw_group(
             queue.append((unit, 1.0, used))
 
 
-def _restore_proportions(samples: Mapping[str, Sample], weights: Mapping[str, Fraction]) -> None:
+def _restore_proportions(
+    samples: Mapping[str, SourceSample], weights: Mapping[str, Fraction]
+) -> None:
     """If a source ran out, take less of the others."""
     scarce = min(samples, key=lambda name: samples[name].train.size / weights[name])
     if samples[scarce].train.size >= samples[scarce].train.limit or len(samples) == 1:

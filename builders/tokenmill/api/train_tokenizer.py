@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tokenmill import recipes, storage
 from tokenmill.api.build import inputs_and_recipe
-from tokenmill.api.tokenizer_sample import Sample, Texts, draw
+from tokenmill.api.tokenizer_sample import SourceSample, Texts, draw
 from tokenmill.building.spec import VAL_RATIO, check_val_ratio
 from tokenmill.counts import Count, format_bytes, parse_count
 from tokenmill.documents import ReadOptions
@@ -140,7 +140,7 @@ def _recipe(inputs: Any, source: Any, recipe: Path | None, config: str | None) -
     return recipes.load_recipe(os.fspath(recipe))
 
 
-def _batches(samples: Mapping[str, Sample]) -> Iterator[pa.Array]:
+def _batches(samples: Mapping[str, SourceSample]) -> Iterator[pa.Array]:
     with progress("counting words", sum(s.train.size for s in samples.values()), "B") as advance:
         for sample in samples.values():
             for batch in sample.train.batches:
@@ -148,7 +148,7 @@ def _batches(samples: Mapping[str, Sample]) -> Iterator[pa.Array]:
                 advance(batch.buffers()[2].size)
 
 
-def _measure(encoder: Encoder, sample: Sample) -> tuple[float, str]:
+def _measure(encoder: Encoder, sample: SourceSample) -> tuple[float, str]:
     texts, where = sample.unseen, "validation"
     if texts.size < 50_000:
         texts, where = Texts(texts.limit), "sample"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tokenmill.tokenizer.decoding import decode, token_bytes
 from tokenmill.tokenizer.load import load_tokenizer
-from tokenmill.tokenizer.spec import TokenizerSpec, tokenizer_files
+from tokenmill.tokenizer.spec import TokenizerSpec, tokenizer_files, wants_bos
 
 if TYPE_CHECKING:
     from tokenmill.tokenizer.encoder import Encoder, choose_dtype
@@ -25,4 +25,5 @@ __all__ = [
     "load_tokenizer",
     "token_bytes",
     "tokenizer_files",
+    "wants_bos",
 ]

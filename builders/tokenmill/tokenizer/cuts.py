@@ -42,7 +42,7 @@ _LOCAL_NORMALIZERS = {
 _WHITESPACE_PATTERNS = {" {2,}", r"\s+", r"\s{2,}|[\n\r\t]", r"[\n\r\t]", r"\n", " +", r"\A | \z"}
 
 
-class Cutter:
+class SafeCuts:
     def __init__(self, tokenizer: Tokenizer) -> None:
         normalizers = pipeline(tokenizer, "normalizer")
         self._normalizer = tokenizer.normalizer if normalizers else None

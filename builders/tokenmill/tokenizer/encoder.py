@@ -18,11 +18,11 @@ import pyarrow as pa
 
 from tokenmill.errors import DataError, UsageError
 from tokenmill.ragged import Ragged
-from tokenmill.tokenizer.cuts import Cutter
+from tokenmill.tokenizer.cuts import SafeCuts
 from tokenmill.tokenizer.fast import Fast
 from tokenmill.tokenizer.original import agrees
 from tokenmill.tokenizer.reference import Reference
-from tokenmill.tokenizer.spec import TokenizerSpec, allowing, backend
+from tokenmill.tokenizer.spec import TokenizerSpec, allowing, backend, wants_bos
 from tokenmill.tokenizer.translate import Unsupported
 
 BATCH_BYTES = 16 << 20
@@ -76,13 +76,12 @@ class Encoder:
         allow_special: Collection[str] = (),
         threads: int | None = None,
     ) -> None:
-        if bos and spec.bos_id is None:
-            raise UsageError(f"{spec.name} has no BOS token. Leave --bos out.")
+        bos = wants_bos(spec, bos)
         self.spec = spec
         self.dtype = choose_dtype(spec, dtype)
         self._options: dict[str, Any] = {"bos": bos, "eos": eos, "threads": threads}
         self._options |= {"parse_special": parse_special, "allow_special": tuple(allow_special)}
-        self._before = np.array([spec.bos_id] if bos else [], self.dtype)
+        self._before = np.array([spec.start_id] if bos else [], self.dtype)
         self._after = np.array([spec.eos_id] if eos else [], self.dtype)
         self._slow: Counter[int] = Counter()  # by thread
         self._checked = 0
@@ -163,8 +162,8 @@ class Encoder:
         return [] if self._options["parse_special"] else ["|".join(g) for g in by_start.values()]
 
     @cached_property
-    def _cutter(self) -> Cutter:
-        return Cutter(self._reference.tokenizer)
+    def _safe_cuts(self) -> SafeCuts:
+        return SafeCuts(self._reference.tokenizer)
 
     def _parts(self, documents: Ragged) -> Iterator[Ragged]:
         done = 0
@@ -187,7 +186,7 @@ class Encoder:
             return rows.astype(self.dtype)
 
         ids = bytearray(self._before.data)  # grows in place, where a concatenation would double it
-        for part in self._cutter.encode(text, FAST_PIECE if self._fast else SLOW_PIECE, encode):
+        for part in self._safe_cuts.encode(text, FAST_PIECE if self._fast else SLOW_PIECE, encode):
             ids += part.data
         ids += self._after.data
         values = np.frombuffer(ids, self.dtype)
@@ -213,6 +212,6 @@ class Encoder:
         long = np.flatnonzero(texts.lengths > 4 * size).tolist()
         if not long:
             return encode(texts)
-        rows = [np.concatenate([*self._cutter.encode(texts.row(i), size, encode)]) for i in long]
+        rows = [np.concatenate([*self._safe_cuts.encode(texts.row(i), size, encode)]) for i in long]
         blanks = Ragged.from_lengths(texts.values[:0], [0] * len(long))
         return encode(texts.replace(long, blanks)).replace(long, Ragged.from_rows(rows))

@@ -4,7 +4,6 @@ A tokenizer.json is followed as it is. Anything else is converted to one, which 
 `transformers` and takes seconds. No code that comes with a tokenizer is run.
 """
 
-import contextlib
 import json
 import os
 import re
@@ -14,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from tokenmill import storage
-from tokenmill.errors import DataError, NotFoundError, TokenmillError, UsageError
+from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.storage.signatures import refuse_lfs_pointer
 from tokenmill.tokenizer import from_merges, from_sentencepiece, from_tiktoken, from_transformers
-from tokenmill.tokenizer.hub import CachedCopy, Download
+from tokenmill.tokenizer.hub import HubTokenizer
 from tokenmill.tokenizer.original import PROBES, Conversion, agrees
 from tokenmill.tokenizer.spec import Json, TokenizerSpec, backend, make_spec
 from tokenmill.tokenizer.special import EosChoice
@@ -48,7 +47,8 @@ def load_tokenizer(
         if eos is None or eos == source.eos_token:
             return source
         stated = {"bos_token_id": source.bos_id}
-        return make_spec(source.name, json.loads(source.json), stated, choice, source.original)
+        spec = make_spec(source.name, json.loads(source.json), stated, choice, source.original)
+        return replace(spec, template_start=source.template_start)
     if not isinstance(source, str | os.PathLike):
         return _from_object(source, choice)
     location, pattern = _split_pattern(os.path.expanduser(os.fsdecode(source)))
@@ -136,9 +136,9 @@ def files_beside(source: object) -> TokenizerFiles | None:
             return files_beside(based)
         return files if member is None else None
     repo, _, revision = location.partition("@")
-    download = Download(repo, revision or None)
-    download.read("tokenizer.json")  # which settles the commit of the rest
-    return TokenizerFiles(download.name, download.read)
+    on_hub = HubTokenizer(repo, revision or None)
+    on_hub.read("tokenizer.json")  # which settles the commit of the rest
+    return TokenizerFiles(on_hub.name, on_hub.read)
 
 
 def _open_location(location: str) -> tuple[TokenizerFiles, str | None]:
@@ -201,14 +201,8 @@ def _only_vocabulary(name: str, folder: str) -> str:
 
 
 def _from_hub(repo: str, revision: str | None, eos: EosChoice) -> TokenizerSpec:
-    if revision is None and (cached := CachedCopy.find(repo)):
-        spec = None
-        with contextlib.suppress(TokenmillError):  # the copy may be partial, or out of date
-            spec = _from_tokenizer_json(TokenizerFiles(repo, cached.read), eos)
-        if cached.is_current() and spec:
-            return spec
-    download = Download(repo, revision)
-    files = TokenizerFiles(download.name, download.read)
+    on_hub = HubTokenizer(repo, revision)
+    files = TokenizerFiles(on_hub.name, on_hub.read)
     if spec := _from_tokenizer_json(files, eos):
         return spec
     if tekken := files.parse("tekken.json"):
@@ -223,7 +217,7 @@ def _from_tokenizer_json(files: TokenizerFiles, eos: EosChoice) -> TokenizerSpec
     stated: dict[str, object] = {
         key: value.get("content") if isinstance(value, dict) else value
         for key, value in files.settings().items()
-        if key == "bos_token" or (key == "eos_token" and value)
+        if key in ("bos_token", "add_bos_token") or (key == "eos_token" and value)
     }
     if "eos_token" not in stated:
         model = files.parse("config.json") or {}

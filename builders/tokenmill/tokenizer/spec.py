@@ -37,6 +37,33 @@ class TokenizerSpec:
     bos_id: int | None
     original: Original | None = field(default=None, repr=False, compare=False)  # if converted
     exact_scores: bool = False  # see `backend`
+    template_start: tuple[int, ...] = ()  # the ids that the tokenizer's template put before a text
+
+    @property
+    def start_id(self) -> int | None:
+        """The id that begins a document: the BOS, or else the template's one token, like [CLS]."""
+        if self.bos_id is None and len(self.template_start) == 1:
+            return self.template_start[0]
+        return self.bos_id
+
+
+def wants_bos(spec: TokenizerSpec, asked: bool | None = None) -> bool:
+    """Decide whether documents begin with a BOS: as `asked`, or else as the template has it.
+
+    A model whose prompts all begin with a BOS must be trained on documents that do too.
+    """
+    if asked and spec.start_id is None:
+        raise UsageError(f"--bos was given, but {spec.name} has no BOS token. Leave it out.")
+    if asked is not None:
+        return asked
+    if spec.template_start not in ((), (spec.start_id,)):
+        tokens = [special.spelling(backend(spec.json, False), i) for i in spec.template_start]
+        raise UsageError(
+            f"The template of {spec.name} puts {''.join(tokens)!r} before each text, which is not "
+            "just its BOS. Pass --no-bos (bos=False) to begin documents with nothing, or --bos "
+            "(bos=True) to begin them with the BOS alone."
+        )
+    return bool(spec.template_start)
 
 
 def backend(text: str, parse_special: bool, exact_scores: bool = False) -> Tokenizer:
@@ -61,12 +88,14 @@ def _backend(text: str, parse_special: bool, exact_scores: bool) -> Tokenizer:
 
 @contextlib.contextmanager
 def tokenizers_errors(problem: str) -> Iterator[None]:
-    """`tokenizers` raises a bare Exception, or a Rust panic, which is not even that."""
+    """Turn a failure of `tokenizers`, a bare Exception or a Rust panic, into a `DataError`."""
     try:
         yield
     except BaseException as error:
-        bare = type(error).__name__ in ("Exception", "PanicException")
-        if bare or isinstance(error, ValueError | LookupError | TypeError | AttributeError):
+        # A panic's class cannot be imported, so it is known as the only other `BaseException`.
+        is_panic = not isinstance(error, Exception | KeyboardInterrupt | SystemExit | GeneratorExit)
+        is_misread = isinstance(error, ValueError | LookupError | TypeError | AttributeError)
+        if is_panic or is_misread or type(error) is Exception:
             raise DataError(f"{problem}: {str(error)[:300]}") from error
         raise
 
@@ -81,6 +110,7 @@ def make_spec(
     """`config` is a parsed tokenizer.json; `stated` is what its other files say of EOS and BOS."""
     with tokenizers_errors(f"{name} is not a tokenizer that `tokenizers` can load"):
         model = config["model"]
+        start = special.template_start(config.get("post_processor"))
         config.update(truncation=None, padding=None, post_processor=None)
         model.setdefault("type", _untyped_model(model))
         if model.get("dropout"):
@@ -105,6 +135,9 @@ def make_spec(
     if tokens != config.get("added_tokens"):
         config["added_tokens"] = tokens
         text = _dumps(config)
+    bos_id = special.bos_id(tokenizer, stated)
+    if not start and bos_id is not None and stated.get("add_bos_token") is True:
+        start = (bos_id,)
     return TokenizerSpec(
         name=name,
         json=text,
@@ -112,8 +145,9 @@ def make_spec(
         vocab_size=max([largest, *added]) + 1,
         eos_id=eos_id,
         eos_token=special.spelling(tokenizer, eos_id),
-        bos_id=special.bos_id(tokenizer, stated),
+        bos_id=bos_id,
         original=original,
+        template_start=start,
     )
 
 
@@ -153,10 +187,10 @@ def tokenizer_files(
         "model_input_names": ["input_ids", "attention_mask"],
         "split_special_tokens": not parse_special,
     }
-    if spec.bos_id is not None:
-        config["bos_token"] = special.spelling(backend(text, False), spec.bos_id)
+    if (bos_id := spec.start_id if bos else spec.bos_id) is not None:
+        config["bos_token"] = special.spelling(backend(text, False), bos_id)
         if bos:
-            template = _bos_template(config["bos_token"], spec.bos_id)
+            template = _bos_template(config["bos_token"], bos_id)
             text = _dumps(json.loads(text) | {"post_processor": template})
     return {
         "tokenizer.json": text.encode(),

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -36,6 +38,19 @@ class EosChoice:
 
 def bos_id(tokenizer: Tokenizer, stated: Stated) -> int | None:
     return _role_id("bos", tokenizer, stated)
+
+
+def template_start(processor: Mapping[str, Any] | None) -> tuple[int, ...]:
+    """Find the ids that the `post_processor` of a tokenizer.json puts before a text."""
+    if processor is None:
+        return ()
+    if "processors" in processor:  # each one wraps what the one before it gave
+        return sum(map(template_start, reversed(processor["processors"])), ())
+    if "cls" in processor:  # BERT's and RoBERTa's
+        return (processor["cls"][1],)
+    before = takewhile(lambda piece: "SpecialToken" in piece, processor.get("single", ()))
+    names = [piece["SpecialToken"]["id"] for piece in before]
+    return tuple(i for name in names for i in processor["special_tokens"][name]["ids"])
 
 
 def eos_id(name: str, tokenizer: Tokenizer, stated: Stated, choice: EosChoice) -> int:
