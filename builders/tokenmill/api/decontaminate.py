@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tokenmill.counts import Count
 from tokenmill.curate import removed
 from tokenmill.curate.benchmarks import SHORTEST, Benchmark, Text, read_benchmarks
 from tokenmill.curate.candidates import Candidates, Path
 from tokenmill.curate.choice import Choice, Selection
 from tokenmill.curate.folding import TokenFolder
-from tokenmill.curate.leaks import TextIndex
+from tokenmill.curate.leaks import Leak, TextIndex, find_leaks
 from tokenmill.curate.writing import command_words, view_folder, write_view
 from tokenmill.errors import DataError, UsageError
+from tokenmill.formats.manifest import WORK
 from tokenmill.formats.protocol import Offsets
+from tokenmill.parallel.units import Spread, part_is_done
+from tokenmill.parallel.work import resumable
 from tokenmill.report import printable, table
 from tokenmill.tokens.vocabulary import tokenizer_of
 
@@ -33,16 +37,21 @@ def decontaminate(
     dtype: DTypeLike | None = None,
     eos_id: int | None = None,
     partial: bool = False,
+    workers: Count | None = None,
+    ray: str | None = None,
+    part: str | tuple[int, int] | None = None,
 ) -> Selection:
     """Write a view of `path` without the training documents that hold an item of a benchmark.
 
     `against` is files, folders, globs or Hub repos. Any text of an item counts, or with
     `text_field` those fields alone. The result's `report` has every finding, by benchmark.
+    Calling it again resumes.
     """
     inputs = [against] if isinstance(against, str | os.PathLike) else list(against or ())
     if not inputs:
         raise UsageError("Name the benchmarks to look for, with --against.")
     fields = [text_field] if isinstance(text_field, str) else list(text_field or ())
+    spread = Spread.parse(workers, ray, part)
     candidates = Candidates.open(path, dtype, eos_id, partial)
     folder = view_folder(out, candidates)
     spec = tokenizer_of(candidates.tokens, candidates.corpus.tokenizer, tokenizer)
@@ -57,21 +66,37 @@ def decontaminate(
             "nothing to look for. Check --against and --text-field."
         )
 
+    index, work = TextIndex([*owners], TokenFolder(spec)), os.path.join(folder, WORK)
+    with resumable(work, spread.part), spread.connected(work):
+        leaks = list(find_leaks(index, [*candidates.sources.values()], work, spread))
+        if spread.part:
+            return Selection(folder, {}, {}, {}, {}, part_is_done("searched"))
+        choice, report = _choice(candidates, benchmarks, [*owners.values()], leaks)
+        command = command_words("decontaminate", against=list(report), text_field=fields)
+        view = write_view(candidates, choice, folder, command)
+    return replace(view, summary=f"{view.summary}\n{printable(_findings(report))}", report=report)
+
+
+def _choice(
+    candidates: Candidates,
+    benchmarks: Sequence[Benchmark],
+    owners: Sequence[Sequence[tuple[Benchmark, Text]]],
+    leaks: Sequence[tuple[int, Leak]],
+) -> tuple[Choice, dict[str, Any]]:
+    """Remove each document that has a leak, and report every leak by benchmark."""
     report: dict[str, Any] = {
         each.name: {"items": len(each.items), "too_short": each.too_short(), "found": []}
         for each in benchmarks
     }
-    index, texts = TextIndex([*owners], TokenFolder(spec)), [*owners.values()]
+    sources = [*candidates.sources]
     first: dict[int, tuple[str, str, int]] = {}  # the evidence against each document
-    for source, tokens in candidates.sources.items():
-        for document, number, offset in index.scan(tokens):
-            for benchmark, text in texts[number]:
-                item, place = benchmark.items[text.item], {"document": document, "offset": offset}
-                found = {"item": item, "field": text.field, "source": source, **place}
-                report[benchmark.name]["found"].append(found)
-                first.setdefault(
-                    candidates.firsts[source] + document, (benchmark.name, item, offset)
-                )
+    for place, (document, number, offset) in leaks:
+        source = sources[place]
+        for benchmark, text in owners[number]:
+            item, where = benchmark.items[text.item], {"document": document, "offset": offset}
+            found = {"item": item, "field": text.field, "source": source, **where}
+            report[benchmark.name]["found"].append(found)
+            first.setdefault(candidates.firsts[source] + document, (benchmark.name, item, offset))
 
     def evidence(numbers: Offsets) -> dict[str, Any]:
         names, items, offsets = zip(*map(first.__getitem__, numbers.tolist()), strict=True)
@@ -81,9 +106,7 @@ def decontaminate(
 
     choice = replace(Choice.of_all(candidates), evidence=evidence)
     choice.labels[list(first)] = choice.label_for("benchmark")
-    command = command_words("decontaminate", against=list(report), text_field=fields)
-    view = write_view(candidates, choice, folder, command)
-    return replace(view, summary=f"{view.summary}\n{printable(_findings(report))}", report=report)
+    return choice, report
 
 
 def _findings(report: dict[str, Any]) -> str:

@@ -1,9 +1,9 @@
-"""Where tasks run on one machine: threads of this process, or worker processes."""
+"""Run a build's tasks in a pool: threads of this process, worker processes, or Ray."""
 
 import contextlib
 from collections.abc import Iterator
-from concurrent import futures
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Protocol
 
 from tokenmill.building.build import Build
@@ -11,22 +11,24 @@ from tokenmill.building.results import Outcome
 from tokenmill.building.task import Task
 from tokenmill.building.worker import Watch, Worker
 from tokenmill.counts import cores
-from tokenmill.parallel.processes import worker_processes
+from tokenmill.parallel.cluster import ray_pool
+from tokenmill.parallel.pools import Pool, process_pool, thread_pool
 
-_CORES_A_PROCESS = 4  # that one reader keeps busy in the tokenizer's own threads
+_CORES_A_PROCESS = 4  # one reader keeps this many busy, in the tokenizer's own threads
 _CHAT_BYTES_A_PROCESS = 32 << 20  # less is done sooner than a process can start
 
 
 class Executor(Protocol):
     @property
     def slots(self) -> int:
-        """How many tasks are worth having in flight."""
+        """The number of tasks that are worth having in flight."""
 
     def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
-        """`watch` is called only where the task runs in this process."""
+        """Start a task. `watch` hears of its progress only if it runs in this process."""
 
 
 def _processes(build: Build) -> int:
+    """Choose the number of worker processes. 1 means threads of this process."""
     if any(feed.in_memory for feed in build.feeds):
         return 1
     usual = 1 if build.verbatim else cores() // _CORES_A_PROCESS  # copying waits on the disk
@@ -37,16 +39,14 @@ def _processes(build: Build) -> int:
 
 
 class _Stopped(Exception):
-    pass
+    """Ends a task on a thread, which cannot be killed, once the build has stopped."""
 
 
 class _Threads:
     slots = 3  # one unit is flushed while the next is read and a third prefetches
 
-    def __init__(self, build: Build) -> None:
-        self.pool = ThreadPoolExecutor(self.slots, "tokenmill-unit")
-        self.stopped = False
-        self._worker = Worker(build)
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self.stopped = pool, False
 
     def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
         def watch_or_stop(position: int, tokens: int) -> None:
@@ -54,48 +54,50 @@ class _Threads:
                 raise _Stopped
             watch(position, tokens)
 
-        return self.pool.submit(self._worker.run, task, watch_or_stop)
+        return self._pool.submit(Worker.run, task, watch_or_stop)
 
 
 _worker: Worker | None = None
 
 
-def run_here(build: Build, task: Task, processes: int) -> Outcome:
-    """Run a task on one core of a long-lived process, which keeps its tokenizer for the next."""
+def _run_in_process(build: Build, task: Task, processes: int, threads: int) -> Outcome:
+    """Run a task in a long-lived process, which keeps its tokenizer for the next task."""
     global _worker
     if _worker is None or (_worker.build.folder, _worker.build.key) != (build.folder, build.key):
-        _worker = Worker(build, processes, threads=1)
+        _worker = Worker(build, processes, threads=threads)
     return _worker.run(task)
 
 
-def _start(build: Build, processes: int) -> None:
-    global _worker
-    _worker = Worker(build, processes, threads=-(-cores() // processes))
-
-
-def _run(task: Task) -> Outcome:
-    assert _worker is not None
-    return _worker.run(task)
-
-
+@dataclass(frozen=True)
 class _Processes:
-    def __init__(self, pool: futures.Executor, workers: int) -> None:
-        self._pool, self.slots = pool, workers + 1
+    """Tasks in other processes, on this machine or on Ray."""
+
+    pool: Pool
+    processes: int
+    threads: int  # that each process's tokenizer may use
+
+    @property
+    def slots(self) -> int:
+        return self.pool.slots
 
     def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
-        return self._pool.submit(_run, task)
+        return self.pool.submit(_run_in_process, task, self.processes, self.threads)
 
 
 @contextlib.contextmanager
-def local_executor(build: Build) -> Iterator[Executor]:
-    """Nothing is still running once this is left."""
-    if (workers := _processes(build)) == 1:
-        threads = _Threads(build)
-        try:
-            yield threads
-        finally:
-            threads.stopped = True
-            threads.pool.shutdown(cancel_futures=True)
-        return
-    with worker_processes(workers, _start, (build.for_workers(), workers)) as pool:
-        yield _Processes(pool, workers)
+def executor_for(build: Build) -> Iterator[Executor]:
+    """Yield the executor that the build asks for. No task is still running after the block."""
+    pool: Pool
+    if build.spec.ray:
+        with ray_pool(build.for_workers(), build.spec.workers) as pool:
+            yield _Processes(pool, pool.slots, threads=1)
+    elif (count := _processes(build)) > 1:
+        with process_pool(build.for_workers(), count) as pool:
+            yield _Processes(pool, count, threads=-(-cores() // count))
+    else:
+        with thread_pool(Worker(build), _Threads.slots) as pool:
+            threads = _Threads(pool)
+            try:
+                yield threads
+            finally:
+                threads.stopped = True

@@ -1,17 +1,13 @@
 """Run a build: decide what the output folder allows, do the missing units, and publish."""
 
 import contextlib
-import fnmatch
-import os
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from tokenmill import storage
-from tokenmill.building import cluster, folder
+from tokenmill.building import folder
 from tokenmill.building.build import Build
-from tokenmill.building.executors import Executor, local_executor
+from tokenmill.building.executors import executor_for
 from tokenmill.building.plan import (
     Plan,
     continuing,
@@ -29,9 +25,9 @@ from tokenmill.building.summary import BuildResult, summarise, summarise_part
 from tokenmill.errors import DataError, TokenmillError, UsageError
 from tokenmill.formats.manifest import WORK, Manifest
 from tokenmill.formats.view import ROWS
+from tokenmill.parallel import cluster
+from tokenmill.parallel.work import locked
 from tokenmill.storage.commit import is_incomplete
-
-_PART = "part-{}-of-{}"
 
 
 def resume_swap(out: str) -> bool:
@@ -56,13 +52,13 @@ def run_build(build: Build, out: str, swapped: bool) -> BuildResult:
     folder.refuse_inputs_inside(out, [*build.reads, *(f.url for feed in feeds for f in feed.files)])
     if (spec.ray or spec.part) and any(feed.in_memory for feed in feeds):
         raise UsageError("--ray and --part need files or a loader. Save the dataset as Parquet.")
-    plan = make_plan(build)
+    plan, work = make_plan(build), storage.join(out, WORK)
     with contextlib.ExitStack() as stack:
         if spec.ray:
             stack.enter_context(cluster.connect(spec.ray))
-        stack.enter_context(_held(out, spec.part))
+        stack.enter_context(locked(work, spec.part))
         if spec.ray:
-            cluster.check_nodes(out, [feed.files[0].url for feed in feeds if feed.files])
+            cluster.check_nodes(work, [feed.files[0].url for feed in feeds if feed.files])
         if spec.part:
             target = _choose_folder(build, plan, out, swapped)
             return summarise_part(out, _build_part(build, plan, target, *spec.part))
@@ -80,25 +76,6 @@ def run_build(build: Build, out: str, swapped: bool) -> BuildResult:
         if target != out:
             folder.swap_in(out)
     return summarise(build, out, manifest, outcomes, time.monotonic() - began)
-
-
-@contextlib.contextmanager
-def _held(out: str, part: tuple[int, int] | None) -> Iterator[None]:
-    """Lock the output, or one part of it. A failed build leaves no empty folders behind."""
-    work = storage.join(out, WORK)
-    lock = storage.join(work, _PART.format(*part)) if part else work
-    made = [] if storage.is_remote(out) else [p for p in (lock, work, out) if not os.path.exists(p)]
-    try:
-        with storage.lock(lock):
-            if not (part or storage.is_remote(out)):
-                for name in fnmatch.filter(os.listdir(work), _PART.format("*", "*")):
-                    with storage.lock(storage.join(work, name)):
-                        pass  # a part that is still running would write under this build
-            yield
-    finally:
-        for path in made:
-            with contextlib.suppress(OSError):
-                os.rmdir(path)
 
 
 def _obstacle(build: Build, plan: Plan, target: str) -> str | None:
@@ -160,7 +137,7 @@ def _build_whole(build: Build, plan: Plan, target: str) -> tuple[Manifest, list[
     try:
         folder.mark(target)
         save_plan(target, plan)
-        with _executor(build) as executor:
+        with executor_for(build) as executor:
             outcomes = run_feeds(build, executor)
         manifest = make_manifest(build, outcomes)
         if not manifest.splits:
@@ -181,7 +158,7 @@ def _build_part(build: Build, plan: Plan, target: str, part: int, parts: int) ->
         return 0
     folder.mark(target)
     save_plan(target, plan)
-    with _executor(build) as executor:
+    with executor_for(build) as executor:
         return run_part(build, executor, part, parts)
 
 
@@ -209,7 +186,3 @@ def _nothing_found(build: Build, manifest: Manifest) -> str:
     return (
         f"There are no documents in {where}{cause}. Check the path, --text-field and any filters."
     )
-
-
-def _executor(build: Build) -> AbstractContextManager[Executor]:
-    return cluster.ray_executor(build) if build.spec.ray else local_executor(build)

@@ -18,6 +18,7 @@ from tokenmill.formats.rows import RowInput, RowUnit
 from tokenmill.ragged import Ragged
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.read_ahead import ReadAhead
+from tokenmill.tokens.cutting import cut_documents
 
 UNIT_TOKENS = 1 << 26
 _BATCH_TOKENS = 1 << 22
@@ -64,20 +65,10 @@ def _columns(tokens: Tokens, first: int, last: int) -> dict[str, pa.Array]:
 
 def _cut(tokens: Tokens, kept: Mapping[str, pa.DataType]) -> list[RowUnit]:
     """Units of whole documents, and of whole blocks where the format has them."""
-    tokens.bounds(0, 0)
-    block = tokens.info.block_tokens or 1
-    step = max(UNIT_TOKENS // block, 1) * block
-    firsts = {tokens.document_at(offset) for offset in range(step, len(tokens), step)}
     return [
-        _DocumentRange(tokens, first, last, _bytes_in(tokens, first, last), kept)
-        for first, last in pairwise(sorted({0, *firsts, tokens.num_documents or 0}))
+        _DocumentRange(tokens, unit.first, unit.last, unit.tokens * tokens.dtype.itemsize, kept)
+        for unit in cut_documents(tokens, UNIT_TOKENS)
     ]
-
-
-def _bytes_in(tokens: Tokens, first: int, last: int) -> int:
-    return (
-        int(tokens.bounds(last, last)[0] - tokens.bounds(first, first)[0]) * tokens.dtype.itemsize
-    )
 
 
 def corpus_rows(corpus: Corpus, name: str) -> RowInput:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import tokenmill
-from tokenmill.cli.flags import as_json, option, reading_tokens, switch
+from tokenmill.cli.flags import as_json, option, reading_tokens, spreading, switch
 
 
 def _to_a_view(command: Callable[..., None]) -> Callable[..., None]:
@@ -39,9 +39,7 @@ def select(**flags: Any) -> None:
 @switch("--exact", "Remove only documents that have the same ids.")
 @option("--threshold T", "The similarity at which a document goes; 0.8 by default.", type=float)
 @option("--prefer SOURCE", "Keep this source's copy.", multiple=True)
-@option("--workers N", "Processes; one for each core by default.", type=int)
-@option("--ray ADDRESS", "Hash the documents on a Ray cluster.")
-@option("--part I/N", "Hash one share, for a job array; I from 0.")
+@spreading
 @reading_tokens
 def dedup(**flags: Any) -> None:
     """Remove exact and near duplicates. Run it again to resume.
@@ -74,6 +72,7 @@ class _AgainstSeveral(click.Command):
 @option("--text-field F", "Look only for this field of an item; all by default.", multiple=True)
 @option("--tokenizer NAME_OR_PATH", "For data that does not hold its own.")
 @as_json
+@spreading
 @reading_tokens
 def decontaminate(as_json: bool, **flags: Any) -> None:
     """Remove the documents that hold an item of a benchmark.

@@ -33,3 +33,10 @@ def reading_tokens(command: Callable[..., None]) -> Callable[..., None]:
     command = switch("--partial", "Use the complete row blocks of a partial zarr array.")(command)
     command = option("--eos-id ID", "For data that does not state its EOS.", type=int)(command)
     return option("--dtype D", "The width of a headerless file's ids.")(command)
+
+
+def spreading(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the flags that say where a scan of the data runs."""
+    command = option("--part I/N", "Do one share, for a job array; I from 0.")(command)
+    command = option("--ray ADDRESS", "Run on a Ray cluster.")(command)
+    return option("--workers N", "Processes; every core is used by default.", type=int)(command)

@@ -37,7 +37,7 @@ class TokenFolder:
     """Threads may share it."""
 
     def __init__(self, spec: TokenizerSpec) -> None:
-        self._spec, spelled = spec, token_spellings(spec)
+        self.spec, spelled = spec, token_spellings(spec)
         rows = [
             spelled.row(token).tobytes().translate(_ASCII_LOWER, _ASCII_DROPPED) if size else b""
             for token, size in enumerate(token_bytes(spec).tolist())
@@ -48,9 +48,12 @@ class TokenFolder:
         self._folded: list[bytes] = []
         self._table, self._lock = Ragged.from_bytes([]), threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[TokenizerSpec]]:
+        return TokenFolder, (self.spec,)
+
     def __call__(self, ids: Ids, bounds: Offsets) -> Ragged:
         """The folded text, as UTF-8, of each document. `bounds` run from 0 to the end of `ids`."""
-        check_ids(self._spec, ids)
+        check_ids(self.spec, ids)
         (spelt,) = self._is_spelt.take(ids).nonzero()
         pieces = self._spellings.take(ids[spelt])
         return self._mended(Ragged(pieces.values, pieces.offsets[spelt.searchsorted(bounds)]))

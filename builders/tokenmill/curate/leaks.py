@@ -12,19 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.counts import cores
 from tokenmill.curate.folding import TokenFolder
 from tokenmill.formats.protocol import Offsets, Tokens
+from tokenmill.parallel.records import Sections, records_for
+from tokenmill.parallel.units import Spread, Step, map_units
 from tokenmill.ragged import Ragged
-from tokenmill.report import progress
-from tokenmill.storage import pool
+from tokenmill.storage.checksums import digest
 from tokenmill.tokens.blocks import Block, Side
+from tokenmill.tokens.cutting import DocumentRange, fingerprint, scan_units
 
 _STRIDE, _ANCHOR = 8, 24
 _REACH = _STRIDE + _ANCHOR - 1  # the bytes that a text's anchors cover
 _FACTORS = [np.uint64(n) for n in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xC2B2AE3D27D4EB4F)]
 _PLACES_TRIED = 8
-_MOST_THREADS = 16
 
 
 class Leak(NamedTuple):
@@ -58,11 +58,36 @@ def _anchor_places(texts: Sequence[bytes]) -> list[int]:
     return list(map(best, texts))
 
 
+def find_leaks(
+    index: "TextIndex", sources: Sequence[Tokens], work: str, spread: Spread
+) -> Iterator[tuple[int, Leak]]:
+    """Search every source, and yield each leak with its source's place. A rerun resumes.
+
+    A part only records its share of the search, and yields nothing.
+    """
+    units = [(place, unit) for place, tokens in enumerate(sources) for unit in scan_units(tokens)]
+    records = records_for(work, "leaks", [index.key, list(map(fingerprint, sources))], units)
+    sizes = [unit.tokens for _, unit in units]
+    map_units(Step("searching", _search, (index, sources), units, sizes), records, spread)
+    if not spread.part:
+        for (place, _), record in zip(units, records, strict=True):
+            for row in np.frombuffer(record.read(), "<i8").reshape(-1, len(Leak._fields)).tolist():
+                yield place, Leak(*row)
+
+
+def _search(
+    shared: tuple["TextIndex", Sequence[Tokens]], task: tuple[int, DocumentRange]
+) -> Sections:
+    (index, sources), (place, unit) = shared, task
+    return [np.array(list(index.scan(sources[place], unit.first, unit.last)), "<i8").tobytes()]
+
+
 class TextIndex:
     """`texts` are distinct, and each has at least 31 bytes."""
 
     def __init__(self, texts: Sequence[bytes], folder: TokenFolder) -> None:
         self._texts, self._folder = texts, folder
+        self.key = [folder.spec.identity, digest(b"\n".join(texts))]
         places = _anchor_places(texts)
         stretches = b"".join(t[at : at + _REACH] for t, at in zip(texts, places, strict=True))
         shape, strides = (len(texts), _STRIDE), (_REACH, 1)
@@ -75,16 +100,12 @@ class TextIndex:
         self._filter = np.zeros(1 << 64 - int(self._shift), np.bool_)
         self._filter[hashes >> self._shift] = True
 
-    def scan(self, tokens: Tokens) -> Iterator[Leak]:
-        """The first place of each text in each document, in order of document."""
-        side = Side(tokens, tokens.dtype, None)
-        found = pool.ahead(self._in_block, side.blocks(), min(cores(), _MOST_THREADS) + 1)
-        with progress("searching", len(tokens)) as advance:
-            for size, leaks in found:
-                yield from leaks
-                advance(size)
+    def scan(self, tokens: Tokens, first: int, last: int) -> Iterator[Leak]:
+        """Yield the first place of each text in documents `first` to `last - 1`, in order."""
+        for block in Side(tokens, tokens.dtype, None).blocks(first, last):
+            yield from self._in_block(block)
 
-    def _in_block(self, block: Block) -> tuple[int, list[Leak]]:
+    def _in_block(self, block: Block) -> list[Leak]:
         folded = self._folder(block.ids, block.bounds)
         firsts: dict[tuple[int, int], int] = {}
         text = folded.values.data
@@ -105,7 +126,7 @@ class TextIndex:
                 starts = {document: self._folder(ids, np.arange(len(ids) + 1)).offsets}
             offset = int(starts[document].searchsorted(start, "right")) - 1
             leaks.append(Leak(block.first + document, number, offset))
-        return len(block.ids), leaks
+        return leaks
 
     def _proposed(self, folded: Ragged) -> tuple[Offsets, Offsets, Offsets]:
         """Where a text may start, which one, and in which document."""

@@ -141,10 +141,10 @@ def _executor(
 ) -> Iterator[tuple[Submit, Callable[[], int]] | None]:
     """How to start a unit, and how many are worth having in flight. None is this process."""
     if ray:
-        from tokenmill.building import cluster
+        from tokenmill.parallel import cluster
 
         with cluster.connect(ray), cluster.ray_pool(job, workers) as pool:
-            cluster.check_nodes(os.path.dirname(os.path.dirname(job.folder)), ())
+            cluster.check_nodes(os.path.dirname(job.folder))
             yield (lambda unit: pool.submit(write_unit, unit)), (lambda: pool.slots)
         return
     work = sum(unit.tokens + BINS * (unit.last - unit.first) for unit in units)

@@ -21,7 +21,7 @@ def worker_processes(
     initargs: tuple[Any, ...] = (),
     way_out: str = _RUN_AGAIN,
 ) -> Iterator[Executor]:
-    """Leaving the block kills whatever is still running."""
+    """Yield an executor of `count` processes. Leaving the block kills what is still running."""
     # Unlike `multiprocessing`, loky neither forks nor runs the user's script again.
     from loky import ProcessPoolExecutor
 

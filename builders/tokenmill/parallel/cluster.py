@@ -1,4 +1,4 @@
-"""Run units as Ray tasks. Ray places and retries them; the driver's part stays as it is."""
+"""A pool that runs its calls as Ray tasks. Ray places them, and retries those of a lost node."""
 
 import contextlib
 import logging
@@ -10,13 +10,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from tokenmill import storage
-from tokenmill.building.build import Build
-from tokenmill.building.executors import Executor, run_here
-from tokenmill.building.results import Outcome
-from tokenmill.building.task import Task
-from tokenmill.building.worker import Watch
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
-from tokenmill.formats.manifest import WORK
 
 T = TypeVar("T")
 
@@ -27,6 +21,7 @@ _PROBE_SECONDS = 120
 
 @contextlib.contextmanager
 def connect(address: str) -> Iterator[None]:
+    """Join the cluster for the length of the block, unless this process has joined one."""
     try:
         import ray
     except ImportError:
@@ -51,22 +46,22 @@ def connect(address: str) -> Iterator[None]:
 
 
 def _look(probe: str, nonce: bytes, inputs: Sequence[str]) -> str | None:
-    """On a node: what it cannot see, if anything."""
+    """Run on a node, and say which file it cannot see, if any."""
     try:
         if storage.read_bytes(probe) != nonce:
             return f"sees another file at {probe}"
     except NotFoundError:
-        return f"cannot see the output folder ({probe} is not there)"
+        return f"cannot see the output folder ({storage.parent(probe)} is not there)"
     return next((f"cannot see the input {i}" for i in inputs if storage.stat(i) is None), None)
 
 
-def check_nodes(out: str, inputs: Sequence[str]) -> None:
-    """Every node that can run a task must see the driver's output folder and its inputs."""
+def check_nodes(work: str, inputs: Sequence[str] = ()) -> None:
+    """Refuse a cluster in which some node cannot see the folder `work`, or one of `inputs`."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    probe, nonce = storage.join(out, WORK, "probe"), secrets.token_bytes(16)
+    probe, nonce = storage.join(work, "probe"), secrets.token_bytes(16)
     storage.write_bytes(probe, nonce)
     try:
         for node, answer in [
@@ -95,7 +90,7 @@ def check_nodes(out: str, inputs: Sequence[str]) -> None:
 
 
 def _attempt(function: Callable[..., T], *arguments: Any) -> T | TokenmillError:
-    """Our errors travel as values, since Ray would wrap them in a traceback."""
+    """Call `function`, and return a `TokenmillError` as a value, which Ray does not wrap."""
     try:
         return function(*arguments)
     except TokenmillError as error:
@@ -114,7 +109,7 @@ class RayPool:
 
     @property
     def slots(self) -> int:
-        """Asked each time, so that a cluster that grows is used."""
+        """Count the cluster's cores afresh, so that nodes which join later get work."""
         return self._workers or 2 * max(int(self._ray.cluster_resources().get("CPU", 0)), 1)
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
@@ -142,6 +137,7 @@ class RayPool:
 
 @contextlib.contextmanager
 def ray_pool(shared: object, workers: int | None) -> Iterator[RayPool]:
+    """Yield a pool on the connected cluster. Leaving the block cancels what is running."""
     import ray
 
     pool = RayPool(shared, workers)
@@ -150,21 +146,3 @@ def ray_pool(shared: object, workers: int | None) -> Iterator[RayPool]:
     finally:
         for reference in list(pool.running):
             ray.cancel(reference, force=True)
-
-
-class _Ray:
-    def __init__(self, pool: RayPool) -> None:
-        self._pool, self._processes = pool, pool.slots
-
-    @property
-    def slots(self) -> int:
-        return self._pool.slots
-
-    def submit(self, task: Task, watch: Watch) -> Future[Outcome]:
-        return self._pool.submit(run_here, task, self._processes)
-
-
-@contextlib.contextmanager
-def ray_executor(build: Build) -> Iterator[Executor]:
-    with ray_pool(build.for_workers(), build.spec.workers) as pool:
-        yield _Ray(pool)
