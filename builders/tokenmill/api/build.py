@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.api.build_inputs import is_recipe, open_inputs
+from tokenmill.building.bos import as_begun
 from tokenmill.building.build import Build
 from tokenmill.building.estimate import estimate
 from tokenmill.building.run import pinned_revisions, resume_swap, run_build
@@ -17,7 +18,7 @@ from tokenmill.counts import Count
 from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.hf.load import is_loader, loader_name
-from tokenmill.report import flag
+from tokenmill.report import flag, log
 from tokenmill.storage.globs import WILDCARD
 
 Path = str | os.PathLike[str]
@@ -50,7 +51,8 @@ def build(
     quoting: str | None = None,
     on_error: str = "fail",
     eos: str | None = None,
-    bos: bool = False,
+    bos: bool | None = None,
+    no_bos: bool = False,
     no_eos: bool = False,
     eos_id: int | None = None,
     dtype: Any = None,
@@ -91,6 +93,7 @@ def build(
         tokenizer=tokenizer,
         eos=eos,
         bos=bos,
+        no_bos=no_bos,
         no_eos=no_eos,
         eos_id=eos_id,
         dtype=dtype,
@@ -108,7 +111,15 @@ def build(
     if storage.stat(folder):
         raise UsageError(f"{folder} is a file. --out must be a folder.")
     swapped = not dry_run and resume_swap(folder)
-    ready = prepare(spec, folder, pinned_revisions(folder, overwrite and not swapped))
+    replacing = overwrite and not swapped
+    begun = spec if replacing else as_begun(spec, folder)
+    ready = prepare(begun, folder, pinned_revisions(folder, replacing))
+    if begun is not spec and _omits_bos(ready):
+        log.warning(
+            "%s was begun with no BOS, and stays so. Pass --overwrite to follow the tokenizer's "
+            "template, or --no-bos to keep it without this note.",
+            storage.public(folder),
+        )
     return estimate(ready, folder) if dry_run else run_build(ready, folder, swapped)
 
 
@@ -116,6 +127,13 @@ def prepare(spec: BuildSpec, out: str, revisions: Mapping[str, str] | None = Non
     """List the inputs and load the tokenizer. Nothing is written."""
     opened = open_inputs(spec, out, revisions or {})
     return replace(opened, command=_command(opened))
+
+
+def _omits_bos(ready: Build) -> bool:
+    """Whether text is stored without the BOS that the tokenizer's template would add."""
+    has_text = any(feed.is_text and not feed.is_chat for feed in ready.feeds)
+    in_template = bool(ready.tokenizer and ready.tokenizer.template_start)
+    return has_text and in_template and not ready.spec.bos
 
 
 def inputs_and_recipe(inputs: Any, recipe: Path | None) -> tuple[list[Any], Path | None]:
@@ -165,6 +183,8 @@ def _command(ready: Build) -> list[str]:
         **asdict(spec.reading),
         **spec.sharding(),
         "allow_special": None,
+        "bos": spec.bos or None,
+        "no_bos": _omits_bos(ready) or None,
     }
     usual = asdict(ReadOptions()) | BuildSpec(seed=spec.seed).sharding()
     for name, value in flags.items():

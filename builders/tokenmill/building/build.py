@@ -17,7 +17,7 @@ from tokenmill.splits import TRAIN
 from tokenmill.storage.hub_address import REPO_ID
 from tokenmill.tokenizer import TokenizerSpec, choose_dtype, load_tokenizer, tokenizer_files
 from tokenmill.tokenizer.fast import import_soon
-from tokenmill.tokenizer.spec import allowing
+from tokenmill.tokenizer.spec import allowing, wants_bos
 
 if TYPE_CHECKING:
     from tokenmill.tokenizer.chat import ChatTemplate
@@ -94,6 +94,8 @@ def make_build(
         raise UsageError("--eos names a token of the tokenizer, so it needs --tokenizer.")
     else:
         info = replace(known, dtype=_dtype_for_ids(known, spec.dtype))
+    has_documents = any(feed.is_text and not feed.is_chat for feed in feeds)
+    spec = replace(spec, bos=bool(tokenizer and has_documents and wants_bos(tokenizer, spec.bos)))
     build = Build(
         spec,
         feeds,
@@ -101,8 +103,8 @@ def make_build(
         info,
         tokenizer,
         {name: str(weight) for name, weight in sorted((weights or {}).items())} or None,
-        tokenizer.bos_id if tokenizer and spec.bos else None,
-        tokenizer_files(tokenizer, bos=spec.bos) if tokenizer else {},
+        tokenizer.start_id if tokenizer and spec.bos else None,
+        tokenizer_files(tokenizer, bos=bool(spec.bos)) if tokenizer else {},
     )
     if any(feed.is_chat for feed in feeds):
         return _with_chat(build, own_tokenizer if spec.tokenizer is None else spec.tokenizer)
@@ -118,7 +120,8 @@ def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
     why = "These inputs are ids, which are copied as they are"
     if has_chat:
         why = "A conversation has the tokens that its template gives, and no others"
-    for name in ("bos", "no_eos") if has_chat else ("bos", "no_eos", "allow_special"):
+    unused = ["bos", "no_bos", "no_eos"]
+    for name in unused if has_chat else [*unused, "allow_special"]:
         if getattr(spec, name):
             raise UsageError(f"{flag(name)} applies to text. {why}.")
 
@@ -139,7 +142,7 @@ def _with_chat(build: Build, named: Any) -> Build:
         ],
         bos_id=None,  # a conversation need not start with it
         chat_template=template,
-        tokenizer_files=tokenizer_files(tokenizer, bos=spec.bos, parse_special=True)
+        tokenizer_files=tokenizer_files(tokenizer, bos=bool(spec.bos), parse_special=True)
         | template.files(),
     )
 
@@ -168,8 +171,6 @@ def _info_with_tokenizer(spec: BuildSpec, tokenizer: TokenizerSpec, known: Token
             f"{tokenizer.eos_id}. Name the right token with --eos, or leave the tokenizer out."
         )
     allowing(tokenizer, spec.allow_special)  # which checks them
-    if spec.bos and tokenizer.bos_id is None:
-        raise UsageError(f"--bos was given, but {name} has no BOS token.")
     return TokenInfo(
         choose_dtype(tokenizer, spec.dtype),
         tokenizer.vocab_size,

@@ -48,7 +48,8 @@ class BuildSpec:
     # How to store it.
     tokenizer: Any = None
     eos: str | None = None
-    bos: bool = False
+    bos: bool | None = None  # None follows the tokenizer's template, until `make_build` settles it
+    no_bos: bool = False
     no_eos: bool = False
     chat_template: str | None = None  # a file
     allow_special: Sequence[str] = ()
@@ -72,11 +73,13 @@ class BuildSpec:
             values[name] = parse_count(values[name], flag(name))
         for name in values.keys() & {"recipe", "data_dir", "chat_template"}:
             values[name] = os.fspath(values[name])
-        for name in values.keys() & {"in_order", "bos", "no_eos", "overwrite"}:
+        for name in values.keys() & {"in_order", "bos", "no_bos", "no_eos", "overwrite"}:
             values[name] = bool(values[name])
         values["val_ratio"] = check_val_ratio(given.get("val_ratio", VAL_RATIO))
         values["keep"] = parse_keep(values.get("keep", ()))
         values["allow_special"] = _parse_tokens(values.get("allow_special", ()))
+        if values.get("no_bos"):
+            values.setdefault("bos", False)
         if "part" in values:
             values["part"] = parse_part(values["part"])
         spec = cls(**values)
@@ -90,6 +93,8 @@ class BuildSpec:
             )
         if self.recipe and (self.inputs or self.source):
             raise UsageError("A recipe names its own inputs. Pass --recipe, or inputs, not both.")
+        if self.bos and self.no_bos:
+            raise UsageError("--bos adds the token that --no-bos leaves out. Pass one of them.")
         if self.no_eos and self.eos is not None:
             raise UsageError("--eos names the token that --no-eos leaves out. Pass one of them.")
         if self.ray and self.part:

@@ -115,7 +115,7 @@ class Tokeniser:
             encoder = Encoder(
                 build.tokenizer,
                 dtype=build.info.dtype,
-                bos=build.spec.bos,
+                bos=bool(build.spec.bos),
                 eos=not build.spec.no_eos,
                 allow_special=build.spec.allow_special,
                 threads=self._threads,

@@ -45,7 +45,8 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @quoting
 @option("--on-error fail|skip", "`skip` passes over damage, and records it.", default="fail")
 @option("--eos TOKEN", "The token that ends each document.")
-@switch("--bos", "Start each document with BOS as well.")
+@switch("--bos", "Start each document with BOS, whatever the tokenizer does.")
+@switch("--no-bos", "Add no BOS, though the tokenizer's template has one.")
 @switch("--no-eos", "Add no EOS. With --bos, a BOS alone parts the documents.")
 @option("--eos-id ID", "Ends each document, in token files with no index.", type=int)
 @option("--dtype D", "uint16 or uint32; the narrowest by default.")
@@ -64,4 +65,5 @@ def build(**flags: Any) -> None:
     flags["source"] = grouped("--source", flags["source"])
     flags["weight"] = pairs("--weight", flags["weight"])
     flags["argument"] = typed_pairs("--argument", flags["argument"])
+    flags["bos"] = flags["bos"] or None  # without the flag, the tokenizer decides
     print(tokenmill.build(**flags))
