@@ -1,18 +1,29 @@
-"""From ids back to text, and to the bytes of text that each id stands for."""
+"""From ids back to text, and to the bytes of text that each id stands for.
+
+`decode` is the reference, for one text. `Decoder` gives the same for many documents at once. Most
+tokenizers spell a token the same way wherever it stands, or differently only at the start of a
+text, so decoding is a look-up in a table. Any other tokenizer is left to `tokenizers`.
+"""
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
-from tokenizers import pre_tokenizers
+from tokenizers import Tokenizer, pre_tokenizers
 
-from tokenmill.errors import DataError
-from tokenmill.ragged import Ragged
+from tokenmill.errors import DataError, UsageError
+from tokenmill.ragged import Offsets, Ragged
 from tokenmill.tokenizer.spec import TokenizerSpec, backend, pipeline
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+
+# The steps of the decoders in which a token's text depends only on whether it comes first.
+_TOKEN_BY_TOKEN = re.compile(r"(Replace,)*(ByteFallback,)?(Fuse,(Strip,)?)?|Metaspace,|WordPiece,")
 
 
 def check_ids(spec: TokenizerSpec, ids: npt.NDArray[Any]) -> None:
@@ -29,6 +40,140 @@ def decode(spec: TokenizerSpec, ids: npt.ArrayLike) -> str:
     values = np.asarray(ids).ravel()
     check_ids(spec, values)
     return str(backend(spec.json, False).decode(values.tolist(), skip_special_tokens=False))
+
+
+class Decoder:
+    """Decodes many texts at once, each as `decode` would. Threads may share it."""
+
+    def __init__(self, spec: TokenizerSpec) -> None:
+        from tokenmill.tokenizer.spelling import SpellingTable
+
+        self.spec, tokenizer = spec, backend(spec.json, False)
+        steps = pipeline(tokenizer, "decoder")
+        self._is_byte_level = [step["type"] for step in steps] == ["ByteLevel"]
+        tokens = [tokenizer.id_to_token(i) or "" for i in range(spec.vocab_size)]
+        self._table = None
+        if self._is_byte_level:
+            self._table = SpellingTable(_byte_level_rows(tokens), 0)
+        elif rows := _rows_by_trial(tokenizer, steps, tokens):
+            self._table = SpellingTable(Ragged.from_bytes(rows), len(tokens))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return decoder_of, (self.spec,)
+
+    def documents(self, ids: npt.NDArray[Any], bounds: Offsets) -> "pa.LargeStringArray":
+        """Return the text of each document between `bounds`, without its BOS and EOS."""
+        return _as_strings(
+            self.utf8(ids, *body_ranges(ids, bounds, self.spec.eos_id, self.spec.bos_id))
+        )
+
+    def strings(
+        self, ids: npt.NDArray[Any], starts: Offsets, stops: Offsets
+    ) -> "pa.LargeStringArray":
+        """Return the text of each `ids[start:stop]`, special tokens spelled out."""
+        return _as_strings(self.utf8(ids, starts, stops))
+
+    def utf8(self, ids: npt.NDArray[Any], starts: Offsets, stops: Offsets) -> Ragged:
+        """Return the same texts as `strings`, as valid UTF-8 in NumPy arrays."""
+        check_ids(self.spec, ids)
+        starts, stops = (np.ascontiguousarray(edges, np.int64) for edges in (starts, stops))
+        if (
+            len(starts) != len(stops)
+            or ((starts < 0) | (starts > stops) | (stops > len(ids))).any()
+        ):
+            raise UsageError(f"A range to decode is reversed or outside the {len(ids):,} ids.")
+
+        def reference(row: int) -> bytes:
+            return decode(self.spec, ids[starts[row] : stops[row]]).encode()
+
+        if self._table is None:
+            return Ragged.from_bytes(list(map(reference, range(len(starts)))))
+        ids = np.ascontiguousarray(ids, np.uint16 if ids.dtype == np.uint16 else np.uint32)
+        texts = self._table.spell(ids, starts, stops)
+        if not (broken := _invalid_rows(texts)):
+            return texts
+        if self._is_byte_level:  # Python puts U+FFFD where `tokenizers` does
+            mended = [str(texts.row(row).data, "utf-8", "replace").encode() for row in broken]
+        else:
+            mended = list(map(reference, broken))
+        return texts.replace(broken, Ragged.from_bytes(mended))
+
+
+@lru_cache(maxsize=4)
+def decoder_of(spec: TokenizerSpec) -> Decoder:
+    """Return this process's decoder for a tokenizer, since making one takes 0.1 to 1 s."""
+    return Decoder(spec)
+
+
+def _as_strings(texts: Ragged) -> "pa.LargeStringArray":
+    import pyarrow as pa
+
+    return texts.to_arrow(pa.large_string())
+
+
+def _invalid_rows(texts: Ragged) -> list[int]:
+    """Return the rows that are not UTF-8, as where a document was cut inside a character."""
+    import pyarrow as pa
+
+    def is_valid(strings: pa.Array) -> bool:
+        try:
+            strings.validate(full=True)
+        except pa.ArrowInvalid:
+            return False
+        return True
+
+    if is_valid(strings := _as_strings(texts)):
+        return []
+    return [row for row in range(len(texts)) if not is_valid(strings.slice(row, 1))]
+
+
+def _byte_level_rows(tokens: list[str]) -> Ragged:
+    """Return each token's bytes. One with a character that names no byte stands for itself."""
+    points = np.frombuffer("".join(tokens).encode("utf-32-le"), "<u4")
+    names = np.array(list(map(ord, byte_names())))
+    byte_of = np.full(names.max() + 2, -1, np.int16)
+    byte_of[names] = np.arange(256)
+    values = byte_of.take(points, mode="clip")
+    rows = Ragged.from_lengths(values.astype(np.uint8), list(map(len, tokens)))
+    if literal := np.unique(rows.rows_at(np.flatnonzero(values < 0))).tolist():
+        return rows.replace(literal, Ragged.from_bytes([tokens[i].encode() for i in literal]))
+    return rows
+
+
+def _rows_by_trial(
+    tokenizer: Tokenizer, steps: list[dict[str, Any]], tokens: list[str]
+) -> list[bytes] | None:
+    """Ask `tokenizers` for each token's text after another token, and then at the start of a text.
+
+    Return None if a table of these cannot stand in for the tokenizer's decoder.
+    """
+    strips = {(s["content"], s["start"], s["stop"]) for s in steps if s["type"] == "Strip"}
+    kinds = "".join(f"{step['type']}," for step in steps)
+    if not _TOKEN_BY_TOKEN.fullmatch(kinds) or strips - {(" ", 1, 0)} or not all(tokens):
+        return None
+    join = tokenizer.decoder.decode if tokenizer.decoder else " ".join
+    lead = len(join(["a"]))
+    later = [join(["a", token])[lead:].encode() for token in tokens]
+    first = [join([token]).encode() for token in tokens]
+    if "ByteFallback" in kinds:
+        for i, token in enumerate(tokens):
+            if re.fullmatch("<0x[89a-fA-F][0-9a-fA-F]>", token):  # a part of a character
+                later[i] = first[i] = bytes.fromhex(token[3:5])
+    # After a token with no text, the next one would be the one to lose its space.
+    return None if strips and not all(later) else later + first
+
+
+def body_ranges(
+    ids: npt.NDArray[Any], bounds: Offsets, eos_id: int | None, bos_id: int | None = None
+) -> tuple[Offsets, Offsets]:
+    """Return each document's start and stop, less an EOS at either end and a leading BOS."""
+    starts, stops = bounds[:-1].copy(), bounds[1:].copy()
+    if len(ids) and eos_id is not None:
+        stops -= (stops > starts) & (ids[stops - 1] == eos_id)
+        firsts = ids.take(starts, mode="clip")
+        is_mark = (firsts == eos_id) | (firsts == (eos_id if bos_id is None else bos_id))
+        starts += (stops > starts) & is_mark
+    return starts, stops
 
 
 def byte_names() -> list[str]:
