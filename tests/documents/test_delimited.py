@@ -110,9 +110,8 @@ def test_a_row_that_holds_the_word_text_is_not_taken_for_the_header_in_silence(t
     with pytest.raises(DataError, match=r"(?s)'id', 'type', 'body'.*--text-field"):
         read(path)
     assert read(path, text_field="body") == ["hello", "x"]
-    report = ReadReport()
-    assert read(write(path, "Exported,today\nid,text\n1,a\n"), report=report) == ["a"]
-    assert "line 2 as its header" in report.notes[0]
+    with pytest.raises(DataError, match="If line 2 is the header"):
+        read(write(path, "kind,body\ntext,hello\ncode,x\n"))
 
 
 def test_the_rows_that_an_open_quote_swallows_are_all_recorded(tmp_path):
@@ -147,7 +146,8 @@ def noted(path, **options):
         (['"Bye"', *FILLER, '"Hello," she said.'], False),
         (['"Never closed', *FILLER], False),
         (['5" of snow'], False),
-        (['"Bye"', 'He said "no".'], True),
+        (['"Bye"', 'He said "no".'], False),
+        (['"Bye"'], True),
         (['"It began here.', "It went on.", 'It ended here."'], True),
     ],
 )
@@ -155,8 +155,11 @@ def test_tsv_without_quoting_is_told_however_late_that_shows(tmp_path, name, row
     texts = FILLER + rows
     data = ("id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts))).encode()
     path = write(tmp_path / name, COMPRESSORS["gz"](data) if name.endswith("gz") else data)
-    documents, notes = noted(path)
-    assert (documents, ["--quoting csv" in note for note in notes]) == (texts, [True] * in_doubt)
+    if in_doubt:
+        with pytest.raises(DataError, match=r"(?s)line 5002: .*--quoting csv.*--quoting none"):
+            read(path)
+    else:
+        assert noted(path) == (texts, [])
     assert noted(path, quoting="none") == (texts, [])
 
 
@@ -166,12 +169,11 @@ def test_quoted_tsv_is_told_however_late_that_shows(tmp_path, last):
     assert noted(path) == ([*FILLER, last], [])
 
 
-@pytest.mark.parametrize("first", ["plain", 'say "hi"'])
-def test_lines_that_look_like_rows_never_merge_in_silence(tmp_path, first):
-    texts = [first, "if a:\n\tb"]
+@pytest.mark.parametrize("texts", [["plain", "if a:\n\tb"], ['say "hi"', "a\n2\tb"]])
+def test_lines_that_look_like_rows_merge_only_when_the_flag_says_so(tmp_path, texts):
     path = write(tmp_path / "a.tsv", delimited(texts, delimiter="\t"))
-    documents, notes = noted(path)
-    assert documents == texts and "lines 3 to 4" in notes[-1] and "--quoting none" in notes[-1]
+    with pytest.raises(DataError, match=r"(?s)lines? 3.*--quoting none"):
+        read(path)
     assert noted(path, quoting="csv") == (texts, [])
 
 

@@ -91,10 +91,56 @@ def test_a_document_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch
         read(write(tmp_path / "a.txt.gz", COMPRESSORS["gz"](text)))
 
 
-def test_json_lines_named_as_text_get_a_hint(tmp_path):
-    report = ReadReport()
-    assert read(write(tmp_path / "a.txt", '{"text": "a"}\n'), report=report) == ['{"text": "a"}\n']
-    assert "*.jsonl" in report.notes[0]
+@pytest.mark.parametrize("name", ["a.txt", "a.data", "a.log"])
+@pytest.mark.parametrize(
+    "text", ['{"text": "a"}\n{"text": "b"}\n', '[\n {"text": "a"},\n {"text": "b"}\n]']
+)
+def test_json_named_as_text_is_refused_until_a_flag_settles_it(tmp_path, name, text):
+    path = write(tmp_path / name, text)
+    with pytest.raises(DataError, match=r"(?s)holds JSON.*--text-field text.*--separator none"):
+        read(path)
+    assert read(path, text_field="text") == read(path, 9, text_field="text") == ["a", "b"]
+    assert read(path, separator="none") == read(path, 9, separator="none") == [text]
+
+
+@pytest.mark.parametrize(
+    ("text", "separator"),
+    [
+        ("a\n<|endoftext|>\nb\n", "<|endoftext|>"),
+        ("a\r\n</s>\r\nb\r\n</s>", "</s>"),
+        ("a<|endoftext|>\nb<|endoftext|>\n", "inline:<|endoftext|>"),
+        ("<|end_of_text|>a<|end_of_text|>b", "inline:<|end_of_text|>"),
+    ],
+)
+def test_end_tokens_are_refused_with_the_separator_that_splits_at_them(tmp_path, text, separator):
+    path = write(tmp_path / "a.txt", text)
+    with pytest.raises(DataError) as caught:
+        read(path)
+    assert f"--separator '{separator}'" in str(caught.value)
+    assert read(path, separator=separator) == ["a", "b"]
+    assert read(path, separator="none") == [text.replace("\r", "")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "GPT-2 ends a text with <|endoftext|>, its one special token."),
+        ("a.txt", "Struck <s>out</s> and <s>out</s>\n"),
+        ("a.txt", '{"name": "settings"}\nis what the file holds.'),
+        ("a.py", 'EOS = """\n<|endoftext|>\n"""\n'),
+        ("a.md", '{"text": "a"}\n{"text": "b"}\n'),
+    ],
+)
+def test_prose_and_code_that_mention_markup_stay_whole(tmp_path, name, text):
+    assert read(write(tmp_path / name, text)) == [text]
+
+
+@pytest.mark.parametrize("size", [1, 7, 1000])
+def test_an_inline_separator_splits_alike_wherever_chunks_end(tmp_path, monkeypatch, size):
+    small_batches(monkeypatch, size)
+    path = write(tmp_path / "a.txt", b"a\nb|||c\n\n|||\nd||||||\n\ne\n|||f\n\xff|||g\n")
+    documents, (loss,) = skipping(path, separator="inline:|||")
+    assert (documents, loss[:14]) == (["a\nb", "c\n", "d", "\ne", "g"], "a.txt, line 9:")
 
 
 def test_plain_text_cannot_be_filtered(tmp_path):
@@ -128,10 +174,11 @@ def test_a_wrong_option_is_refused_at_once(options):
 
 
 @pytest.mark.parametrize("end", ["", "\n<eos>\n"])
-def test_a_separator_that_is_only_inside_lines_is_pointed_out(tmp_path, end):
-    report = ReadReport()
+def test_a_token_that_is_only_inside_lines_is_refused_as_a_separator(tmp_path, end):
     path = write(tmp_path / "a.txt", f"One.<eos>Two.<eos>\nThree.{end}")
-    assert len(read(path, report=report, separator="<eos>")) == 1
-    assert ["'<eos>' only inside lines" in note for note in report.notes] == [True]
+    with pytest.raises(DataError, match="--separator 'inline:<eos>'"):
+        read(path, separator="<eos>")
+    assert read(path, separator="inline:<eos>") == ["One.", "Two.", "Three."]
     path = write(tmp_path / "b.txt", "One <eos> more.\n<eos>\nTwo.")
-    assert len(read(path, report=report, separator="<eos>")) == 2 and len(report.notes) == 1
+    assert read(path, separator="<eos>") == ["One <eos> more.", "Two."]
+    assert read(write(path, "a --- b"), separator="---") == ["a --- b"]

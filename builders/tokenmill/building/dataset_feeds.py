@@ -19,7 +19,7 @@ from tokenmill.building.feed import (
     keep_settings,
     mask_settings,
 )
-from tokenmill.documents import Piece, ReadOptions, ReadReport, arrays, limits, tables
+from tokenmill.documents import Piece, ReadOptions, ReadReport, arrays, arrow_rows, limits
 from tokenmill.documents.documents import Documents
 from tokenmill.documents.fields import FieldPaths, find_paths, fold, follow
 from tokenmill.documents.kept import INPUT_ROW, Keep, wide_type
@@ -84,10 +84,10 @@ class _DatasetUnit(Unit):
         first = self.rows.start if self.rows else 0
         if self.typed:
             for batch in _record_batches(dataset):
-                yield from (r for r, _ in tables.stored_rows(reading, self.paths, batch, first))
+                yield from (r for r, _ in arrow_rows.stored_rows(reading, self.paths, batch, first))
                 first += len(batch)
             return
-        needed = {fold(path[0]) for path in tables.needed_paths(self.paths)}
+        needed = {fold(path[0]) for path in arrow_rows.needed_paths(self.paths)}
         convert = plain if self.options.messages else _as_parsed
         rows = (
             {key: convert(value) for key, value in row.items() if fold(key) in needed}
@@ -141,7 +141,7 @@ def _units(given: Any, source: str, options: ReadOptions, keep: Keep) -> list[_D
         if not next(iter(dataset.iter(1)), None):
             return []
         schema = dataset.features.arrow_schema
-        rows = visible = [tables.shape(schema)]
+        rows = visible = [arrow_rows.shape(schema)]
         if style.get("columns") and not options.text_field:
             visible = [{name: rows[0][name] for name in style["columns"]}]
     elif not (rows := _as_parsed(list(islice(dataset, _ROWS_A_READ)))):
@@ -155,14 +155,14 @@ def _units(given: Any, source: str, options: ReadOptions, keep: Keep) -> list[_D
     whole = _DatasetUnit(dataset, typed, source, options, not ids, keep, types)
     reading = whole.reading(ReadReport())
     reading.options = replace(options, on_error="fail")
-    reading.may_skip = False
+    reading.has_flags = False
     try:
-        paths = tables.table_paths(reading, schema) if typed else find_paths(reading, rows)
+        paths = arrow_rows.table_paths(reading, schema) if typed else find_paths(reading, rows)
     except Damage as damage:
         reading.lose(damage)
     whole = replace(whole, paths=paths, masks=masks_in(rows[0], reading) if ids else ())
     if typed:
-        dataset = dataset.select_columns([*{path[0] for path in tables.needed_paths(paths)}])
+        dataset = dataset.select_columns([*{path[0] for path in arrow_rows.needed_paths(paths)}])
         _copy_epoch(given, dataset)
         whole = replace(whole, dataset=dataset)
     if not hasattr(dataset, "select"):
@@ -179,7 +179,7 @@ def _content_bytes(unit: _DatasetUnit, first_rows: Sequence[Any]) -> int:
     top, *inner = unit.paths.text
     if unit.typed:
         table = next(iter(unit.dataset.iter(_ROWS_A_READ)))
-        return int(tables.column(table.column(top).combine_chunks(), tuple(inner)).nbytes)
+        return int(arrow_rows.column(table.column(top).combine_chunks(), tuple(inner)).nbytes)
     values = (follow(row, unit.paths.text) for row in first_rows)
     return sum(4 + _value_bytes(value, unit.is_text) for value in values)
 

@@ -4,11 +4,11 @@
 `read_documents` reads one unit. The documents do not depend on where the cuts fall.
 """
 
-from tokenmill.documents.ahead import read_ahead
 from tokenmill.documents.documents import Documents
 from tokenmill.documents.filters import Filter, is_validation
 from tokenmill.documents.kinds import data_files
 from tokenmill.documents.options import ReadOptions, ReadReport
+from tokenmill.documents.prefetch import read_ahead
 from tokenmill.documents.preview import field_types, id_field, mask_fields
 from tokenmill.documents.reader import read_documents, read_lines
 from tokenmill.documents.reading import EncodingError

@@ -1,16 +1,17 @@
 """What the readers of stored tables share, and the readers of Arrow and ORC files."""
 
+import abc
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 
 from tokenmill import storage
+from tokenmill.documents.arrow_rows import needed_paths, shape, stored_rows, table_paths
 from tokenmill.documents.content import refuse_other_format
-from tokenmill.documents.fields import Path
-from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal
-from tokenmill.documents.tables import shape
+from tokenmill.documents.fields import KeyPath
+from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal, Rows
 from tokenmill.errors import StorageError
 from tokenmill.storage import signatures
 
@@ -22,11 +23,41 @@ class StoredRows(NamedTuple):
     fetched: float
 
 
-class StoredTable(Protocol):
+class StoredTable(abc.ABC):
+    """The `FileReader` of a format that Arrow decodes. A subclass gives its schema and batches."""
+
     schema: pa.Schema
 
-    def batches(self, paths: Sequence[Path]) -> Iterator[StoredRows]:
-        """The piece's rows, with at least the columns at `paths`."""
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self._file = reading, reading.file
+
+    @abc.abstractmethod
+    def batches(self, paths: Sequence[KeyPath]) -> Iterator[StoredRows]:
+        """Read the piece's rows, with at least the columns at `paths`."""
+
+    def documents(self) -> Iterator[Rows]:
+        if not len(self.schema):
+            return
+        reading = self._reading
+        paths = table_paths(reading, self.schema)
+        for batch in self.batches(needed_paths(paths)):
+            try:
+                with arrow_errors(self._file, "the data"):
+                    for part, share in stored_rows(reading, paths, batch.rows, batch.first_row):
+                        reading.advance(round(batch.size * share), round(batch.fetched * share))
+                        yield part
+            except Damage as damage:
+                damage.place = f"from row {batch.first_row + 1}"
+                raise
+
+    def first_rows(self) -> Iterator[Any]:
+        yield shape(self.schema)
+
+    def all_rows(self) -> Iterator[Any]:
+        for batch in self.batches([(name,) for name in self.schema.names]):
+            with arrow_errors(self._file, "the data"):
+                rows = batch.rows.to_pylist()
+            yield from rows
 
 
 @contextlib.contextmanager
@@ -60,11 +91,12 @@ def refuse_misnamed(file: storage.File, head: bytes, named: str) -> NoReturn:
     raise Refusal(f"it is not {named} file", way_out)
 
 
-class ArrowTable:
+class ArrowTable(StoredTable):
     """An Arrow IPC stream or file, a record batch at a time. It is never cut into pieces."""
 
     def __init__(self, reading: Reading) -> None:
-        self._file = file = reading.file
+        super().__init__(reading)
+        file = reading.file
         head = storage.read_bytes(file.url, 0, 1024)
         if not head.startswith((b"ARROW1\0\0", b"\xff\xff\xff\xff")):
             refuse_misnamed(file, head, "an Arrow")
@@ -86,7 +118,7 @@ class ArrowTable:
             opener = pa.ipc.open_file if self._has_footer else pa.ipc.open_stream
             yield source, opener(source, options=options)
 
-    def batches(self, paths: Sequence[Path]) -> Iterator[StoredRows]:
+    def batches(self, paths: Sequence[KeyPath]) -> Iterator[StoredRows]:
         names = list(dict.fromkeys(path[0] for path in paths))
         first = position = 0
         with self._open((0, self._file.size)) as (source, reader):
@@ -101,11 +133,12 @@ class ArrowTable:
             raise Damage("the Arrow stream is cut short", FETCH_AGAIN, f"after row {first}")
 
 
-class OrcTable:
+class OrcTable(StoredTable):
     """An ORC file, the needed columns of a stripe at a time. It is never cut into pieces."""
 
     def __init__(self, reading: Reading) -> None:
-        self._file = file = reading.file
+        super().__init__(reading)
+        file = reading.file
         if not (head := storage.read_bytes(file.url, 0, 1024)).startswith(b"ORC"):
             refuse_misnamed(file, head, "an ORC")
         with self._open() as table:
@@ -118,7 +151,7 @@ class OrcTable:
         with arrow_file(self._file, ()) as source, arrow_errors(self._file, "the ORC data"):
             yield orc.ORCFile(source)
 
-    def batches(self, paths: Sequence[Path]) -> Iterator[StoredRows]:
+    def batches(self, paths: Sequence[KeyPath]) -> Iterator[StoredRows]:
         names, first = list(dict.fromkeys(path[0] for path in paths)), 0
         with self._open() as table:
             size = self._file.size / max(table.nstripes, 1)

@@ -35,7 +35,7 @@ codecs.register_error("tokenmill.mark", lambda error: ("\udcff", error.end))
 np.empty(2 * limits.BATCH_BYTES, np.uint8)
 
 
-class Block(NamedTuple):
+class LineBlock(NamedTuple):
     data: bytes
     first_line: int
     lines: int  # how many line ends it holds
@@ -195,17 +195,19 @@ def owned_text(reading: Reading, start: int, stop: int, counted: bool = True) ->
         yield chunk
 
 
-def blocks(reading: Reading, chunks: Iterator[bytes], translate: bool = True) -> Iterator[Block]:
+def blocks(
+    reading: Reading, chunks: Iterator[bytes], translate: bool = True
+) -> Iterator[LineBlock]:
     """Recut chunks at line ends, which become LF if `translate`. The last line may have none."""
     held: list[bytes | memoryview] = []
     held_bytes, line = 0, 1
 
-    def take() -> Block:
+    def take() -> LineBlock:
         data = b"".join(held)
         held.clear()
         if translate:
             data = with_lf(data)
-        return Block(data, line, int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)))
+        return LineBlock(data, line, int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10)))
 
     for chunk in chunks:
         # A CR at the very end of a chunk may be half of a CRLF.

@@ -13,16 +13,17 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
+from typing import Any
 
 from tokenmill.documents import arrays, kinds, limits
+from tokenmill.documents.arrow_rows import needed_paths
 from tokenmill.documents.content import ByteStream, as_utf8, blocks, unpacked
-from tokenmill.documents.fields import find, find_paths, fold, text_name
+from tokenmill.documents.fields import field_names, find, find_paths, fold, text_name
 from tokenmill.documents.json_parsing import Utf8
 from tokenmill.documents.options import ReadReport
 from tokenmill.documents.quoting import find_quoting, looks_like_rows
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows, too_long
 from tokenmill.documents.records import Collector
-from tokenmill.documents.tables import needed_paths
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
@@ -34,26 +35,50 @@ Cell = str | Utf8
 
 
 @dataclass(frozen=True)
-class _Header:
+class _HeaderRow:
     line: int
     delimiter: str
     names: list[str]
+    text: str  # the line as it is written
+    rival: int | None = None  # a later line that is as wide, and names the text field
     spaced: bool = False  # a space follows each delimiter, and is no part of the cell
 
 
-def read_delimited(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> Iterator[Rows]:
-    # The limit is the process's, and by default refuses a cell of more than 128 KiB.
-    csv.field_size_limit(max(csv.field_size_limit(), limits.DOCUMENT_BYTES))
-    start = list(_split(head, "utf-8"))
-    if not (header := _find_header(reading, start)):
-        return
+class CsvReader:
+    def __init__(self, reading: Reading, head: bytes, chunks: Iterator[bytes]) -> None:
+        # The limit is the process's, and by default refuses a cell of more than 128 KiB.
+        csv.field_size_limit(max(csv.field_size_limit(), limits.DOCUMENT_BYTES))
+        self._reading, self._chunks = reading, chunks
+        self._header = _find_header(reading, list(_split(head, "utf-8")))
+
+    def documents(self) -> Iterator[Rows]:
+        if self._header:
+            yield from _documents(self._reading, self._header, self._chunks)
+
+    def first_rows(self) -> Iterator[Any]:
+        yield dict.fromkeys(self._header.names if self._header else (), "")
+
+    def all_rows(self) -> Iterator[Any]:
+        if self._header:
+            yield from _all_cells(self._reading, self._header, self._chunks)
+
+
+def _documents(reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]) -> Iterator[Rows]:
+    if header.rival:
+        raise Refusal(
+            f"its header has no field {text_name(reading)!r}, though line {header.rival} has such "
+            f"a cell; its fields are {field_names([dict.fromkeys(header.names)])}",
+            f"Name one with --text-field. If line {header.rival} is the header, delete the lines "
+            "above it",
+            f"line {header.line}",
+        )
     paths = find_paths(reading, [dict.fromkeys(header.names)])
     needed = [path[0] for path in needed_paths(paths) if path[0] in header.names]
     if repeated := [name for name in needed if header.names.count(name) > 1]:
         raise Refusal(f"two columns are named {repeated[0]!r}", "Rename one", f"line {header.line}")
     columns = {name: header.names.index(name) for name in needed}
 
-    rows = _rows(reading, header, _lines(reading, header, chunks), '"' in start[header.line - 1])
+    rows = _rows(reading, header, _lines(reading, header, chunks), '"' in header.text)
     last_needed = max(columns.values())
 
     def sound() -> Iterator[tuple[dict[str, Cell], int]]:
@@ -66,14 +91,11 @@ def read_delimited(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> It
     yield from Collector(reading, paths).gather(sound())
 
 
-def all_cells(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> Iterator[dict[str, Cell]]:
-    """Each row by column. If the first is too wordy for a header, the columns are numbered."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.DOCUMENT_BYTES))
-    start = list(_split(head, "utf-8"))
-    if not (header := _find_header(reading, start)):
-        return
-    first = start[header.line - 1]
-    if first.count('"') % 2 or max(map(len, header.names)) > _LONGEST_NAME:
+def _all_cells(
+    reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]
+) -> Iterator[dict[str, Cell]]:
+    """Read each row by column. If the first is too wordy for a header, the columns are numbered."""
+    if header.text.count('"') % 2 or max(map(len, header.names)) > _LONGEST_NAME:
         header = replace(header, line=header.line - 1, names=[""] * len(header.names))
     names = [name if header.names.count(name) == 1 else "" for name in header.names]
     for cells, _ in _rows(reading, header, _lines(reading, header, chunks), False):
@@ -82,19 +104,14 @@ def all_cells(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> Iterato
             yield {name or str(number): cell for number, (name, cell) in pairs}
 
 
-def column_names(reading: Reading, head: bytes) -> list[str]:
-    header = _find_header(reading, list(_split(head, "utf-8")))
-    return header.names if header else []
-
-
-def _lines(reading: Reading, header: _Header, chunks: Iterator[bytes]) -> Iterator[str]:
+def _lines(reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]) -> Iterator[str]:
     """The lines below the header."""
     found = blocks(reading, chunks, translate=False)
     return islice((line for b in found for line in _split(b.data, "latin-1")), header.line, None)
 
 
 def _rows(
-    reading: Reading, header: _Header, lines: Iterator[str], quoted_header: bool
+    reading: Reading, header: _HeaderRow, lines: Iterator[str], quoted_header: bool
 ) -> Iterator[tuple[list[Cell], int]]:
     asked, first = reading.options.quoting, header.line + 1
     if asked or header.delimiter != "\t" or quoted_header:
@@ -115,7 +132,7 @@ def _rows(
         yield from _records(reading, header, chain([line], lines), number, quoted)
 
 
-def _is_quoted(reading: Reading, header: _Header, line: int) -> bool:
+def _is_quoted(reading: Reading, header: _HeaderRow, line: int) -> bool:
     """Look through the file again from `line`, without counting that as progress."""
     again = replace(reading, report=ReadReport())
     with ByteStream(again, 0, reading.file.size) as stream:
@@ -123,12 +140,19 @@ def _is_quoted(reading: Reading, header: _Header, line: int) -> bool:
         lines = islice(_lines(again, header, chunks), line - header.line - 1, None)
         found = find_quoting(_until_damage(lines), len(header.names))
     if not found.is_certain:
-        taken, other = ("quoting", "none") if found.is_quoted else ("text", "csv")
-        reading.note(
-            f"can be read with or without quoting. Its quotation marks, from line {line} on, were "
-            f"taken as {taken}. If they are not, pass --quoting {other}."
-        )
+        _refuse_either_way(reading, f"line {line}")
     return found.is_quoted
+
+
+def _refuse_either_way(reading: Reading, place: str) -> None:
+    """Refuse a TSV that is sound with and without quoting, if the caller has flags to settle it."""
+    if reading.has_flags:
+        raise Refusal(
+            "it can be read with or without quoting, and the documents would differ",
+            "Pass --quoting csv if its quotation marks enclose cells, as pandas and spreadsheets "
+            "write them, or --quoting none if they are text",
+            place,
+        )
 
 
 def _until_damage(lines: Iterator[str]) -> Iterator[str]:
@@ -137,7 +161,7 @@ def _until_damage(lines: Iterator[str]) -> Iterator[str]:
 
 
 def _records(
-    reading: Reading, header: _Header, lines: Iterator[str], line: int, quoted: bool
+    reading: Reading, header: _HeaderRow, lines: Iterator[str], line: int, quoted: bool
 ) -> Iterator[tuple[list[Cell], int]]:
     """Each row and the line it starts on.
 
@@ -150,7 +174,7 @@ def _records(
         skipinitialspace=header.spaced,
         strict=True,
     ).dialect
-    may_merge = header.delimiter == "\t" and not reading.options.quoting and len(header.names) > 1
+    in_doubt = header.delimiter == "\t" and not reading.options.quoting and len(header.names) > 1
     while True:
         reader, cells = csv.reader(lines, dialect), None
         try:
@@ -164,12 +188,8 @@ def _records(
             last = line + reader.line_num - 1  # an open quote swallows the rows after it
             what = f"lines {line} to {last}" if last > line else "the row"
             reading.lose(Damage(cause, _OR_UNQUOTED, f"line {line}"), what)
-        if may_merge and reader.line_num > 1 and cells and looks_like_rows(cells):
-            may_merge = False
-            reading.note(
-                f"has a quoted cell on lines {line} to {line + reader.line_num - 1}, which were "
-                "read as one row. If each is a row, pass --quoting none."
-            )
+        if in_doubt and reader.line_num > 1 and cells and looks_like_rows(cells):
+            _refuse_either_way(reading, f"lines {line} to {line + reader.line_num - 1}")
         first, line = line, line + reader.line_num
         del reader
         try:
@@ -198,7 +218,7 @@ def _blank(cells: Sequence[Cell]) -> bool:
     return all(isinstance(cell, str) and (not cell or cell.isspace()) for cell in cells)
 
 
-def _find_header(reading: Reading, start: list[str]) -> _Header | None:
+def _find_header(reading: Reading, start: list[str]) -> _HeaderRow | None:
     """Without the text field, the first row that is not blank, so that an error can list it."""
     delimiters = _DELIMITERS if kinds.suffix(reading.file.name) == ".csv" else "\t" + _DELIMITERS
     name, first = text_name(reading), None
@@ -206,17 +226,15 @@ def _find_header(reading: Reading, start: list[str]) -> _Header | None:
         readings = [
             next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in delimiters
         ]
-        headers = [_Header(number, *pair) for pair in zip(delimiters, readings, strict=True)]
+        headers = [
+            _HeaderRow(number, mark, names, line)
+            for mark, names in zip(delimiters, readings, strict=True)
+        ]
         if fitting := [header for header in headers if _has(header, name)]:
             header = max(fitting, key=lambda header: len(header.names))
             if first and len(first.names) == len(header.names) > 1 and all(first.names):
-                # Not a title row but a header, perhaps, and this a row with such a value in it.
-                if any(cell.strip().isdecimal() for cell in header.names):
-                    return first
-                reading.note(
-                    f"was read with line {number} as its header. If line {first.line} is, "
-                    "name one of its columns with --text-field."
-                )
+                # The first row may be the header, and this a row that holds the word "text".
+                return replace(first, rival=number)
             return replace(header, spaced=_is_spaced(header, start[number - 1 :]))
         widest = max(headers, key=lambda header: len(header.names))
         if _UNDECODED.search(line) and not first:
@@ -226,7 +244,7 @@ def _find_header(reading: Reading, start: list[str]) -> _Header | None:
     return first
 
 
-def _is_spaced(header: _Header, lines: list[str]) -> bool:
+def _is_spaced(header: _HeaderRow, lines: list[str]) -> bool:
     """Whether the header and the first row that shows it both go `a, b, c`.
 
     Some writers leave the space out before a quotation mark, so such a row shows nothing.
@@ -240,7 +258,7 @@ def _is_spaced(header: _Header, lines: list[str]) -> bool:
     )
 
 
-def _repeats(header: _Header, cells: list[Cell]) -> bool:
+def _repeats(header: _HeaderRow, cells: list[Cell]) -> bool:
     """Joined files repeat their header. In a single column, it could be a document."""
     names = [cell.lstrip(" ") if isinstance(cell, str) else cell for cell in cells]
     if isinstance(names[0], str) and names[0].startswith("\ufeff"):  # which hides its quotes
@@ -250,11 +268,11 @@ def _repeats(header: _Header, cells: list[Cell]) -> bool:
     return len(cells) > 1 and names == header.names
 
 
-def _has(header: _Header, name: str) -> bool:
+def _has(header: _HeaderRow, name: str) -> bool:
     return find(name, dict.fromkeys(header.names)) is not None
 
 
-def _fault(header: _Header, cells: list[Cell], last_needed: int, line: int) -> Damage | None:
+def _fault(header: _HeaderRow, cells: list[Cell], last_needed: int, line: int) -> Damage | None:
     """Spreadsheets add and drop empty cells at the end of a row, so only others are a fault."""
     width = len(header.names)
     if _blank(cells) or (last_needed < len(cells) and _blank(cells[width:])):

@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenmill.documents.reading import Damage, Reading, Refusal
 
-Path = tuple[str, ...]
+KeyPath = tuple[str, ...]
 
 ID_NAMES = ("tokens", "input_ids", "token_ids")
 MASK_FIELDS = ("labels", "assistant_masks", "completion_mask", "attention_mask")
@@ -20,10 +20,10 @@ _LISTED_KEYS = 30
 
 @dataclass(frozen=True)
 class FieldPaths:
-    explode: Path | None
-    text: Path  # within an element when exploding; empty if the elements are the text
+    explode: KeyPath | None
+    text: KeyPath  # within an element when exploding; empty if the elements are the text
     fields: Mapping[
-        str, tuple[bool, Path]
+        str, tuple[bool, KeyPath]
     ]  # filtered or kept: whether within an element, and where
     bare: bool = False  # no row is an object, so a row that is a string is the text
 
@@ -32,7 +32,7 @@ def fold(key: str) -> str:
     return "".join(key.split()).casefold()
 
 
-def find(name: str, row: Any) -> Path | None:
+def find(name: str, row: Any) -> KeyPath | None:
     """The keys that `name` means: itself, itself but for case and spaces, or a dotted path."""
     if not isinstance(row, dict):
         return None
@@ -47,7 +47,7 @@ def find(name: str, row: Any) -> Path | None:
     return None
 
 
-def follow(row: Any, path: Path) -> Any:
+def follow(row: Any, path: KeyPath) -> Any:
     for key in path:
         row = row.get(key) if isinstance(row, dict) else None
     return row
@@ -75,9 +75,9 @@ def find_paths(reading: Reading, rows: Iterable[Any]) -> FieldPaths:
     name, listed = text_name(reading), reading.options.explode
     filtered = dict.fromkeys(test.field for test in reading.filters)
     wanted = filtered | dict.fromkeys(reading.keep)
-    explode: Path | None = None
-    text: Path | None = None
-    fields: dict[str, tuple[bool, Path]] = {}
+    explode: KeyPath | None = None
+    text: KeyPath | None = None
+    fields: dict[str, tuple[bool, KeyPath]] = {}
     row_keys: dict[str, None] = {}
     element_keys: dict[str, None] = {}
     any_row = any_element = False
@@ -114,7 +114,7 @@ def find_paths(reading: Reading, rows: Iterable[Any]) -> FieldPaths:
     return FieldPaths(explode, (name,) if text is None else text, fields, bare=not any_row)
 
 
-def _extras(reading: Reading, row: Any) -> dict[str, tuple[bool, Path]]:
+def _extras(reading: Reading, row: Any) -> dict[str, tuple[bool, KeyPath]]:
     """Those that `row` lacks may yet come. A mask that is no list here is some other field."""
     paths = {name: find(name, row) or tuple(name.split(".")) for name in extra_names(reading)}
     return {

@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.documents import arrays
+from tokenmill.documents.arrow_rows import is_list, list_lengths
 from tokenmill.documents.documents import MASK
 from tokenmill.documents.fields import MASK_FIELDS
 from tokenmill.documents.reading import Damage, Reading, Rows
-from tokenmill.documents.tables import is_list, list_lengths
 from tokenmill.ragged import Ragged
 
 Flags = NDArray[np.bool_]

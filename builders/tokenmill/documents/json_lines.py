@@ -17,12 +17,12 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from tokenmill.documents import arrays, limits
-from tokenmill.documents.content import Block, blocks, line_offsets, owned_text
-from tokenmill.documents.fields import FieldPaths, Path, extra_names, find, find_paths, text_name
+from tokenmill.documents.arrow_rows import invalid_ids, rows_of
+from tokenmill.documents.content import LineBlock, blocks, line_offsets, owned_text
+from tokenmill.documents.fields import FieldPaths, KeyPath, extra_names, find, find_paths, text_name
 from tokenmill.documents.json_parsing import invalid_json, parse_line
 from tokenmill.documents.reading import Damage, Reading, Rows
 from tokenmill.documents.records import Collector
-from tokenmill.documents.tables import invalid_ids, rows_of
 
 _PART_BYTES = 256 << 10
 _CHECKS_UTF8 = int(pa.__version__.partition(".")[0]) >= 25
@@ -37,7 +37,7 @@ def read_json_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]
     if not seen:
         return
 
-    def probe() -> Iterator[Block]:
+    def probe() -> Iterator[LineBlock]:
         yield seen[0]
         for block in found:
             seen.append(block)
@@ -62,11 +62,23 @@ def first_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Any]:
     return _objects(blocks(reading, chunks))
 
 
-def _start(reading: Reading) -> Iterator[Block]:
+def all_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Any]:
+    for block in blocks(reading, chunks):
+        for number, line in enumerate(block.data.split(b"\n"), block.first_line):
+            place = f"line {number}"
+            try:
+                yield from parse_line(line)
+            except UnicodeDecodeError:
+                raise Damage("the text is not valid UTF-8", "Save it as UTF-8", place) from None
+            except ValueError as error:
+                raise Damage(invalid_json(error), place=place) from None
+
+
+def _start(reading: Reading) -> Iterator[LineBlock]:
     return blocks(reading, owned_text(reading, 0, limits.PROBE_BYTES, counted=False))
 
 
-def _objects(start: Iterable[Block]) -> Iterator[Any]:
+def _objects(start: Iterable[LineBlock]) -> Iterator[Any]:
     """The objects near the start of the file. Bad lines are left for the reading itself."""
     room = limits.PROBE_BYTES
     for block in start:
@@ -106,7 +118,7 @@ def _schema(reading: Reading, paths: FieldPaths) -> pa.Schema | None:
         return None
 
 
-def _nested(wanted: dict[Path, pa.DataType]) -> list[tuple[str, pa.DataType]]:
+def _nested(wanted: dict[KeyPath, pa.DataType]) -> list[tuple[str, pa.DataType]]:
     fields = []
     for key in dict.fromkeys(path[0] for path in wanted):
         inner = {path[1:]: kind for path, kind in wanted.items() if path[0] == key}
@@ -114,7 +126,9 @@ def _nested(wanted: dict[Path, pa.DataType]) -> list[tuple[str, pa.DataType]]:
     return fields
 
 
-def _by_arrow(reading: Reading, paths: FieldPaths, schema: pa.Schema, block: Block) -> Rows | None:
+def _by_arrow(
+    reading: Reading, paths: FieldPaths, schema: pa.Schema, block: LineBlock
+) -> Rows | None:
     """None unless Python would give the same."""
     data = block.data
     try:
@@ -158,16 +172,16 @@ def _by_arrow(reading: Reading, paths: FieldPaths, schema: pa.Schema, block: Blo
     return placed(filled)
 
 
-def _parts(block: Block) -> Iterator[Block]:
+def _parts(block: LineBlock) -> Iterator[LineBlock]:
     data, at, line = block.data, 0, block.first_line
     while at < len(data):
         end = data.find(b"\n", at + _PART_BYTES) + 1 or len(data)
         lines = data.count(b"\n", at, end)
-        yield block if end - at == len(data) else Block(data[at:end], line, lines)
+        yield block if end - at == len(data) else LineBlock(data[at:end], line, lines)
         at, line = end, line + lines
 
 
-def _by_python(reading: Reading, paths: FieldPaths, block: Block) -> Rows:
+def _by_python(reading: Reading, paths: FieldPaths, block: LineBlock) -> Rows:
     collector = Collector(reading, paths)
     for number, line in enumerate(block.data.split(b"\n"), block.first_line):
         try:

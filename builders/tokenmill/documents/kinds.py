@@ -1,36 +1,70 @@
-"""What names say: a file's format, and which files of a listing are data at all."""
+"""The formats of documents, how a file's format is told, and which listed files are data."""
 
 import enum
 import re
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 from tokenmill.splits import TRAIN, token_file_splits
-from tokenmill.storage import File
+from tokenmill.storage import File, signatures
+
+
+class TextFormat(NamedTuple):
+    """What the rest of the library knows of one format of documents."""
+
+    label: str  # its name in messages
+    reader: str  # its `FileReader`, as `module.Class` in this package
+    suffixes: tuple[str, ...]
+    # What its reader is given: "file" is the `Reading` alone, for random access. The others add the
+    # head and the chunks of the decompressed file, as they are ("bytes") or as UTF-8 ("text").
+    takes: Literal["file", "bytes", "text"]
+    signature: str | None = None  # its key in `storage/signatures.py`, if its first bytes tell it
+    has_fields: bool = True
+    has_lists: bool = False  # whether a field can hold token ids, or a list to explode
+    cut_at: Literal["lines", "row groups"] | None = None  # where workers can share a big file
 
 
 class Kind(enum.Enum):
-    TEXT = "text"
-    JSON = "JSON"
-    CSV = "CSV"
-    PARQUET = "Parquet"
-    ARROW = "Arrow"
-    ORC = "ORC"
-    WET = "WET"
-    OTHER = "other"  # source code, Markdown, no suffix at all
+    """Every format that documents are read from. A new one needs a reader, and an entry here."""
+
+    TEXT = TextFormat("plain text", "plain.TextReader", (".txt", ".text"), "text", has_fields=False)
+    JSON = TextFormat(
+        "JSON",
+        "json_files.JsonReader",
+        (".jsonl", ".ndjson", ".json", ".jsonlines", ".ldjson"),
+        "text",
+        has_lists=True,
+        cut_at="lines",
+    )
+    CSV = TextFormat("CSV", "delimited.CsvReader", (".csv", ".tsv", ".tab"), "text")
+    PARQUET = TextFormat(
+        "Parquet",
+        "parquet.ParquetTable",
+        (".parquet", ".parq", ".pq"),
+        "file",
+        "parquet",
+        has_lists=True,
+        cut_at="row groups",
+    )
+    ARROW = TextFormat(
+        "Arrow",
+        "arrow_files.ArrowTable",
+        (".arrow", ".arrows", ".feather", ".ipc"),
+        "file",
+        "arrow",
+        has_lists=True,
+    )
+    ORC = TextFormat("ORC", "arrow_files.OrcTable", (".orc",), "file", "orc", has_lists=True)
+    WET = TextFormat("WET", "wet.WetReader", (".wet", ".warc"), "bytes", "warc")
+    # Source code, Markdown, or no suffix at all. Once opened, such a file is TEXT or another kind.
+    OTHER = TextFormat("other", "", (), "text", has_fields=False, has_lists=True, cut_at="lines")
 
 
 TOKEN_SUFFIXES = (".bin", ".npy", ".ds")
 
 _COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2")
-_KINDS = {
-    **dict.fromkeys((".txt", ".text"), Kind.TEXT),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json", ".jsonlines", ".ldjson"), Kind.JSON),
-    **dict.fromkeys((".csv", ".tsv", ".tab"), Kind.CSV),
-    **dict.fromkeys((".parquet", ".parq", ".pq"), Kind.PARQUET),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), Kind.ARROW),
-    ".orc": Kind.ORC,
-    **dict.fromkeys((".wet", ".warc"), Kind.WET),
-}
+_KINDS = {suffix: kind for kind in Kind for suffix in kind.value.suffixes}
+_SIGNED = {kind.value.signature: kind for kind in Kind if kind.value.signature}
 _CLUTTER = re.compile(
     r"(^|/)(\.|__macosx/|__pycache__/|_temporary/|_delta_log/|~\$|cache-[0-9a-f]{16}.*\.arrow$)"
     r"|(^|/)(_success|_metadata|_common_metadata|_(started|committed)_\d+|thumbs\.db|desktop\.ini)$"
@@ -52,6 +86,7 @@ _TOOLING = re.compile(r"\.(py|sh|ipynb|ya?ml|toml|cfg|ini|log)")
 _CODE = re.compile(
     r"\.(py|sh|c|h|cc|cpp|hpp|cu|cs|go|rs|java|kt|scala|swift|[jt]sx?|rb|php|lua|jl|hs|sql|css)"
 )
+_MARKUP = re.compile(r"\.(md|mdx|rst|tex|html?|xml|svg|jinja2?|j2|map|vue|diff|patch|r|pl|m)")
 
 
 def named_compressed(name: str) -> bool:
@@ -69,6 +104,33 @@ def suffix(name: str) -> str:
 
 def named_kind(name: str) -> Kind:
     return _KINDS.get(suffix(name), Kind.OTHER)
+
+
+def table_kind(name: str, head: bytes = b"") -> Kind | None:
+    """Tell which stored table a file is, by its name or else by its first bytes."""
+    kinds = (named_kind(name), _signed_kind(head))
+    return next((kind for kind in kinds if kind and kind.value.takes == "file"), None)
+
+
+def binary_kind(name: str, head: bytes) -> Kind | None:
+    """Tell which stream of binary records a file is. `head` is its start, decompressed.
+
+    A format that has a signature is told by that alone, and any other by its name.
+    """
+    named = named_kind(name)
+    kind = _signed_kind(head) if named.value.signature or named.value.takes != "bytes" else named
+    return kind if kind and kind.value.takes == "bytes" else None
+
+
+def _signed_kind(head: bytes) -> Kind | None:
+    found = signatures.by_content(head) if head else None
+    return _SIGNED.get(found.key) if found else None
+
+
+def is_source(name: str) -> bool:
+    """Whether a file is named as source code, configuration or a markup language."""
+    ending = suffix(name)
+    return ending != ".log" and any(each.fullmatch(ending) for each in (_CODE, _TOOLING, _MARKUP))
 
 
 def holds_records(name: str) -> bool:

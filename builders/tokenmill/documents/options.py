@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, fields
 
 from tokenmill.errors import UsageError
 
+WHOLE_FILE = "none"  # as a separator: each text file is one document, whatever it holds
+INLINE = "inline:"  # before a separator: split wherever it stands, not only at lines of its own
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -36,8 +39,17 @@ class ReadOptions:
                 f"--separator is {self.separator!r}; it must be one line of text. "
                 r"Use '' for blank lines, or '\n' for a document on each line."
             )
+        if self.separator is not None and self.separator.strip() == INLINE:
+            raise UsageError(f"--separator names no text after {INLINE!r}. Write {INLINE}TEXT.")
         if self.encoding is not None:
             object.__setattr__(self, "encoding", _codec(self.encoding))
+
+    @property
+    def line_separator(self) -> str | None:
+        """The separator, if it is one that stands on a line of its own."""
+        if self.separator is None or self.separator == WHOLE_FILE:
+            return None
+        return None if self.separator.startswith(INLINE) else self.separator
 
 
 def _codec(encoding: str) -> str:

@@ -20,11 +20,17 @@ import pyarrow.parquet as pq
 
 from tokenmill import storage
 from tokenmill.documents import limits
-from tokenmill.documents.ahead import read_in_threads
-from tokenmill.documents.arrow_files import StoredRows, arrow_errors, arrow_file, refuse_misnamed
-from tokenmill.documents.fields import Path
+from tokenmill.documents.arrow_files import (
+    StoredRows,
+    StoredTable,
+    arrow_errors,
+    arrow_file,
+    refuse_misnamed,
+)
+from tokenmill.documents.arrow_rows import is_list
+from tokenmill.documents.fields import KeyPath
+from tokenmill.documents.prefetch import read_in_threads
 from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal
-from tokenmill.documents.tables import is_list
 
 _BUFFER_BYTES = 1 << 20
 _MOST_ROWS = 256  # a dictionary can make any row huge, whatever the rows before it were
@@ -54,9 +60,9 @@ _kept_metadata = functools.lru_cache(maxsize=4)(_metadata)
 _threaded: "weakref.WeakSet[ParquetTable]" = weakref.WeakSet()
 
 
-class ParquetTable:
+class ParquetTable(StoredTable):
     def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+        super().__init__(reading)
         self._metadata = (_metadata if reading.piece.whole else _kept_metadata)(reading.file)
         with arrow_errors(reading.file, "the Parquet footer"):
             self.schema = self._metadata.schema.to_arrow_schema()
@@ -64,7 +70,7 @@ class ParquetTable:
                 leaf for field in self.schema for leaf in _leaves(field.type, (field.name,))
             ]
 
-    def batches(self, paths: Sequence[Path]) -> Iterator[StoredRows]:
+    def batches(self, paths: Sequence[KeyPath]) -> Iterator[StoredRows]:
         reading, file = self._reading, self._reading.file
         columns = [
             n for n, leaf in enumerate(self._leaves) if any(leaf[: len(p)] == p for p in paths)
@@ -128,7 +134,7 @@ class ParquetTable:
             raise pa.ArrowInvalid(f"its groups have {firsts[-1]} rows, not {metadata.num_rows}")
         edges = [0, *accumulate(max(1, group.total_byte_size) for group in groups)]
         edges = [edge * piece.file.size // max(1, edges[-1]) for edge in edges]
-        spans = _Spans(piece.file, metadata)
+        spans = _ColumnRanges(piece.file, metadata)
         return [
             _RowGroup(
                 n,
@@ -143,7 +149,7 @@ class ParquetTable:
         ]
 
 
-class _Spans:
+class _ColumnRanges:
     """Where columns lie in the file.
 
     Asking pyarrow aborts the process if the column's entry in the footer is damaged. Its reader
@@ -221,7 +227,7 @@ def _next_size(size: int, batch: pa.RecordBatch) -> int:
     return max(1, min(fitting, 4 * size, _MOST_ROWS))
 
 
-def _leaves(kind: pa.DataType, path: Path) -> Iterator[Path]:
+def _leaves(kind: pa.DataType, path: KeyPath) -> Iterator[KeyPath]:
     """Parquet's columns, in order. Their physical names differ from writer to writer."""
     if isinstance(kind, pa.BaseExtensionType):
         yield from _leaves(kind.storage_type, path)

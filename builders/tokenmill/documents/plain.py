@@ -6,6 +6,7 @@ Lines are matched and cut inside Arrow: the Python work is per block.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,27 +14,48 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.counts import format_bytes
-from tokenmill.documents import arrays, limits
-from tokenmill.documents.content import Block, blocks, line_offsets, owned_text
+from tokenmill.documents import arrays, limits, markup
+from tokenmill.documents.content import LineBlock, blocks, line_offsets, owned_text
+from tokenmill.documents.options import INLINE, WHOLE_FILE
 from tokenmill.documents.reading import Reading, Rows, too_long
 
 _HINT_BYTES = 1_000_000
 _SPLIT_IT = "If it holds many, name the line between them with --separator"
 
 
-def read_plain(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]:
-    separator = reading.options.separator
-    if separator is None:
-        found = _whole_file(reading, chunks)
-    elif separator == "\n":
-        found = (lines_of(reading, block) for block in blocks(reading, chunks))
-    else:
-        found = _separated(reading, chunks, separator.strip())
-    for texts in found:
-        yield Rows(texts, columns={n: pa.nulls(len(texts), t) for n, t in reading.keep.items()})
+class TextReader:
+    def __init__(self, reading: Reading, head: bytes, chunks: Iterator[bytes]) -> None:
+        self._reading, self._head, self._chunks = reading, head, chunks
+
+    def documents(self) -> Iterator[Rows]:
+        kept = self._reading.keep
+        for texts in self._texts():
+            yield Rows(texts, columns={name: pa.nulls(len(texts), kept[name]) for name in kept})
+
+    def first_rows(self) -> Iterator[Any]:
+        return iter(())
+
+    def all_rows(self) -> Iterator[Any]:
+        for lines in self._lines():
+            yield from ({"text": line} for line in lines.to_pylist() if line)
+
+    def _lines(self) -> Iterator[pa.LargeStringArray]:
+        return (lines_of(self._reading, block) for block in blocks(self._reading, self._chunks))
+
+    def _texts(self) -> Iterator[pa.LargeStringArray]:
+        reading, separator = self._reading, self._reading.options.separator
+        if separator is None:
+            markup.refuse_json(reading, self._head)
+        if separator is None or separator == WHOLE_FILE:
+            return _whole_file(reading, self._chunks)
+        if separator == "\n":
+            return self._lines()
+        if separator.startswith(INLINE):
+            return _split_inline(reading, self._chunks, separator.removeprefix(INLINE).strip())
+        return _separated(reading, self._chunks, separator.strip())
 
 
-def lines_of(reading: Reading, block: Block) -> pa.LargeStringArray:
+def lines_of(reading: Reading, block: LineBlock) -> pa.LargeStringArray:
     offsets = line_offsets(block.data)
     ends = offsets[1:].copy()
     ends[: block.lines] -= 1
@@ -51,7 +73,7 @@ class _Document:
     def add(self, data: bytes) -> None:
         self.size += len(data)
         if self.size > limits.DOCUMENT_BYTES:
-            given = self.reading.options.separator is not None
+            given = self.reading.options.line_separator is not None
             way_out = (
                 "Give the --separator a line of its own between documents" if given else _SPLIT_IT
             )
@@ -81,8 +103,34 @@ def _whole_file(reading: Reading, chunks: Iterator[bytes]) -> Iterator[pa.LargeS
     document = _Document(reading, 1)
     for block in blocks(reading, chunks):
         document.add(block.data)
-    document.hint_if_big()
+    if reading.options.separator is None:
+        document.parts = [b"".join(document.parts)]
+        markup.refuse_end_tokens(reading, document.parts[0])
+        document.hint_if_big()
     yield document.end(drop_line_end=False)
+
+
+def _split_inline(
+    reading: Reading, chunks: Iterator[bytes], separator: str
+) -> Iterator[pa.LargeStringArray]:
+    """Split wherever `separator` stands. It takes along one line end on each side."""
+    document = _Document(reading, 1)
+    for block in blocks(reading, chunks):
+        first, *others = block.data.split(separator.encode())
+        document.add(first)
+        if not others:
+            continue
+        if document.size:
+            yield document.end()
+        ends = [part.count(b"\n") for part in (first, *others[:-1])]
+        lines = block.first_line + np.cumsum(ends) + [part[:1] == b"\n" for part in others]
+        *whole, last = (part.removeprefix(b"\n") for part in others)
+        texts = arrays.from_bytes([part.removesuffix(b"\n") for part in whole])
+        yield _checked(reading, texts, lines[:-1])
+        document = _Document(reading, int(lines[-1]))
+        document.add(last)
+    if document.size:
+        yield document.end()
 
 
 def _separated(
@@ -118,10 +166,14 @@ def _separated(
                 if separated or document.size:
                     yield document.end()
                 return
-    if (inline and not document.size) if separated else document.holds(separator):
+    only_inline = (inline and not document.size) if separated else document.holds(separator)
+    # A small file may well be one document that holds a separator such as `---` by chance.
+    if only_inline and (markup.is_token(separator) or reading.file.size >= _HINT_BYTES):
+        raise markup.separator_only_inline(separator)
+    if only_inline:
         reading.note(
-            f"holds {separator!r} only inside lines, so it was read as one document. --separator "
-            "splits at a line that holds nothing else: put a line break on each side of it."
+            f"holds {separator!r} only inside lines, so it was read as one document. To split it "
+            f"there, pass --separator '{INLINE}{separator}'."
         )
     elif not separated:
         document.hint_if_big()

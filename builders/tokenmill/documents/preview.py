@@ -1,33 +1,29 @@
 """What a file's first rows show, before any is read in earnest: its ids, and its fields' types."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.documents import content, kinds, limits, wet
-from tokenmill.documents.delimited import column_names
+from tokenmill.documents import kinds
 from tokenmill.documents.fields import ID_NAMES, extra_names, field_names, find, follow
-from tokenmill.documents.json_lines import first_lines
-from tokenmill.documents.json_values import first_values, is_spread
 from tokenmill.documents.kinds import Kind
+from tokenmill.documents.opening import open_file
 from tokenmill.documents.options import ReadOptions, ReadReport
-from tokenmill.documents.reader import open_table, table_kind, text_kind
 from tokenmill.documents.reading import Damage, Reading
 from tokenmill.documents.records import type_of
-from tokenmill.documents.tables import shape
 from tokenmill.documents.units import Piece
 from tokenmill.errors import UsageError
 from tokenmill.report import printable
-from tokenmill.storage import signatures
 
 
 def id_field(file: storage.File, options: ReadOptions) -> str | None:
     """Name the field of token ids that stands in place of text in this file, if there is one."""
-    if kinds.named_kind(file.name) in (Kind.TEXT, Kind.CSV, Kind.WET):
+    kind = kinds.named_kind(file.name)
+    if not (kind.value.has_lists or (kind is Kind.TEXT and options.text_field)):
         return None
     with contextlib.closing(_first_rows(_reading(file, options))) as rows:
         return id_field_in(rows, options)
@@ -128,27 +124,11 @@ def _stored_type(value: Any) -> pa.DataType | None:
 
 
 def _reading(file: storage.File, options: ReadOptions) -> Reading:
-    return Reading(Piece(file, 0, file.size), options, ReadReport(), may_skip=False)
+    return Reading(Piece(file, 0, file.size), options, ReadReport(), has_flags=False)
 
 
 def _first_rows(reading: Reading) -> Generator[Any, None, None]:
-    """Parsed objects, or the one row that is the `shape` of a table. Plain text has none."""
-    file = reading.file
-    if not (table := table_kind(file.name)):
-        with content.ByteStream(reading, 0, min(file.size, limits.CHUNK_BYTES)) as stream:
-            if not (table := table_kind(file.name, stream.peek(signatures.HEAD_BYTES))):
-                yield from _parsed(reading, *content.unpacked(reading, stream))
-                return
-    yield shape(open_table(reading, table).schema)
-
-
-def _parsed(reading: Reading, first: bytes, rest: Iterator[bytes]) -> Iterator[Any]:
-    if signatures.by_content(first) is signatures.WARC:
-        yield dict.fromkeys(wet.FIELDS, "")
-        return
-    head, chunks = content.as_utf8(reading, first, rest)
-    if (kind := text_kind(reading, head)) is Kind.CSV:
-        yield dict.fromkeys(column_names(reading, head), "")
-    elif kind is Kind.JSON:
-        spread = is_spread(reading.file.name, head)
-        yield from (first_values if spread else first_lines)(reading, chunks)
+    """Give parsed objects, or the one row that is the `shape` of a table. Plain text has none."""
+    with open_file(reading, preview=True) as opened:
+        assert opened is not None
+        yield from opened.reader.first_rows()

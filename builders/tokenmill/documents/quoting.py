@@ -48,7 +48,7 @@ def find_quoting(lines: Iterator[str], width: int) -> Quoting:
             wrapped |= bool(quoted)
             bare |= any('"' in raw and raw[0] != '"' for raw in written)
     # A writer that quotes at all quotes a cell that holds a quotation mark.
-    return Quoting(not (bare or spanning), not (spanning or wrapped))
+    return Quoting(not (bare or spanning), bare or not (spanning or wrapped))
 
 
 def _counting(lines: Iterator[str], width: int, whole: Counter[bool]) -> Iterator[str]:
@@ -61,6 +61,7 @@ def _counting(lines: Iterator[str], width: int, whole: Counter[bool]) -> Iterato
 
 
 def looks_like_rows(cells: Sequence[str]) -> bool:
-    """Whether each line of a quoted row could be a row of its own."""
+    """Whether each line of a quoted row could be a row of its own, and none is indented code."""
     lines = filter(str.strip, "\t".join(cells).split("\n"))
-    return all(line.count("\t") + 1 == len(cells) for line in lines)
+    is_indented = any("\n\t" in cell for cell in cells)
+    return not is_indented and all(line.count("\t") + 1 == len(cells) for line in lines)

@@ -1,12 +1,7 @@
-"""Read a unit: pick each file's reader, apply the selections, and gather batches.
-
-Content outranks a name: compression, stored tables and WET are told by their first bytes.
-"""
+"""Read a unit: open each of its files, apply the selections, and gather batches."""
 
 import contextlib
 import dataclasses
-import itertools
-import re
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from types import MappingProxyType
 
@@ -15,30 +10,23 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill import storage
-from tokenmill.documents import arrays, chats, content, id_masks, kinds, limits, tables
-from tokenmill.documents.ahead import read_in_threads
-from tokenmill.documents.arrow_files import ArrowTable, OrcTable, StoredTable, arrow_errors
-from tokenmill.documents.delimited import read_delimited
+from tokenmill.documents import arrays, arrow_rows, chats, content, id_masks, limits
 from tokenmill.documents.documents import MASK, Documents
 from tokenmill.documents.filters import Filter
-from tokenmill.documents.json_lines import read_json_lines
-from tokenmill.documents.json_values import is_spread, read_json_values
 from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, PLACES
-from tokenmill.documents.kinds import Kind
+from tokenmill.documents.kinds import TextFormat
+from tokenmill.documents.kinds import table_kind as table_kind
+from tokenmill.documents.opening import open_file
 from tokenmill.documents.options import ReadOptions, ReadReport
-from tokenmill.documents.plain import lines_of, read_plain
+from tokenmill.documents.plain import lines_of
 from tokenmill.documents.reading import Damage, Reading, Render, Rows
 from tokenmill.documents.units import Piece, Unit
-from tokenmill.documents.wet import read_wet
 from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.ragged import Ragged
-from tokenmill.storage import signatures
 
 Selections = Mapping[str, tuple[Filter, ...]]
 
 _EVERYTHING: Selections = MappingProxyType({"default": ()})
-_TABLES = {"parquet": Kind.PARQUET, "arrow": Kind.ARROW, "orc": Kind.ORC}  # keys of `signatures`
-_JSON_LINE = re.compile(rb'\s*\{ ?"[^"\r\n]*" ?:[^\r\n]*(?:\}[ \t]*[\r\n]|\Z)')
 
 
 def read_documents(
@@ -132,7 +120,7 @@ def with_extras_applied(reading: Reading, rows: Rows) -> Iterable[Rows]:
 
 def _size(rows: Rows) -> int:
     content = rows.content
-    size = content.nbytes if tables.is_list(content.type) else arrays.text_bytes(content)
+    size = content.nbytes if arrow_rows.is_list(content.type) else arrays.text_bytes(content)
     return int(size + 8 * len(content) + 64 + sum(kept.nbytes for kept in rows.columns.values()))
 
 
@@ -140,9 +128,9 @@ def as_documents(parts: list[Rows], report: ReadReport) -> Documents:
     """Join what readers found. Text that is null or empty is dropped and counted."""
     names = [name for name in parts[0].columns if name != MASK]
     columns = {name: _joined([part.columns[name] for part in parts]) for name in names}
-    if tables.is_list(parts[0].content.type):
+    if arrow_rows.is_list(parts[0].content.type):
         each = [
-            Documents.from_ids(arrays.integers(lists.flatten()), tables.list_lengths(lists))
+            Documents.from_ids(arrays.integers(lists.flatten()), arrow_rows.list_lengths(lists))
             for lists in (part.content for part in parts)
         ]
         if any(MASK in part.columns for part in parts):
@@ -173,7 +161,7 @@ def read_lines(location: str, encoding: str | None = None) -> Iterator[pa.LargeS
     if (file := storage.stat(location)) is None:
         raise NotFoundError(f"{location} does not exist, or is not a file.")
     piece, options = Piece(file, 0, file.size), ReadOptions(encoding=encoding)
-    reading = Reading(piece, options, ReadReport(), may_skip=False)
+    reading = Reading(piece, options, ReadReport(), has_flags=False)
     try:
         with content.ByteStream(reading, 0, file.size) as stream:
             _, chunks = content.as_utf8(reading, *content.unpacked(reading, stream))
@@ -181,24 +169,6 @@ def read_lines(location: str, encoding: str | None = None) -> Iterator[pa.LargeS
                 yield lines_of(reading, block)
     except Damage as damage:
         reading.lose(damage)
-
-
-def open_table(reading: Reading, kind: Kind) -> StoredTable:
-    if kind is Kind.ARROW:
-        return ArrowTable(reading)
-    if kind is Kind.ORC:
-        return OrcTable(reading)
-    from tokenmill.documents.parquet import ParquetTable  # a slow import
-
-    return ParquetTable(reading)
-
-
-def table_kind(name: str, head: bytes = b"") -> Kind | None:
-    """Which stored table a file is, by its name or else by its first bytes."""
-    if (kind := kinds.named_kind(name)) in _TABLES.values():
-        return kind
-    found = signatures.by_content(head) if head else None
-    return _TABLES.get(found.key) if found else None
 
 
 def _read_piece(reading: Reading, selections: Selections) -> Generator[Rows, None, None]:
@@ -221,86 +191,22 @@ def _read_piece(reading: Reading, selections: Selections) -> Generator[Rows, Non
 
 
 def _rows(reading: Reading) -> Iterator[Rows]:
-    file, piece = reading.file, reading.piece
-    if table := table_kind(file.name):
-        yield from _table_rows(reading, table)
-        return
-    if not piece.whole:
-        head = content.utf8_head(reading)
-        if head is not None and _splits(reading, head):
-            yield from _text_rows(
-                reading, head, content.owned_text(reading, piece.start, piece.stop)
-            )
-            return
-        if piece.start:
-            return
-        reading.piece = dataclasses.replace(piece, stop=file.size)
-    with content.ByteStream(reading, 0, file.size) as stream:
-        if not (table := table_kind(file.name, stream.peek(signatures.HEAD_BYTES))):
-            first, rest = content.unpacked(reading, stream)
-            if signatures.by_content(first) is signatures.WARC:
-                yield from read_wet(reading, itertools.chain([first], rest))
-                return
-            head, chunks = content.as_utf8(reading, first, rest)
-            if reading.threads:
-                chunks = read_in_threads([chunks], len, limits.BATCH_BYTES)
-            with contextlib.closing(chunks):
-                yield from _text_rows(reading, head, chunks)
-            return
-    yield from _table_rows(reading, table)
+    with open_file(reading) as opened:
+        if opened is not None:
+            _refuse_unusable_options(reading, opened.kind.value)
+            yield from opened.reader.documents()
 
 
-def text_kind(reading: Reading, head: bytes) -> Kind:
-    """A name that says nothing, such as `part-00000`, is JSON lines if its first line is."""
-    if (kind := kinds.named_kind(reading.file.name)) not in (Kind.OTHER, Kind.WET):
-        return kind
-    unnamed = not kinds.suffix(reading.file.name)[1:].isalpha() or reading.options.text_field
-    unnamed = unnamed or reading.options.messages
-    as_json = unnamed and reading.options.separator is None and _JSON_LINE.match(head)
-    return Kind.JSON if as_json else Kind.TEXT
-
-
-def _splits(reading: Reading, head: bytes) -> bool:
-    if text_kind(reading, head) is Kind.JSON:
-        return not is_spread(reading.file.name, head)
-    return reading.options.separator is not None
-
-
-def _text_rows(reading: Reading, head: bytes, chunks: Iterator[bytes]) -> Iterator[Rows]:
-    kind, name = text_kind(reading, head), reading.file.name
-    if kind is Kind.JSON:
-        return (read_json_values if is_spread(name, head) else read_json_lines)(reading, chunks)
-    if reading.ids:
+def _refuse_unusable_options(reading: Reading, known: TextFormat) -> None:
+    subject, options = f"{reading.file.name} is {known.label}", reading.options
+    if reading.ids and not known.has_lists:
         raise UsageError(
-            f"{name} is {kind.value}, and the first input holds token ids. "
-            "Build text and token ids separately."
+            f"{subject}, and the first input holds token ids. Build text and token ids separately."
         )
-    has_fields = kind is not Kind.TEXT
-    if reading.options.messages and not has_fields:
-        raise UsageError(f"{name} is plain text, so it has no field for --messages.")
-    if reading.options.explode is not None or (not has_fields and reading.filters):
+    if options.messages and not known.has_fields:
+        raise UsageError(f"{subject}, so it has no field for --messages.")
+    cannot_explode = options.explode is not None and not known.has_lists
+    if cannot_explode or (reading.filters and not known.has_fields):
         raise UsageError(
-            f"{name} is {kind.value}, which has no fields to filter on or explode. "
-            "Give it a source of its own."
+            f"{subject}, which has no fields to filter on or explode. Give it a source of its own."
         )
-    if kind is Kind.CSV:
-        return read_delimited(reading, head, chunks)
-    if reading.piece.start == 0 and _JSON_LINE.match(head):
-        reading.note("was read as plain text. If it is JSON lines, name it *.jsonl.")
-    return read_plain(reading, chunks)
-
-
-def _table_rows(reading: Reading, kind: Kind) -> Iterator[Rows]:
-    table = open_table(reading, kind)
-    if not len(table.schema):
-        return
-    paths = tables.table_paths(reading, table.schema)
-    for batch in table.batches(tables.needed_paths(paths)):
-        try:
-            with arrow_errors(reading.file, "the data"):
-                for part, share in tables.stored_rows(reading, paths, batch.rows, batch.first_row):
-                    reading.advance(round(batch.size * share), round(batch.fetched * share))
-                    yield part
-        except Damage as damage:
-            damage.place = f"from row {batch.first_row + 1}"
-            raise

@@ -1,9 +1,9 @@
 """What every format's reader is given and gives back, and what happens when it meets damage."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +53,19 @@ class Rows(NamedTuple):
         return self.each(lambda v: v[mask] if isinstance(v, np.ndarray) else arrays.keep(v, mask))
 
 
+class FileReader(Protocol):
+    """The reader of one open file. A caller uses one of its methods, once."""
+
+    def documents(self) -> Iterator[Rows]:
+        """Read the piece's documents, with the fields that its `Reading` asks for."""
+
+    def first_rows(self) -> Iterator[Any]:
+        """Show the fields: the first parsed rows, or one row that has the shape of them all."""
+
+    def all_rows(self) -> Iterator[Any]:
+        """Read every row with all of its fields, as Python values."""
+
+
 class EncodingError(DataError):
     """Text that does not decode. `cause` is the message without its way out."""
 
@@ -89,7 +102,7 @@ class Reading:
     ids: bool = False  # whether the text field holds token ids instead
     keep: Mapping[str, pa.DataType] = field(default_factory=dict)  # fields wanted as columns
     render: Render | None = None  # for `options.messages`; it raises a DataError with the cause
-    may_skip: bool = True  # whether the caller has --on-error, for errors to point to
+    has_flags: bool = True  # whether the user can pass --on-error and --quoting, for errors to name
     origin: int = field(default=0, init=False)  # the byte at which this piece's line 1 starts
     lost: int = field(default=0, init=False)
 
@@ -143,7 +156,7 @@ class Reading:
         detail = f"{damage.place and ', '}{damage.place}: {damage.cause}"
         if self.options.on_error == "fail":
             cause = printable(f"{storage.shown(self.file.url)}{detail}.")
-            skip = _OR_SKIP if self.may_skip and not isinstance(damage, Refusal) else ""
+            skip = _OR_SKIP if self.has_flags and not isinstance(damage, Refusal) else ""
             message = f"{cause}\n{printable(damage.way_out)}{skip}."
             if not isinstance(damage, _Undecodable):
                 raise DataError(message) from None

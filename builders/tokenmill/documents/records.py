@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.documents import arrays, limits
+from tokenmill.documents.arrow_rows import as_type
 from tokenmill.documents.fields import (
     MESSAGES,
     FieldPaths,
@@ -22,7 +23,6 @@ from tokenmill.documents.fields import (
 )
 from tokenmill.documents.json_parsing import Utf8
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows
-from tokenmill.documents.tables import as_type
 
 _CONVERSATION_BYTES = 4096  # assumed of each, until it is rendered
 _JSON_NAMES = {

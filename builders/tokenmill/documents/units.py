@@ -71,15 +71,17 @@ def plan_units(
 
 def _may_split(name: str, options: ReadOptions) -> bool:
     kind = named_kind(name)
-    if kind is Kind.PARQUET:
+    if kind.value.cut_at == "row groups":
         return True
     if named_compressed(name) or options.encoding not in (None, "utf-8"):
         return False
-    return kind in (Kind.JSON, Kind.OTHER) or (kind is Kind.TEXT and options.separator is not None)
+    if kind is Kind.TEXT:
+        return options.line_separator is not None
+    return kind.value.cut_at == "lines"
 
 
 def _has_lines(file: File) -> bool:
-    return named_kind(file.name) in (Kind.JSON, Kind.OTHER)
+    return named_kind(file.name).value.cut_at == "lines"
 
 
 class LineCounter:

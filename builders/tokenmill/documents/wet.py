@@ -18,20 +18,29 @@ _HEADERS = {
     "id": "WARC-Record-ID",
     "language": "WARC-Identified-Content-Language",
 }
-FIELDS = ("text", *_HEADERS)
 _NOT_TEXT = ("response", "request", "resource", "revisit", "continuation", "metadata")
 
 
-def read_wet(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]:
-    paths = find_paths(reading, [dict.fromkeys(FIELDS)])
-    return Collector(reading, paths, place="record {}".format).gather(_pages(reading, chunks))
+class WetReader:
+    def __init__(self, reading: Reading, head: bytes, chunks: Iterator[bytes]) -> None:
+        self._reading, self._pages = reading, _pages(reading, chunks)
+
+    def documents(self) -> Iterator[Rows]:
+        paths = find_paths(self._reading, self.first_rows())
+        return Collector(self._reading, paths, place="record {}".format).gather(self._pages)
+
+    def first_rows(self) -> Iterator[Any]:
+        yield dict.fromkeys(("text", *_HEADERS), "")
+
+    def all_rows(self) -> Iterator[Any]:
+        return (page for page, _ in self._pages)
 
 
 def _pages(reading: Reading, chunks: Iterator[bytes]) -> Iterator[tuple[dict[str, Any], int]]:
     from warcio.archiveiterator import WARCIterator
     from warcio.exceptions import ArchiveLoadFailed
 
-    records, number = WARCIterator(_Stream(chunks), no_record_parse=True), 0
+    records, number = WARCIterator(_ChunkFile(chunks), no_record_parse=True), 0
     try:
         for number, record in enumerate(records, 1):
             place = f"record {number}"
@@ -68,8 +77,8 @@ def _content(record: Any, place: str) -> bytes:
     return data
 
 
-class _Stream:
-    """Chunks as the file that `warcio` reads. It asks for any size, and buffers what it gets."""
+class _ChunkFile:
+    """Presents chunks as a file. A read may give any number of bytes, which `warcio` buffers."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks

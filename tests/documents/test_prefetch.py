@@ -17,7 +17,7 @@ from tests.support.documents import (
 )
 from tokenmill import DataError
 from tokenmill.documents import read_ahead
-from tokenmill.documents.ahead import read_in_threads
+from tokenmill.documents.prefetch import read_in_threads
 
 
 def test_the_next_batch_is_read_while_this_one_is_held_and_no_more():

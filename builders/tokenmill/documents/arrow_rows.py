@@ -15,7 +15,7 @@ from tokenmill.documents import arrays, limits
 from tokenmill.documents.fields import (
     MESSAGES,
     FieldPaths,
-    Path,
+    KeyPath,
     extra_names,
     find_paths,
     follow,
@@ -73,13 +73,13 @@ def table_paths(reading: Reading, schema: pa.Schema) -> FieldPaths:
     return paths
 
 
-def needed_paths(paths: FieldPaths) -> list[Path]:
+def needed_paths(paths: FieldPaths) -> list[KeyPath]:
     """From the top of a row, with the lists on the way left out."""
     wanted = [(True, paths.text), *paths.fields.values()]
     return [(paths.explode or ()) + path if inner else path for inner, path in wanted]
 
 
-def column(top: pa.RecordBatch | pa.Array, path: Path) -> pa.Array:
+def column(top: pa.RecordBatch | pa.Array, path: KeyPath) -> pa.Array:
     for key in path:
         if isinstance(top, pa.RecordBatch):
             top = top.column(key)
