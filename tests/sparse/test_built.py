@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import tokenmill
 from tests.support import binpack
 from tests.support.binpack import all_batches, open_stream, reference_batches
+from tests.support.faults import sign_again
 from tests.support.published import build_mix
 from tokenmill import DataError, UsageError
 from tokenmill.sparse import SparseStream, built, files, open_writer, units
@@ -113,9 +114,13 @@ def test_an_index_past_the_features_never_reaches_the_trainer(tmp_path):
     build(tmp_path)
     (shard,) = (tmp_path / "built").rglob("*.bin")
     np.array([0, 1, 4], "<u2").tofile(shard)
+    with pytest.raises(DataError, match="fails its checksum"):
+        all_batches(tmp_path / "built", 3)
+    sign_again(tmp_path / "built")
     with pytest.raises(DataError, match="feature 4 "):
         all_batches(tmp_path / "built", 3)
     np.array([0, 3, 1], "<u2").tofile(shard)
+    sign_again(tmp_path / "built")
     assert "do not ascend; the first is position 1" in next(files.check(tmp_path / "built"))
 
 
@@ -126,6 +131,7 @@ def test_a_damaged_index_is_an_error_when_positions_are_read_one_by_one(tmp_path
     build(tmp_path)
     (index,) = (tmp_path / "built").rglob("*.idx")
     index.write_bytes(index.read_bytes()[:at] + b"\xff" + index.read_bytes()[at + 1 :])
+    sign_again(tmp_path / "built")
     monkeypatch.setattr(built, "BLOCK_ROWS", 1)
     with pytest.raises(DataError, match="index that is wrong"):
         files.open_positions(tmp_path / "built")[0].take(np.array([2, 0, 1]))

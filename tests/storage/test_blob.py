@@ -163,7 +163,8 @@ def test_an_open_file_may_be_touched_or_moved_away(blob, monkeypatch):
     assert blob.read(4, 2) == b"\2\0"
 
 
-def test_a_sum_file_tells_a_rebuilt_shard_from_an_identical_one(tmp_path):
+@pytest.mark.parametrize("cache", [storage.Cache(), storage.Cache(check=False)])
+def test_a_sum_file_tells_a_rebuilt_shard_from_an_identical_one(tmp_path, cache):
     path, table = tmp_path / "a.bin", tmp_path / "a.sum"
 
     def build(ids):
@@ -171,7 +172,7 @@ def test_a_sum_file_tells_a_rebuilt_shard_from_an_identical_one(tmp_path):
         storage.write_bytes(table, block_sums(ids))
 
     sums = storage.Sums(str(table), digest(block_sums(DATA)))
-    first, second = (storage.open_blob(path, 2000, sums=sums) for _ in range(2))
+    first, second = (storage.open_blob(path, 2000, sums=sums, cache=cache) for _ in range(2))
     build(DATA)
     assert first.read(2, 2) == b"\1\0"
     build(DATA + 1)
@@ -179,12 +180,13 @@ def test_a_sum_file_tells_a_rebuilt_shard_from_an_identical_one(tmp_path):
         second.read(2, 2)
 
 
-def test_a_shard_that_is_swapped_in_before_its_sum_file_is_refused(tmp_path):
+@pytest.mark.parametrize("cache", [storage.Cache(), storage.Cache(check=False)])
+def test_a_shard_that_is_swapped_in_before_its_sum_file_is_refused(tmp_path, cache):
     path, table = tmp_path / "a.bin", tmp_path / "a.sum"
     storage.write_bytes(table, block_sums(DATA))
     sums = storage.Sums(str(table), digest(block_sums(DATA)), opened_ns=time.time_ns() - 10**9)
     storage.write_bytes(path, DATA)
-    assert storage.open_blob(path, 2000, sums=sums).read(2, 2) == b"\1\0"
+    assert storage.open_blob(path, 2000, sums=sums, cache=cache).read(2, 2) == b"\1\0"
     storage.write_bytes(path, DATA + 1)
     with pytest.raises(DataError, match="was replaced"):
-        storage.open_blob(path, 2000, sums=sums).read(2, 2)
+        storage.open_blob(path, 2000, sums=sums, cache=cache).read(2, 2)

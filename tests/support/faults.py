@@ -15,7 +15,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from unittest import mock
 
+from tokenmill.formats.manifest import read_manifest
 from tokenmill.storage import disk
+from tokenmill.storage.checksums import block_sums, digest
 
 KINDS = ("write", "flush", "rename")
 
@@ -57,3 +59,17 @@ def disk_faults(nth=None, error=errno.ENOSPC, *, kinds=KINDS, stay=False):
         for kind in kinds:
             stack.enter_context(watch(kind))
         yield record
+
+
+def sign_again(folder):
+    """Give a built dataset the checksums of its files as they are, as a faulty writer would."""
+    manifest = read_manifest(str(folder))
+    for sources in manifest.splits.values():
+        for source in sources.values():
+            for number, shard in enumerate(source.shards):
+                *suffixes, _ = shard.sizes(manifest.width, manifest.columns)
+                files = [(folder / (shard.path + suffix)).read_bytes() for suffix in suffixes]
+                sums = b"".join(map(block_sums, files))
+                (folder / f"{shard.path}.sum").write_bytes(sums)
+                source.shards[number] = shard._replace(checksum=digest(sums))
+    (folder / "manifest.json").write_bytes(manifest.to_bytes())

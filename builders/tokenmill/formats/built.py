@@ -5,8 +5,10 @@ Opening reads the manifest alone. A shard's files are touched when one of its to
 
 from __future__ import annotations
 
+import math
+import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill import storage
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.flat import FlatTokens
@@ -33,6 +35,7 @@ from tokenmill.formats.manifest import (
 from tokenmill.formats.masks import mask_info
 from tokenmill.formats.megatron import MegatronIndex
 from tokenmill.formats.protocol import Names, Offsets, TokenInfo, Tokens
+from tokenmill.storage.checked import CheckRecord
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import refuse_incomplete
 
@@ -53,6 +56,18 @@ def summed_files(
             first += blocks(size)
 
 
+def shard_sums(folder: str, shard: Shard, first: int, opened_ns: float = math.inf) -> storage.Sums:
+    return storage.Sums(storage.join(folder, f"{shard.path}.sum"), shard.checksum, first, opened_ns)
+
+
+def record_as_checked(folder: str, shard: Shard, width: int, columns: Collection[str]) -> None:
+    """Spare readers the checks of a shard that was hashed as it was written, just now."""
+    for suffix, _, first in summed_files(shard, width, columns):
+        location = storage.join(folder, shard.path + suffix)
+        if record := CheckRecord.of_file(location, shard_sums(folder, shard, first)):
+            record.add()
+
+
 class ShardFiles:
     """Opens the files of a dataset's shards, each with its checksums."""
 
@@ -60,16 +75,42 @@ class ShardFiles:
         self.folder, self._cache, self._opened = folder, cache, time.time_ns()
         self._width, self._columns = manifest.width, manifest.columns
         self._column_file: tuple[Shard, ColumnFile] | None = None  # the one last read
+        self._required: dict[str, list[Shard]] = {}  # by the folder of their source
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_column_file": None}
 
+    def require(self, shards: list[Shard]) -> None:
+        """Refuse to read any of a source's `shards` unless all of them are on the disk.
+
+        Half a copy then fails at its first batch, and not hours later.
+        """
+        if not storage.is_remote(self.folder):
+            self._required[_source_folder(shards[0])] = shards
+
+    def _refuse_half_a_copy(self, source: str) -> None:
+        names: dict[str, Container[str]] = {}  # by folder
+        for shard in self._required.get(source, ()):
+            folder, _, stem = shard.path.rpartition("/")
+            if folder not in names:
+                place = os.path.join(self.folder, folder)
+                names[folder] = set(os.listdir(place)) if os.access(place, os.R_OK) else ()
+            if f"{stem}.bin" in names[folder]:
+                continue
+            if not storage.stat(location := storage.join(self.folder, f"{shard.path}.bin")):
+                raise NotFoundError(
+                    f"{location} is missing, though the manifest lists it. Fetch it, or run the "
+                    "build again. To read only the shards that are there, open "
+                    f"{storage.join(self.folder, source)} with partial=True (--partial)."
+                )
+        self._required.pop(source, None)
+
     def blob(self, shard: Shard, suffix: str) -> storage.Blob:
+        self._refuse_half_a_copy(_source_folder(shard))
         for name, size, first in summed_files(shard, self._width, self._columns):
             if name == suffix:
                 location = storage.join(self.folder, shard.path + suffix)
-                table = storage.join(self.folder, f"{shard.path}.sum")
-                sums = storage.Sums(table, shard.checksum, first, self._opened)
+                sums = shard_sums(self.folder, shard, first, self._opened)
                 return storage.open_blob(
                     location, size, cache=self._cache, sums=sums, version=shard.checksum
                 )
@@ -81,6 +122,10 @@ class ShardFiles:
         if (held := self._column_file) is None or held[0] != shard:
             held = self._column_file = shard, ColumnFile(self.blob(shard, KEPT), shard.path + KEPT)
         return held[1]
+
+
+def _source_folder(shard: Shard) -> str:
+    return shard.path.rsplit("/", 2)[0]
 
 
 class _ShardIndex:
@@ -138,6 +183,7 @@ class BuiltSource(Concat):
 
     def __init__(self, files: ShardFiles, shards: list[Shard], info: TokenInfo) -> None:
         self.files, self.shards = files, shards
+        files.require(shards)
         super().__init__([ShardTokens(files, shard, info) for shard in shards])
 
 

@@ -6,18 +6,22 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
-from tokenmill.formats.built import ShardFiles
+from tokenmill.formats.built import ShardFiles, shard_sums, summed_files
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Manifest, Shard
 from tokenmill.formats.megatron import MegatronIndex
 from tokenmill.report import progress
+from tokenmill.storage.checked import CheckRecord
 from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
 
 _READ = 16 * BLOCK
 
 
 def check_built(corpus: Corpus) -> Iterator[str]:
-    """Every way in which the files differ from the manifest. It reads them all, uncached."""
+    """Read every file afresh, and yield each way in which one differs from the manifest.
+
+    What passes is recorded as checked, so that readers do not hash it again.
+    """
     manifest = corpus.manifest
     assert manifest is not None
     for name, checksum in manifest.files.items():
@@ -47,19 +51,29 @@ def _check_files(folder: str, manifest: Manifest, shard: Shard) -> str | None:
     sums = storage.read_bytes(storage.join(folder, f"{shard.path}.sum"))
     if digest(sums) != shard.checksum:
         return f"{shard.path}.sum fails its checksum."
-    del sizes[".sum"]
-    at = 0
-    for suffix, size in sizes.items():
-        for start in range(0, size, _READ):
-            location = storage.join(folder, shard.path + suffix)
-            found = block_sums(storage.read_bytes(location, start, start + _READ))
-            wrong = np.frombuffer(found, "<u8") != np.frombuffer(
-                sums, "<u8", len(found) // ENTRY, at
-            )
-            if wrong.any():
-                byte = start + int(wrong.argmax()) * BLOCK
-                return f"{shard.path}{suffix} fails its checksum in the MiB from byte {byte:,}."
-            at += len(found)
+    problem = None
+    for suffix, size, first in summed_files(shard, manifest.width, manifest.columns):
+        location = storage.join(folder, shard.path + suffix)
+        # Its stamp is taken before the reading, so a write in the meantime voids the record.
+        record = CheckRecord.of_file(location, shard_sums(folder, shard, first))
+        if (byte := _first_damage(location, size, sums[first * ENTRY :])) is None:
+            if record:
+                record.add()
+            continue
+        if record:
+            record.forget()
+        found = f"{shard.path}{suffix} fails its checksum in the MiB from byte {byte:,}."
+        problem = problem or found
+    return problem
+
+
+def _first_damage(location: str, size: int, entries: bytes) -> int | None:
+    """Return the byte at which the first block that fails its checksum starts."""
+    for start in range(0, size, _READ):
+        found = np.frombuffer(block_sums(storage.read_bytes(location, start, start + _READ)), "<u8")
+        wrong = found != np.frombuffer(entries, "<u8", len(found), start // BLOCK * ENTRY)
+        if wrong.any():
+            return start + int(wrong.argmax()) * BLOCK
     return None
 
 

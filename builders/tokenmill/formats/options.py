@@ -79,10 +79,13 @@ def parse_dtype(dtype: DTypeLike | None) -> np.dtype[Any] | None:
     return parsed
 
 
-def parse_cache(folder: str | os.PathLike[str] | None, limit: Count | None) -> storage.Cache:
+def parse_cache(
+    folder: str | os.PathLike[str] | None, limit: Count | None, check: bool = True
+) -> storage.Cache:
     return storage.Cache(
         None if folder is None else os.fspath(folder),
         None if limit is None else parse_count(limit, "cache_limit"),
+        bool(check),
     )
 
 

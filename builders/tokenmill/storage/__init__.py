@@ -4,7 +4,9 @@ A location is a `str`: a path, `hf://datasets/OWNER/NAME[@REVISION]/path`, `http
 `gs://` or any other fsspec URL. Nothing that speaks to a network is imported until a URL needs it.
 """
 
-from tokenmill.storage.blob import Blob, Cache, Sums, gather, prefetch_ranges, read_ranges
+from tokenmill.storage.blob import Blob, gather, prefetch_ranges, read_ranges
+from tokenmill.storage.cache_options import Cache
+from tokenmill.storage.checksums import Sums
 from tokenmill.storage.files import (
     atomic_write,
     list_files,

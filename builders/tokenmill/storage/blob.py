@@ -5,7 +5,8 @@ with its last reference, so one that is dropped stays open for a thread that is 
 So the hot path takes no lock, and a fork can happen at any moment.
 
 A file is held to what was known of it, when it is first read and then every two seconds that it is
-in use, so that a reader does not go on with other data that has taken its place.
+in use, so that a reader does not go on with other data that has taken its place. If it has
+checksums, `summed_blob.py` also checks each block before it is served.
 """
 
 import collections
@@ -17,65 +18,18 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import repeat
 from operator import attrgetter
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from tokenmill.counts import parse_count
-from tokenmill.errors import DataError, NotFoundError
-from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
-from tokenmill.storage.local import absolute, read_bytes, read_error
-from tokenmill.storage.locations import is_hub, is_remote, shown
-from tokenmill.storage.remote.server import is_offline
+from tokenmill.errors import DataError
+from tokenmill.storage.checksums import digest
+from tokenmill.storage.local import read_error
+from tokenmill.storage.locations import shown
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-
-@dataclass(frozen=True)
-class Cache:
-    """Where blocks of remote files are kept, and how many bytes they may take."""
-
-    dir: str | None = None
-    limit: int | None = None
-
-    def folder(self) -> str:
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.join("~", ".cache")
-        chosen = self.dir or os.environ.get("TOKENMILL_CACHE_DIR")
-        return absolute(chosen or os.path.join(home, "tokenmill"))
-
-    @property
-    def capacity(self) -> int:
-        if self.limit is not None:
-            return self.limit
-        name = "TOKENMILL_CACHE_LIMIT"
-        return parse_count(os.environ.get(name) or "20GB", name)
-
-    def capacity_for(self, location: str) -> int | None:
-        """None for data that is read in place: on a disk, or from the Hub's cache when offline."""
-        is_fetched = is_remote(location) and not (is_hub(location) and is_offline())
-        return self.capacity if is_fetched else None
-
-    @staticmethod
-    def limit_for(size: int, files: int = 0) -> int:
-        """A limit under which `size` bytes, in so many files, all stay in the cache.
-
-        Pages carry checksums, a 64th is freed at a time, and each file ends in a partial page and
-        may have a `.sum` file or a header beside it.
-        """
-        return size + size // 32 + 3 * 4224 * (files + 1)
-
-
-@dataclass(frozen=True)
-class Sums:
-    """A `.sum` file, its own hash, and the entry at which a file's blocks begin."""
-
-    location: str
-    checksum: str
-    first: int = 0
-    opened_ns: float = math.inf  # the time at which that hash was read from the manifest
 
 
 class Blob(Protocol):
@@ -111,7 +65,7 @@ _seek_lock = threading.Lock()
 
 
 def _seek_and_read(descriptor: int, buffers: list[Any], offset: int) -> int:
-    """`preadv` for Windows."""
+    """Do what `preadv` does, on Windows."""
     with _seek_lock, open(descriptor, "rb", buffering=0, closefd=False) as file:
         file.seek(offset)
         return file.readinto(buffers[0]) or 0
@@ -120,12 +74,15 @@ def _seek_and_read(descriptor: int, buffers: list[Any], offset: int) -> int:
 _preadv = getattr(os, "preadv", _seek_and_read)
 
 
-class _Descriptor:
-    __slots__ = ("check_at", "number")
+class Descriptor:
+    """An open file. It may be read with no look at the disk until the time `trusted_until`."""
+
+    __slots__ = ("compare_at", "number", "trusted_until", "unchecked")
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.check_at = monotonic() + _CHECK_SECONDS
+        self.unchecked: set[int] = set()  # blocks that may not be served yet
+        self.compare_at = self.trusted_until = -math.inf
 
     def __del__(self, close: Any = os.close) -> None:
         close(self.number)
@@ -151,50 +108,59 @@ def _keep_open(size: int) -> None:
 
 
 class LocalBlob:
-    """`version` is the file's in a listing. With `sums`, the `.sum` file vouches for it instead."""
+    """A local file of ids or the like. `version` is the one that a listing gave for it."""
 
-    def __init__(self, path: str, size: int, version: str = "", sums: Sums | None = None) -> None:
-        self.path, self.size = path, size
-        self._version, self._sums = "" if sums else version, sums
-        self._descriptor: _Descriptor | None = None
-        self._seen: tuple[int, int] | None = None  # its inode and time, when last found unchanged
-        self._sample = ""  # of its bytes, when it was first opened
+    def __init__(self, path: str, size: int, version: str = "") -> None:
+        self.path, self.size, self._version = path, size, version
+        self._descriptor: Descriptor | None = None
+        self._seen: Any = None  # what `_state` gave when the file was last found unchanged
+        self._sample = ""  # a hash of its two ends, from when it was first opened
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        known = {"_seen": self._seen, "_sample": self._sample}
-        return LocalBlob, (self.path, self.size, self._version, self._sums), known
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_descriptor": None}
 
-    def _checked(self) -> _Descriptor:
-        """The open file, compared again with what is at its path if that is due."""
-        if (descriptor := self._descriptor) is None:
-            return self._open()
-        if descriptor.check_at < monotonic():
-            try:
-                status = os.stat(self.path)
-            except OSError:  # it was moved or removed, and the open file is still the right one
-                self._check(descriptor)
-            else:
-                if (status.st_ino, status.st_mtime_ns) != self._seen:
-                    self._descriptor = None
-                    return self._open()
-            descriptor.check_at = monotonic() + _CHECK_SECONDS
+    def _ready(self, offset: int, size: int) -> Descriptor:
+        """Return the open file, once it is known to be unchanged and this range to be sound."""
+        descriptor = self._descriptor
+        if descriptor is None:
+            descriptor = self._open()
+        elif descriptor.compare_at < monotonic():
+            descriptor = self._compared(descriptor)
+        if descriptor.unchecked:
+            self._check_blocks(descriptor, offset, size)
+        if not descriptor.unchecked:
+            descriptor.trusted_until = descriptor.compare_at
         return descriptor
 
-    def _open(self) -> _Descriptor:
+    def _compared(self, descriptor: Descriptor) -> Descriptor:
+        """Compare the open file with what is at its path now, and open that if it differs."""
+        try:
+            status = os.stat(self.path)
+        except OSError:  # it was moved or removed, and the open file is still the right one
+            self._admit_moved(descriptor)
+        else:
+            if self._state(status) != self._seen:
+                self._descriptor = None
+                return self._open()
+        descriptor.compare_at = monotonic() + _CHECK_SECONDS
+        return descriptor
+
+    def _open(self) -> Descriptor:
         _keep_open(_most_open() - 1)
         try:
-            descriptor = _Descriptor(os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
+            descriptor = Descriptor(os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
         except OSError as error:
             if error.errno != errno.EMFILE or not _open_blobs:
                 raise read_error(self.path, error) from error
             _keep_open(len(_open_blobs) // 2)
             return self._open()
-        self._check(descriptor)
+        self._admit(descriptor, self._status(descriptor))
+        descriptor.compare_at = monotonic() + _CHECK_SECONDS
         self._descriptor = descriptor
         _open_blobs.append(weakref.ref(self))
         return descriptor
 
-    def _check(self, descriptor: _Descriptor) -> None:
+    def _status(self, descriptor: Descriptor) -> os.stat_result:
         try:
             status = os.fstat(descriptor.number)
         except OSError as error:
@@ -204,18 +170,27 @@ class LocalBlob:
                 f"{self.path} is {status.st_size:,} bytes, but should be {self.size:,}. "
                 "It was changed, or the copy was cut short: fetch it again."
             )
-        if (now := (status.st_ino, status.st_mtime_ns)) != self._seen:
+        return status
+
+    def _state(self, status: os.stat_result) -> Any:
+        return status.st_ino, status.st_mtime_ns
+
+    def _admit(self, descriptor: Descriptor, status: os.stat_result) -> None:
+        """Refuse a file that is not the one that was listed or read before."""
+        if (now := self._state(status)) != self._seen:
             if not self._is_the_same(descriptor, status):
-                cause = "was replaced or modified after it was opened"
-                if self._sums:
-                    cause += ", or its .sum file is damaged"
-                raise DataError(f"{self.path} {cause}. Open the data again.")
+                raise self._replaced()
             self._seen = now
 
-    def _is_the_same(self, descriptor: _Descriptor, status: os.stat_result) -> bool:
-        if self._sums:
-            with contextlib.suppress(NotFoundError):  # a copy may have left the `.sum` files out
-                return self._matches(descriptor, self._sums, status)
+    def _admit_moved(self, descriptor: Descriptor) -> None:
+        self._admit(descriptor, self._status(descriptor))
+
+    def _replaced(self) -> DataError:
+        return DataError(
+            f"{self.path} was replaced or modified after it was opened. Open the data again."
+        )
+
+    def _is_the_same(self, descriptor: Descriptor, status: os.stat_result) -> bool:
         inode, time = status.st_ino, status.st_mtime_ns
         sample = self._sampled(descriptor)
         if self._seen is None:
@@ -224,22 +199,10 @@ class LocalBlob:
         # Either alone may be harmless: people touch files, and some mounts renumber them.
         return (inode == self._seen[0] or time == self._seen[1]) and sample == self._sample
 
-    def _matches(self, descriptor: _Descriptor, sums: Sums, status: os.stat_result) -> bool:
-        entries = read_bytes(sums.location, 0, None)
-        if digest(entries) != sums.checksum:
-            return False
-        if status.st_ctime_ns <= sums.opened_ns:
-            return True
-        # The file has changed or moved since, and its new `.sum` file may be yet to come.
-        for start in {0, (self.size - 1) // BLOCK * BLOCK} if self.size else ():
-            block = bytearray(min(BLOCK, self.size - start))
-            self._read_carefully(descriptor, block, start)
-            at = (sums.first + start // BLOCK) * ENTRY
-            if block_sums(block) != entries[at : at + ENTRY]:
-                return False
-        return True
+    def _check_blocks(self, descriptor: Descriptor, offset: int, size: int) -> None:
+        """Check the blocks under a range. A file with no checksums has none to check."""
 
-    def _sampled(self, descriptor: _Descriptor) -> str:
+    def _sampled(self, descriptor: Descriptor) -> str:
         size = min(self.size, _SAMPLE)
         first, last = bytearray(size), bytearray(size)
         self._read_carefully(descriptor, first, 0)
@@ -248,8 +211,8 @@ class LocalBlob:
 
     def read_into(self, buffer: Any, offset: int) -> None:
         descriptor = self._descriptor
-        if descriptor is None or descriptor.check_at < monotonic():
-            descriptor = self._checked()
+        if descriptor is None or descriptor.trusted_until < monotonic():
+            descriptor = self._ready(offset, memoryview(buffer).nbytes)
         try:
             if _preadv(descriptor.number, [buffer], offset) == buffer.nbytes:
                 return
@@ -257,7 +220,7 @@ class LocalBlob:
             pass  # the careful path repeats the read, and names the cause if it fails too
         self._read_carefully(descriptor, buffer, int(offset))
 
-    def _read_carefully(self, descriptor: _Descriptor, buffer: Any, offset: int) -> None:
+    def _read_carefully(self, descriptor: Descriptor, buffer: Any, offset: int) -> None:
         view = memoryview(buffer)
         check_range(self.path, self.size, offset, view.nbytes)
         while view.nbytes:
@@ -291,7 +254,7 @@ class LocalBlob:
 
 _SMALL_ROW = 1 << 14  # up to here, copying a row twice costs less than a Python call for it
 _descriptor_of, _number_of = attrgetter("_descriptor"), attrgetter("number")
-_check_at = attrgetter("check_at")
+_trusted_until = attrgetter("trusted_until")
 
 
 def gather(blobs: Sequence[Blob], offsets: Sequence[int], out: "NDArray[Any]") -> None:
@@ -310,15 +273,18 @@ def read_ranges(
     if len(view) <= _SMALL_ROW * len(sizes):
         try:
             descriptors = list(map(_descriptor_of, blobs))
-            if min(map(_check_at, descriptors)) < monotonic():
-                descriptors = [cast(LocalBlob, blob)._checked() for blob in blobs]
+            if min(map(_trusted_until, descriptors)) < (now := monotonic()):
+                for row, descriptor in enumerate(descriptors):
+                    if descriptor.trusted_until < now:
+                        blob = cast(LocalBlob, blobs[row])
+                        descriptors[row] = blob._ready(offsets[row], sizes[row])
             view[:] = b"".join(map(os.pread, map(_number_of, descriptors), sizes, offsets))
             return
         except (AttributeError, OSError, OverflowError, ValueError):
             pass  # a blob is remote or not open, or a read failed or fell short
     at = 0
-    for blob, offset, size in zip(blobs, offsets, sizes, strict=True):
-        blob.read_into(view[at : at + size], offset)
+    for source, offset, size in zip(blobs, offsets, sizes, strict=True):
+        source.read_into(view[at : at + size], offset)
         at += size
 
 

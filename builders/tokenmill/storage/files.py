@@ -3,11 +3,14 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from tokenmill.errors import UsageError
-from tokenmill.storage import disk, local
-from tokenmill.storage.blob import Blob, Cache, LocalBlob, Sums
+from tokenmill.storage import checked, disk, local
+from tokenmill.storage.blob import Blob, LocalBlob
+from tokenmill.storage.cache_options import Cache
+from tokenmill.storage.checksums import Sums
 from tokenmill.storage.locations import (
     File,
     Location,
@@ -18,6 +21,7 @@ from tokenmill.storage.locations import (
     scheme,
 )
 from tokenmill.storage.remote.server import Expected, is_offline, server_of
+from tokenmill.storage.summed_blob import CheckedBlob, UncheckedBlob
 
 if TYPE_CHECKING:
     from types import ModuleType
@@ -113,14 +117,17 @@ def open_blob(
     sums: Sums | None = None,
     version: str = "",
 ) -> Blob:
-    """Random access to a file of `size` bytes, whose `version` a listing gave.
+    """Open a file of `size` bytes for random access. `version` is the one that a listing gave.
 
-    Each remote block is held to `sums`. Locally, they only show that a dataset was replaced.
+    With `sums`, no block is served before it has passed its checksum.
     """
-    if not is_remote(location := pin(location)):
-        return LocalBlob(location, size, version, sums)
-    if path := _local_path(location):  # whose commit never changes
-        return LocalBlob(path, size)
+    if path := _local_path(location := pin(location)):
+        if sums is None:
+            return LocalBlob(path, size, "" if is_remote(location) else version)
+        sums = replace(sums, location=_local_path(sums.location) or sums.location)
+        if cache.check:
+            return CheckedBlob(path, size, sums, cache)
+        return UncheckedBlob(path, size, sums)
     from tokenmill.storage.remote.blob import RemoteBlob
 
     return RemoteBlob(location, size, cache, sums, version)
@@ -171,7 +178,8 @@ def move(source: Location, target: Location) -> None:
     source, target = _writable(source), _writable(target)
     if scheme(source) != scheme(target):
         raise UsageError(f"Cannot move {public(source)} to another kind of storage.")
-    _writer(target).move(source, target)
+    with checked.following(source, target):
+        _writer(target).move(source, target)
 
 
 def lock(folder: Location) -> AbstractContextManager[None]:

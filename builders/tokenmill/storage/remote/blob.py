@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.storage import pool
-from tokenmill.storage.blob import Cache, Sums, check_range
-from tokenmill.storage.checksums import BLOCK, ENTRY, block_sums, digest
+from tokenmill.storage.blob import check_range
+from tokenmill.storage.cache_options import Cache
+from tokenmill.storage.checksums import BLOCK, ENTRY, Sums, block_sums, digest
 from tokenmill.storage.locations import is_hub, shown
 from tokenmill.storage.read_ahead import bytes_ahead
 from tokenmill.storage.remote.cache import BlockCache, make_key, turns

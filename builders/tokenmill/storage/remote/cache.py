@@ -24,7 +24,7 @@ from tokenmill.counts import format_bytes
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.report import log
 from tokenmill.storage import disk
-from tokenmill.storage.blob import Cache
+from tokenmill.storage.cache_options import Cache
 from tokenmill.storage.remote.retry import patience, stall_seconds
 
 T = TypeVar("T")
