@@ -1,6 +1,7 @@
 """What `export` takes from its input, and what it refuses."""
 
-import logging
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,15 @@ from tests.support.exports import (
 )
 from tokenmill import DataError, UsageError, export
 from tokenmill.formats.array import ArrayTokens
+from tokenmill.tokens.open import open_corpus
+
+
+@pytest.fixture(scope="module")
+def masked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("masked")
+    rows = ({"input_ids": [n, 2, 3, EOS], "labels": [-100, -100, 3, EOS]} for n in range(20))
+    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return tokenmill.build(folder / "rows.jsonl", folder / "data")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +43,7 @@ def is_code(ids):
 
 
 def test_a_mix_holds_its_shares_throughout_and_says_which_source_ran_out(data, tmp_path, caplog):
-    written = export(data, "raw", tmp_path / "mix.bin", weight={"web": 3, "code": 1})
+    written = export(data, "raw", tmp_path / "mix.bin", weight={"web": 3, "code": 1}, in_order=True)
     ids = np.fromfile(tmp_path / "mix.bin", "<u2")
     assert np.ptp(np.cumsum(is_code(ids) - 0.25)) < 900
     mixed = cut_after_eos(ids)
@@ -79,20 +89,86 @@ def test_shuffle_permutes_whole_documents_by_the_seed(data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("format", "shuffle", "suggested"),
+    ("format", "options"),
     [
-        ("llmc", False, True),
-        ("datatrove", False, True),
-        ("llmc", True, False),
-        ("nanogpt", False, False),
+        ("llmc", {}),
+        ("datatrove", {}),
+        ("raw", {"tokens": "9k"}),
+        ("megatron", {"weight": {"web": 3, "code": 1}}),
     ],
 )
-def test_shuffle_is_suggested_where_trainers_read_in_order(
-    data, tmp_path, caplog, format, shuffle, suggested
-):
-    with caplog.at_level(logging.INFO, "tokenmill"):
-        export(data, format, tmp_path, shuffle=shuffle)
-    assert ("--shuffle" in caplog.text) == suggested
+def test_documents_are_shuffled_if_read_in_order_or_taken_in_part(data, tmp_path, format, options):
+    found = {}
+    for name in "default", "shuffle", "in_order":
+        flags = {} if name == "default" else {name: True}
+        export(data, format, f"{tmp_path / name}/", **options, **flags)
+        found[name] = tree(tmp_path / name)
+    assert found["default"] == found["shuffle"] != found["in_order"]
+
+
+def test_a_whole_export_that_trainers_sample_from_keeps_its_order(data, tmp_path):
+    export(data, "megatron", tmp_path / "x", source="web")
+    assert documents(tmp_path / "x") == documents(data, source="web")
+
+
+@pytest.mark.parametrize(
+    "format", ["raw", "nanogpt", "llmc", "megatron", "datatrove", "zarr", None]
+)
+def test_a_loss_mask_is_dropped_only_on_request(masked, tmp_path, format):
+    def write(**options):
+        if format is None:
+            return tokenmill.merge(masked, tmp_path / "out.bin", **options)
+        options |= {"row_length": 4} if format == "zarr" else {}
+        return export(masked, format, tmp_path / "out", **options)
+
+    with pytest.raises(UsageError, match="--drop-mask"):
+        write()
+    assert not tree(tmp_path)
+    assert write(drop_mask=True).tokens == 80
+
+
+@pytest.mark.parametrize(
+    ("format", "out", "options"),
+    [
+        ("raw", "a.bin", {}),
+        ("raw", "a", {"shard_tokens": 9000}),
+        ("megatron", "a", {}),
+        ("nanogpt", "a", {}),
+    ],
+)
+def test_an_export_states_its_tokenizer_as_a_merge_does(data, tmp_path, format, out, options):
+    tokenmill.merge(data, tmp_path / "merged.bin")
+    export(data, format, tmp_path / out, **options)
+    merged, exported = (tokenmill.open_tokens(tmp_path / name) for name in ("merged.bin", out))
+    assert exported.info == merged.info
+    assert exported.info.tokenizer == tokenmill.open_tokens(data).info.tokenizer is not None
+
+
+@pytest.mark.parametrize("format", ["nanogpt", "parquet"])
+def test_weights_for_the_groups_of_a_view_leave_validation_whole(data, tmp_path, format):
+    view = Path(__file__).parents[1] / "released" / "0.2.0" / "view"
+    grouped = tokenmill.select(data, tmp_path / "groups", group_by="'g' || (document % 2)")
+    options = {"drop_mask": format != "parquet"}
+    for number, path in enumerate([view, grouped]):
+        corpus = open_corpus(path)
+        weights = dict(zip(corpus.splits["train"], range(1, 9), strict=False))
+        written = export(path, format, tmp_path / str(number), weight=weights, **options)
+        held_out = {name: len(tokens) for name, tokens in corpus.splits["validation"].items()}
+        assert written.splits["validation"] == held_out
+
+
+def test_a_row_length_is_read_as_a_context_is(tmp_path):
+    tokens = ArrayTokens(np.arange(5000, dtype="<u2"), [2500, 2500])
+    assert export(tokens, "zarr", tmp_path, row_length="2k").tokens == 2 * 2048
+
+
+def test_stretches_are_copied_exactly_across_buffers_and_pages(data, tmp_path, monkeypatch):
+    export(data, "raw", tmp_path / "whole.bin", shuffle=True)
+    for size, long in (97, 1), (1000, 10**9):
+        monkeypatch.setattr("tokenmill.exporters.copying.BUFFER_TOKENS", size)
+        monkeypatch.setattr("tokenmill.exporters.copying._LONG_STRETCH", long)
+        export(data, "raw", tmp_path / "cut.bin", shuffle=True)
+        assert tree(tmp_path)["cut.bin"] == tree(tmp_path)["whole.bin"]
 
 
 def test_narrowing_checks_every_id_and_names_the_place(tmp_path):
@@ -119,15 +195,16 @@ def test_an_id_that_would_change_sign_is_refused(tmp_path, ids, dtype, format):
 
 def test_an_eos_inside_a_document_stays_inside_it(tmp_path):
     lists = [[1, EOS, 2, EOS], [3, EOS]]
-    export(
-        write_megatron(tmp_path / "in", lists, "<i8"), "datatrove", tmp_path / "x.ds", eos_id=EOS
-    )
+    source = write_megatron(tmp_path / "in", lists, "<i8")
+    export(source, "datatrove", tmp_path / "x.ds", eos_id=EOS, in_order=True)
     assert documents(tmp_path / "x.ds") == lists
 
 
 def test_a_headerless_file_needs_an_eos_only_where_documents_matter(tmp_path):
     source = write_raw(tmp_path / "in.bin", [300, EOS, 400, 500, EOS] * 20)
-    assert export(source, "raw", tmp_path / "head.bin", tokens=7).tokens == 7
+    assert export(source, "raw", tmp_path / "head.bin", tokens=7, in_order=True).tokens == 7
+    with pytest.raises(UsageError, match="--eos-id, or --in-order"):
+        export(source, "raw", tmp_path / "head.bin", tokens=7)
     with pytest.raises(UsageError, match="--eos-id"):
         export(source, "megatron", tmp_path / "x")
     assert export(source, "megatron", tmp_path / "x", eos_id=EOS).documents == 40
@@ -164,6 +241,9 @@ def test_damaged_input_is_refused_before_a_byte_is_written(tmp_path, damage):
         ({"weight": {"web": 1, "code": 1}, "source": "web"}, "--source"),
         ({"source": "books"}, "code, web"),
         ({"split": "test"}, "train, validation"),
+        ({"seed": 3}, "Pass --shuffle"),
+        ({"shuffle": True, "in_order": True}, "--in-order"),
+        ({"format": "zarr", "in_order": True}, "--in-order does not apply"),
         ({"tokens": "many"}, "--tokens"),
         ({"name": "../up"}, "--name"),
         ({"dtype": "int64"}, "uint16 or uint32"),
@@ -193,7 +273,7 @@ def test_a_loader_of_stored_tokens_is_exported_from_its_parts(tmp_path):
     for name, token in ("train", 1), ("fineweb_edu_clean", 2), ("openstax_clean", 3), ("val", 4):
         write_raw(parts / f"{name}.bin", [token * 1000] * 2)
     write_ranges(parts / "fineweb_overlap_docs.jsonl", [(0, 2)])
-    export("loaders/gollem_v5", "llmc", tmp_path / "out", data_dir=parts)
+    export("loaders/gollem_v5", "llmc", tmp_path / "out", data_dir=parts, in_order=True)
     assert llmc_ids(tmp_path / "out", "train") == [[1000, 1000, 2000, *[3000] * 8]]
     with pytest.raises(UsageError, match="the input"):
         export("loaders/gollem_v5", "raw", parts / "val.bin", data_dir=parts)
@@ -222,8 +302,14 @@ def test_a_validation_file_is_exported_as_validation_beside_the_training_data(
     tmp_path, format, split
 ):
     train, held_out = list(range(1000, 1100)), list(range(2000, 2050))
-    export(write_raw(tmp_path / "train.bin", train), format, tmp_path / "out")
-    export(write_raw(tmp_path / "val.bin", held_out), format, tmp_path / "out", split=split)
+    export(write_raw(tmp_path / "train.bin", train), format, tmp_path / "out", in_order=True)
+    export(
+        write_raw(tmp_path / "val.bin", held_out),
+        format,
+        tmp_path / "out",
+        split=split,
+        in_order=True,
+    )
     assert tokenmill.open_tokens(tmp_path / "out")[:].tolist() == train
     assert tokenmill.open_tokens(tmp_path / "out", "validation")[:].tolist() == held_out
 
@@ -232,8 +318,3 @@ def test_an_open_view_is_training_data_unless_it_is_called_validation(tmp_path):
     view = ArrayTokens(np.arange(1000, 1100, dtype="<u2"))
     assert list(export(view, "nanogpt", tmp_path).splits) == ["train"]
     assert list(export(view, "nanogpt", tmp_path, split="val").splits) == ["validation"]
-
-
-def test_a_seed_that_shuffles_nothing_gets_a_warning(data, tmp_path, caplog):
-    export(data, "raw", tmp_path / "out.bin", seed=3)
-    assert "no effect without --shuffle" in caplog.text

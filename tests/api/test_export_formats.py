@@ -37,13 +37,13 @@ def test_raw_is_one_source_unchanged(data, tmp_path):
     expected = documents(data, source="web")
     assert np.fromfile(tmp_path / "web.bin", "<u2").tolist() == flat(expected)
     assert (written.tokens, written.documents) == (len(flat(expected)), len(expected))
-    assert list(tree(tmp_path)) == ["web.bin"]
+    assert list(tree(tmp_path)) == ["web.bin", "web.bin.tokenizer"]
 
 
 @pytest.mark.parametrize("format", ["megatron", "datatrove"])
 @pytest.mark.parametrize("dtype", ["uint16", "uint32"])
 def test_indexed_formats_read_back_as_the_same_documents(data, tmp_path, format, dtype):
-    export(data, format, tmp_path / "out", source="code", split="val", dtype=dtype)
+    export(data, format, tmp_path / "out", source="code", split="val", dtype=dtype, in_order=True)
     split = "validation" if format == "datatrove" else "train"  # its file is named for the split
     assert documents(tmp_path / "out", split) == documents(data, "validation", "code")
     assert tokenmill.open_tokens(tmp_path / "out", split).dtype.itemsize == np.dtype(dtype).itemsize
@@ -86,7 +86,8 @@ def test_nanogpt_past_65536_ids_requires_uint32_and_says_what_to_change(tmp_path
 
 @pytest.mark.parametrize("dtype", ["<u2", "<u4"])
 def test_llmc_puts_the_delimiter_before_each_document(data, tmp_path, dtype):
-    export(data, "llmc", tmp_path, source="web", name="mine", shard_tokens=3000, dtype=dtype)
+    options = {"name": "mine", "shard_tokens": 3000, "dtype": dtype, "in_order": True}
+    export(data, "llmc", tmp_path, source="web", **options)
     for split in "train", "val":
         expected = flat([EOS, *one[:-1]] for one in documents(data, split, "web"))
         assert flat(llmc_ids(tmp_path, split, dtype)) == expected
@@ -98,16 +99,18 @@ def test_llmc_puts_the_delimiter_before_each_document(data, tmp_path, dtype):
     [(7, [7]), (200, [100, 100]), (201, [100, 51, 50]), (260, [100, 100, 60])],
 )
 def test_llmc_never_ends_with_a_sliver_of_a_shard(tmp_path, total, sizes):
-    export(ArrayTokens(np.arange(total, dtype="u2")), "llmc", tmp_path, shard_tokens=100)
+    export(
+        ArrayTokens(np.arange(total, dtype="u2")), "llmc", tmp_path, shard_tokens=100, in_order=True
+    )
     shards = llmc_ids(tmp_path, "train")
     assert (list(map(len, shards)), flat(shards)) == (sizes, list(range(total)))
 
 
 def test_llmc_shards_convert_back_to_the_documents_they_came_from(data, tmp_path):
-    export(data, "llmc", tmp_path / "a", source="web", shard_tokens=3000)
+    export(data, "llmc", tmp_path / "a", source="web", shard_tokens=3000, in_order=True)
     export(tmp_path / "a", "megatron", tmp_path / "pair", eos_id=EOS)
     assert documents(tmp_path / "pair") == documents(data, source="web")
-    export(tmp_path / "a", "llmc", tmp_path / "b", eos_id=EOS, shard_tokens=3000)
+    export(tmp_path / "a", "llmc", tmp_path / "b", eos_id=EOS, shard_tokens=3000, in_order=True)
     assert tree(tmp_path / "b") == tree(tmp_path / "a")
 
 
@@ -124,7 +127,7 @@ def test_shards_take_whole_documents_while_they_fit(batches, most):
 
 @pytest.mark.parametrize("format", ["datatrove", "raw"])
 def test_sharded_output_reads_back_in_order(data, tmp_path, format):
-    written = export(data, format, tmp_path, source="code", shard_tokens=2000)
+    written = export(data, format, tmp_path, source="code", shard_tokens=2000, in_order=True)
     assert tokenmill.open_tokens(tmp_path)[:].tolist() == flat(documents(data, source="code"))
     shards = [np.fromfile(path, "<u2") for path in written.files if path.endswith((".ds", ".bin"))]
     assert len(shards) > 10
@@ -178,7 +181,7 @@ def test_llmc_has_one_delimiter_a_document_however_the_data_was_built(tmp_path, 
 
 def test_llmc_keeps_a_bos_that_is_not_the_eos(tmp_path):
     built = build_with_bos(tmp_path, "!", bos=True)
-    export(built, "llmc", tmp_path / "out")
+    export(built, "llmc", tmp_path / "out", in_order=True)
     assert flat(llmc_ids(tmp_path / "out", "train")) == [EOS, *flat(documents(built))[:-1]]
 
 

@@ -164,12 +164,31 @@ def test_the_validation_size_is_truncated_in_floating_point(tmp_path, tiny):
     assert list(map(len, run(tmp_path, b"x" * 99, tiny, 0.29))) == [72, 28]
 
 
-def test_vocab_size_omits_added_tokens_and_a_warning_says_so(tmp_path, tiny, caplog):
+def test_vocab_size_covers_added_tokens(tmp_path, tiny):
     for name in tiny, f"{tiny}/tokenizer.json":
-        caplog.clear()
-        run(tmp_path, b"text", name)
-        assert "vocab_size: 256\n" in (tmp_path / "out/preprocess_meta.txt").read_text()
-        assert "ids go up to 256" in caplog.text
+        assert run(tmp_path, b"text", name)[1] == [256]
+        assert "vocab_size: 257\n" in (tmp_path / "out/preprocess_meta.txt").read_text()
+
+
+@pytest.mark.parametrize("had_output", [False, True])
+@pytest.mark.parametrize("name", ["train.bin", "val.bin", "preprocess_meta.txt"])
+def test_another_tools_file_is_never_replaced(tmp_path, tiny, name, had_output):
+    (out := tmp_path / "out").mkdir()
+    if had_output:
+        run(tmp_path, b"some text", tiny)
+    (out / name).write_bytes(b"\xff" * 400)
+    before = tree(out)
+    with pytest.raises(UsageError, match=f"holds {name}.*choose another output"):
+        run(tmp_path, b"text", tiny)
+    assert tree(out) == before
+
+
+def test_the_old_scripts_output_is_replaced(tmp_path, tiny):
+    (out := tmp_path / "out").mkdir()
+    (out / "train.bin").write_bytes(bytes(4 * 1200))
+    (out / "val.bin").write_bytes(bytes(4 * 12))
+    (out / "preprocess_meta.txt").write_text("dtype: uint32\ntrain_tokens: 1,200\nval_tokens: 12\n")
+    assert run(tmp_path, b"text", tiny)[1] == [256]
 
 
 def test_a_legacy_encoding_is_an_error_until_it_is_named(tmp_path, tiny):

@@ -66,7 +66,7 @@ def test_datatrove_reads_the_shards_of_an_export(data, tmp_path):
     from datatrove.pipeline.tokens.merger import load_doc_ends
     from datatrove.utils.dataset import DatatroveFolderDataset
 
-    export(data, "datatrove", tmp_path, source="web", shard_tokens=4000)
+    export(data, "datatrove", tmp_path, source="web", shard_tokens=4000, in_order=True)
     dtype, read, windows = tokenmill.open_tokens(data).dtype, [], []
     for shard in sorted(tmp_path.glob("*.ds")):
         ids, ends = np.fromfile(shard, dtype), load_doc_ends(open(f"{shard}.index", "rb"))  # noqa: SIM115
@@ -80,7 +80,7 @@ def test_datatrove_reads_the_shards_of_an_export(data, tmp_path):
 def test_datatrove_merges_an_export_and_we_read_the_result(data, tmp_path):
     from datatrove.pipeline.tokens.merger import DocumentTokenizerMerger
 
-    export(data, "datatrove", tmp_path / "ours", shard_tokens=4000)
+    export(data, "datatrove", tmp_path / "ours", shard_tokens=4000, in_order=True)
     folders = str(tmp_path / "ours"), str(tmp_path / "theirs")
     DocumentTokenizerMerger(*folders, "merged", max_tokens_per_file=9000, seed=0).run()
     assert sorted(documents(tmp_path / "theirs")) == sorted(documents(data))

@@ -79,7 +79,7 @@ def test_documents_come_whole_and_once(stream, two_sources, seed):
 
 @pytest.mark.parametrize("kind", ["raw", "nanogpt", "llmc", "megatron", "datatrove"])
 def test_every_exported_format_is_read_in_place(stream, two_sources, tmp_path, kind):
-    tokenmill.export(two_sources, format=kind, out=tmp_path / "out", source="web")
+    tokenmill.export(two_sources, format=kind, out=tmp_path / "out", source="web", in_order=True)
     [path] = {file.parent for file in tmp_path.rglob("*") if file.suffix in (".bin", ".ds")} or {
         tmp_path / "out"
     }

@@ -279,8 +279,12 @@ def test_naming_a_split_replaces_that_split_alone(data, tmp_path, format, option
     assert tree(tmp_path / "apart") == tree(tmp_path / "both")
 
 
-def test_other_datatrove_files_in_the_folder_are_pointed_out(data, tmp_path, caplog):
+def test_a_datatrove_folder_never_holds_training_and_held_out_files(data, tmp_path, caplog):
     export(data, "datatrove", tmp_path)
     assert not caplog.text
-    export(data, "datatrove", tmp_path, split="validation")
+    before = tree(tmp_path)
+    with pytest.raises(UsageError, match=r"00000_train\.ds.*a folder of its own"):
+        export(data, "datatrove", tmp_path, split="validation")
+    assert tree(tmp_path) == before
+    export(data, "datatrove", tmp_path, source="web", name="web")
     assert "reads 00000_train.ds too" in caplog.text

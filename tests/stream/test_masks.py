@@ -95,12 +95,10 @@ def test_a_push_keeps_the_mask_for_tokenmill_and_for_stock_datasets(data, hub, t
     assert b"loss mask" in hub.files(REPO)["README.md"]
 
 
-def test_what_cannot_hold_a_mask_says_so(data, tmp_path, caplog):
+def test_what_cannot_hold_a_mask_refuses_only_the_sources_that_have_one(data, tmp_path):
     tokenmill.export(data, "megatron", tmp_path / "web", source="web")
-    assert "loss mask" not in caplog.text
-    tokenmill.export(data, "megatron", tmp_path / "all")
-    tokenmill.merge(data, tmp_path / "merged.bin")
-    assert caplog.text.count("no place for this data's loss mask") == 2
+    with pytest.raises(tokenmill.UsageError, match="--drop-mask"):
+        tokenmill.export(data, "megatron", tmp_path / "all")
 
 
 def test_inspect_gives_the_share_of_targets(data, cli):

@@ -13,11 +13,13 @@ from numpy.typing import DTypeLike
 from tokenmill import storage
 from tokenmill.api.given_loader import GivenLoader, about_built, built, refuse_loader_flags
 from tokenmill.cards import About
-from tokenmill.counts import Count, parse_count
+from tokenmill.counts import Count, parse_context, parse_count
 from tokenmill.errors import StorageError, UsageError
 from tokenmill.exporters import selection
-from tokenmill.exporters.export import export_corpus
+from tokenmill.exporters.export import within_memory
 from tokenmill.exporters.options import ExportOptions, Written
+from tokenmill.exporters.table import refuse_unused, writer_named
+from tokenmill.exporters.writers import Export
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import read_manifest
 from tokenmill.formats.options import parse_dtype
@@ -59,12 +61,16 @@ def export(
     tokenizer: Any = None,
     argument: Mapping[str, Any] | None = None,
     trust_remote_code: bool = False,
+    in_order: bool = False,
+    drop_mask: bool = False,
+    prune: bool = False,
 ) -> Written:
-    """Write `path` as raw, nanogpt, llmc, megatron, datatrove, zarr or parquet.
+    """Write `path` in the format that a trainer reads, such as nanogpt, megatron or parquet.
 
     Several sources are interleaved by document, in the shares of `weight` or else the dataset's
-    own. `dtype` is the output's. `row_length` is for zarr; `config` and `columns` for parquet.
-    `path` may be a loader, as in `push`. One of text is tokenised first, with `tokenizer`.
+    own. Documents are shuffled if the trainer reads in order or a part is taken, unless `in_order`.
+    `dtype` is the output's. `row_length` is for zarr; `config`, `columns` and `prune` for parquet.
+    `path` may be a loader, as in `push`. A loader of text is tokenised first, with `tokenizer`.
     """
     loader, configs = None, [config] if isinstance(config, str) else list(config)
     if is_loader(path):
@@ -79,7 +85,7 @@ def export(
     if tokenizer is not None and (loader is None or loader.has_tokens):
         raise UsageError("--tokenizer is for a loader of text, and this is tokens. Leave it out.")
     options = ExportOptions(
-        format=str(format).lower().replace(".", ""),
+        format=writer_named(format),
         split=split,
         source=source,
         name=name,
@@ -88,11 +94,15 @@ def export(
         tokens=None if tokens is None else parse_count(tokens, "--tokens"),
         weights=exact_weights(weight) if weight else None,
         shuffle=shuffle,
+        in_order=in_order,
+        drop_mask=drop_mask,
+        prune=prune,
         seed=parse_count(seed, "--seed", minimum=0),
-        row_length=None if row_length is None else parse_count(row_length, "--row-length"),
+        row_length=None if row_length is None else parse_context(row_length, "--row-length"),
         config=tuple(configs),
         columns=columns,
     )
+    refuse_unused(options)
     target = local_output(out)
     into_folder = os.path.isdir(target) or os.fspath(out).endswith(("/", os.sep))
     with contextlib.ExitStack() as scratch:
@@ -110,8 +120,9 @@ def export(
             corpus = built(build, folder)
         corpus, split = under_own_split(corpus, split)
         options = dataclasses.replace(options, split=split)
-        if options.format != "parquet":
-            return export_corpus(corpus, options, target, into_folder, inputs)
+        if write := options.format.write:
+            with within_memory("Take a sample with --tokens, export by --source, pass --in-order"):
+                return write(Export(corpus, options, target, into_folder, inputs))
         inputs.refuse_folder(target)
         about = loader.about() if loader else about_built(corpus)
         return _export_parquet(corpus, options, target, about)
@@ -129,7 +140,7 @@ def _open(data: Any, dtype: DTypeLike | None, output_dtype: Any, **stated: Any) 
 
 
 def _scratch_near(target: str) -> "tempfile.TemporaryDirectory[str]":
-    """On the output's disk, which is known to have room for tokens, as `TMPDIR` may not."""
+    """Make a temporary folder on the output's disk, since `TMPDIR` may lack room for tokens."""
     folder = next(above for above in Path(target).parents if above.is_dir())
     try:
         return tempfile.TemporaryDirectory(prefix=".tokenmill-export-", dir=folder)
@@ -138,26 +149,27 @@ def _scratch_near(target: str) -> "tempfile.TemporaryDirectory[str]":
 
 
 def _to_build(loader: GivenLoader, options: ExportOptions, folder: str) -> "Build":
-    """What the export needs. A budget keeps it from reading a whole corpus."""
+    """Plan a build of what the export needs. `--tokens` keeps it from reading a whole corpus."""
     if options.source is not None and not loader.is_plain:
         arguments = {**loader.arguments, "source": options.source}
         loader = dataclasses.replace(loader, arguments=arguments)
     budget = options.tokens if options.split in (None, TRAIN) else None
-    return loader.to_build(folder, tokens=budget, weight=options.weights)
+    in_order = options.in_order and budget is not None
+    return loader.to_build(folder, tokens=budget, weight=options.weights, in_order=in_order)
 
 
 def _export_parquet(corpus: Corpus, options: ExportOptions, out: str, about: About) -> Written:
     from tokenmill.publish.folder import export_parquet
 
     if options.split or options.source or options.weights:
-        main = selection.choose_splits(corpus, options, paired=True)[0]
+        main = selection.choose_splits(corpus, options)[0]
         chosen = {
             split: sources
             for split in ([main] if options.split else corpus.splits)
             if (sources := selection.chosen_sources(corpus, options, split))
         }
         weights = selection.mix_weights(corpus, options)
-        kept = {name: weights[name] for name in chosen[main]} if weights else None
+        kept = {name: w for name, w in (weights or {}).items() if name in chosen[main]} or None
         corpus = dataclasses.replace(corpus, splits=chosen, weights=kept)
     names = export_parquet(corpus, out, list(options.config), options.columns, about)
     parts = corpus.all_tokens()

@@ -13,7 +13,7 @@ from tokenmill.curate.ranges import read_ranges
 from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters.export import within_memory, write_merged
 from tokenmill.exporters.options import Written
-from tokenmill.exporters.selection import joined, warn_of_lost_mask
+from tokenmill.exporters.selection import joined, refuse_lost_mask
 from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import local_output
 from tokenmill.report import log
@@ -36,11 +36,13 @@ def merge(
     source: str | None = None,
     dtype: DTypeLike | None = None,
     eos_id: int | None = None,
+    drop_mask: bool = False,
 ) -> Written:
     """Write `paths` end to end as one file, with an index if all of them know their documents.
 
     `skip` maps a path to the ranges files of what to leave out of it; `repeat`, to how many times
-    it is written. `eos_id` finds the documents of inputs that have no index.
+    it is written. `eos_id` finds the documents of inputs that have no index. Data with a loss mask
+    is refused without `drop_mask`.
     """
     target, locations = local_output(out), _listed(paths)
     if not locations:
@@ -83,7 +85,8 @@ def merge(
             f"The merge would have {len(view):,} tokens ({sizes}), not the {expected:,} of "
             "--expect-tokens. Nothing was written."
         )
-    warn_of_lost_mask([view], "A merged file")
+    if not drop_mask:
+        refuse_lost_mask(parts, "A merged file")
     if view.num_documents is None and any(part.num_documents for part in parts):
         log.warning(
             "Not every input has an index, so the output has none. --eos-id would make one."

@@ -15,21 +15,37 @@ if TYPE_CHECKING:
 
 _FILES_SHOWN = 6
 
+drop_mask = switch("--drop-mask", "Write data that has a loss mask without it.")
+
+
+class _FormatOption(click.Option):
+    """`--format`, whose help lists the writers. They are slow to import, so only the help does."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from tokenmill.exporters.table import WRITERS
+
+        self.help = ", ".join(writer.name for writer in WRITERS) + "."
+        return super().get_help_record(ctx)
+
 
 @click.command()
 @click.argument("path")
-@option("--format F", "raw, nanogpt, llmc, megatron, datatrove, zarr or parquet.", required=True)
+@option("--format F", "", required=True, cls=_FormatOption)
 @option("--out OUT", "A file for raw, a prefix for megatron, else a folder.", required=True)
 @option("--split NAME", "Export only this split.")
 @option("--source NAME", "Export only this source.")
 @option("--weight NAME=W", "A source's share of the tokens.", multiple=True)
-@option("--tokens N", "Stop at the document that reaches this many.")
-@switch("--shuffle", "Shuffle the documents.")
-@option("--seed S", "Of the shuffle.", default=0)
+@option("--tokens N", "Take a sample of whole documents that reaches this many.")
+@switch(
+    "--shuffle", "Shuffle the documents. The default for llmc, datatrove, --tokens and weights."
+)
+@switch("--in-order", "Never shuffle: take the first documents, in their stored order.")
+@option("--seed S", "Chooses the shuffle.", default=0)
+@drop_mask
 @option("--name N", "What to call the files in OUT.")
 @option("--shard-tokens N", "The most in one file (llmc: 100M by default).")
-@option("--dtype D", "Of the output: uint16 or uint32.")
-@option("--input-dtype D", "Of a headerless input.")
+@option("--dtype D", "The output's width: uint16 or uint32.")
+@option("--input-dtype D", "The width of a headerless input's ids.")
 @option("--eos-id ID", "Ends each document, if the input has no index.", type=int)
 @option("--data-dir DIR", "Where the data is, if PATH is a loader.")
 @argument
@@ -39,6 +55,7 @@ _FILES_SHOWN = 6
 @option("--row-length N", "zarr: tokens in a row (65536 by default).")
 @option("--config C", "parquet: 1k, documents... Or a plain script's own.", multiple=True)
 @option("--columns hf", "parquet: write input_ids and labels.")
+@switch("--prune", "parquet: delete the splits and configs that this does not name.")
 def export(**flags: Any) -> None:
     """Write tokens in the format that a trainer reads.
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import tokenmill
-from tokenmill.cli.export import print_written
+from tokenmill.cli.export import drop_mask, print_written
 from tokenmill.cli.flags import option, switch
 
 
@@ -20,10 +20,11 @@ from tokenmill.cli.flags import option, switch
 @option("--source NAME", "Of each input.")
 @option("--dtype D", "Of headerless inputs.")
 @option("--eos-id ID", "Find the documents of inputs that have no index.", type=int)
+@drop_mask
 def merge(paths: Sequence[str], **flags: Any) -> None:
     """Join token files, with skips and repeats.
 
-    Each PATH is token data. They are written in order.
+    Each PATH is token data. They are written in order. To shuffle or mix by weight, use `export`.
     """
     times = _by_path(flags["repeat"], paths, "--repeat")
     if twice := [path for path, counts in times.items() if len(counts) > 1]:

@@ -24,20 +24,20 @@ PAGE = 1 << 16  # documents whose places are handled at once
 
 _FIRST_DRAW = 256
 _SAMPLE_SHARE = 8  # a sample of more than 1 in this many costs as much as the whole index
-_NEIGHBOURS = 4096  # documents whose bounds cost little more to read than those of one
+_NEIGHBOURS = 4096  # reading the bounds of this many documents costs little more than one
 
 Pages = Callable[[], Iterator[tuple[Offsets, Offsets]]]  # of starts and lengths
 
 
-class Spans(NamedTuple):
+class Stretches(NamedTuple):
     """Stretches of the sources, in the order of the output."""
 
     source: Offsets
     starts: Offsets
     lengths: Offsets
 
-    def part(self, which: slice | Offsets) -> "Spans":
-        return Spans(self.source[which], self.starts[which], self.lengths[which])
+    def part(self, which: slice | Offsets) -> "Stretches":
+        return Stretches(self.source[which], self.starts[which], self.lengths[which])
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Offer:
 
 
 def whole(tokens: Tokens, limit: int | None = None) -> Offer:
-    """Tokens without an index, as one stretch."""
+    """Offer tokens that have no index as one stretch."""
     size = min(len(tokens), limit or len(tokens))
     return Offer(tokens, size, lambda: iter([(np.array([0]), np.array([size]))]))
 
@@ -62,7 +62,7 @@ def in_order(tokens: Tokens) -> Offer:
 
 
 def shuffled(tokens: Tokens, seed: int, name: str, limit: int | None = None) -> Offer:
-    """The order is the same for any `limit`, which only says how many tokens may be taken."""
+    """Offer the documents in a seeded order. `limit` changes the cost, and never the order."""
     count, key = tokens.num_documents or 0, shuffle_key(seed, name)
     if limit and limit * _SAMPLE_SHARE < len(tokens):
         pages = drawn(count, key, _FIRST_DRAW, functools.partial(_look_up, tokens))
@@ -84,7 +84,7 @@ def shuffle_key(seed: int, name: str) -> int:
 
 
 def drawn(count: int, key: int, first_draw: int, look_up: Callable[[Offsets], Offsets]) -> Pages:
-    """A shuffle of `count` documents, drawn as far as it is walked, in draws that double.
+    """Shuffle `count` documents lazily: look them up as they are needed, in draws that double.
 
     `look_up` takes ascending numbers, and gives a row of starts and a row of lengths.
     """
@@ -162,10 +162,10 @@ class Arrangement:
         source, offset = self._last
         return int(self.sources[source][offset])
 
-    def spans(self) -> Iterator[Spans]:
+    def spans(self) -> Iterator[Stretches]:
         room = self._limit
         pages = [offer.pages() for offer in self._offers]
-        for spans in map(Spans._make, interleave_spans(pages, self._paces)):
+        for spans in map(Stretches._make, interleave_spans(pages, self._paces)):
             if self.without_eos:
                 spans = spans._replace(lengths=spans.lengths - 1)
             if room is not None:

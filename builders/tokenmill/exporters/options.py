@@ -1,34 +1,38 @@
 """What an export was asked for, checked once, and what it reports."""
 
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tokenmill.errors import UsageError
 
-FORMATS = ("raw", "nanogpt", "llmc", "megatron", "datatrove", "zarr", "parquet")
+if TYPE_CHECKING:
+    from tokenmill.exporters.writers import Export
 
-_IDS = frozenset(FORMATS) - {"parquet"}
-# An option that a format would ignore is refused instead.
-_APPLIES = {
-    "name": {"raw", "llmc", "megatron", "datatrove"},
-    "shard_tokens": {"raw", "llmc", "datatrove"},
-    "tokens": _IDS,
-    "shuffle": _IDS,
-    "seed": _IDS,
-    "row_length": {"zarr"},
-    "config": {"parquet"},
-    "columns": {"parquet"},
-}
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 
 @dataclass(frozen=True)
+class Writer:
+    """One output format: the function that writes it, and what its readers expect."""
+
+    name: str
+    write: "Callable[[Export], Written] | None"  # None for a Hub repository, which `publish` writes
+    takes: Collection[str]  # the options that apply to it, of those that not every format takes
+    both_splits: bool = False  # one output holds training and validation data
+    needs_documents: bool = False  # it stores where each document ends
+    read_in_order: bool = False  # its trainers read a file from start to end
+
+
+@dataclass(frozen=True)
 class ExportOptions:
-    format: str
+    """The fields are named as the keywords of `tokenmill.export` are."""
+
+    format: Writer
     split: str | None = None
     source: str | None = None
     name: str | None = None
@@ -37,20 +41,17 @@ class ExportOptions:
     tokens: int | None = None
     weights: dict[str, Fraction] | None = None
     shuffle: bool = False
+    in_order: bool = False
     seed: int = 0
+    drop_mask: bool = False
     row_length: int | None = None
     config: tuple[str, ...] = ()
     columns: str | None = None
+    prune: bool = False
 
     def __post_init__(self) -> None:
-        if self.format not in FORMATS:
-            raise UsageError(f"There is no format {self.format!r}. Choose: {', '.join(FORMATS)}.")
-        for option, formats in _APPLIES.items():
-            if getattr(self, option) and self.format not in formats:
-                raise UsageError(
-                    f"--{option.replace('_', '-')} does not apply to {self.format}, only to "
-                    f"{', '.join(name for name in FORMATS if name in formats)}."
-                )
+        if self.in_order and (self.shuffle or self.seed):
+            raise UsageError("--in-order does not shuffle. Leave it out, or --shuffle and --seed.")
         if self.name is not None and not _NAME.fullmatch(self.name):
             raise UsageError(
                 f"--name is {self.name!r}. It becomes part of a file name, so use up to 100 "
@@ -61,7 +62,7 @@ class ExportOptions:
                 f"--dtype is {self.dtype.name}, but an export is uint16 or uint32. "
                 "--input-dtype gives the type of a headerless input."
             )
-        if self.format == "llmc" and (self.shard_tokens or 0) >= 2**31:
+        if self.format.name == "llmc" and (self.shard_tokens or 0) >= 2**31:
             raise UsageError("An llm.c header counts in int32: keep --shard-tokens below 2**31.")
         if self.source is not None and self.weights is not None:
             raise UsageError("--source picks one source, so there is nothing for --weight to mix.")

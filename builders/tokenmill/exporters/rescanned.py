@@ -1,4 +1,4 @@
-"""Documents for a small sample of huge data that has no index.
+"""Find the documents for a small sample of huge data that has no index.
 
 One scan counts the EOS in each stretch of the data, and a stretch is scanned again when one of its
 documents is asked for. Memory is 8 bytes a stretch, where `compose.with_bounds` takes 8 a document.
@@ -14,7 +14,7 @@ _MOST_AT_ONCE = 1 << 20
 
 
 class Rescanned(Restated):
-    """The documents of `compose.with_bounds(base)`. `base` must state its EOS."""
+    """Tokens cut after each EOS, as by `compose.with_bounds`. `base` must state its EOS."""
 
     def __init__(self, base: Tokens, stretches: int) -> None:
         super().__init__(base, base.info)

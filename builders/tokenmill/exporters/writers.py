@@ -3,6 +3,7 @@
 Counts are known before the first byte, so headers are written first and nothing is held whole.
 """
 
+import functools
 import itertools
 import os
 import pickle
@@ -15,34 +16,54 @@ from typing import Any
 import numpy as np
 
 from tokenmill.errors import DataError, UsageError
+from tokenmill.exporters import selection
 from tokenmill.exporters.arrangement import Arrangement
-from tokenmill.exporters.copying import Cutter, read_ids
-from tokenmill.exporters.options import ExportOptions
-from tokenmill.exporters.selection import role
-from tokenmill.formats import datatrove, dolma, llmc, megatron, origin, raw
+from tokenmill.exporters.copying import ArrayFeed, read_ids
+from tokenmill.exporters.options import ExportOptions, Written
+from tokenmill.formats import datatrove, llmc, megatron, origin, raw
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, TokenInfo
+from tokenmill.formats.table import sidecars_of
 from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import Family, Stage, land_file, land_folder
 from tokenmill.report import log
-from tokenmill.splits import TRAIN, VALIDATION
+from tokenmill.splits import TRAIN, VALIDATION, is_held_out
 
 LLMC_SHARD_TOKENS = 100_000_000
 
-_GPT2 = (50257, 50256)  # its vocabulary size and EOS
+_LABEL = re.compile(r"^(?:\d+_)?(.+)\.ds$")  # the NAME of datatrove's 00000_NAME.ds
+_BIN = rf"\.(bin|idx|bin{re.escape(origin.SUFFIX)})"  # a .bin, and what readers take to describe it
+_GPT2 = (50257, 50256)  # GPT-2's vocabulary size and EOS
 
 
 @dataclass(frozen=True)
 class Export:
-    """What a writer is given: the documents of each split, and where they go."""
+    """What a writer is given: the data, the options and where the files go."""
 
     corpus: Corpus
     options: ExportOptions
-    splits: Mapping[str, Arrangement]  # the main split comes first
-    dtype: np.dtype[Any]
     out: str
     into_folder: bool  # `out` is a folder, or was spelled as one
     inputs: Inputs
+
+    @functools.cached_property
+    def split_names(self) -> list[str]:
+        """The splits to write, the main one first."""
+        names = selection.choose_splits(self.corpus, self.options)
+        selection.refuse_losses(self.corpus, self.options, names)
+        return names
+
+    @functools.cached_property
+    def splits(self) -> Mapping[str, Arrangement]:
+        """The documents of each split, in the order in which they are written."""
+        return {
+            name: selection.arrange(self.corpus, self.options, name) for name in self.split_names
+        }
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        sources = selection.chosen_sources(self.corpus, self.options, self.split_names[0])
+        return selection.output_dtype(next(iter(sources.values())), self.options)
 
     @property
     def main(self) -> Arrangement:
@@ -58,7 +79,7 @@ class Export:
         return self.options.name or ("val" if split == VALIDATION else split)
 
     def file(self, suffix: str) -> str:
-        """The path of a one-file output: `out` itself, or a name in the folder `out`."""
+        """Return the path of a one-file output: `out` itself, or a name in the folder `out`."""
         if self.into_folder or self.options.name:
             return os.path.join(self.out, self.name + suffix)
         return self.out
@@ -71,11 +92,23 @@ class Export:
         return re.escape(self.word(next(iter(self.splits))))
 
     def word(self, split: str) -> str:
-        """What nanoGPT's and llm.c's file names call a split."""
-        return "val" if split == VALIDATION else role(self.corpus, self.options, split)
+        """Return the word for a split in nanoGPT's and llm.c's file names."""
+        return "val" if split == VALIDATION else selection.role(self.corpus, self.options, split)
 
     def land(self, label: str, pattern: str) -> AbstractContextManager[Stage]:
+        """Stage files that will replace those in the folder `out` whose names match `pattern`."""
         return land_folder(self.out, self.inputs, Family(label, pattern))
+
+    def written(self, files: Iterable[str]) -> Written:
+        """Count what was written. A sidecar that names the tokenizer is not listed."""
+        indexed = self.main.sources[0].num_documents is not None
+        return Written(
+            sorted(file for file in files if not file.endswith(".bin" + origin.SUFFIX)),
+            self.dtype.name,
+            sum(split.size for split in self.splits.values()),
+            sum(split.documents for split in self.splits.values()) if indexed else None,
+            {name: split.taken for name, split in self.splits.items()},
+        )
 
 
 def _write(stage: Stage, name: str, pieces: Iterable[Ids | bytes]) -> None:
@@ -93,38 +126,44 @@ def _preprocess_meta(path: str) -> list[str]:
     return [os.path.join(folder, raw.META)] if name in raw.META_COUNTS else []
 
 
+def _write_origin(
+    stage: Stage, name: str, info: TokenInfo, size: int, dtype: np.dtype[Any]
+) -> None:
+    """Record beside the token file `name` which tokenizer made it, if that is known."""
+    if info.tokenizer:
+        stage.write(name + origin.SUFFIX, origin.origin_bytes(info, size, dtype))
+
+
 @contextmanager
 def _land_tokens(
-    path: str, inputs: Inputs, companions: list[str], misleading: list[str], about: bytes | None
+    path: str,
+    ids: Arrangement,
+    dtype: np.dtype[Any],
+    inputs: Inputs,
+    companions: list[str],
+    misleading: list[str],
 ) -> Iterator[Stage]:
-    """`about` says which tokenizer made the file. What said so of an older file goes with that."""
-    sidecar = path + origin.SUFFIX
-    if about or os.path.lexists(sidecar):
+    """Land one token file, and replace or remove the sidecar that names its tokenizer."""
+    info, sidecar = ids.sources[0].info, path + origin.SUFFIX
+    if info.tokenizer or os.path.lexists(sidecar):
         companions = [*companions, sidecar]
     with land_file(path, inputs, companions, misleading) as stage:
         yield stage
-        if about:
-            stage.write(os.path.basename(sidecar), about)
+        _write_origin(stage, os.path.basename(path), info, ids.size, dtype)
 
 
-def write_ids(
-    path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs, about: bytes | None = None
-) -> list[str]:
-    """One headerless file."""
-    stale = [index_path(path)] if path.endswith(".bin") else []
-    stale += [path + datatrove.INDEX, path + datatrove.METADATA] if path.endswith(".ds") else []
-    stale += [path.removesuffix(".npy") + dolma.TABLE] if path.endswith(".npy") else []
-    stale += _preprocess_meta(path)
+def write_ids(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs) -> list[str]:
+    """Write one headerless file."""
+    sidecars = [other for other in sidecars_of(path) if other != path + origin.SUFFIX]
+    stale = [*sidecars, *_preprocess_meta(path)]
     path = os.path.realpath(path) if os.path.islink(path) else path
-    with _land_tokens(path, inputs, [], stale, about) as stage:
+    with _land_tokens(path, ids, dtype, inputs, [], stale) as stage:
         _write(stage, os.path.basename(path), read_ids(ids, dtype))
     return [path]
 
 
-def write_pair(
-    path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs, about: bytes | None = None
-) -> list[str]:
-    """A headerless file and its Megatron index."""
+def write_pair(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs) -> list[str]:
+    """Write a headerless file and its Megatron index."""
     if ids.longest > megatron.MAX_LENGTH:
         raise DataError(
             f"A document has {ids.longest:,} tokens, and a Megatron index allows "
@@ -132,34 +171,37 @@ def write_pair(
         )
     index = index_path(path)
     stored = np.dtype("<i4") if dtype == np.uint32 else dtype  # as the index will say
-    with _land_tokens(path, inputs, [index], _preprocess_meta(path), about) as stage:
+    with _land_tokens(path, ids, dtype, inputs, [index], _preprocess_meta(path)) as stage:
         _write(stage, os.path.basename(path), read_ids(ids, stored))
         chunks = megatron.index_chunks(ids.lengths, ids.documents, stored)
         _write(stage, os.path.basename(index), chunks)
     return [path, index]
 
 
-def write_megatron(export: Export) -> list[str]:
+def write_megatron(export: Export) -> Written:
     prefix = re.sub(r"\.(bin|idx)$", "", export.file(".bin"))
-    return write_pair(f"{prefix}.bin", export.main, export.dtype, export.inputs)
+    return export.written(write_pair(f"{prefix}.bin", export.main, export.dtype, export.inputs))
 
 
-def write_raw(export: Export) -> list[str]:
+def write_raw(export: Export) -> Written:
     if not (most := export.options.shard_tokens):
-        return write_ids(export.file(".bin"), export.main, export.dtype, export.inputs)
+        path = export.file(".bin")
+        return export.written(write_ids(path, export.main, export.dtype, export.inputs))
     if export.main.sources[0].num_documents is None and export.main.documents == 1:
         sizes = [min(most, export.main.size - start) for start in range(0, export.main.size, most)]
     else:
         sizes = [size for _, size in _whole_document_shards(export.main.lengths(), most)]
-    ids = Cutter(read_ids(export.main, export.dtype))
-    with export.land(f"raw {export.name}", rf"{re.escape(export.name)}_\d+\.(bin|idx)") as stage:
+    ids = ArrayFeed(read_ids(export.main, export.dtype))
+    with export.land(f"raw {export.name}", rf"{re.escape(export.name)}_\d+{_BIN}") as stage:
         for number, size in enumerate(sizes):
-            _write(stage, f"{export.name}_{number:05d}.bin", ids.take(size))
-    return stage.paths
+            name = f"{export.name}_{number:05d}.bin"
+            _write(stage, name, ids.take(size))
+            _write_origin(stage, name, export.info, size, export.dtype)
+    return export.written(stage.paths)
 
 
 def _whole_document_shards(lengths: Iterable[Offsets], most: int) -> list[tuple[int, int]]:
-    """Documents and tokens for each shard. Only a longer document makes one exceed `most`."""
+    """Count each shard's documents and tokens. Only a longer document makes one exceed `most`."""
     shards, documents, size = [], 0, 0
     for page in lengths:
         ends, done, base = np.cumsum(page), 0, 0
@@ -175,7 +217,7 @@ def _whole_document_shards(lengths: Iterable[Offsets], most: int) -> list[tuple[
     return [*shards, (documents, size)]
 
 
-def write_datatrove(export: Export) -> list[str]:
+def write_datatrove(export: Export) -> Written:
     most = export.options.shard_tokens
     shards = _whole_document_shards(export.main.lengths(), most or export.main.size)
     landing: AbstractContextManager[Stage]
@@ -191,8 +233,9 @@ def write_datatrove(export: Export) -> list[str]:
         landing = export.land(f"datatrove {export.name}", pattern)
 
     tokenizer = export.corpus.origin.tokenizer_name if export.corpus.origin else None
-    ids, lengths = Cutter(read_ids(export.main, export.dtype)), Cutter(export.main.lengths())
+    ids, lengths = ArrayFeed(read_ids(export.main, export.dtype)), ArrayFeed(export.main.lengths())
     with landing as stage:
+        _refuse_other_split(export, stage.folder, names)
         for name, (documents, size) in zip(names, shards, strict=True):
             _write(stage, name, ids.take(size))
             ends = _running_totals(lengths.take(documents))
@@ -201,7 +244,20 @@ def write_datatrove(export: Export) -> list[str]:
             stage.write(name + datatrove.METADATA, metadata)
     if others := {name for name in os.listdir(stage.folder) if name.endswith(".ds")} - {*names}:
         log.warning("A trainer given %s reads %s too.", stage.folder, min(others))
-    return stage.paths
+    return export.written(stage.paths)
+
+
+def _refuse_other_split(export: Export, folder: str, names: list[str]) -> None:
+    """Keep held-out and training files apart, since datatrove's loader reads every `.ds`."""
+    held_out = is_held_out(export.split_names[0])
+    labels = {match[1] for match in map(_LABEL.search, names) if match}
+    for name in sorted(os.listdir(folder)):
+        match = _LABEL.search(name)
+        if match and match[1] not in labels and is_held_out(match[1]) != held_out:
+            raise UsageError(
+                f"{folder} holds {name}, and a trainer reads every .ds in a folder, so it would "
+                "train on held-out data. Give each split a folder of its own."
+            )
 
 
 def _running_totals(lengths: Iterable[Ids]) -> Iterator[Ids]:
@@ -212,19 +268,21 @@ def _running_totals(lengths: Iterable[Ids]) -> Iterator[Ids]:
         yield ends
 
 
-def write_nanogpt(export: Export) -> list[str]:
-    largest = 0
+def write_nanogpt(export: Export) -> Written:
+    largest, dtype = 0, export.dtype
     meta = (
         r"|meta\.pkl"
         if TRAIN in map(export.word, export.splits) or not export.options.split
         else ""
     )
-    with export.land("nanogpt", rf"{export.scope}\.(bin|idx)|preprocess_meta\.txt{meta}") as stage:
+    with export.land("nanogpt", rf"{export.scope}{_BIN}|preprocess_meta\.txt{meta}") as stage:
         for split, arrangement in export.splits.items():
-            with stage.open(f"{export.word(split)}.bin") as file:
-                for ids in read_ids(arrangement, export.dtype):
+            name = f"{export.word(split)}.bin"
+            with stage.open(name) as file:
+                for ids in read_ids(arrangement, dtype):
                     file.write(ids.data)
                     largest = max(largest, int(ids.max()))
+            _write_origin(stage, name, export.info, arrangement.size, dtype)
         vocabulary = export.info.vocab_size
         if meta and vocabulary is None and largest >= _GPT2[0]:
             vocabulary = largest + 1
@@ -239,16 +297,16 @@ def write_nanogpt(export: Export) -> list[str]:
     if export.dtype == np.uint32:
         log.warning("Stock nanoGPT reads uint16: change it to np.uint32 in get_batch, in train.py.")
     _note_missing_validation(export, "nanoGPT needs a val.bin")
-    return stage.paths
+    return export.written(stage.paths)
 
 
-def write_llmc(export: Export) -> list[str]:
+def write_llmc(export: Export) -> Written:
     name = export.options.name or "data"
     shards = {}
     with export.land(f"llmc {name}", rf"{re.escape(name)}_{export.scope}_\d+\.bin") as stage:
         # The trainer does not start without validation shards, so they land last.
         for split, arrangement in reversed(list(export.splits.items())):
-            ids = Cutter(_delimiter_first(export, arrangement))
+            ids = ArrayFeed(_delimiter_first(export, arrangement))
             sizes = _llmc_shards(arrangement.size, export.options.shard_tokens or LLMC_SHARD_TOKENS)
             shards[export.word(split)] = len(sizes)
             for number, size in enumerate(sizes):
@@ -267,11 +325,11 @@ def write_llmc(export: Export) -> list[str]:
             -(-export.main.size // 2),
         )
     _note_missing_validation(export, "llm.c needs validation shards")
-    return stage.paths
+    return export.written(stage.paths)
 
 
 def _delimiter_first(export: Export, arrangement: Arrangement) -> Iterator[Ids]:
-    """One EOS ahead of the ids. The shards end one token early, which drops the last EOS."""
+    """Yield one EOS and then the ids. The shards end one token early, which drops the last EOS."""
     already = export.corpus.format == "llmc" and arrangement.sources[0].num_documents is None
     already |= arrangement.without_eos  # each document begins with a BOS that is the same token
     if not already and not export.info.row_length and arrangement.last_id() == export.info.eos_id:
@@ -280,11 +338,11 @@ def _delimiter_first(export: Export, arrangement: Arrangement) -> Iterator[Ids]:
 
 
 def _llmc_shards(total: int, most: int) -> list[int]:
-    """A last shard smaller than a batch breaks the trainer: if it is short, even out two."""
+    """Size the shards, evening out a short last one: less than a batch breaks the trainer."""
     full, rest = divmod(total, most)
     if full and 0 < rest < most // 2:
         return [most] * (full - 1) + [(most + rest + 1) // 2, (most + rest) // 2]
-    return [most] * full + [rest] * bool(rest)
+    return [min(most, total - start) for start in range(0, total, most)]
 
 
 def _note_missing_validation(export: Export, need: str) -> None:

@@ -16,13 +16,13 @@ import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill.exporters import selection
-from tokenmill.exporters.arrangement import Arrangement, Offer, Spans, drawn, shuffle_key
+from tokenmill.exporters.arrangement import Arrangement, Offer, Stretches, drawn, shuffle_key
 from tokenmill.exporters.copying import common_dtype, converted, read_stretches
 from tokenmill.exporters.options import ExportOptions, Written
+from tokenmill.exporters.writers import Export
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.order import derive_key, permute
-from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import Family, Stage, land_folder
 from tokenmill.report import log, progress
 from tokenmill.splits import TRAIN, VALIDATION
@@ -39,14 +39,14 @@ _CODEC = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1, "blocksize":
 _MEMBERS = r"/(\.z\w+|zarr\.json|(c/)?\d+[./]\d+)"
 
 
-def export_zarr(corpus: Corpus, options: ExportOptions, out: str, inputs: Inputs) -> Written:
-    length = options.row_length or ROW_LENGTH
-    splits = selection.choose_splits(corpus, options, paired=True)
+def write_zarr(export: Export) -> Written:
+    corpus, options, splits = export.corpus, export.options, export.split_names
+    length, dtype = options.row_length or ROW_LENGTH, export.dtype
+    selection.warn_of_slow_shuffle(selection.chosen_sources(corpus, options, splits[0]).values())
     arranged = {split: _long_documents(corpus, options, split, length) for split in splits}
     main = arranged[splits[0]]
-    dtype = selection.output_dtype(main.sources[0], options)
     rows = {
-        split: (found, Spans(*map(np.concatenate, zip(*found.spans(), strict=True))))
+        split: (found, Stretches(*map(np.concatenate, zip(*found.spans(), strict=True))))
         for split, found in arranged.items()
         if found.documents
     }
@@ -66,7 +66,7 @@ def export_zarr(corpus: Corpus, options: ExportOptions, out: str, inputs: Inputs
     names = {split: ARRAYS.get(role, f"{role}.zarr") for split, role in roles.items()}
     replaced = tuple((names if options.split else ARRAYS).values())
     family = Family("zarr", f"({'|'.join(map(re.escape, replaced))}){_MEMBERS}", below=replaced)
-    with land_folder(out, inputs, family) as stage:
+    with land_folder(export.out, export.inputs, family) as stage:
         for split, (found, spans) in rows.items():
             shifts = roll_shifts(len(spans.starts), length, derive_key(options.seed, "roll", split))
             _write_array(stage, names[split], found.sources, spans, shifts, dtype)
@@ -113,7 +113,10 @@ def _long_documents(corpus: Corpus, options: ExportOptions, split: str, length: 
 def _look_up_rows(
     tokens: Tokens, counts: list[tuple[int, int, int]], length: int, numbers: Offsets
 ) -> Offsets:
-    """`numbers` count long documents alone, and so does the last of each entry of `counts`."""
+    """Find the starts of some long documents, which `numbers` counts among the long ones alone.
+
+    `counts` has, for each page of the index, its first document, its size and how many are long.
+    """
     starts, before = [], 0
     for first, documents, long in counts:
         low, high = np.searchsorted(numbers, [before, before + long])
@@ -132,7 +135,7 @@ def _write_array(
     stage: Stage,
     name: str,
     sources: list[Tokens],
-    rows: Spans,
+    rows: Stretches,
     shifts: Offsets,
     dtype: np.dtype[Any],
 ) -> None:
@@ -166,15 +169,17 @@ def _write_array(
 
 
 def _read_band(
-    sources: list[Tokens], rows: Spans, shifts: Offsets, columns: range, dtype: np.dtype[Any]
+    sources: list[Tokens], rows: Stretches, shifts: Offsets, columns: range, dtype: np.dtype[Any]
 ) -> Ids:
-    """These columns of the rolled rows. Where the roll wraps, a row is two stretches."""
-    stretches = []
+    """Read some columns of the rolled rows. Where the roll wraps, a row is two stretches."""
+    pieces = []
     for source, start, length, shift in np.column_stack([*rows, shifts]).tolist():
         first = (columns.start - shift) % length
         before_wrap = min(len(columns), length - first)
-        stretches.append((sources[source], start + first, before_wrap))
+        pieces.append((source, start + first, before_wrap))
         if before_wrap < len(columns):
-            stretches.append((sources[source], start, len(columns) - before_wrap))
-    ids = read_stretches(stretches, np.empty(len(shifts) * len(columns), common_dtype(sources)))
-    return converted(ids, dtype, stretches).reshape(len(shifts), len(columns))
+            pieces.append((source, start, len(columns) - before_wrap))
+    stretches = Stretches(*np.array(pieces).T)
+    band = np.empty(len(shifts) * len(columns), common_dtype(sources))
+    ids = converted(read_stretches(sources, stretches, band), dtype, sources, stretches)
+    return ids.reshape(len(shifts), len(columns))

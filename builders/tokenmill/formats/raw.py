@@ -5,6 +5,7 @@ is never opened.
 """
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -46,8 +47,7 @@ def read(found: UnknownFile) -> Layout:
     file, meta = found.file, found.beside(META) if found.name in META_COUNTS else None
     if meta is None:
         return Layout(file, "raw", None)
-    pairs = (line.partition(":") for line in sidecar_lines(meta, found.options))
-    values = {key.strip().lower(): value.strip() for key, _, value in pairs}
+    values = meta_values(sidecar_lines(meta, found.options))
     stated = re.search(r"\b(u?int(?:16|32))\b", values.get("dtype", "").lower())
     key = META_COUNTS[found.name]
     count = values.get(key, "0").replace(",", "")
@@ -60,3 +60,9 @@ def read(found: UnknownFile) -> Layout:
     if key in values:
         check_size(file, int(count), dtype, META)
     return Layout(file, "raw", dtype, META, tokenizer_name=values.get("tokenizer"))
+
+
+def meta_values(lines: Iterable[str]) -> dict[str, str]:
+    """Read the `key: value` lines of a `preprocess_meta.txt`."""
+    pairs = (line.partition(":") for line in lines)
+    return {key.strip().lower(): value.strip() for key, _, value in pairs}

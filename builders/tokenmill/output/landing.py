@@ -1,4 +1,4 @@
-"""How an export lands: stage every file, take the old ones away, then move the new ones in.
+"""How views and exports land: stage every file, take the old ones away, then move the new ones in.
 
 Files are written and flushed in a hidden folder beside their destination while the old output stays
 whole. Other tools do not know our marker, so the order matters too: the file that a reader opens
@@ -11,7 +11,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -30,21 +30,23 @@ RECORD = ".tokenmill-files.json"
 class Family:
     """The files of a folder that a reader would take together.
 
-    With `fixed`, those names are always written, in that order, and replace whatever is there.
-    Otherwise a record in the folder says which files are ours, and any other match is refused.
+    With `fixed`, those names are always written, in that order, and `recognise` may say which of
+    the files that are there an earlier run wrote. Otherwise a record in the folder says which files
+    are ours. Anyone else's file in the way is refused.
     """
 
     label: str
     pattern: str = ""
     fixed: tuple[str, ...] = ()
     below: tuple[str, ...] = ()  # the sub-folders that hold the files, if any
+    recognise: Callable[[str], Sequence[str]] | None = None  # takes the folder, and gives names
 
     def holds(self, name: str) -> bool:
         return re.fullmatch(self.pattern, name) is not None
 
 
 class Stage:
-    """New files, out of sight. The first one opened is the key, which lands last."""
+    """New files in a hidden folder. The first one opened is the key file, which lands last."""
 
     def __init__(self, folder: str, label: str, inputs: Inputs) -> None:
         self.folder, self._inputs = folder, inputs
@@ -132,6 +134,9 @@ def land_folder(folder: str, inputs: Inputs, family: Family) -> Iterator[Stage]:
         for name in old:
             inputs.refuse_file(os.path.join(folder, name))
             _refuse_special(os.path.join(folder, name))
+        if family.recognise and not os.path.lexists(marker):
+            present = [name for name in old if os.path.lexists(os.path.join(folder, name))]
+            commit.refuse_foreign(folder, present, family.recognise(folder))
         with _staging(folder, family.label, inputs) as stage:
             yield stage
             changes: list[Change] = [*old]
@@ -146,7 +151,7 @@ def land_folder(folder: str, inputs: Inputs, family: Family) -> Iterator[Stage]:
 
 @contextlib.contextmanager
 def _kept_if_used(folder: str) -> Iterator[None]:
-    """Take away a folder that this run made, if it is left empty."""
+    """Remove `folder` afterwards, if this run made it and left it empty."""
     existed = os.path.lexists(folder)
     try:
         yield
@@ -184,7 +189,7 @@ def _refuse_special(path: str) -> None:
 
 
 def _read_record(folder: str) -> dict[str, dict[str, int]]:
-    """Sizes by name for each family, key file first. A damaged record vouches for nothing."""
+    """Read the sizes of each family's files, key file first. A damaged record counts as empty."""
     path = os.path.join(folder, RECORD)
     try:
         record = json.loads(storage.read_bytes(path)) if storage.stat(path) else {}
@@ -196,7 +201,10 @@ def _read_record(folder: str) -> dict[str, dict[str, int]]:
 
 
 def _owned(folder: str, family: Family, recorded: dict[str, int]) -> list[str]:
-    """The family's files that are there now. Names come from the listing, never from the record."""
+    """List the family's files in `folder`, and refuse any that the record does not have.
+
+    Names come from the listing, so an edited record cannot have other files removed.
+    """
     names = os.listdir(folder)
     for below in family.below:
         names += [

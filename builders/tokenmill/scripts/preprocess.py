@@ -1,4 +1,4 @@
-"""A text corpus to `train.bin` and `val.bin`: one pass, with the tail moved over at the end.
+"""Turn a text corpus into `train.bin` and `val.bin`: one pass, with the tail moved over at the end.
 
 The size of `val.bin` is known only once everything is tokenised. So all ids go to the staged
 `train.bin`, whose tail is then copied and cut off. Only the validation tokens are written twice.
@@ -14,6 +14,7 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.documents import read_ahead, read_lines
 from tokenmill.errors import DataError, NotFoundError, UsageError
+from tokenmill.formats import raw
 from tokenmill.formats.protocol import Ids
 from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import Family, land_folder
@@ -22,9 +23,8 @@ from tokenmill.scripts.paragraphs import paragraphs
 from tokenmill.tokenizer import Encoder, TokenizerSpec, load_tokenizer
 from tokenmill.tokenizer.from_transformers import auto_tokenizer
 from tokenmill.tokenizer.load import is_for_auto_tokenizer
-from tokenmill.tokenizer.spec import backend
 
-_TRAIN, _VAL, _META = "train.bin", "val.bin", "preprocess_meta.txt"
+_TRAIN, _VAL, _META = "train.bin", "val.bin", raw.META
 _DTYPE = np.dtype("<u4")
 
 
@@ -46,9 +46,11 @@ def preprocess(text: str, folder: str, options: PreprocessOptions) -> None:
         raise NotFoundError(
             f"{text} is not a file. Name the corpus with --input, and save piped text first."
         )
-    family = Family("the output of preprocess", fixed=(_TRAIN, _VAL, _META))
+    family = Family(
+        "the output of preprocess", fixed=(_TRAIN, _VAL, _META), recognise=_earlier_output
+    )
     with land_folder(folder, Inputs(files=[text]), family) as stage:
-        spec, base_vocabulary = _load(options.tokenizer, options.eos)
+        spec = _load(options.tokenizer, options.eos)
         total = 0
         with stage.open(_TRAIN) as file, progress("tokenising", None) as advance:
             for ids in _encoded(text, spec, options.encoding):
@@ -65,7 +67,7 @@ def preprocess(text: str, folder: str, options: PreprocessOptions) -> None:
         stage.truncate(_TRAIN, train * _DTYPE.itemsize)
         meta = {
             "tokenizer": options.tokenizer,
-            "vocab_size": base_vocabulary,
+            "vocab_size": spec.vocab_size,
             "dtype": _DTYPE.name,
             "total_tokens": total,
             "train_tokens": train,
@@ -79,20 +81,29 @@ def preprocess(text: str, folder: str, options: PreprocessOptions) -> None:
     log.info("%s training and %s validation tokens.", f"{train:,}", f"{val:,}")
     if not train or (options.val_ratio and not val):
         log.warning("%s is empty, which np.memmap cannot open.", _VAL if train else _TRAIN)
-    if spec.vocab_size > base_vocabulary:
-        log.warning(
-            "vocab_size in %s is %d, which omits added tokens: ids go up to %d. "
-            "Give the model %d embeddings.",
-            *(_META, base_vocabulary, spec.vocab_size - 1, spec.vocab_size),
-        )
     log.warning(
         "These files are uint32. Stock nanoGPT reads uint16 and would train on them without "
         "complaint: change np.uint16 to np.uint32 in its get_batch."
     )
 
 
+def _earlier_output(folder: str) -> list[str]:
+    """List the files that `preprocess` or the old script wrote: those that their record fits."""
+    path = os.path.join(folder, _META)
+    text = storage.read_bytes(path).decode(errors="replace") if storage.stat(path) else ""
+    values = raw.meta_values(text.splitlines())
+    if not all(key in values for key in raw.META_COUNTS.values()):
+        return []
+    ours = [_META]
+    for name, key in raw.META_COUNTS.items():
+        file = storage.stat(os.path.join(folder, name))
+        if file and str(file.size // _DTYPE.itemsize) == values[key].replace(",", ""):
+            ours.append(name)
+    return ours
+
+
 def _encoded(text: str, spec: TokenizerSpec, encoding: str | None) -> Iterator[Ids]:
-    """Read the next batch while this one is tokenised."""
+    """Yield the ids of each batch of documents, reading the next batch meanwhile."""
     encoder = Encoder(spec, dtype=_DTYPE, parse_special=True)
     batches = paragraphs(read_lines(text, encoding), storage.public(text))
     for number, batch in enumerate(read_ahead(batches, lambda batch: batch.nbytes)):
@@ -101,14 +112,12 @@ def _encoded(text: str, spec: TokenizerSpec, encoding: str | None) -> Iterator[I
         yield encoder.tokenise(batch).values
 
 
-def _load(name: str, eos: str | None) -> tuple[TokenizerSpec, int]:
-    """The tokenizer as `AutoTokenizer` builds it, and its size without added tokens.
+def _load(name: str, eos: str | None) -> TokenizerSpec:
+    """Load the tokenizer as `AutoTokenizer` builds it, which is what the old script used.
 
     That can differ from the saved `tokenizer.json`, which `build` follows.
     """
     name = os.path.expanduser(name)
     if not is_for_auto_tokenizer(name):
-        spec = load_tokenizer(name, eos)
-        return spec, backend(spec.json, False).get_vocab_size(with_added_tokens=False)
-    tokenizer = auto_tokenizer(name, name)
-    return replace(load_tokenizer(tokenizer, eos), exact_scores=True), int(tokenizer.vocab_size)
+        return load_tokenizer(name, eos)
+    return replace(load_tokenizer(auto_tokenizer(name, name), eos), exact_scores=True)
