@@ -9,7 +9,8 @@ from tokenmill.errors import DataError, NotFoundError, StorageError, UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.protocol import Tokens
-from tokenmill.formats.zarr import METADATA_FILES, KnownArray
+from tokenmill.formats.zarr import METADATA_FILES
+from tokenmill.formats.zarr.known import LONGCRAWL64
 from tokenmill.report import log
 from tokenmill.splits import TRAIN, VALIDATION
 from tokenmill.tokens.open import DEFAULT_SOURCE, open_location
@@ -18,17 +19,8 @@ from tokenmill.tokens.windows import Windows
 LOCAL = "data"
 MIRROR = "hf://datasets/clankur/longcrawl64"
 ARRAYS = {TRAIN: "train.zarr", VALIDATION: "heldout.zarr"}
-ROW_LENGTH, EOS_ID, VOCAB_SIZE = 65_536, 50_256, 50_257
-
-# The arrays state neither their EOS nor their vocabulary, so a copy that is opened by its path is
-# known by this. The zarr version and the chunks play no part: they change when it is saved again.
-KNOWN_ARRAY = KnownArray(
-    names=tuple(ARRAYS.values()),
-    row_length=ROW_LENGTH,
-    dtype="<u2",
-    stated={"eos_id": EOS_ID, "vocab_size": VOCAB_SIZE},
-    evidence="with LongCrawl64's name and rows, so the ids are GPT-2's",
-)
+ROW_LENGTH = LONGCRAWL64.row_length
+EOS_ID, VOCAB_SIZE = LONGCRAWL64.stated["eos_id"], LONGCRAWL64.stated["vocab_size"]
 
 _PADDED = 51_200  # the most that trainers round GPT-2's vocabulary up to
 

@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tokenmill import catalogue, storage
+from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, TokenInfo, Tokens
-from tokenmill.formats.zarr import KnownArray, blocks
+from tokenmill.formats.zarr import blocks
+from tokenmill.formats.zarr.known import KNOWN_ARRAYS, KnownArray
 from tokenmill.formats.zarr.metadata import ArrayMetadata, MissingChunkError, read_node
 from tokenmill.formats.zarr.watch import Watch
 from tokenmill.report import log
@@ -307,13 +308,10 @@ def _only_member(group: str, attributes: dict[str, Any]) -> ArrayMetadata:
 
 
 def _known_array(metadata: ArrayMetadata, options: OpenOptions) -> KnownArray | None:
-    """The bundled loader's array that this is a copy of, unless the caller states other ids."""
+    """Find the published array that this is a copy of, unless the caller states other ids."""
     name = storage.public(metadata.location).rstrip("/")
-    for loader in catalogue.loader_names():
-        if not catalogue.is_token_corpus(f"loaders/{loader}"):
-            continue
-        known: KnownArray | None = getattr(catalogue.corpus_module(loader), "KNOWN_ARRAY", None)
-        if known and name.endswith(known.names):
+    for known in KNOWN_ARRAYS:
+        if name.endswith(known.names):
             alike = (metadata.shape[1], metadata.dtype) == (known.row_length, np.dtype(known.dtype))
             if alike and all(getattr(options, key) in (None, n) for key, n in known.stated.items()):
                 return known

@@ -27,7 +27,9 @@ _CONNECTIONS = 8
 Key = tuple[int, int]  # the array, and the number of the block
 
 
-class Array(Protocol):
+class ChunkedArray(Protocol):
+    """What the cache needs of an array."""
+
     key: int
     remote: bool
     grid_columns: int  # of chunks
@@ -37,7 +39,7 @@ class Array(Protocol):
     def fill(self, number: int, block: Ids, column: int) -> None: ...
 
 
-class _Queue:
+class _DecodeQueue:
     """Hands the pool a few decodes at a time, since each holds its chunk twice over."""
 
     def __init__(self, threads: int) -> None:
@@ -65,7 +67,7 @@ class _Queue:
                 task.result()
 
 
-class _Block:
+class _DecodedRows:
     def __init__(self, ids: Ids, columns: int) -> None:
         self.ids = ids
         self.cost = ids.nbytes + _OVERHEAD * columns
@@ -80,15 +82,18 @@ class Blocks:
     def __init__(self, budget: int = BUDGET) -> None:
         self.budget = budget
         self._lock = threading.Lock()
-        self._blocks: OrderedDict[Key, _Block] = OrderedDict()
+        self._blocks: OrderedDict[Key, _DecodedRows] = OrderedDict()
         self._current: dict[int, int] = {}
         self._deferred: dict[int, tuple[int, Iterable[int]]] = {}
         self._held = self._moves = 0
-        self._local, self._remote = _Queue(min(cores(), _CONNECTIONS)), _Queue(_CONNECTIONS)
+        self._local, self._remote = (
+            _DecodeQueue(min(cores(), _CONNECTIONS)),
+            _DecodeQueue(_CONNECTIONS),
+        )
 
     @contextlib.contextmanager
     def reading(
-        self, array: Array, number: int, columns: Callable[[], Iterable[int]]
+        self, array: ChunkedArray, number: int, columns: Callable[[], Iterable[int]]
     ) -> Iterator[Ids]:
         """Lend a block in which these chunk columns are decoded. Copy from it before leaving.
 
@@ -120,7 +125,7 @@ class Blocks:
             with self._lock:
                 block.readers -= 1
 
-    def hint(self, array: Array, number: int, columns: Iterable[int]) -> bool:
+    def hint(self, array: ChunkedArray, number: int, columns: Iterable[int]) -> bool:
         """Start on these chunk columns. False if there is no room yet."""
         with self._lock:
             if array.key in self._deferred:  # it is needed sooner, so it must not be overtaken
@@ -139,7 +144,7 @@ class Blocks:
                 for key in self._blocks.keys() - before:
                     self._drop(key)
 
-    def _hint(self, array: Array, number: int, columns: Iterable[int]) -> bool:
+    def _hint(self, array: ChunkedArray, number: int, columns: Iterable[int]) -> bool:
         if (block := self._admit(array, number, hint=True)) is None:
             self._deferred[array.key] = number, columns
             return False
@@ -148,7 +153,7 @@ class Blocks:
         return True
 
     def _start(
-        self, array: Array, number: int, columns: Iterable[int], hint: bool
+        self, array: ChunkedArray, number: int, columns: Iterable[int], hint: bool
     ) -> dict[int, pool.Task[None]]:
         """The task of each column that is still missing. Needed ones go ahead of all hints."""
         block = self._blocks[array.key, number]
@@ -161,10 +166,12 @@ class Blocks:
         queue.add([task for task in tasks.values() if not task.done()], first=not hint)
         return tasks
 
-    def _admit(self, array: Array, number: int, hint: bool) -> _Block | None:
+    def _admit(self, array: ChunkedArray, number: int, hint: bool) -> _DecodedRows | None:
         key = array.key, number
         if (block := self._blocks.get(key)) is None:
-            block = _Block(array.allocate(number), array.grid_columns)  # no page is touched yet
+            block = _DecodedRows(
+                array.allocate(number), array.grid_columns
+            )  # no page is touched yet
             room = self.budget + self.budget // 256  # the overhead must not cost the second block
             victims, excess = [], self._held + block.cost - room
             for victim in self._dispensable(hint) if excess > 0 else ():

@@ -1,6 +1,6 @@
 """Find a zarr array's metadata, version 2 or 3, and hold it to what token ids can be.
 
-The library parses it. It would also run any codec that is named there, `pickle` included, so the
+The `zarr` library parses it. That loads any codec that is named there, `pickle` included, so the
 names are checked first.
 """
 
@@ -40,6 +40,7 @@ class ArrayMetadata:
     chunk: tuple[int, int]
     per_file: tuple[int, int]  # how many chunks a file holds, down and across
     dtype: np.dtype[Any]  # as stored
+    by_column: bool  # whether a chunk holds its columns end to end, and not its rows
     codecs: tuple[str, ...]  # in the order that they were applied
     attributes: Json
 
@@ -107,12 +108,13 @@ def _read_json(file: storage.File) -> Json:
 
 
 def _array(location: str, file: storage.File, values: Json) -> ArrayMetadata:
-    from zarr.core.array import parse_array_metadata
+    from zarr import AsyncArray
+    from zarr.storage import MemoryStore, StorePath
 
     codecs = _allowed_codecs(values)
     with warnings.catch_warnings(action="ignore"):  # about what other tools might not read
-        parsed: Any = parse_array_metadata(values | {"fill_value": 0})
-    dtype = parsed.dtype.to_native_dtype()
+        array: Any = AsyncArray(values | {"fill_value": 0}, StorePath(MemoryStore()))
+    parsed, dtype = array.metadata, array.dtype
     if dtype.kind not in "iu":
         raise ValueError(f"it holds {dtype}, and token ids are integers")
     shape, chunk, stored = map(_pair, (parsed.shape, parsed.chunks, parsed.shards or parsed.chunks))
@@ -122,12 +124,24 @@ def _array(location: str, file: storage.File, values: Json) -> ArrayMetadata:
         raise ValueError(f"its chunks of {parsed.chunks} do not fit its shape")
     if stored[0] % chunk[0] or stored[1] % chunk[1]:
         raise ValueError(f"chunks of {chunk} do not tile shards of {stored}")
-    if parsed.zarr_format == 3:
+    if parsed.zarr_format == 2:
+        by_column = parsed.order == "F"
+    else:
         inner = parsed.codecs[0].codecs if parsed.shards else parsed.codecs
         dtype = dtype.newbyteorder(">" if _is_big_endian(inner[-1 - len(codecs)]) else "<")
+        by_column = tuple(getattr(inner[0], "order", ())) == (1, 0)  # of a transpose
     per_file = stored[0] // chunk[0], stored[1] // chunk[1]
     metadata = ArrayMetadata(
-        location, file, parsed, shape, chunk, per_file, dtype, codecs, dict(parsed.attributes)
+        location,
+        file,
+        parsed,
+        shape,
+        chunk,
+        per_file,
+        dtype,
+        by_column,
+        codecs,
+        dict(parsed.attributes),
     )
     _check_limits(metadata)
     return metadata

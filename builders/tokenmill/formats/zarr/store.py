@@ -1,32 +1,21 @@
-"""The store that stands between an array's files and the `zarr` library. It checks each chunk.
+"""Fetch the chunks of one array, check them, and decode them with `numcodecs`.
 
-Left to itself, the library reads a missing chunk as zeros, lets Blosc read past the end of a cut
-one, and gives a codec as much memory as it asks for. Here a chunk must be present, as long as its
-header says, and no larger decoded than the metadata allows. Whether a chunk is in its shard shows
-only in the shard's table, so the store reads that too.
-
-A checked chunk goes straight to the library's codec pipeline. Indexing a `zarr.Array` leads to the
-same pipeline, but costs a quarter more for each chunk.
+The `zarr` library reads a missing chunk as zeros, lets Blosc read past the end of a cut one, and
+gives a codec as much memory as it asks for. Here a chunk must be present, as long as its header
+says, and no larger decoded than the metadata allows. Whether a chunk is in its shard shows only in
+the shard's table, so the store reads that too.
 """
 
-import asyncio
-import contextlib
 import struct
 import threading
-import warnings
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numcodecs
 import numpy as np
-import zarr
 from numpy.typing import NDArray
-from zarr.buffer import default_buffer_prototype
-from zarr.core.array_spec import ArraySpec
-from zarr.storage import MemoryStore, StorePath
 
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
@@ -51,11 +40,6 @@ class CheckedStore:
 
     def __init__(self, metadata: ArrayMetadata, cache: storage.Cache, watch: Watch) -> None:
         self._metadata, self._cache, self._watch = metadata, cache, watch
-        # The library undoes the innermost codec if its header bounds it. A header that lies under
-        # another codec can be checked only once that is undone, so the store does the others.
-        innermost = metadata.codecs[:1]
-        self._left = 1 if innermost and innermost[0] not in _DEFLATE else 0
-        self._pipeline, self._spec = _pipeline(metadata, self._left)
         self._held: dict[tuple[int, int], bytes] = {}
         self._tables: OrderedDict[str, _Table] = OrderedDict()
         self._table_locks = [threading.Lock() for _ in range(16)]
@@ -107,23 +91,16 @@ class CheckedStore:
         return self._fetch(row, column, len)
 
     def _decoded(self, data: bytes, row: int, column: int) -> Ids:
+        metadata, size = self._metadata, self._metadata.chunk_bytes
         try:
-            checked = self._spec.prototype.buffer.from_bytes(self._checked(data))
-            (chunk,) = _run(self._pipeline.decode([(checked, self._spec)]))
+            for place, codec in reversed(list(enumerate(metadata.codecs))):
+                data = _undo(codec, data, _room(size, place))
+            if len(data) != size:
+                raise ValueError(f"it holds {len(data):,} bytes, not {size:,}")
         except _DAMAGE as error:
             raise self._damaged(row, column, str(error)) from None
-        ids: Ids = chunk.as_numpy_array()
-        return ids.reshape(self._metadata.chunk)
-
-    def _checked(self, data: bytes) -> bytes:
-        """What is left for the library to decode, which will give exactly one chunk."""
-        size, codecs = self._metadata.chunk_bytes, self._metadata.codecs
-        for place in reversed(range(self._left, len(codecs))):
-            data = _undo(codecs[place], data, _room(size, place))
-        stated = _stated_size(codecs[0], data, size) if self._left else len(data)
-        if stated != size:
-            raise ValueError(f"it holds {stated:,} bytes, not {size:,}")
-        return data
+        ids: Ids = np.frombuffer(data, metadata.dtype)
+        return ids.reshape(metadata.chunk, order="F" if metadata.by_column else "C")
 
     def _fetch(self, row: int, column: int, check: Check) -> bytes:
         metadata = self._metadata
@@ -176,25 +153,6 @@ class CheckedStore:
         return DataError(f"The chunk {self.name(row, column)} is damaged: {cause}. Fetch it again.")
 
 
-def _pipeline(metadata: ArrayMetadata, codecs: int) -> tuple[Any, ArraySpec]:
-    """The library's decoder for a chunk that is under its innermost `codecs` alone."""
-    parsed = metadata.parsed
-    values = parsed.to_dict()
-    if parsed.zarr_format == 2:
-        chain = [*(values["filters"] or ()), values["compressor"]]
-        values |= {"filters": None, "compressor": chain[0] if codecs else None}
-    else:
-        chain = [codec.to_dict() for codec in (metadata.sharding or parsed).codecs]
-        values["codecs"] = chain[: len(chain) - len(metadata.codecs) + codecs]
-        values["chunk_grid"]["configuration"]["chunk_shape"] = parsed.chunks
-    with warnings.catch_warnings(action="ignore"):
-        array = zarr.AsyncArray(
-            values, StorePath(MemoryStore()), {"order": values.get("order", "C")}
-        )
-    spec = ArraySpec(parsed.chunks, parsed.dtype, 0, array.config, default_buffer_prototype())
-    return array.codec_pipeline, spec
-
-
 def _room(size: int, codecs: int) -> int:
     """The most that `size` bytes can grow to under so many codecs."""
     return size + codecs * (size // 32 + 4096)
@@ -203,7 +161,7 @@ def _room(size: int, codecs: int) -> int:
 def _undo(codec: str, data: bytes, limit: int) -> bytes:
     """Undo one codec, taking no more than `limit` bytes of memory for the result."""
     if codec not in _DEFLATE:
-        _stated_size(codec, data, limit)
+        _refuse_oversize(codec, data, limit)
         return bytes(numcodecs.get_codec({"id": codec}).decode(data))
     stream = zlib.decompressobj(_DEFLATE[codec])
     out = stream.decompress(data, limit + 1)
@@ -212,8 +170,8 @@ def _undo(codec: str, data: bytes, limit: int) -> bytes:
     return out
 
 
-def _stated_size(codec: str, data: bytes, limit: int) -> int:
-    """How many bytes `data` will decode to. It is refused if that is more than `limit`."""
+def _refuse_oversize(codec: str, data: bytes, limit: int) -> None:
+    """Refuse `data` if its header is wrong, or says that it decodes to over `limit` bytes."""
     if codec == "blosc":
         if len(data) < _BLOSC.size:
             raise ValueError(f"it is {len(data)} bytes, less than a blosc header")
@@ -226,7 +184,6 @@ def _stated_size(codec: str, data: bytes, limit: int) -> int:
         size = struct.unpack_from("<I", data)[0] if codec == "lz4" else len(data) - 4
     if size > limit:
         raise ValueError(f"it claims to hold {size:,} bytes, more than a chunk")
-    return int(size)
 
 
 def _zstd_size(data: bytes, limit: int) -> int:
@@ -245,24 +202,3 @@ def _zstd_size(data: bytes, limit: int) -> int:
         return size if size >= 0 else len(zstandard.ZstdDecompressor().decompress(data, limit))
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from None
-
-
-class _InlineLoop(asyncio.SelectorEventLoop):
-    """It makes on its own thread the calls that the library would hand to a pool."""
-
-    def run_in_executor(self, executor: Any, call: Any, *arguments: Any) -> Any:  # type: ignore[override]
-        future = self.create_future()
-        future.set_result(call(*arguments))
-        return future
-
-
-def _run(work: Coroutine[Any, Any, Any]) -> Any:
-    """Run the library on this thread, so that ours decide how many chunks are in memory at once."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # as in a notebook, where a second loop cannot run
-        return zarr.core.sync.sync(work)
-    with contextlib.closing(_InlineLoop()) as loop:
-        return loop.run_until_complete(work)
