@@ -18,6 +18,7 @@ from tokenmill.counts import cores
 from tokenmill.curate.overlap_exact import DocumentTable
 from tokenmill.curate.overlap_ngram import MAX_NGRAM, RunTable
 from tokenmill.errors import UsageError
+from tokenmill.formats.agreement import refuse_mixed_tokenizers
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.report import progress
 from tokenmill.storage import pool
@@ -61,12 +62,12 @@ def find_overlap(
     """The arguments are checked at once; the work is done as the result is read."""
     if ngram is not None and not 1 <= ngram <= MAX_NGRAM:
         raise UsageError(f"--ngram is {ngram}; it must be from 1 to {MAX_NGRAM:,}.")
-    for fact, noun in (("tokenizer", "tokenizers"), ("eos_id", "EOS ids")):
-        if len({getattr(side.info, fact) for side in (tokens, against)} - {None}) > 1:
-            raise UsageError(
-                f"The two sides have different {noun}, so their ids cannot be compared. "
-                "Build both with one tokenizer."
-            )
+    if len({tokens.eos_id, against.eos_id} - {None}) > 1:
+        raise UsageError(
+            "The two sides have different EOS ids, so their documents cannot be compared. "
+            "Build both with one tokenizer and one EOS."
+        )
+    refuse_mixed_tokenizers([("The data", tokens.info), ("--against", against.info)])
     eos_id = next((i for i in (eos_id, tokens.eos_id, against.eos_id) if i is not None), None)
     if eos_id is None and None in (tokens.num_documents, against.num_documents):
         raise UsageError(

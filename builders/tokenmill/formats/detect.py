@@ -5,6 +5,7 @@ width cost a few samples more, for the whole set.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -12,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.errors import UsageError
 from tokenmill.formats import dolma, litdata, origin, width
+from tokenmill.formats.agreement import refuse_mixed_tokenizers
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.flat import FlatTokens
 from tokenmill.formats.layout import Layout, UnknownFile
@@ -60,7 +61,7 @@ def describe(
         )
         layouts += same
         evidence.append(how)
-    _refuse_mixed_tokenizers(layouts)
+    refuse_mixed_tokenizers((shown(one.file.url), _stated_info(one)) for one in layouts)
     if names := sorted({layout.tokenizer_name for layout in layouts if layout.tokenizer_name}):
         evidence.append(f"tokenised with {', '.join(names)}")
     return Described(layouts, "; ".join(dict.fromkeys(evidence)))
@@ -70,7 +71,7 @@ def join(layouts: Sequence[Layout], options: OpenOptions, shards: Mapping[str, T
     """Open the files as one sequence. `shards` holds those of built datasets, by location."""
     remote = storage.is_remote(layouts[0].file.url)
     cache_limit = options.cache.capacity_for(layouts[0].file.url)
-    infos: dict[tuple[Any, ...], TokenInfo] = {}  # files that state the same share one
+    infos: dict[TokenInfo, TokenInfo] = {}  # files that state the same share one
     parts: list[Tokens] = []
     identity = partial(_identity, layouts, options)
     for layout in layouts:
@@ -79,9 +80,8 @@ def join(layouts: Sequence[Layout], options: OpenOptions, shards: Mapping[str, T
             parts.append(shards[file.url])
             continue
         assert dtype is not None
-        stated = dtype, layout.vocab_size, layout.eos_id, layout.tokenizer, layout.row_length
-        if stated not in infos:
-            info = TokenInfo(*stated, remote=remote, cache_limit=cache_limit)
+        if (stated := _stated_info(layout)) not in infos:
+            info = replace(stated, remote=remote, cache_limit=cache_limit)
             infos[stated] = options.complete(info, shown(file.url))
         parts.append(
             FlatTokens(
@@ -99,6 +99,13 @@ def join(layouts: Sequence[Layout], options: OpenOptions, shards: Mapping[str, T
     if len(parts) == 1 and layouts[0].file.url not in shards:
         return parts[0]
     return Concat(parts, identity)
+
+
+def _stated_info(layout: Layout) -> TokenInfo:
+    assert layout.dtype is not None
+    return TokenInfo(
+        layout.dtype, layout.vocab_size, layout.eos_id, layout.tokenizer, layout.row_length
+    )
 
 
 def _backing(layout: Layout) -> Backing:
@@ -124,16 +131,6 @@ def _identity(layouts: Sequence[Layout], options: OpenOptions) -> str:
             indexes += [one.index_file] if one.index_file else []
     label = " ".join(dict.fromkeys(kinds)) + (fingerprint(indexes, "", options) if indexes else "")
     return fingerprint([file for one in layouts for file in stored_files(one.file)], label, options)
-
-
-def _refuse_mixed_tokenizers(layouts: Sequence[Layout]) -> None:
-    examples = {one.tokenizer: shown(one.file.url) for one in layouts if one.tokenizer}
-    if len(examples) > 1:
-        first, second, *_ = examples.values()
-        raise UsageError(
-            f"{first} and {second} come from different tokenizers, so one id would stand for two "
-            "things. Open them apart, or make them with the same tokenizer."
-        )
 
 
 def _with_dtypes(

@@ -13,12 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tokenmill.errors import DataError, UsageError
+from tokenmill.formats.agreement import refuse_mixed_tokenizers
 from tokenmill.formats.concat import Concat, joined_columns
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Backing, Ids, Names, Offsets, Place, TokenInfo, Tokens
 from tokenmill.report import progress
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.read_ahead import ReadAhead
+from tokenmill.tokens.wrapper import Wrapper
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,18 +32,14 @@ _SCAN_DOCUMENTS = 1 << 18
 
 def concatenate(parts: Sequence[Tokens]) -> Tokens:
     """The parts end to end, in a dtype that holds them all."""
-    if len({part.info.tokenizer for part in parts} - {None}) > 1:
-        raise UsageError(
-            "These tokens come from different tokenizers, so one id would stand for two things. "
-            "Build them with the same tokenizer."
-        )
+    refuse_mixed_tokenizers((f"Entry {n + 1}", part.info) for n, part in enumerate(parts))
     return parts[0] if len(parts) == 1 else Concat(parts)
 
 
 def span(tokens: Tokens, start: int, stop: int) -> Tokens:
     """Tokens `start` to `stop - 1`."""
     ranges = _checked(tokens, [(start, stop)])
-    return tokens if stop - start == len(tokens) else _Spans(tokens, ranges[:, 0], ranges[:, 1])
+    return tokens if stop - start == len(tokens) else _Excerpt(tokens, ranges[:, 0], ranges[:, 1])
 
 
 def skip(tokens: Tokens, ranges: Iterable[tuple[int, int]] | Offsets) -> Tokens:
@@ -52,7 +50,7 @@ def skip(tokens: Tokens, ranges: Iterable[tuple[int, int]] | Offsets) -> Tokens:
         return tokens
     cuts = cuts[np.argsort(cuts[:, 0])]
     starts = np.concatenate([[0], np.maximum.accumulate(cuts[:, 1])])
-    return _Spans(tokens, starts, np.append(cuts[:, 0], len(tokens)))
+    return _Excerpt(tokens, starts, np.append(cuts[:, 0], len(tokens)))
 
 
 def repeat(tokens: Tokens, times: int) -> Tokens:
@@ -149,7 +147,7 @@ def _documents_at(tokens: Tokens, offsets: Offsets) -> Offsets:
     return found
 
 
-class _Spans(Tokens):
+class _Excerpt(Tokens):
     """Ascending, disjoint ranges of `base`, end to end."""
 
     def __init__(self, base: Tokens, starts: Offsets, stops: Offsets) -> None:
@@ -226,7 +224,7 @@ class _Spans(Tokens):
     @lazy
     def mask(self) -> Tokens | None:
         mask = self._base.mask
-        return None if mask is None else _Spans(mask, self._starts, self._stops)
+        return None if mask is None else _Excerpt(mask, self._starts, self._stops)
 
     def column_table(self, first: int, last: int, names: Names = None) -> "pa.Table | None":
         if self._base.num_documents is None:
@@ -244,35 +242,12 @@ class _Spans(Tokens):
         return digest(self._base.identity().encode() + ranges)
 
 
-class Restated(Tokens):
+class Restated(Wrapper):
     """`base` under other `info`, and optionally with bounds of its own."""
 
     def __init__(self, base: Tokens, info: TokenInfo, bounds: Offsets | None = None) -> None:
-        self.base, self.info, self._bounds = base, info, bounds
-
-    def __len__(self) -> int:
-        return len(self.base)
-
-    def read_into(self, out: Ids, start: int) -> None:
-        self.base.read_into(out, start)
-
-    def gather(self, starts: Offsets, out: Ids) -> None:
-        self.base.gather(starts, out)
-
-    def prefetch(self, start: int, stop: int) -> None:
-        self.base.prefetch(start, stop)
-
-    def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
-        self.base.read_ranges(starts, lengths, out)
-
-    def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
-        self.base.prefetch_ranges(starts, lengths)
-
-    def backing(self) -> Backing:
-        return self.base.backing()
-
-    def locate(self, offset: int) -> Place:
-        return self.base.locate(offset)
+        super().__init__(base, info)
+        self._bounds = bounds
 
     @property
     def num_documents(self) -> int | None:
@@ -282,10 +257,6 @@ class Restated(Tokens):
         if self._bounds is None:
             return self.base.bounds(first, last)
         return self._bounds[first : last + 1].copy()
-
-    @property
-    def mask(self) -> Tokens | None:
-        return self.base.mask
 
     def column_table(self, first: int, last: int, names: Names = None) -> "pa.Table | None":
         return self.base.column_table(first, last, names) if self._bounds is None else None

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from tokenmill.formats.protocol import Backing, Ids, Offsets, Tokens
-from tokenmill.tokens.compose import Restated
+from tokenmill.tokens.wrapper import Wrapper
 
 IGNORE = -100  # the target that torch's cross entropy skips
 
 
-class MaskInSign(Restated):
+class MaskInSign(Wrapper):
     def __init__(self, base: Tokens, mask: Tokens) -> None:
         super().__init__(base, replace(base.info, dtype=np.dtype(np.int32)))
         self._mask = mask
