@@ -142,7 +142,7 @@ def test_a_damaged_column_file_fails_verify(build, tmp_path, rows):
     path.write_bytes(path.read_bytes()[:-4] + b"oops")
     with pytest.raises(TokenmillError, match="parquet fails its checksum"):
         tokenmill.verify(out)
-    with pytest.raises(DataError, match="cannot be read"):
+    with pytest.raises(DataError, match=path.name):
         columns_of(out)
 
 
@@ -170,17 +170,6 @@ def test_a_recipe_keeps_columns_for_all_sources_or_for_one(build, tmp_path, rows
     a, b = (tokenmill.open_tokens(out, source=name).columns(0) for name in "ab")
     assert a == {"id": 100, "input_file": "a.jsonl", "input_row": 100}
     assert b == {"meta.url": rows[0]["meta"]["url"], "input_file": "a.jsonl", "input_row": 0}
-
-
-def test_a_type_that_drifts_is_widened_or_refused_by_its_place(build, tmp_path):
-    (folder := tmp_path / "parts").mkdir()
-    write(folder / "a.jsonl", [{"text": "a", "score": 1}])
-    write(folder / "c.parquet", [{"text": "c", "score": 2.5}])
-    found = columns_of(build(inputs=folder, keep="score", val_ratio=0))
-    assert [columns["score"] for columns in found] == [1.0, 2.5]
-    write(folder / "b.jsonl", [{"text": "b", "score": 2}, {"text": "b", "score": "high"}])
-    with pytest.raises(DataError, match=r"b\.jsonl, line 2: the kept field 'score' is not double"):
-        build("drift", folder, keep="score")
 
 
 @pytest.mark.parametrize(

@@ -22,11 +22,12 @@ from tokenmill.documents import (
     Filter,
     ReadOptions,
     ReadReport,
-    field_types,
     id_field,
     plan_units,
     read_documents,
 )
+from tokenmill.documents.kept import KeptFields, parse_keep
+from tokenmill.documents.survey import survey_files
 
 PAGES = [*TEXTS, "WARC/1.0\r\n\r\nA page about the format\r\n"]
 
@@ -60,7 +61,7 @@ def test_a_pages_headers_are_fields(tmp_path):
     assert read(path, report=report, filters=[Filter("language", "in", ("eng",))]) == PAGES[:1]
     assert report.filtered == len(PAGES) - 1
     file, options = storage.stat(path), ReadOptions()
-    keep = field_types(file, options, ["url"])
+    keep = survey_files([file], options, KeptFields.untyped(parse_keep("url")))
     (batch,) = read_documents(*plan_units([file], options), options, report, keep=keep)
     assert batch["default"].columns["url"][1].as_py() == "https://example.org/1"
 

@@ -4,7 +4,8 @@ A dataset with features is read as a Parquet file is, in Arrow tables. Any other
 lines are, row by row. So a row gives the same document wherever it comes from.
 """
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import Any
@@ -19,14 +20,16 @@ from tokenmill.building.feed import (
     keep_settings,
     mask_settings,
 )
+from tokenmill.building.widening import KnownTypes, naming_input
 from tokenmill.documents import Piece, ReadOptions, ReadReport, arrays, arrow_rows, limits
 from tokenmill.documents.documents import Documents
 from tokenmill.documents.fields import FieldPaths, find_paths, fold, follow
-from tokenmill.documents.kept import INPUT_ROW, Keep, wide_type
-from tokenmill.documents.preview import id_field_in, masks_in, row_types
-from tokenmill.documents.reader import as_documents, with_extras_applied
+from tokenmill.documents.kept import INPUT_ROW, Keep, KeptFields
+from tokenmill.documents.preview import id_field_in, masks_in
+from tokenmill.documents.reader import as_documents, with_column_names, with_extras_applied
 from tokenmill.documents.reading import Damage, Reading, Render, Rows
 from tokenmill.documents.records import Collector
+from tokenmill.documents.survey import refuse_absent, settle
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import NAME, Input
 from tokenmill.report import log, plain
@@ -39,6 +42,9 @@ _NAME = "the dataset"
 _AS_FILE = Piece(File(_NAME, _NAME, 0, ""), 0, 0)  # gives errors the name to call a dataset by
 _JSON_SCALARS = {str, int, float, bool, type(None)}
 
+# Gives the kept fields their types, from a survey that it may or may not need.
+_Settle = Callable[[Callable[[KeptFields], KeptFields]], KeptFields]
+
 
 @dataclass(frozen=True)
 class _DatasetUnit(Unit):
@@ -47,8 +53,7 @@ class _DatasetUnit(Unit):
     source: str
     options: ReadOptions  # for ids, `text_field` names their field
     is_text: bool
-    keep: Keep
-    types: Mapping[str, pa.DataType]  # of the kept fields
+    kept: KeptFields
     paths: FieldPaths | None = None
     masks: Sequence[str] = ()
     rows: range | None = None  # None is all of an `IterableDataset`
@@ -63,17 +68,25 @@ class _DatasetUnit(Unit):
         return replace(self, render=render)
 
     def reading(self, report: ReadReport) -> Reading:
-        ids = not self.is_text
-        return Reading(_AS_FILE, self.options, report, ids=ids, keep=self.types, render=self.render)
+        return Reading(
+            _AS_FILE,
+            self.options,
+            report,
+            ids=not self.is_text,
+            keep=self.kept.types,
+            keeps_rest=self.kept.rest,
+            render=self.render,
+        )
 
     def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
         reading = self.reading(report)
         try:
-            for rows in self._found(reading):
-                report.position += rows.content.nbytes
-                if len(rows.content):
-                    parts = list(with_extras_applied(reading, self._named(rows)))
-                    yield {self.source: as_documents(parts, report)}
+            with naming_input(self.source, self.kept):
+                for rows in self._found(reading):
+                    report.position += rows.content.nbytes
+                    if len(rows.content):
+                        parts = list(with_extras_applied(reading, self._named(rows)))
+                        yield {self.source: as_documents(parts, report)}
         except Damage as damage:
             reading.lose(damage, "the rest of its rows")
         reading.finish()
@@ -88,9 +101,10 @@ class _DatasetUnit(Unit):
                 first += len(batch)
             return
         needed = {fold(path[0]) for path in arrow_rows.needed_paths(self.paths)}
-        convert = plain if self.options.messages else _as_parsed
+        needed |= {fold(field.partition(".")[0]) for field in self.kept.types}
+        convert, rest = plain if self.options.messages else _as_parsed, self.kept.rest
         rows = (
-            {key: convert(value) for key, value in row.items() if fold(key) in needed}
+            {key: convert(value) for key, value in row.items() if rest or fold(key) in needed}
             for row in dataset
         )
         collector = Collector(reading, self.paths, "row {}".format)
@@ -100,10 +114,10 @@ class _DatasetUnit(Unit):
 
     def _named(self, rows: Rows) -> Rows:
         """Give the kept fields their columns' names, and add each document's row number."""
-        if not self.keep:
+        if not self.kept.is_wanted:
             return rows
         assert rows.numbers is not None
-        columns = {name: rows.columns[field] for name, field in self.keep}
+        columns = dict(with_column_names(rows, self.kept).columns)
         return rows._replace(columns=columns | {INPUT_ROW: arrays.from_integers(rows.numbers)})
 
 
@@ -130,7 +144,7 @@ def _as_parsed(value: Any) -> Any:
     return value
 
 
-def _units(given: Any, source: str, options: ReadOptions, keep: Keep) -> list[_DatasetUnit]:
+def _units(given: Any, source: str, options: ReadOptions, settled: _Settle) -> list[_DatasetUnit]:
     """Find a dataset's fields in its first rows, and cut it into units. An empty one has none."""
     style = getattr(given, "format", {})
     transformed = style.get("type") == "custom"  # setting any format would drop the transform
@@ -150,14 +164,29 @@ def _units(given: Any, source: str, options: ReadOptions, keep: Keep) -> list[_D
         visible = rows
     if ids := id_field_in(visible, options):
         options = replace(options, text_field=ids)
-    found = row_types(rows, [field for _, field in keep], "The dataset")
-    types = {field: wide_type(kind) for field, kind in found.items()}
-    whole = _DatasetUnit(dataset, typed, source, options, not ids, keep, types)
+    whole = _DatasetUnit(dataset, typed, source, options, not ids, KeptFields())
+
+    def check(kept: KeptFields) -> None:
+        reading = replace(whole, kept=kept).reading(ReadReport())
+        reading.options = replace(options, on_error="skip")
+        with contextlib.suppress(Damage):  # it is reported below, or when the rows are read
+            if typed:
+                arrow_rows.has_kept_types(reading, schema)
+            else:
+                list(Collector(reading, find_paths(reading, rows), str).gather(zip(rows, count())))
+
+    def survey(kept: KeptFields) -> KeptFields:
+        kept = settle(kept, [check])
+        unseen = (field for _, field in kept.named if pa.types.is_null(kept.types[field]))
+        refuse_absent(unseen, rows, "The dataset")
+        return kept
+
+    whole = replace(whole, kept=settled(survey))
     reading = whole.reading(ReadReport())
-    reading.options = replace(options, on_error="fail")
-    reading.has_flags = False
+    reading.options, reading.has_flags = replace(options, on_error="fail"), False
     try:
-        paths = arrow_rows.table_paths(reading, schema) if typed else find_paths(reading, rows)
+        with naming_input(source, whole.kept):
+            paths = arrow_rows.table_paths(reading, schema) if typed else find_paths(reading, rows)
     except Damage as damage:
         reading.lose(damage)
     whole = replace(whole, paths=paths, masks=masks_in(rows[0], reading) if ids else ())
@@ -205,13 +234,21 @@ def _usual_names(names: Sequence[str]) -> list[str]:
     return usual
 
 
-def _source_feeds(source: str, value: Any, options: ReadOptions, keep: Keep) -> list[Feed]:
+def _source_feeds(
+    source: str, value: Any, options: ReadOptions, keep: Keep, known: KnownTypes
+) -> list[Feed]:
     splits = value if isinstance(value, dict) else {TRAIN: value}
     units: dict[str, list[_DatasetUnit]] = {}
+
+    def settled(survey: Callable[[KeptFields], KeptFields]) -> KeptFields:
+        if units:  # every split has the columns of the first
+            return next(iter(units.values()))[0].kept
+        return known.settle(source, KeptFields.untyped(keep), survey)
+
     for split, dataset in zip(_usual_names([*map(str, splits)]), splits.values(), strict=True):
         if not all(map(NAME.fullmatch, dest := Destination(split, source))):
             raise UsageError(f"{str(dest)!r} cannot name a folder. Use letters, digits and _.")
-        if not (planned := _units(dataset, source, options, keep)):
+        if not (planned := _units(dataset, source, options, settled)):
             if len(splits) == 1 or split == TRAIN:
                 raise DataError(f"The {split} split of {_NAME} has no rows.")
             log.warning("The %s split of %s has no rows.", split, _NAME)
@@ -222,10 +259,8 @@ def _source_feeds(source: str, value: Any, options: ReadOptions, keep: Keep) -> 
             units[split] = planned
     feeds = []
     for split, planned in units.items():
-        types = next(iter(units.values()))[0].types  # every split has the types of the first
-        planned = [replace(unit, types=types) for unit in planned]
         first, rows = planned[0], sum(len(unit.rows or ()) for unit in planned)
-        kept = {name: types[field] for name, field in keep}
+        kept = dict(first.kept)
         assert first.paths is not None
         name = "messages" if options.messages else "text_field"
         settings = {name: ".".join(first.paths.text), f"{split} rows": rows or None}
@@ -240,7 +275,7 @@ def _source_feeds(source: str, value: Any, options: ReadOptions, keep: Keep) -> 
                 planned,
                 first.is_text,
                 is_chat=options.messages is not None,
-                settings=settings | keep_settings(keep, kept),
+                settings=settings | keep_settings(tuple(first.kept.columns.items()), kept),
                 kept=kept | {INPUT_ROW: pa.int64()} if keep else {},
                 in_memory=True,
                 hashed_validation=first.is_text and VALIDATION not in units,
@@ -249,12 +284,14 @@ def _source_feeds(source: str, value: Any, options: ReadOptions, keep: Keep) -> 
     return feeds
 
 
-def dataset_feeds(datasets: Mapping[str, Any], options: ReadOptions, keep: Keep) -> list[Feed]:
-    """Feeds for datasets by source. A `DatasetDict` keeps its splits."""
+def dataset_feeds(
+    datasets: Mapping[str, Any], options: ReadOptions, keep: Keep, known: KnownTypes | None = None
+) -> list[Feed]:
+    """Make feeds for datasets by source. A `DatasetDict` keeps its splits."""
     feeds = [
         feed
         for source, value in datasets.items()
-        for feed in _source_feeds(source, value, options, keep)
+        for feed in _source_feeds(source, value, options, keep, known or KnownTypes())
     ]
     if not feeds:
         raise DataError(f"There are no rows in {_NAME}.")

@@ -9,9 +9,10 @@ from tokenmill.documents.filters import Filter, is_validation
 from tokenmill.documents.kinds import data_files
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.prefetch import read_ahead
-from tokenmill.documents.preview import field_types, id_field, mask_fields
+from tokenmill.documents.preview import id_field, mask_fields
 from tokenmill.documents.reader import read_documents, read_lines
 from tokenmill.documents.reading import EncodingError
+from tokenmill.documents.survey import field_types
 from tokenmill.documents.units import UNIT_BYTES, Piece, Unit, plan_units
 
 __all__ = [

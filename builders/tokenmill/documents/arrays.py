@@ -61,7 +61,22 @@ def is_valid(array: pa.Array) -> NDArray[np.bool_]:
 def keep(array: pa.Array, mask: NDArray[np.bool_]) -> pa.Array:
     if mask.all():
         return array
-    return array.filter(pa.Array.from_buffers(pa.bool_(), len(mask), [None, _bits(mask)]))
+    return array.filter(from_flags(mask))
+
+
+def from_flags(flags: NDArray[np.bool_]) -> pa.Array:
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
+
+
+def is_list(kind: pa.DataType) -> bool:
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, lists) and not pa.types.is_map(kind)
+
+
+def list_lengths(lists: pa.Array) -> NDArray[np.int64]:
+    """Give the length of each list. That of a null is 0."""
+    lengths = integers(lists.value_lengths()).astype(np.int64)
+    return np.where(is_valid(lists), lengths, 0)
 
 
 def take(array: pa.Array, rows: NDArray[np.int64]) -> pa.Array:

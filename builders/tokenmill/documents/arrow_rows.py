@@ -1,17 +1,16 @@
 """Take documents from Arrow record batches, whether they came from Parquet, Arrow or JSON."""
 
-import bisect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.documents import arrays, limits
+from tokenmill.documents.arrays import is_list, list_lengths
 from tokenmill.documents.fields import (
     MESSAGES,
     FieldPaths,
@@ -23,6 +22,8 @@ from tokenmill.documents.fields import (
     not_text,
     text_name,
 )
+from tokenmill.documents.keeping import check_other_fields, kept_columns
+from tokenmill.documents.kept_types import stored_type
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows
 
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -35,12 +36,6 @@ class NotText(ValueError):
     def __init__(self, kind: pa.DataType) -> None:
         super().__init__(f"holds {kind}, not text")
         self.kind = kind
-
-
-def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
-        not pa.types.is_map(kind)
-    )
 
 
 def holds_ids(kind: pa.DataType) -> bool:
@@ -68,6 +63,7 @@ def table_paths(reading: Reading, schema: pa.Schema) -> FieldPaths:
         if follow(element if inner else row, path) is not None
     }
     paths = replace(paths, fields=present)
+    check_other_fields(reading, paths, row)
     if repeated := [p[0] for p in needed_paths(paths) if schema.names.count(p[0]) > 1]:
         raise Refusal(f"two columns are named {repeated[0]!r}", "Rename one")
     return paths
@@ -129,44 +125,20 @@ def rows_of(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch) -> Rows:
     return Rows(
         content if reading.ids else as_text(content),
         {test: test.mask(fields[test.field]) for test in reading.filters},
-        {
-            name: as_type(fields.get(name, absent), name, kind)
-            for name, kind in reading.keep.items()
-        },
+        kept_columns(reading, {name: fields.get(name, absent) for name in reading.keep}),
         extras=extras,
     )
 
 
-def as_type(
-    values: pa.Array, name: str, kind: pa.DataType, place: Callable[[int], str] | None = None
-) -> pa.Array:
-    """A kept field, converted only where that loses nothing. `place` names a value's row."""
-    try:
-        return _converted(values, kind)
-    except pa.ArrowException as error:
-        cause = f"the kept field {name!r} is not {kind} throughout ({str(error)[:100]})"
-    way_out = "Give it one type in every row, or do not keep it"
-    raise Refusal(cause, way_out, place(_first_unfit(values, kind)) if place else "")
-
-
-def _converted(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    numbers = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-    if numbers and pa.types.is_boolean(kind):  # Arrow would make every number but 0 true
-        raise pa.ArrowInvalid(f"it is {values.type} here")
-    values = values.cast(kind)
-    values.validate(full=True)
-    return values
-
-
-def _first_unfit(values: pa.Array, kind: pa.DataType) -> int:
-    def fails(last: int) -> bool:
-        try:
-            _converted(values[: last + 1], kind)
-        except pa.ArrowException:
-            return True
-        return False
-
-    return bisect.bisect_left(range(len(values) - 1), True, key=fails)
+def has_kept_types(reading: Reading, schema: pa.Schema) -> bool:
+    """Whether a table's kept fields have their columns' types, so that no row need be read."""
+    empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+    _, fields = field_columns(empty, table_paths(reading, schema))
+    kept_columns(reading, {name: fields.get(name, pa.nulls(0)) for name in reading.keep})
+    present = (name for name in reading.keep if name in fields)
+    return all(
+        stored_type(fields[name].type) in (reading.keep[name], pa.null()) for name in present
+    )
 
 
 def invalid_ids(lists: pa.Array) -> list[tuple[int, str]]:
@@ -184,11 +156,6 @@ def invalid_ids(lists: pa.Array) -> list[tuple[int, str]]:
     return sorted(faults.items())
 
 
-def list_lengths(lists: pa.Array) -> NDArray[np.int64]:
-    lengths = arrays.integers(pc.list_value_length(lists)).astype(np.int64)
-    return np.where(arrays.is_valid(lists), lengths, 0)
-
-
 def _checked_rows(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, first: int) -> Rows:
     """The documents of stored rows, of which `first` came before. Writers do not check UTF-8."""
     name = text_name(reading)
@@ -201,6 +168,8 @@ def _checked_rows(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, fi
         raise not_text(
             name, f"{error.kind}, a list", "ids" if holds_ids(error.kind) else inner
         ) from None
+    except pa.ArrowInvalid as error:
+        raise Damage(f"a kept or filtered field is damaged ({str(error)[:100]})") from None
     except ValueError as error:
         raise Refusal(str(error), "Correct the filter") from None
     if reading.keep or rows.extras:

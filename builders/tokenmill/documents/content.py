@@ -20,6 +20,7 @@ from tokenmill.documents import kinds, limits
 from tokenmill.documents.compression import decompress
 from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal, too_long
 from tokenmill.errors import StorageError
+from tokenmill.memory import retain_freed_memory
 from tokenmill.storage import signatures
 
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # what `detect_encoding` answers for a byte order mark
@@ -29,10 +30,6 @@ _NUMBERS = re.compile(rb"(?:[\0-\7\x0e-\x1a]{1,7}+[^\0-\7\x0e-\x1a]{1,15}+){8}")
 # Bytes that do not decode become bytes that are not UTF-8. Each reader then finds them as it finds
 # any others, in a line or row that it can name and skip.
 codecs.register_error("tokenmill.mark", lambda error: ("\udcff", error.end))
-
-# glibc returns freed chunks to the system, and faults in the next ones, unless it has seen a larger
-# block freed. Showing it one, never touched, saves a fifth of the time that JSON lines take.
-np.empty(2 * limits.BATCH_BYTES, np.uint8)
 
 
 class LineBlock(NamedTuple):
@@ -45,6 +42,7 @@ class ByteStream:
     """Sequential reads of a file that are never short, so that cuts fall alike on any storage."""
 
     def __init__(self, reading: Reading, start: int, stop: int, counted: bool = True) -> None:
+        retain_freed_memory()
         self._reading, self._counted = reading, counted
         self._source = storage.open_read(reading.file, start, stop)
         self._held = b""

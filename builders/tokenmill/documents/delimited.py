@@ -20,6 +20,7 @@ from tokenmill.documents.arrow_rows import needed_paths
 from tokenmill.documents.content import ByteStream, as_utf8, blocks, unpacked
 from tokenmill.documents.fields import field_names, find, find_paths, fold, text_name
 from tokenmill.documents.json_parsing import Utf8
+from tokenmill.documents.keeping import check_other_fields
 from tokenmill.documents.options import ReadReport
 from tokenmill.documents.quoting import find_quoting, looks_like_rows
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows, too_long
@@ -73,6 +74,7 @@ def _documents(reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]) ->
             f"line {header.line}",
         )
     paths = find_paths(reading, [dict.fromkeys(header.names)])
+    check_other_fields(reading, paths, dict.fromkeys(header.names))
     needed = [path[0] for path in needed_paths(paths) if path[0] in header.names]
     if repeated := [name for name in needed if header.names.count(name) > 1]:
         raise Refusal(f"two columns are named {repeated[0]!r}", "Rename one", f"line {header.line}")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.documents import arrays
-from tokenmill.documents.arrow_rows import is_list, list_lengths
+from tokenmill.documents.arrays import is_list, list_lengths
 from tokenmill.documents.documents import MASK
 from tokenmill.documents.fields import MASK_FIELDS
 from tokenmill.documents.reading import Damage, Reading, Rows

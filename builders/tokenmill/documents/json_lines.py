@@ -17,18 +17,20 @@ import pyarrow.json
 from numpy.typing import NDArray
 
 from tokenmill.documents import arrays, limits
-from tokenmill.documents.arrow_rows import invalid_ids, rows_of
+from tokenmill.documents.arrow_rows import invalid_ids, rows_of, shape
 from tokenmill.documents.content import LineBlock, blocks, line_offsets, owned_text
 from tokenmill.documents.fields import FieldPaths, KeyPath, extra_names, find, find_paths, text_name
 from tokenmill.documents.json_parsing import invalid_json, parse_line
+from tokenmill.documents.keeping import check_other_fields
+from tokenmill.documents.kept import ColumnsOutgrown
+from tokenmill.documents.kept_types import EXACT_FLOATS, float_leaves
 from tokenmill.documents.reading import Damage, Reading, Rows
 from tokenmill.documents.records import Collector
 
 _PART_BYTES = 256 << 10
 _CHECKS_UTF8 = int(pa.__version__.partition(".")[0]) >= 25
 _ARROW_TYPES = {bool: pa.bool_(), float: pa.float64(), str: pa.large_string()}
-_PARSED_ALIKE = (pa.bool_(), pa.int64(), pa.float64(), pa.string())  # by Arrow and by Python
-_EXACT_FLOATS = 2**53  # Arrow would parse larger integers into their neighbours
+_PARSED_ALIKE = (pa.null(), pa.bool_(), pa.int64(), pa.uint64(), pa.float64(), pa.string())
 
 
 def read_json_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Rows]:
@@ -101,13 +103,13 @@ def _schema(reading: Reading, paths: FieldPaths) -> pa.Schema | None:
         return None
     wanted = {paths.text: pa.large_list(pa.int64()) if reading.ids else pa.large_string()}
     for name, kind in reading.keep.items():
-        if kind not in _PARSED_ALIKE:
+        if not _is_parsed_alike(kind) or ("." in name and paths.fields[name][1] == (name,)):
             return None
         wanted.setdefault(paths.fields[name][1], kind)
     for name in paths.fields.keys() & extra_names(reading):
         wanted.setdefault(paths.fields[name][1], pa.large_list(pa.int64()))
     for test in reading.filters:
-        if any(type(value) is int and abs(value) >= _EXACT_FLOATS for value in test.values):
+        if any(type(value) is int and abs(value) >= EXACT_FLOATS for value in test.values):
             return None
         wanted.setdefault(paths.fields[test.field][1], _ARROW_TYPES[test.sort])
     if any(path[:depth] in wanted for path in wanted for depth in range(1, len(path))):
@@ -116,6 +118,19 @@ def _schema(reading: Reading, paths: FieldPaths) -> pa.Schema | None:
         return pa.schema(_nested(wanted))
     except UnicodeEncodeError:
         return None
+
+
+def _is_parsed_alike(kind: pa.DataType) -> bool:
+    """Whether Arrow parses JSON into this type as Python's values would be converted to it."""
+    if pa.types.is_list(kind) or pa.types.is_struct(kind):
+        return all(_is_parsed_alike(kind.field(n).type) for n in range(kind.num_fields))
+    return kind in _PARSED_ALIKE
+
+
+def _may_be_rounded(column: pa.Array) -> bool:
+    """Whether a float in a kept column is so large that the JSON may have had an integer there."""
+    leaves = (arrays.floats(floats)[arrays.is_valid(floats)] for floats in float_leaves(column))
+    return any((np.abs(floats) >= EXACT_FLOATS).any() for floats in leaves)
 
 
 def _nested(wanted: dict[KeyPath, pa.DataType]) -> list[tuple[str, pa.DataType]]:
@@ -131,19 +146,26 @@ def _by_arrow(
 ) -> Rows | None:
     """None unless Python would give the same."""
     data = block.data
+    # A key that no column has yet must show, if it is inside a kept object or `*` wants it.
+    is_open = reading.keeps_rest or any(map(pa.types.is_nested, reading.keep.values()))
+    others = "infer" if is_open else "ignore"
     try:
         if not _CHECKS_UTF8:
             arrays.strings(data, np.array([0, len(data)], np.int64)).validate(full=True)
         table = pyarrow.json.read_json(
             pa.BufferReader(data),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others),
         )
         if not _CHECKS_UTF8:
             table.validate(full=True)
         (batch,) = table.combine_chunks().to_batches()
+        if reading.keeps_rest:
+            check_other_fields(reading, paths, shape(batch.schema))
         rows = rows_of(reading, paths, batch)
-    except (ValueError, pa.ArrowException, Damage):
+    except (ValueError, pa.ArrowException, Damage, ColumnsOutgrown):
+        return None
+    if any(map(_may_be_rounded, rows.columns.values())):
         return None
     if reading.ids and invalid_ids(rows.content):
         return None

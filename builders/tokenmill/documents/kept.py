@@ -1,22 +1,85 @@
 """`--keep`: which fields become columns of the documents, and under what names."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from tokenmill.errors import UsageError
+from tokenmill.errors import DataError, UsageError
 
 # Every dataset that keeps a field also says where each document was read.
 INPUT_FILE, INPUT_ROW = "input_file", "input_row"
-PLACES = {INPUT_FILE: ".file", INPUT_ROW: ".row"}  # as a reader names them, apart from any field
-_RESERVED = ("source", "document", "tokens", INPUT_FILE, INPUT_ROW)
+RESERVED = ("source", "document", "tokens", INPUT_FILE, INPUT_ROW)
+EVERY_OTHER = "*"
+_MOST_COLUMNS = 1000
 
 Keep = tuple[tuple[str, str], ...]  # the name of each column, and the field that fills it
 
 
-def parse_keep(given: Any, what: str = "--keep") -> Keep:
-    """From `FIELD` or `NAME=FIELD`, a list of those, or a dict of fields by name."""
+class ColumnsOutgrown(DataError):
+    """A row has a value that its column's type cannot hold, or a field that `*` has not met."""
+
+    cause = ""  # the message without its way out
+    types: Mapping[str, pa.DataType] = {}  # by field: those that would hold the row
+    input = ""  # in a build, the name of the input that has the row
+
+
+@dataclass(frozen=True, eq=False)
+class KeptFields(Mapping[str, pa.DataType]):
+    """The fields that become columns. As a mapping, it gives each column's type by its name."""
+
+    named: Keep = ()  # the columns that the user named
+    rest: bool = False  # whether every other field becomes a column too
+    reserved: Sequence[str] = RESERVED  # names that such a column may not take
+    types: Mapping[str, pa.DataType] = dataclasses.field(default_factory=dict)  # by field
+
+    @classmethod
+    def untyped(cls, keep: Keep, reserved: Sequence[str] = RESERVED) -> "KeptFields":
+        """Begin from what `parse_keep` gave. Every type is null until values have been seen."""
+        named = tuple(pair for pair in keep if pair != (EVERY_OTHER, EVERY_OTHER))
+        return cls(named, len(named) < len(keep), reserved, {f: pa.null() for _, f in named})
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self.named or self.rest)
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The field of each column. One that `*` adds gets `kept_` in front of a taken name."""
+        columns = dict(self.named)
+        taken = {name.casefold() for name in (*self.reserved, *columns)}
+        for other in sorted(self.types.keys() - set(columns.values())):
+            name = "".join(c if c.isprintable() and c != "=" else "_" for c in other)
+            while name.casefold() in taken or name.startswith("."):
+                name = f"kept_{name}"
+            columns[name] = other
+            taken.add(name.casefold())
+        return columns
+
+    def widened(self, types: Mapping[str, pa.DataType]) -> "KeptFields":
+        """Give these fields these types."""
+        wide = replace(self, types={**self.types, **types})
+        if len(wide.types) > max(_MOST_COLUMNS, len(self.named)):
+            raise UsageError(
+                f"'*' would keep more than {_MOST_COLUMNS:,} fields. Name the ones to keep."
+            )
+        return wide
+
+    def __getitem__(self, name: str) -> pa.DataType:
+        return self.types[self.columns[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+
+def parse_keep(given: Any, what: str = "--keep", reserved: Sequence[str] = RESERVED) -> Keep:
+    """Parse `FIELD`, `NAME=FIELD` or `*`, a list of those, or a dict of fields by name."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:
@@ -31,9 +94,9 @@ def parse_keep(given: Any, what: str = "--keep") -> Keep:
             raise UsageError(f"{what} is {given!r:.100}. Write FIELD or NAME=FIELD.")
         # SQL tells no upper case from lower, and a leading dot marks a column of our own.
         folded = name.casefold()
-        if folded in _RESERVED or name.startswith(".") or not name.isprintable():
+        if folded in reserved or name.startswith(".") or not name.isprintable():
             raise UsageError(
-                f"{what} cannot make a column called {name!r}: {', '.join(_RESERVED)} and names "
+                f"{what} cannot make a column called {name!r}: {', '.join(reserved)} and names "
                 f"that begin with a dot are taken. Rename it, as in my_{name.strip('.')}={field}."
             )
         if seen.setdefault(folded, (name, field)) != (name, field):
@@ -41,10 +104,8 @@ def parse_keep(given: Any, what: str = "--keep") -> Keep:
     return tuple(seen.values())
 
 
+PLACES = {INPUT_FILE: INPUT_FILE, INPUT_ROW: INPUT_ROW}
+
+
 def wide_type(*kinds: pa.DataType) -> pa.DataType:
-    """The type for a column that begins with these, with room for what later rows may hold."""
-    if all(pa.types.is_integer(kind) for kind in kinds):
-        return pa.uint64() if pa.uint64() in kinds else pa.int64()
-    if all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds):
-        return pa.float64()
-    return kinds[0]
+    return pa.float64() if set(kinds) == {pa.int64(), pa.float64()} else kinds[0]

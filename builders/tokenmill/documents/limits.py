@@ -8,4 +8,5 @@ BATCH_BYTES = 8 << 20
 CHUNK_BYTES = 2 << 20  # read and parsed at a time; larger ones lose time to page faults
 HUGE_BYTES = 16 << 20  # a longer JSON value or CSV cell is never made a `str`
 HEAD_BYTES = 64 << 10  # what is looked at to tell a file's kind
+SURVEY_BYTES = 256 << 20  # of local files, that a thorough survey of kept fields parses
 PROBE_BYTES = 4 << 20  # a JSON key must first appear this near the start of its file

@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 
 from tokenmill import storage
 from tokenmill.documents import limits
+from tokenmill.documents.arrays import is_list
 from tokenmill.documents.arrow_files import (
     StoredRows,
     StoredTable,
@@ -27,7 +28,6 @@ from tokenmill.documents.arrow_files import (
     arrow_file,
     refuse_misnamed,
 )
-from tokenmill.documents.arrow_rows import is_list
 from tokenmill.documents.fields import KeyPath
 from tokenmill.documents.prefetch import read_in_threads
 from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal

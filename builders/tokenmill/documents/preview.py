@@ -1,7 +1,7 @@
-"""What a file's first rows show, before any is read in earnest: its ids, and its fields' types."""
+"""What a file's first rows show, before any is read in earnest: its fields, ids and masks."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +9,12 @@ import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.documents import kinds
-from tokenmill.documents.fields import ID_NAMES, extra_names, field_names, find, follow
+from tokenmill.documents.fields import ID_NAMES, extra_names, find, follow
 from tokenmill.documents.kinds import Kind
 from tokenmill.documents.opening import open_file
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.reading import Damage, Reading
-from tokenmill.documents.records import type_of
 from tokenmill.documents.units import Piece
-from tokenmill.errors import UsageError
-from tokenmill.report import printable
 
 
 def id_field(file: storage.File, options: ReadOptions) -> str | None:
@@ -77,50 +74,14 @@ def _holds_ids(name: str, value: Any) -> bool:
     return isinstance(item, float | None)
 
 
-def field_types(
-    file: storage.File, options: ReadOptions, names: Sequence[str]
-) -> dict[str, pa.DataType]:
-    """The type of each named field in this file, for `read_documents` to keep them by."""
+def first_rows(file: storage.File, options: ReadOptions) -> list[Any]:
+    """Parse the rows at the start of a file, or give the `shape` of a table as one row."""
     reading = _reading(file, options)
     try:
-        rows = list(_first_rows(reading)) if names else []
+        return list(_first_rows(reading))
     except Damage as damage:
         reading.lose(damage)
-        rows = []
-    if (listed := options.explode) is not None:
-        lists = (follow(row, path) for row in rows if (path := find(listed, row)))
-        rows = [item for items in lists if isinstance(items, list) for item in items] + rows
-    return row_types(rows, names, storage.shown(file.url))
-
-
-def row_types(rows: Sequence[Any], names: Sequence[str], where: str) -> dict[str, pa.DataType]:
-    """As `field_types`, from parsed rows or the `shape` of a table."""
-    types = {}
-    for name in names:
-        values = [follow(row, path) for row in rows if (path := find(name, row))]
-        if not values:
-            raise UsageError(
-                printable(
-                    f"{where} has no field {name!r} to keep; its fields are {field_names(rows)}."
-                )
-            )
-        stored = _stored_type(values[0])
-        types[name] = type_of(values) if stored is None else stored
-    return types
-
-
-def _stored_type(value: Any) -> pa.DataType | None:
-    """The type that part of a schema's `shape` stands for; None for a value from JSON."""
-    if isinstance(value, list):
-        inner = _stored_type(value[0]) if value else None
-        return None if inner is None else pa.list_(inner)
-    if isinstance(value, dict):
-        fields = {key: _stored_type(inner) for key, inner in value.items()}
-        return pa.struct(fields) if fields and None not in fields.values() else None
-    if not isinstance(value, pa.DataType):
-        return None
-    kind = value.value_type if pa.types.is_dictionary(value) else value
-    return pa.string() if kind in (pa.large_string(), pa.string_view(), pa.null()) else kind
+        return []
 
 
 def _reading(file: storage.File, options: ReadOptions) -> Reading:

@@ -10,10 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill import storage
-from tokenmill.documents import arrays, arrow_rows, chats, content, id_masks, limits
+from tokenmill.documents import arrays, chats, content, id_masks, limits
 from tokenmill.documents.documents import MASK, Documents
 from tokenmill.documents.filters import Filter
-from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, PLACES
+from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, KeptFields
 from tokenmill.documents.kinds import TextFormat
 from tokenmill.documents.kinds import table_kind as table_kind
 from tokenmill.documents.opening import open_file
@@ -36,7 +36,7 @@ def read_documents(
     selections: Selections = _EVERYTHING,
     ids: str | None = None,
     *,
-    keep: Mapping[str, pa.DataType] | None = None,
+    keep: KeptFields | None = None,
     places: bool = False,
     threads: bool = False,
     render: Render | None = None,
@@ -44,7 +44,7 @@ def read_documents(
     """Batches of about 8 MB: for each selection, the documents that pass all of its filters.
 
     Text is valid UTF-8, and never empty. With `ids`, from `id_field`, that field's lists are read
-    instead. `keep`, from `field_types`, names the fields that become columns, and `places` adds
+    instead. `keep`, from a survey, names the fields that become columns, and `places` adds
     each document's file and row to them. A selection may have no documents in a batch. `threads` is
     for a caller that leaves cores idle: the documents are the same, but batches may be cut
     elsewhere, and `report.position` runs ahead. `render` makes documents of conversations.
@@ -57,6 +57,9 @@ def read_documents(
     filters = tuple(dict.fromkeys(test for tests in selections.values() for test in tests))
     options = dataclasses.replace(options, text_field=ids) if ids else options
     held: dict[str, list[Rows]] = {name: [] for name in selections}
+    kept = keep
+    if not isinstance(kept, KeptFields):
+        kept = KeptFields(tuple((name, name) for name in kept or ()), types=kept or {})
     size = 0
 
     def take() -> dict[str, Documents]:
@@ -66,9 +69,13 @@ def read_documents(
         return batch
 
     for piece in unit.pieces:
-        reading = Reading(piece, options, report, filters, threads, bool(ids), keep or {}, render)
+        reading = Reading(
+            piece, options, report, filters, threads, bool(ids), kept.types, kept.rest, render
+        )
         with contextlib.closing(_read_piece(reading, selections)) as found:
-            for rows in (_placed(each, piece.file) for each in found) if places else found:
+            for rows in found:
+                rows = with_column_names(rows, kept)
+                rows = _placed(rows, piece.file) if places else rows
                 for name, chosen in _selected(rows, selections, report):
                     held[name].append(chosen)
                 size += _size(rows)
@@ -81,14 +88,22 @@ def read_documents(
         yield batch
 
 
+def with_column_names(rows: Rows, kept: KeptFields) -> Rows:
+    """Give the kept fields the names of their columns. The library's own columns come after."""
+    own = {name: column for name, column in rows.columns.items() if name not in kept.types}
+    named = {name: rows.columns[field] for name, field in kept.columns.items()}
+    return rows._replace(columns=named | own)
+
+
 def _placed(rows: Rows, file: storage.File) -> Rows:
+    """Add the columns that say from which file and row each document came."""
     count, name = len(rows.content), arrays.from_bytes([file.name.encode(errors="replace")])
     numbers = pa.nulls(count, pa.int64())
     if rows.numbers is not None:
         numbers = arrays.from_integers(rows.numbers)
     places = {
-        PLACES[INPUT_FILE]: arrays.take(name, np.zeros(count, np.int64)).cast(pa.string()),
-        PLACES[INPUT_ROW]: numbers,
+        INPUT_FILE: arrays.take(name, np.zeros(count, np.int64)).cast(pa.string()),
+        INPUT_ROW: numbers,
     }
     return rows._replace(columns={**rows.columns, **places})
 
@@ -120,7 +135,7 @@ def with_extras_applied(reading: Reading, rows: Rows) -> Iterable[Rows]:
 
 def _size(rows: Rows) -> int:
     content = rows.content
-    size = content.nbytes if arrow_rows.is_list(content.type) else arrays.text_bytes(content)
+    size = content.nbytes if arrays.is_list(content.type) else arrays.text_bytes(content)
     return int(size + 8 * len(content) + 64 + sum(kept.nbytes for kept in rows.columns.values()))
 
 
@@ -128,9 +143,9 @@ def as_documents(parts: list[Rows], report: ReadReport) -> Documents:
     """Join what readers found. Text that is null or empty is dropped and counted."""
     names = [name for name in parts[0].columns if name != MASK]
     columns = {name: _joined([part.columns[name] for part in parts]) for name in names}
-    if arrow_rows.is_list(parts[0].content.type):
+    if arrays.is_list(parts[0].content.type):
         each = [
-            Documents.from_ids(arrays.integers(lists.flatten()), arrow_rows.list_lengths(lists))
+            Documents.from_ids(arrays.integers(lists.flatten()), arrays.list_lengths(lists))
             for lists in (part.content for part in parts)
         ]
         if any(MASK in part.columns for part in parts):

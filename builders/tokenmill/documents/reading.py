@@ -101,6 +101,7 @@ class Reading:
     threads: bool = False  # whether to decode in threads of its own
     ids: bool = False  # whether the text field holds token ids instead
     keep: Mapping[str, pa.DataType] = field(default_factory=dict)  # fields wanted as columns
+    keeps_rest: bool = False  # whether a field that `keep` lacks should be a column too
     render: Render | None = None  # for `options.messages`; it raises a DataError with the cause
     has_flags: bool = True  # whether the user can pass --on-error and --quoting, for errors to name
     origin: int = field(default=0, init=False)  # the byte at which this piece's line 1 starts

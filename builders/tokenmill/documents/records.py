@@ -1,7 +1,6 @@
 """Take documents from rows that Python parsed: the plain way, which the fast ways must equal."""
 
 import contextlib
-import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -10,7 +9,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tokenmill.documents import arrays, limits
-from tokenmill.documents.arrow_rows import as_type
 from tokenmill.documents.fields import (
     MESSAGES,
     FieldPaths,
@@ -22,6 +20,8 @@ from tokenmill.documents.fields import (
     text_name,
 )
 from tokenmill.documents.json_parsing import Utf8
+from tokenmill.documents.keeping import check_other_fields, kept_columns
+from tokenmill.documents.kept_types import wider
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows
 
 _CONVERSATION_BYTES = 4096  # assumed of each, until it is rendered
@@ -50,7 +50,7 @@ class Collector:
         self._reading, self._paths = reading, paths
         self._place = place or reading.line  # names a row's number in an error
         self._contents: list[Any] = []
-        self._kept: dict[str, list[bytes | None]] = {name: [] for name in reading.keep}
+        self._kept: dict[str, list[Any]] = {name: [] for name in reading.keep}
         extras = [name for name in extra_names(reading) if name in paths.fields]
         self._extras: dict[str, list[Any]] = {name: [] for name in extras}
         self._passes: list[list[bool]] = []
@@ -82,6 +82,7 @@ class Collector:
             damage.place = self._place(line)
             reading.lose(damage, "the row")
             return
+        check_other_fields(reading, self._paths, row)
         self._passes += passes
         self._numbers += [number] * len(elements)
         self._lines += [line] * len(elements)
@@ -97,7 +98,7 @@ class Collector:
             self._size += 64  # so that rows without text fill a batch too
             self._size += 0 if data is None else len(data) * (8 if reading.ids else 1)
         for name, values in self._kept.items():
-            values += (spelled(self._field(name, row, e), reading.keep[name]) for e in elements)
+            values += (with_str(self._field(name, row, element)) for element in elements)
 
     def take(self) -> Rows:
         reading, filters = self._reading, self._reading.filters
@@ -110,14 +111,11 @@ class Collector:
             content = (arrays.id_lists if reading.ids else arrays.from_bytes)(self._contents)
             extras = {name: arrays.id_lists(values) for name, values in self._extras.items()}
         self._extras = {name: [] for name in self._extras}
-        kept = {name: arrays.from_bytes(values) for name, values in self._kept.items()}
+        kept = self._kept
         numbers, lines = np.array(self._numbers, np.int64), self._lines
         self._contents, self._passes, self._numbers, self._lines, self._size = [], [], [], [], 0
         self._kept = {name: [] for name in kept}
-        columns = {
-            name: as_type(kept[name], name, kind, lambda index: self._place(lines[index]))
-            for name, kind in reading.keep.items()
-        }
+        columns = kept_columns(reading, kept, lambda index: self._place(lines[index]))
         verdicts = dict(zip(filters, passes.T, strict=True))
         return Rows(content, verdicts, columns, numbers, extras, np.array(lines, np.int64))
 
@@ -139,6 +137,8 @@ class Collector:
     def _field(self, name: str, row: Any, element: Any) -> Any:
         inner, path = self._paths.fields[name]
         value = follow(element if inner else row, path)
+        if value is None and "." in name and path == (name,):  # the first rows lacked this field
+            value = follow(element, find(name, element) or path)
         return value.data.decode() if isinstance(value, Utf8) else value
 
     def _extra(self, name: str, row: Any, element: Any) -> Any:
@@ -217,20 +217,5 @@ def _ids(name: str, value: Any) -> NDArray[np.int64]:
     raise not_ids(f"it holds {'a null' if wrong is None else repr(wrong)[:40]}", "")
 
 
-def spelled(value: Any, kind: pa.DataType) -> bytes | None:
-    """A kept value as text, which Arrow converts to `kind`. A list or an object stays JSON."""
-    if value is None or value != value or (value == "" and not pa.types.is_string(kind)):
-        return None
-    if isinstance(value, float) and value.is_integer() and pa.types.is_integer(kind):
-        value = int(value)  # pandas writes a column of integers with gaps so
-    if not isinstance(value, str):
-        value = json.dumps(value, ensure_ascii=False, default=lambda long: long.data.decode())
-    return Utf8.of(value).data
-
-
 def type_of(values: Iterable[Any]) -> pa.DataType:
-    """The type for a kept field that begins with these values."""
-    kinds = {type(value) for value in values if value is not None and value == value}
-    if kinds and kinds <= {int, float}:
-        return pa.float64() if float in kinds else pa.int64()
-    return pa.bool_() if kinds == {bool} else pa.string()
+    return wider(pa.null(), values)

@@ -1,0 +1,135 @@
+"""Settle the types of kept fields before any document is stored, by reading a sample of the rows.
+
+The sample goes through the readers themselves. Whenever they meet a value that a column cannot
+hold, the column is widened and they start again, so a survey and a build cannot disagree.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from tokenmill import storage
+from tokenmill.documents import arrow_rows, kinds, limits
+from tokenmill.documents.arrow_files import StoredTable
+from tokenmill.documents.fields import field_names, find, follow
+from tokenmill.documents.kept import ColumnsOutgrown, KeptFields
+from tokenmill.documents.opening import open_file
+from tokenmill.documents.options import ReadOptions, ReadReport
+from tokenmill.documents.preview import first_rows
+from tokenmill.documents.reading import Damage, Reading
+from tokenmill.documents.units import Piece, plan_units
+from tokenmill.errors import UsageError
+from tokenmill.report import printable
+
+Check = Callable[[KeptFields], object]  # reads some rows, and may raise `ColumnsOutgrown`
+
+_MOST_PLACES, _MOST_REMOTE_PLACES = 64, 4
+_COMPRESSION = 4  # assumed of a compressed file, to bound the text that is parsed
+
+
+def settle(kept: KeptFields, checks: Sequence[Check]) -> KeptFields:
+    """Widen the columns until every check passes."""
+    passed = at = 0
+    while passed < len(checks):
+        try:
+            checks[at % len(checks)](kept)
+            passed, at = passed + 1, at + 1
+        except ColumnsOutgrown as error:
+            kept, passed = kept.widened(error.types), 0
+    return kept
+
+
+def survey_files(
+    files: Sequence[storage.File],
+    options: ReadOptions,
+    kept: KeptFields,
+    ids: str | None = None,
+    thorough: bool = True,
+) -> KeptFields:
+    """Find the types of the kept fields in files. `ids` names the field of token ids, if any.
+
+    A `thorough` survey reads all of a small input, and places spread over a big one. Any other
+    reads the start of the first file and of the last.
+    """
+    files = [file for file in files if file.size] or files
+    if not (kept.is_wanted and files):
+        return kept
+    options = replace(options, text_field=ids) if ids else options
+    if thorough:
+        pieces, share = _spread(files, options)
+    else:
+        pieces = [Piece(file, 0, file.size) for file in dict.fromkeys([files[0], files[-1]])]
+        share = 1
+    checks = [functools.partial(_read, piece, options, bool(ids), share) for piece in pieces]
+    kept = settle(kept, checks)
+    unseen = [field for _, field in kept.named if pa.types.is_null(kept.types[field])]
+    if unseen and not thorough:
+        return survey_files(files, options, kept, ids)
+    if unseen:
+        some = _evenly(list(dict.fromkeys(piece.file for piece in pieces)), _MOST_REMOTE_PLACES)
+        rows = [row for file in some for row in _rows_and_elements(file, options)]
+        refuse_absent(unseen, rows, storage.shown(files[0].url))
+    return kept
+
+
+def refuse_absent(fields: Iterable[str], rows: Sequence[Any], where: str) -> None:
+    """Refuse to keep a field that none of `rows` has, since its name is most likely misspelt."""
+    for name in fields:
+        if not any(find(name, row) for row in rows):
+            message = f"{where} has no field {name!r} to keep; its fields are {field_names(rows)}."
+            raise UsageError(printable(message))
+
+
+def _spread(files: Sequence[storage.File], options: ReadOptions) -> tuple[list[Piece], int]:
+    """Choose the pieces of a thorough survey, and how many bytes of each to parse."""
+    is_remote = any(storage.is_remote(file.url) for file in files)
+    most = _MOST_REMOTE_PLACES if is_remote else _MOST_PLACES
+    room = limits.SURVEY_BYTES * most // _MOST_PLACES
+    size = sum(file.size * _expansion(file) for file in files)
+    if size <= room and (not is_remote or len(files) <= most):
+        return [Piece(file, 0, file.size) for file in files], room + 1
+    units = plan_units(files, options, max(size // most, room // most))
+    return _evenly([piece for unit in units for piece in unit.pieces], most), room // most
+
+
+def _evenly(items: list[Any], count: int) -> list[Any]:
+    """Pick at most `count` items, evenly from the first to the last."""
+    places = (number * (len(items) - 1) // (count - 1) for number in range(count))
+    return [items[place] for place in dict.fromkeys(places)]
+
+
+def _expansion(file: storage.File) -> int:
+    return _COMPRESSION if kinds.named_compressed(file.name) else 1
+
+
+def _read(piece: Piece, options: ReadOptions, ids: bool, share: int, kept: KeptFields) -> None:
+    """Read about `share` bytes of a piece. Damage is left for the real reading to report."""
+    report, options = ReadReport(), replace(options, on_error="skip")
+    reading = Reading(piece, options, report, ids=ids, keep=kept.types, keeps_rest=kept.rest)
+    with contextlib.suppress(Damage), open_file(reading, preview=True) as opened:
+        if opened is None or not opened.kind.value.has_fields:
+            return
+        table = opened.reader
+        if isinstance(table, StoredTable) and arrow_rows.has_kept_types(reading, table.schema):
+            return
+        for _ in opened.reader.documents():
+            if report.position * _expansion(piece.file) >= share:
+                return
+
+
+def _rows_and_elements(file: storage.File, options: ReadOptions) -> Iterator[Any]:
+    for row in first_rows(file, options):
+        yield row
+        path = None if options.explode is None else find(options.explode, row)
+        if path and isinstance(elements := follow(row, path), list):
+            yield from elements
+
+
+def field_types(
+    file: storage.File, options: ReadOptions, names: Sequence[str]
+) -> dict[str, pa.DataType]:
+    return dict(survey_files([file], options, KeptFields.untyped(tuple((n, n) for n in names))))
