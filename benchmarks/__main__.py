@@ -15,6 +15,7 @@ BENCHMARKS = [
     "stream",
     "stream_scale",
     "stream_cold",
+    "checks",
     "stream_packings",
     "growing",
     "loaders",

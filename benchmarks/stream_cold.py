@@ -40,7 +40,7 @@ def write_pair(prefix: Path, tokens: int) -> None:
             file.write(ids.data)
 
 
-def _evict(work: Path) -> None:
+def evict(work: Path) -> None:
     for path in filter(Path.is_file, work.rglob("*")):
         with path.open("rb") as file:
             os.fsync(file.fileno())  # pages that are still to be written would stay
@@ -72,7 +72,7 @@ def _measure(work: Path, repeats: int, released: str | None) -> None:
     print("Evicted data: whole processes that read for one second, then their rates")
     peers = {label: _reader(name, "read", work) for name, label in PEERS.items()}
     sides = ours("read") | {HINTED: _reader("hinted", "read", work)} | peers
-    rates = _rates(work, sides, repeats, lambda _: _evict(work))
+    rates = _rates(work, sides, repeats, lambda _: evict(work))
     at_least("evicted, against a bare hinted pread loop", rates[OURS] / rates[HINTED], 0.7)
     best = max(PEERS["nanogpt"], PEERS["megatron"], key=rates.__getitem__)
     at_least(f"evicted, against the better full shuffle, {best}", rates[OURS] / rates[best], 15)
