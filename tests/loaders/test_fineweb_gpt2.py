@@ -51,3 +51,10 @@ def test_a_build_copies_windows_or_documents(shards, tmp_path):
     tokenmill.build(NAME, tmp_path / "whole", config="documents", workers=1)
     assert tokenmill.open_tokens(tmp_path / "whole")[:].tolist() == IDS
     assert tokenmill.open_tokens(tmp_path / "whole", "validation")[:].tolist() == flat(VAL)
+
+
+def test_a_subset_beside_a_data_dir_is_refused_and_not_ignored(tmp_path):
+    with pytest.raises(tokenmill.UsageError, match="Leave subset out"):
+        tokenmill.load_dataset(
+            "loaders/fineweb_gpt2", subset="100B", data_dir=str(tmp_path), streaming=True
+        )

@@ -45,8 +45,9 @@ def test_the_version_follows_the_modification_time(tmp_path):
     assert storage.stat(tmp_path / "a") == storage.File(str(tmp_path / "a"), "a", 1, "5000000000")
 
 
-def test_a_glob_says_when_it_meets_a_link_to_a_missing_folder(tmp_path, caplog):
+def test_a_glob_that_meets_a_link_to_a_missing_folder_is_refused(tmp_path):
     storage.write_bytes(tmp_path / "2023" / "a.txt", b"a")
     (tmp_path / "2024").symlink_to("unmounted")
-    assert names(tmp_path / "*" / "*.txt") == ["2023/a.txt"]
-    assert "2024 is a link to nothing" in caplog.text
+    with pytest.raises(StorageError, match="2024 is a link to unmounted"):
+        names(tmp_path / "*" / "*.txt")
+    assert names(tmp_path / "*3" / "*.txt") == ["2023/a.txt"]

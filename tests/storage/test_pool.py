@@ -52,12 +52,10 @@ def test_a_failure_cancels_the_rest_and_is_the_one_raised():
 
 def test_needed_work_does_not_queue_behind_hints(gate):
     block_the_hints(gate)
-    ran, hurried = threading.Event(), threading.Event()
-    waiting = pool.hint(hurried.set)
+    ran = threading.Event()
+    waiting = pool.hint(int)
     pool.submit(ran.set)
     assert ran.wait(5) and not waiting.done()
-    waiting.hurry()
-    assert hurried.wait(5)
 
 
 def test_a_waiting_hint_is_shared_cancelled_or_run_by_whoever_needs_it(gate):

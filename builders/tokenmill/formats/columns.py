@@ -17,7 +17,7 @@ GROUP_ROWS = 1 << 12
 
 
 def columns_bytes(columns: Mapping[str, Sequence[pa.Array]]) -> bytes:
-    """The same rows give the same bytes, however they were cut into arrays."""
+    """Encode the Parquet file. The same rows give the same bytes, however they were batched."""
     table = pa.table({name: pa.concat_arrays(parts) for name, parts in columns.items()})
     pq.write_table(table, sink := pa.BufferOutputStream(), GROUP_ROWS, compression="zstd")
     return bytes(sink.getvalue())
@@ -36,7 +36,7 @@ class ColumnFile:
         self._last: tuple[object, pa.Table] | None = None
 
     def rows(self, first: int, last: int, names: Names = None) -> pa.Table:
-        """Rows `first` to `last - 1`, of which there is at least one."""
+        """Read rows `first` to `last - 1`, of which there must be at least one."""
         try:
             metadata = self._metadata = self._metadata or self._open().metadata
             size = metadata.row_group(0).num_rows

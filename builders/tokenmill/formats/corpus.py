@@ -30,7 +30,7 @@ class Corpus:
         return self.base.manifest if self.base else self.manifest
 
     def map(self, view: Callable[[Tokens], Tokens]) -> "Corpus":
-        """The same splits and sources, each seen through `view`."""
+        """Return the same splits and sources, with each source passed through `view`."""
         splits = {
             split: {name: view(tokens) for name, tokens in sources.items()}
             for split, sources in self.splits.items()
@@ -38,15 +38,15 @@ class Corpus:
         return replace(self, splits=splits)
 
     def all_tokens(self) -> list[Tokens]:
-        """Every source of every split."""
+        """List every source of every split."""
         return [tokens for sources in self.splits.values() for tokens in sources.values()]
 
     def split_named(self, split: str) -> str:
-        """The name that this data has for a split: `validation` for `val`."""
+        """Return the name that this data has for a split, such as `validation` for `val`."""
         return split if self.splits.get(split) else split_of(split)
 
     def sources(self, split: str = TRAIN, source: str | None = None) -> dict[str, Tokens]:
-        """All sources of a split in name order, or just the one named."""
+        """Return all sources of a split in name order, or just the one named."""
         found = self.splits.get(self.split_named(split))
         if not found:
             raise UsageError(

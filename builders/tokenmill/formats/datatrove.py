@@ -91,7 +91,7 @@ def read(found: UnknownFile) -> Layout | None:
 
 
 def _metadata(file: storage.File, options: OpenOptions) -> tuple[str | None, int | None, int]:
-    """Early versions of datatrove wrote no width."""
+    """Read the tokenizer's name, the width and the count. Early datatrove wrote no width."""
     first, count = [*sidecar_lines(file, options), "", ""][:2]
     name, bar, width = (word.strip() for word in first.rpartition("|"))
     if not _COUNT.fullmatch(count) or (bar and width not in ("2", "4")):

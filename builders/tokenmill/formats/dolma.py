@@ -85,7 +85,7 @@ def read(found: UnknownFile) -> Layout | None:
 
 
 def with_widths(layouts: list[Layout]) -> list[Layout]:
-    """Take widths from the tables, smallest first, as far as that is quick."""
+    """Work out each file's width from its table, smallest first, for up to 32 MiB of tables."""
     indexes = {n: one.bounds for n, one in enumerate(layouts) if isinstance(one.bounds, DolmaIndex)}
     layouts, budget = list(layouts), _PARSED_ON_OPENING
     for number, index in sorted(indexes.items(), key=lambda item: item[1].table.size):

@@ -66,7 +66,7 @@ class LitdataIndex:
 def listed_chunks(
     files: Sequence[storage.File], beside: Beside, options: OpenOptions, picked: bool
 ) -> tuple[list[storage.File], dict[str, ListedChunk]]:
-    """The files to read, and the entry of each that is a chunk, by URL.
+    """Return the files to read, and the `index.json` entry of each chunk among them by URL.
 
     Unless the user `picked` them, a folder's chunks are the ones that its index lists, in that
     order: litdata appends to the index, so that need not be the order of their names.
@@ -146,7 +146,7 @@ def read(found: UnknownFile) -> None:
 
 
 def _read_index(file: storage.File, options: OpenOptions) -> dict[str, ListedChunk] | None:
-    """None if this is some other tool's `index.json`."""
+    """Parse an `index.json` into its chunks by name. Return None if it is another tool's."""
     name = shown(file.url)
     if file.size > _MAX_INDEX_BYTES:
         raise DataError(f"{name} is {file.size:,} bytes; a litdata index may be at most 256 MiB.")
@@ -181,7 +181,7 @@ def _header_bytes(items: int) -> int:
 
 
 def _end(file: storage.File, items: int, options: OpenOptions) -> int:
-    """The byte at which the table says that the last item ends."""
+    """Read from a chunk's table the byte at which its last item ends."""
     header = _header_bytes(items)
     return int.from_bytes(options.read(file, header - 4, header), "little")
 

@@ -8,7 +8,7 @@ from tokenmill.formats.protocol import Ids, Offsets, TokenInfo, Tokens
 
 
 def mask_info(ids: TokenInfo) -> TokenInfo:
-    """Of a mask that is stored as these ids are."""
+    """Describe the mask that is stored beside ids with this info."""
     return replace(ids, dtype=np.dtype(np.uint8), vocab_size=None, eos_id=None, tokenizer=None)
 
 

@@ -40,7 +40,7 @@ _CODES = {np.dtype(name): code for code, name in _DTYPES.items()} | {np.dtype("<
 def index_chunks(
     lengths: Callable[[], Iterable[ArrayLike]], documents: int, dtype: DTypeLike
 ) -> Iterator[bytes]:
-    """The index of documents laid end to end, in pieces. `lengths` is called twice."""
+    """Yield in pieces the index of documents laid end to end. `lengths` is called twice."""
     code = _CODES.get(np.dtype(dtype))
     if code is None:
         raise UsageError(f"A Megatron index cannot describe {np.dtype(dtype)}. Use uint32.")
@@ -84,7 +84,10 @@ class MegatronIndex:
         self._name = name
 
     def check(self, peek: Peek) -> None:
-        """Read the header and the end now, through what is cheaper than the blob for so little."""
+        """Read and check the header and the last entries now, through `peek`.
+
+        For so few bytes, the blob would fetch whole blocks or keep the file open.
+        """
 
         def whole(offset: int, size: int) -> bytes:
             data = peek(offset, size)

@@ -28,7 +28,7 @@ def origin_bytes(info: TokenInfo, tokens: int, dtype: np.dtype[Any]) -> bytes:
 
 
 def with_origin(layout: Layout, sidecar: storage.File, options: OpenOptions) -> Layout:
-    """`layout`, with what `sidecar` says of its file."""
+    """Add to `layout` the tokenizer, vocabulary and EOS that `sidecar` states."""
     try:
         values = json.loads("".join(sidecar_lines(sidecar, options)))
         tokenizer, tokens, *ids = map(values.get, ("tokenizer", "tokens", "vocab_size", "eos_id"))

@@ -29,7 +29,7 @@ _PART = re.compile(r"(.+)([-_.])([0-9]{1,6})(-of-|_of_)([0-9]{1,6})\.bin")
 
 @dataclass(frozen=True)
 class PartedFile(storage.File):
-    """Its `name` is that of the whole `.bin`, and its `url` a glob, for messages."""
+    """A `.bin` in parts. `name` is that of the whole file, and `url` is a glob for messages."""
 
     parts: tuple[storage.File, ...]
 
@@ -41,7 +41,7 @@ class _Series(NamedTuple):
 
 
 def whole_name(name: str) -> str | None:
-    """`web.bin` for `web-00003-of-00020.bin`."""
+    """Name the file that a part belongs to: `web.bin` for `web-00003-of-00020.bin`."""
     match = _PART.fullmatch(name)
     return f"{match[1]}.bin" if match else None
 
@@ -51,7 +51,7 @@ def stored_files(file: storage.File) -> tuple[storage.File, ...]:
 
 
 def join_parts(files: Sequence[storage.File], beside: Beside, picked: bool) -> list[storage.File]:
-    """`files`, with each series of parts that has one index as a single file.
+    """Replace each series of parts that shares one index with a single `PartedFile`.
 
     If the user `picked` only some parts of a series, those stay files of plain ids.
     """
@@ -86,7 +86,7 @@ def join_parts(files: Sequence[storage.File], beside: Beside, picked: bool) -> l
 
 
 def _missing(series: _Series, found: list[storage.File], beside: Beside) -> str | None:
-    """The name of a part that should come next in `found`, and does not."""
+    """Name the first part of the series that `found` lacks, or return None."""
     matches = [match for file in found if (match := _PART.fullmatch(file.name))]
     numbers, total = [int(match[3]) for match in matches], int(matches[0][5])
 
@@ -148,7 +148,7 @@ class JoinedBlob:
             blob.prefetch(start, count)
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[storage.Blob, int, int]]:
-        """Each blob under a range, with the offset and size within it."""
+        """Yield each blob under a range, with the offset and size within it."""
         while start < stop:
             number = bisect.bisect_right(self._edges, start) - 1
             end = min(stop, self._edges[number + 1])

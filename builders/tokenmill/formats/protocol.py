@@ -66,14 +66,14 @@ class Tokens(Protocol):
         """Fill `out` (contiguous, 1-D, of `dtype`) from `start` on. The caller stays in range."""
 
     def identity(self) -> str:
-        """A hash that tells this content from other content, cheaply. It never holds a path."""
+        """Return a cheap hash that tells this content from other content. No path goes into it."""
 
     @property
     def num_documents(self) -> int | None:
         return None
 
     def bounds(self, first: int, last: int) -> Offsets:
-        """Where documents `first` to `last - 1` start, then where the last of them ends."""
+        """Return where documents `first` to `last - 1` start, then where the last of them ends."""
         raise UsageError(
             "These tokens have no document index. Pass eos_id to cut them after each EOS."
         )
@@ -105,9 +105,9 @@ class Tokens(Protocol):
         return Place("", offset)
 
     def column_table(self, first: int, last: int, names: Names = None) -> "pa.Table | None":
-        """The kept columns of documents `first` to `last - 1`, or those of them among `names`.
+        """Read the kept columns of documents `first` to `last - 1`, or those among `names`.
 
-        None if there is nothing to give.
+        Return None if there are no such columns or no documents.
         """
         return None
 
@@ -117,7 +117,7 @@ class Tokens(Protocol):
         return None
 
     def document_at(self, offset: int) -> int:
-        """The number of the document that holds the token at `offset`."""
+        """Find the number of the document that holds the token at `offset`."""
         self.bounds(0, 0)
         documents = range(self.num_documents or 0)
         return bisect.bisect_right(documents, offset, key=lambda i: int(self.bounds(i, i + 1)[1]))
@@ -135,7 +135,7 @@ class Tokens(Protocol):
         return self.info.eos_id
 
     def document(self, index: SupportsIndex) -> Ids:
-        """The ids of one document, with its EOS."""
+        """Read the ids of one document, with its EOS."""
         self.bounds(0, 0)
         number = _checked(index, self.num_documents or 0, "document")
         start, stop = self.bounds(number, number + 1).tolist()
@@ -143,7 +143,7 @@ class Tokens(Protocol):
         return out
 
     def columns(self, index: SupportsIndex) -> dict[str, Any]:
-        """What `build --keep` stored with one document, by name."""
+        """Read the columns that `build --keep` stored with one document, by name."""
         self.bounds(0, 0)
         number = _checked(index, self.num_documents or 0, "document")
         table = self.column_table(number, number + 1)

@@ -14,14 +14,14 @@ _CONNECTIONS = 32
 
 
 def threads_for(files: Sequence[storage.File]) -> int:
-    """Small reads overlap well on a server, and only contend on a disk."""
+    """Choose how many reads to make at once. They overlap on a server, and contend on a disk."""
     return _CONNECTIONS if any(storage.is_remote(file.url) for file in files) else 1
 
 
 def sample(
     files: Sequence[storage.File], count: int, size: int, options: OpenOptions
 ) -> list[bytes]:
-    """About `count` runs of `size` bytes, evenly spread, each starting on a multiple of 8."""
+    """Read about `count` runs of `size` bytes, evenly spread, each from a multiple of 8."""
     if len(files) > count:
         files = [files[n * (len(files) - 1) // (count - 1)] for n in range(count)]
     ranges = []
@@ -37,7 +37,7 @@ def sample(
 
 
 def fingerprint(files: Sequence[storage.File], label: str, options: OpenOptions) -> str:
-    """Every file's size and a sample of content. Names, places and times play no part."""
+    """Hash every file's size and a sample of its bytes. Names, places and times play no part."""
     sizes = [file.size for file in files]
     if sum(sizes) <= _WHOLE and len(files) <= _IDENTITY_SAMPLES:
         samples = sample(files, max(len(files), 2), _WHOLE, options)

@@ -28,7 +28,7 @@ class WrittenShard(NamedTuple):
 
 
 class ShardWriter:
-    """`write` takes the ids, in pieces of any size, and `describe` the documents that they make."""
+    """Writes one shard: `write` takes the ids in any pieces, and `describe` their documents."""
 
     def __init__(
         self, path: str, dtype: DTypeLike, sink: Callable[[memoryview], object] | None = None
@@ -43,7 +43,7 @@ class ShardWriter:
         self._masks: list[tuple[int, int, NDArray[np.uint8]]] = []  # start, size and bits of each
 
     def write(self, ids: Ids) -> None:
-        """The ids must fit the dtype: see `first_outside`."""
+        """Append and hash `ids`. The caller has checked with `first_outside` that they fit."""
         if not len(ids):
             return
         view = np.ascontiguousarray(ids, self.dtype).data.cast("B")
@@ -101,7 +101,7 @@ class ShardWriter:
         return WrittenShard(shard, files | {".sum": sums}, histogram, columns)
 
     def _mask(self) -> tuple[bytes, int]:
-        """The file, and how many targets it marks."""
+        """Return the bytes of the mask file, and the number of targets that it marks."""
         mask = np.ones(self.tokens, np.uint8)
         for start, size, bits in self._masks:
             mask[start : start + size] = np.unpackbits(bits, count=size)
@@ -109,12 +109,12 @@ class ShardWriter:
 
 
 def id_limit(dtype: DTypeLike, vocab_size: int | None) -> int:
-    """Every id in a shard is below this. A Megatron index calls four-byte ids int32."""
+    """Return the bound that a shard's ids must be below. Megatron calls four-byte ids int32."""
     return vocab_size or (1 << 16 if np.dtype(dtype).itemsize == 2 else 1 << 31)
 
 
 def first_outside(ids: Ids, limit: int) -> int | None:
-    """The place of the first id that is negative, or `limit` or more."""
+    """Find the place of the first id that is negative, or `limit` or more."""
     negative = ids.dtype.kind == "i" and ids.min(initial=0) < 0
     if negative or int(ids.max(initial=0)) >= limit:
         return int(np.argmax((ids < 0) | (ids >= limit)))

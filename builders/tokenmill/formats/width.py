@@ -54,7 +54,7 @@ class Verdicts(NamedTuple):
 
 
 def judge(samples: Sequence[bytes]) -> Verdicts:
-    """Each sample starts a multiple of 8 bytes into its file's ids."""
+    """Judge the width of each sample, which must start a multiple of 8 bytes into the ids."""
     size = max(8, -(-max(map(len, samples)) // 8) * 8)
     data = b"".join(sample.ljust(size, b"\0") for sample in samples)
     pairs = np.frombuffer(data, "<u4").reshape(len(samples), -1)

@@ -93,7 +93,7 @@ def refuse_incomplete(folder: str) -> None:
 
 
 def is_marked_with(folder: str, notice: bytes) -> bool:
-    """A marker's text tells which command left it, so a notice may never change."""
+    """Tell whether the marker has this text. It names the command, so it may never change."""
     try:
         return storage.read_bytes(storage.join(folder, INCOMPLETE), 0, len(notice) + 1) == notice
     except NotFoundError:
@@ -101,7 +101,7 @@ def is_marked_with(folder: str, notice: bytes) -> bool:
 
 
 def refuse_foreign(place: str, in_the_way: Iterable[str], ours: Iterable[str] = ()) -> None:
-    """Only what tokenmill wrote may be replaced, or read along with the new files."""
+    """Refuse to go on if a file `in_the_way` is not one of `ours`, which tokenmill wrote."""
     if foreign := sorted(set(in_the_way).difference(ours)):
         more = f" and {len(foreign) - 1:,} more" if len(foreign) > 1 else ""
         raise UsageError(
@@ -113,13 +113,13 @@ def refuse_foreign(place: str, in_the_way: Iterable[str], ours: Iterable[str] = 
 def under_marker(
     notice: bytes, changes: Iterable[_Change], marked: bool
 ) -> list[_Change | NewFile | str]:
-    """`changes` between the marker's writing, unless it is there already, and its removal."""
+    """Put `changes` between writing the marker, unless already `marked`, and removing it."""
     marker = [] if marked else [NewFile.of_bytes(INCOMPLETE, notice)]
     return [*marker, *changes, INCOMPLETE]
 
 
 def mark(folder: str, notice: bytes) -> None:
-    """For work that is done in place, long before it is committed."""
+    """Write the marker now, for work that is done in place long before it is committed."""
     if not is_incomplete(folder):
         storage.write_bytes(storage.join(folder, INCOMPLETE), notice)
 

@@ -30,19 +30,19 @@ _DEFAULT_CACHE = Cache()
 
 
 def pin(location: Location) -> str:
-    """A name that keeps its meaning: an absolute path, or a URL (on the Hub, with its commit)."""
+    """Make a name keep its meaning: an absolute path, or a URL (on the Hub, with its commit)."""
     location = os.fspath(location)
     return server_of(location).pin(location) if is_remote(location) else local.absolute(location)
 
 
 def stat(location: Location) -> File | None:
-    """None only if it is certainly not a file."""
+    """Describe the file at `location`. Return None only if there certainly is none."""
     location = pin(location)
     return server_of(location).stat(location) if is_remote(location) else local.stat(location)
 
 
 def list_files(location: Location) -> list[File]:
-    """A file, all the files under a folder, or those that a glob matches, in order of name."""
+    """List a file, the files under a folder, or those that a glob matches, in order of name."""
     if is_remote(location := pin(location)):
         from tokenmill.storage.remote import listing
 
@@ -53,7 +53,7 @@ def list_files(location: Location) -> list[File]:
 
 
 def _local_path(location: str) -> str | None:
-    """Where a pinned file is on this disk: a path, or offline what `hf download` fetched."""
+    """Find a pinned file on this disk: its path or, offline, what `hf download` fetched."""
     if is_hub(location) and is_offline():
         from tokenmill.storage.remote import downloaded
 
@@ -62,7 +62,7 @@ def _local_path(location: str) -> str | None:
 
 
 def read_bytes(location: Location, start: int = 0, stop: int | None = None) -> bytes:
-    """Exactly that range, clipped at the end of the file."""
+    """Read bytes `start` to `stop - 1`, or fewer if the file ends first."""
     if not is_remote(location := pin(location)):
         return local.read_bytes(location, start, stop)
     from tokenmill.storage.remote.download import fetch
@@ -78,7 +78,7 @@ def read_cached(
     cache: Cache = _DEFAULT_CACHE,
     check: Callable[[bytes], object] = len,
 ) -> bytes:
-    """As `read_bytes`, but the processes of a machine download that range once between them.
+    """Read as `read_bytes` does, with one download between the processes of a machine.
 
     A `File` is held to its size and version. A bare URL that is in the cache costs a request for
     those, except on the Hub. `check` sees each download, and raises if it is not fit to be kept.
@@ -95,7 +95,7 @@ def read_cached(
 
 
 def open_read(file: File, start: int = 0, stop: int | None = None) -> BinaryIO:
-    """A seekable stream at `start`. A remote one downloads ahead, but not past `stop`."""
+    """Open a seekable stream at `start`. A remote one downloads ahead, but not past `stop`."""
     if not is_remote(file.url):
         return local.open_read(file.url, start)
     from tokenmill.storage.remote.file import RemoteFile
@@ -152,7 +152,7 @@ def _writer(location: str) -> "ModuleType":
 
 
 def atomic_write(location: Location) -> AbstractContextManager[BinaryIO]:
-    """A file that appears whole and durable when the block ends, or else not at all."""
+    """Open a file that appears whole and durable when the block ends, or else not at all."""
     location = _writable(location)
     return cast(AbstractContextManager[BinaryIO], _writer(location).atomic_write(location))
 

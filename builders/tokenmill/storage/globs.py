@@ -19,13 +19,13 @@ _Patterns = tuple[str, ...]  # one for each name of a path
 
 
 def is_glob(location: Location) -> bool:
-    """Whether it holds a wildcard. A web URL's host and query are not looked at."""
+    """Tell whether `location` has a wildcard. A web URL's host and query do not count."""
     text = os.fspath(location)
     return bool(WILDCARD.search("".join(public(text).split("/")[3:]) if is_web(text) else text))
 
 
 def matches(path: str, pattern: str) -> bool:
-    """Whether a listing of `pattern` would find a file at `path`. Both start at the same place."""
+    """Tell whether listing `pattern` would find `path`. Both start from the same folder."""
     glob = Glob.of(pattern.replace(os.sep, "/").split("/"))
     return glob.finds(path.replace(os.sep, "/"))
 

@@ -33,7 +33,7 @@ _NOT_OWNERS = ("datasets", "spaces", "buckets")
 
 
 def endpoint() -> str:
-    """The Hub, or the mirror that stands in for it."""
+    """Return the URL of the Hub, or of the mirror that stands in for it."""
     return (os.environ.get("HF_ENDPOINT") or _HOME).rstrip("/")
 
 
@@ -46,7 +46,7 @@ class HubAddress:
 
     @classmethod
     def parse(cls, location: object) -> "HubAddress | None":
-        """None for whatever is not on the Hub. A malformed `hf://` is a `UsageError`."""
+        """Parse a Hub location, or return None for any other. A malformed `hf://` is refused."""
         if not isinstance(location, str):
             return None
         if location[:5].lower() == "hf://":
@@ -55,7 +55,7 @@ class HubAddress:
 
     @classmethod
     def of(cls, url: str) -> "HubAddress":
-        """The address whose `url` this is. It may lack an owner, as the oldest models do."""
+        """Parse a pinned `url` back into its address. The oldest models have no owner."""
         if ownerless := _OWNERLESS.fullmatch(url):
             kind, name, revision = ownerless.groups()
             return cls(name, revision and unquote(revision), kind="datasets" if kind else "models")
@@ -95,7 +95,7 @@ class HubAddress:
 
 
 def with_revision(location: str, revision: str) -> str:
-    """A Hub location at `revision`. Any other location, or another revision, is refused."""
+    """Set the revision of a Hub location. Refuse one that is elsewhere or names another."""
     if not isinstance(revision, str) or not revision.strip():
         raise UsageError(f"revision is {revision!r}; it must name a branch, a tag or a commit.")
     if (address := HubAddress.parse(location)) is None:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from tokenmill.errors import NotFoundError, StorageError, UsageError
-from tokenmill.report import log
 from tokenmill.storage.globs import WILDCARD, Glob
 from tokenmill.storage.locations import TEMPORARY, File, Location
 
@@ -79,16 +78,20 @@ def list_files(path: str) -> list[File]:
 
 
 def _listed(path: str, name: str) -> os.stat_result | None:
-    """The status of a name that a listing gave. A broken link may stand for missing data."""
+    """Stat a name that a listing gave. Refuse a broken link, which may stand for missing data."""
     if name.endswith(TEMPORARY):
         return None
     status = _status(path)
     if status is None and os.path.islink(path) and not name.startswith("."):
-        raise StorageError(
-            f"{path} is a link to {os.readlink(path)}, which does not exist. "
-            "Restore that file, or remove the link."
-        )
+        raise _broken_link(path)
     return status
+
+
+def _broken_link(path: str) -> StorageError:
+    return StorageError(
+        f"{path} is a link to {os.readlink(path)}, which does not exist. "
+        "Restore that, or remove the link."
+    )
 
 
 def _walk(folder: str, prefix: str, above: _Folders) -> Iterator[File]:
@@ -130,7 +133,7 @@ def _glob(folder: str, prefix: str, glob: Glob, above: _Folders) -> Iterator[Fil
             yield _file(path, prefix + name, status)
         elif rest.goes_deeper:
             if glob.names is None and os.path.islink(path) and not os.path.exists(path):
-                log.warning("%s is a link to nothing, so no files were matched below it.", path)
+                raise _broken_link(path)
             yield from _glob(path, f"{prefix}{name}/", rest, above | {key})
 
 

@@ -38,17 +38,17 @@ def is_web(location: Location) -> bool:
 
 
 def is_hub(location: Location) -> bool:
-    """Whether it is an `hf://` URL, as every Hub location is once it has been pinned."""
+    """Tell whether `location` is an `hf://` URL, as every pinned Hub location is."""
     return scheme(location) == "hf"
 
 
 def is_writable(location: Location) -> bool:
-    """Whether it is on a disk or in a bucket."""
+    """Tell whether `location` is on a disk or in a bucket."""
     return not (is_hub(location) or is_web(location))
 
 
 def _split_query(url: str) -> tuple[str, str]:
-    """Only a web URL has a query. Elsewhere `?` is a wildcard or part of a name."""
+    """Split the query off a web URL. Elsewhere `?` is a wildcard or part of a name."""
     if not is_web(url):
         return url, ""
     path, mark, query = url.partition("#")[0].partition("?")
@@ -67,7 +67,7 @@ def join(location: Location, *parts: str) -> str:
 
 
 def parent(location: Location) -> str:
-    """The folder above. The root of a disk, server, bucket or repo is its own parent."""
+    """Return the folder above. The root of a disk, server, bucket or repo is its own parent."""
     location = os.fspath(location)
     if not is_remote(location):
         return os.path.dirname(os.path.abspath(location))
@@ -79,17 +79,20 @@ def parent(location: Location) -> str:
 
 
 def follow(folder: str, stored: str) -> str:
-    """What a file in `folder` means by `stored`. One that begins with `./` is relative to it."""
+    """Resolve a location that a file in `folder` stores. `./` makes it relative to `folder`."""
     if not stored.startswith("./"):
         return stored
     location = folder if is_remote(folder) else os.path.realpath(folder)
     for part in stored.split("/"):
-        location = parent(location) if part == ".." else join(location, part * (part != "."))
+        if part == "..":
+            location = parent(location)
+        elif part != ".":
+            location = join(location, part)
     return location
 
 
 def public(location: Location) -> str:
-    """What may be logged or published: a URL without credentials or query, a path's last name."""
+    """Cut a location to what may be published: a path's last name, or a URL without secrets."""
     location = os.fspath(location)
     if not is_remote(location):
         return os.path.basename(os.path.abspath(location))
@@ -97,5 +100,5 @@ def public(location: Location) -> str:
 
 
 def shown(location: str) -> str:
-    """For messages: a whole path, or a URL without its credentials."""
+    """Spell a location for a message: a whole path, or a URL without its credentials."""
     return printable(public(location)) if is_remote(location) else location

@@ -53,7 +53,7 @@ class Task(Generic[T]):
         return cast(T, self._value)
 
     def cancel(self) -> bool:
-        """See that it never starts. False if it is running now."""
+        """Keep the call from ever starting. Return False if it is running now."""
         if self.done() or self._is_exiting():  # a waiter may hold the lock of a task that is done
             return True
         if not (lock := self._lock()).acquire(blocking=False):
@@ -62,11 +62,6 @@ class Task(Generic[T]):
             self._error, self._call = CancelledError(), None
         lock.release()
         return True
-
-    def hurry(self) -> None:
-        """Turn a hint into needed work."""
-        if self._call is not None and not self._lock().locked():
-            _pool.add_needed(self)
 
     def _lock(self) -> threading.Lock:
         if self._pool is not _pool:  # the thread that held the lock was lost in a fork
@@ -89,7 +84,7 @@ class Task(Generic[T]):
                 lock.release()
 
 
-class _Pool:
+class _Threads:
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._needed: collections.deque[Task[Any]] = collections.deque()
@@ -141,12 +136,12 @@ class _Pool:
                     self._busy_with_hints -= is_hint
 
 
-_pool = _Pool()
+_pool = _Threads()
 
 
 def _start_afresh() -> None:
     global _pool
-    _pool = _Pool()
+    _pool = _Threads()
 
 
 if hasattr(os, "register_at_fork"):
@@ -174,7 +169,7 @@ def each(
     threads: int = 32,
     cancel: threading.Event | None = None,
 ) -> list[U]:
-    """`map`, up to `threads` calls at once. The caller's thread is one of them.
+    """Call `function` on every item, up to `threads` at once. This thread is one of them.
 
     After a failure no call starts, and those that are running are waited for. Then the failure of
     the earliest item is raised. If long calls watch `cancel`, a failure or an interrupt sets it,
@@ -218,7 +213,7 @@ def each(
 
 
 def ahead(function: Callable[[T], U], items: Iterable[T], depth: int) -> Generator[U, None, None]:
-    """A lazy `map`, with up to `depth` calls started beyond the result that the caller holds."""
+    """Yield `function` of each item in order, with up to `depth` further calls under way."""
     coming = (submit(functools.partial(function, item)) for item in items)
     started = collections.deque(itertools.islice(coming, max(depth, 1)))
     try:

@@ -31,7 +31,7 @@ _SHORTEST_TERM, _LONGEST_TERM = 128, 1 << 14  # reads
 _DISK_SECONDS, _FAR_SECONDS = 100e-6, 400e-6  # a read from an SSD, and one that is worth a thread
 
 
-class _Info(Protocol):
+class _StorageFacts(Protocol):
     """The part of a `TokenInfo` that says how tokens are stored."""
 
     @property
@@ -44,9 +44,9 @@ class _Info(Protocol):
     def cache_limit(self) -> int | None: ...
 
 
-class _Tokens(Protocol):
+class _Prefetchable(Protocol):
     @property
-    def info(self) -> _Info: ...
+    def info(self) -> _StorageFacts: ...
 
     def __len__(self) -> int: ...
 
@@ -56,16 +56,17 @@ class _Tokens(Protocol):
 def bytes_ahead(
     consumed: int, cache_limit: int | None = None, readers: int = 1, *, guessed: bool = False
 ) -> int:
-    """The distance after `consumed` bytes in a row, for one of `readers` that share a cache.
+    """Return how many bytes to fetch ahead of a reader that has `consumed` so many in a row.
 
-    Where it is only `guessed` that the reader will go on, it is a quarter of the way come so far.
+    `readers` share one cache. If it is only `guessed` that the reader will go on, the distance is
+    a quarter of the way that it has come.
     """
     distance = min(consumed // 4 if guessed else max(consumed, _NEAREST), _FARTHEST)
     return min(distance, cache_limit // (_SHARE_OF_CACHE * readers)) if cache_limit else distance
 
 
-def tokens_ahead(info: _Info, consumed: int = 0, readers: int = 1) -> int:
-    """The same distance, in tokens."""
+def tokens_ahead(info: _StorageFacts, consumed: int = 0, readers: int = 1) -> int:
+    """Return the distance of `bytes_ahead` in tokens, and at least one decoded block."""
     width = info.dtype.itemsize
     distance = bytes_ahead(consumed * width, info.cache_limit, readers) // width
     return max(distance, info.block_tokens or 1)
@@ -74,14 +75,14 @@ def tokens_ahead(info: _Info, consumed: int = 0, readers: int = 1) -> int:
 class ReadAhead:
     """Keeps hints going ahead of one reader of `tokens`, which will not read past `stop`."""
 
-    def __init__(self, tokens: _Tokens, stop: int | None = None, readers: int = 1) -> None:
+    def __init__(self, tokens: _Prefetchable, stop: int | None = None, readers: int = 1) -> None:
         self._tokens, self._readers = tokens, readers
         self._stop = len(tokens) if stop is None else min(stop, len(tokens))
         self._first = self._hinted = 0
         self._quiet = range(0)  # positions at which no new hint is due
 
     def reached(self, position: int) -> None:
-        """The reader goes on from the token `position`. This is cheap enough to call at any rate.
+        """Note that the reader goes on from the token `position`, and send a hint if one is due.
 
         After a step back, or a long jump, the distance starts small again.
         """
@@ -99,7 +100,7 @@ class ReadAhead:
             self._tokens.prefetch(start, stop)
 
 
-class _Way(enum.IntEnum):
+class _ReadMode(enum.IntEnum):
     PLAIN = 0  # one read after another: the page cache holds the data
     HINTS = 1  # the system is told of reads early, and the disk works on many at once
     THREADS = 2  # hints do nothing here, as on some network file systems
@@ -115,12 +116,12 @@ class ScatteredReads:
     """
 
     def __init__(self) -> None:
-        self._way = self._last_need = _Way.PLAIN
+        self._way = self._last_need = _ReadMode.PLAIN
         self._is_on_trial = True
         self._reads_left = self._term = _SHORTEST_TERM  # until a cheaper way is tried
 
     def batches_ahead(self, reads: int) -> int:
-        """How many batches of so many reads should be started before they are waited for."""
+        """Return how many batches of so many `reads` to start before waiting for the first."""
         return min(-(-_READS_AHEAD // reads), _MOST_BATCHES_AHEAD) if self._way else 0
 
     def start(
@@ -132,12 +133,12 @@ class ScatteredReads:
         """
         if self._way:
             if self._reads_left <= 0:
-                self._way, self._is_on_trial = _Way(max(self._way - 1, 0)), True
+                self._way, self._is_on_trial = _ReadMode(max(self._way - 1, 0)), True
                 self._reads_left = self._term
             self._reads_left -= count
-        if self._way is _Way.THREADS:
+        if self._way is _ReadMode.THREADS:
             return pool.submit(partial(_on_threads, read, 0, count)).result
-        if self._way is _Way.HINTS and hint:
+        if self._way is _ReadMode.HINTS and hint:
             hint()
         is_on_trial, self._is_on_trial = self._is_on_trial, False
         return partial(self._finish, count, is_on_trial, read, hint, self._way)
@@ -148,15 +149,15 @@ class ScatteredReads:
         is_on_trial: bool,
         read: Callable[[int, int], None],
         hint: Callable[[], None] | None,
-        way: _Way,
+        way: _ReadMode,
     ) -> None:
         first = 0
         while first < count:
-            if self._way is _Way.THREADS:
+            if self._way is _ReadMode.THREADS:
                 _on_threads(read, first, count)
                 return
             if self._way > way:
-                way = _Way.HINTS
+                way = _ReadMode.HINTS
                 if hint:
                     hint()
             in_portions = is_on_trial or self._last_need > self._way
@@ -164,7 +165,7 @@ class ScatteredReads:
             self._note(_read_and_judge(read, first, stop, way))
             first = stop
 
-    def _note(self, need: _Way) -> None:
+    def _note(self, need: _ReadMode) -> None:
         # One slow read may only mean that a file was opened.
         twice, self._last_need = min(need, self._last_need), need
         if twice > self._way:
@@ -172,20 +173,22 @@ class ScatteredReads:
             self._reads_left = self._term = min(2 * self._term, _LONGEST_TERM)
 
 
-def _read_and_judge(read: Callable[[int, int], None], first: int, stop: int, way: _Way) -> _Way:
+def _read_and_judge(
+    read: Callable[[int, int], None], first: int, stop: int, way: _ReadMode
+) -> _ReadMode:
     """Make reads that were begun in `way`, and tell from their time off the core what they need."""
     preemptions, began, worked = _net_preemptions(), perf_counter(), thread_time()
     read(first, stop)
     worked = thread_time() - worked
     waited = perf_counter() - began - worked
     if waited < _DISK_SECONDS / 3 + worked / 4 or _net_preemptions() > preemptions:
-        return _Way.PLAIN
+        return _ReadMode.PLAIN
     is_far = waited > _FAR_SECONDS + (stop - first) * (_DISK_SECONDS if way else _FAR_SECONDS)
-    return _Way.THREADS if is_far else _Way.HINTS
+    return _ReadMode.THREADS if is_far else _ReadMode.HINTS
 
 
 def _net_preemptions() -> int:
-    """How much more often this thread has lost its core to other work than left it to wait."""
+    """Count how much more often this thread was preempted than it gave up its core to wait."""
     if sys.platform != "linux":
         return 0
     usage = resource.getrusage(resource.RUSAGE_THREAD)

@@ -196,13 +196,13 @@ _FOLDER_FORMAT = re.compile(r"\.(mds|lance)", re.IGNORECASE)  # spares most name
 
 
 def refuse_lfs_pointer(where: str, head: bytes) -> None:
-    """`head` is a file's first bytes, and `where` its name for people."""
+    """Refuse the file called `where` if its first bytes, `head`, are a Git LFS pointer."""
     if by_content(head) is LFS_POINTER:
         raise LFS_POINTER.error(where)
 
 
 def is_plain_text(head: bytes) -> bool:
-    """Whether a file begins as UTF-8 prose does, and as token ids hardly can."""
+    """Tell whether a file begins as UTF-8 prose does, which token ids hardly can."""
     text = head[:1024].decode(errors="replace")[:-1]  # the last character may be cut
     return "\ufffd" not in text and "".join(text.split()).isprintable()
 
@@ -217,7 +217,7 @@ def by_name(name: str) -> Format | None:
 
 
 def recognise(name: str, head: bytes) -> Format | None:
-    """A suffix tells more than a wrapper does: an .npz is a zip archive too."""
+    """Find a file's format. Its suffix outranks a mere wrapper: an .npz is a zip archive too."""
     found = by_content(head)
     if found and found.role != "compressed" and found.key != "zip":
         return found
@@ -225,6 +225,6 @@ def recognise(name: str, head: bytes) -> Format | None:
 
 
 def recognise_folder(names: Iterable[str]) -> Format | None:
-    """The format that a folder is as a whole, from the names of the files under it."""
+    """Find the format of a folder as a whole, from the names of the files under it."""
     likely = (name for name in names if _FOLDER_FORMAT.search(name))
     return next((known for known in map(by_name, likely) if known in (_MDS, _LANCE)), None)

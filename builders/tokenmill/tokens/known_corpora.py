@@ -7,7 +7,6 @@ from tokenmill import storage
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.options import OpenOptions
-from tokenmill.report import log
 from tokenmill.tokens.compose import as_samples
 from tokenmill.tokens.open import open_location
 
@@ -24,7 +23,10 @@ class Published:
         if subset is not None and not (isinstance(subset, str) and subset in self.subsets):
             raise UsageError(f"subset is {subset!r}; it must be one of {', '.join(self.subsets)}.")
         if data_dir and subset:
-            log.warning("subset only chooses what to download. All of data_dir is read instead.")
+            raise UsageError(
+                "subset chooses what to download, and cannot choose among the files of data_dir. "
+                "Leave subset out, and give as data_dir the files to read."
+            )
         return data_dir or self.subsets[subset or next(iter(self.subsets))]
 
     def open(

@@ -62,11 +62,11 @@ def _signed(ids: Ids, mask: Ids, out: Ids) -> None:
 
 
 def with_mask_in_sign(tokens: Tokens) -> Tokens:
-    """`tokens` itself, if it has no mask."""
+    """Fold the loss mask of `tokens` into the signs of its ids, if it has one."""
     mask = tokens.mask
     return tokens if mask is None else MaskInSign(tokens, mask)
 
 
 def ids_and_labels(signed: Ids, ignore: int = IGNORE) -> tuple[Ids, Ids]:
-    """The ids, and the same with `ignore` for each that is not a target."""
+    """Split signed ids into plain ids, and labels that have `ignore` for each non-target."""
     return np.maximum(signed, ~signed), np.where(signed < 0, np.int64(ignore), signed)

@@ -36,7 +36,7 @@ def is_index_cache(name: str) -> bool:
 
 
 def continues(prefix: str, name: str) -> bool:
-    """Whether `name` adds only a split or a number to `prefix`: `web` is not `web_edu_0.bin`."""
+    """Tell whether `name` adds only a split or a number to `prefix`, as `web_0.bin` to `web`."""
     rest = _AFTER_PREFIX.fullmatch(name[len(prefix) :].rpartition(".")[0])
     inside_a_number = prefix[-1].isdigit() and name[len(prefix) :][:1].isdigit()
     return holds_tokens(name) and rest is not None and not inside_a_number
@@ -59,7 +59,7 @@ def described_by(name: str) -> str | None:
 
 
 def numeric_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts `shard_2` before `shard_10`."""
+    """Make a sort key that puts `shard_2` before `shard_10`."""
     parts: list[str | int] = list(_NUMBER.split(name))
     parts[1::2] = map(int, parts[1::2])
     return parts, name

@@ -9,7 +9,7 @@ from tokenmill.order.weights import check_sources, replace_weights, shares_of
 
 
 def named_splits(opened: Mapping[str, Corpus]) -> Corpus:
-    """Files given under a split's name are that split, whatever their own names suggest."""
+    """Join data that was given by split. That name decides, whatever the files' names suggest."""
     first = next(iter(opened.values()))
     if "" in opened:
         return first
@@ -28,7 +28,7 @@ def named_splits(opened: Mapping[str, Corpus]) -> Corpus:
 def choose_sources(
     corpus: Corpus, source: str | None, weights: Mapping[str, float] | None
 ) -> Corpus:
-    """`weights` replace the corpus's own: a source that they leave out is excluded."""
+    """Keep one `source`, or set new `weights`, which exclude any source that they leave out."""
     names = sorted({name for sources in corpus.splits.values() for name in sources})
     if weights is not None and (source is not None or not isinstance(weights, Mapping)):
         raise UsageError("Pass either source=NAME or weights={NAME: WEIGHT, ...}.")

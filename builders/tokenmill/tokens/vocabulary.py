@@ -8,7 +8,7 @@ from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
 
 
 def tokenizer_of(tokens: Tokens, own: str | None, given: Any) -> TokenizerSpec:
-    """`given`, unless the data shows that it is another than made it; or else the data's `own`."""
+    """Load the `given` tokenizer, or else the data's `own`. Refuse one that did not make it."""
     if given is None and own is None:
         raise UsageError("This data does not name its tokenizer. Pass --tokenizer.")
     spec = load_tokenizer(own if given is None else given, need_eos=False)

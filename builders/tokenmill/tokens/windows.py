@@ -84,7 +84,7 @@ class Windows(Tokens):
         return self.tokens.locate(self._stored_at(offset))
 
     def starts(self, windows: Offsets) -> Offsets:
-        """Where each of these windows begins in the underlying tokens."""
+        """Return where each of these windows begins in the underlying tokens."""
         if self._band == self._per_row:
             row, column = np.divmod(windows, self._per_row)
         else:
@@ -98,7 +98,7 @@ class Windows(Tokens):
         return np.asarray(row * self._row_length + column * self.context, np.int64)
 
     def take(self, windows: Offsets) -> Ids:
-        """These windows, one a row."""
+        """Read these windows, one a row."""
         out = np.empty((len(windows), self.context), self.dtype)
         if len(windows) and self._contiguous and (np.diff(windows) == 1).all():
             self.tokens.read_into(out.reshape(-1), int(windows[0]) * self.context)

@@ -122,7 +122,7 @@ class ZarrTokens(Tokens):
         return Backing(1, version=self.metadata.file.version)
 
     def locate(self, offset: int) -> Place:
-        """The chunk's file, and the token's offset in the whole array as stored."""
+        """Return the file of the token's chunk, and the token's offset in the array as stored."""
         number, low = divmod(offset, self._block_tokens)
         stored = self._first_row(number) * self._width + low
         row, column = divmod(stored, self._width)
@@ -130,7 +130,7 @@ class ZarrTokens(Tokens):
         return Place(shown(storage.join(self.metadata.location, key)), stored)
 
     def describe(self) -> Iterator[str]:
-        """For people: the layout, and whether this is a partial copy where a listing can tell."""
+        """Yield notes for `inspect`: the layout, and whether a listing shows a partial copy."""
         metadata, name = self.metadata, storage.public(self.metadata.location)
         shape = " x ".join(f"{size:,}" for size in metadata.parsed.shape)
         chunk = " x ".join(f"{size:,}" for size in metadata.parsed.chunks)
@@ -149,7 +149,7 @@ class ZarrTokens(Tokens):
 
     @lazy
     def _identity(self) -> str:
-        """The shape, the blocks in use, and the first chunk as stored."""
+        """A hash of the shape, the blocks in use, and the first chunk as stored."""
         metadata, present = self.metadata, self._present
         top = present[0] * metadata.chunk[0]
 
@@ -196,7 +196,7 @@ class ZarrTokens(Tokens):
         return self._process[1]
 
     def _first_row(self, number: int) -> int:
-        """The row of the stored array at which a block starts."""
+        """Return the row of the stored array at which block `number` starts."""
         place, row = divmod(number * self._block_rows, self.metadata.chunk[0])
         return self._present[place] * self.metadata.chunk[0] + row
 
@@ -208,7 +208,7 @@ class ZarrTokens(Tokens):
             start += high - low
 
     def _columns(self, low: int, high: int) -> Iterable[int]:
-        """The chunk columns under a range of a block."""
+        """Return the chunk columns under tokens `low` to `high - 1` of a block."""
         if high - low >= self._width:
             return range(self.grid_columns)
         left, right = low % self._width, (high - 1) % self._width
@@ -254,7 +254,7 @@ class ZarrTokens(Tokens):
         self._store.read(row, column, copy)
 
     def _check_ids(self, ids: Ids, top: int, left: int) -> None:
-        """`ids` is part of one chunk, and starts at this row and column of the stored array."""
+        """Refuse an id past the vocabulary. `ids` starts at row `top` and column `left`."""
         limit = self.vocab_size
         if limit and (ids.max() >= limit or (ids.dtype.kind == "i" and ids.min() < 0)):
             down, across = np.argwhere((ids >= limit) | (ids < 0))[0].tolist()
@@ -267,7 +267,7 @@ class ZarrTokens(Tokens):
 
 
 def open_zarr(location: str, options: OpenOptions) -> dict[str, ZarrTokens]:
-    """The arrays at `location` by split. One that is not in a folder of splits has the name ""."""
+    """Open the arrays at `location`, by split. An array that stands alone has the name ""."""
     node = read_node(location)
     if isinstance(node, ArrayMetadata):
         return {"": ZarrTokens(node, options)}
@@ -319,7 +319,10 @@ def _known_array(metadata: ArrayMetadata, options: OpenOptions) -> KnownArray | 
 
 
 def _block_rows(metadata: ArrayMetadata) -> int:
-    """A chunk's rows, unless so many cannot be held: then a divisor, at several decodes a chunk."""
+    """Choose how many rows to decode together: a chunk's, if those fit in memory.
+
+    Otherwise it is a divisor of that number, and each chunk is decoded several times.
+    """
     height, row_bytes = metadata.chunk[0], metadata.shape[1] * metadata.dtype.itemsize
     budget = blocks.shared().budget
     if min(height, metadata.shape[0]) * row_bytes <= budget or metadata.grid[1] == 1:
@@ -329,7 +332,7 @@ def _block_rows(metadata: ArrayMetadata) -> int:
 
 
 def _listed(metadata: ArrayMetadata) -> set[str]:
-    """The array's files. None are given by a web server, or by a bucket that may not be listed."""
+    """List the array's files. A web server gives none, nor does a bucket that forbids it."""
     if storage.is_web(metadata.location):
         return set()
     return {file.name for file in storage.list_files(metadata.location)}

@@ -126,7 +126,7 @@ class Blocks:
                 block.readers -= 1
 
     def hint(self, array: ChunkedArray, number: int, columns: Iterable[int]) -> bool:
-        """Start on these chunk columns. False if there is no room yet."""
+        """Start decoding these chunk columns. Return False if there is no room yet."""
         with self._lock:
             if array.key in self._deferred:  # it is needed sooner, so it must not be overtaken
                 self._hint(array, *self._deferred.pop(array.key))
@@ -155,7 +155,7 @@ class Blocks:
     def _start(
         self, array: ChunkedArray, number: int, columns: Iterable[int], hint: bool
     ) -> dict[int, pool.Task[None]]:
-        """The task of each column that is still missing. Needed ones go ahead of all hints."""
+        """Start decoding the missing `columns`, and return their tasks. Hints queue last."""
         block = self._blocks[array.key, number]
         wanted = [column for column in columns if column in block.missing]
         new = [column for column in wanted if column not in block.tasks]
@@ -190,7 +190,11 @@ class Blocks:
         return block
 
     def _dispensable(self, hint: bool) -> Iterator[Key]:
-        """Oldest first: those that were left or forgotten, then hinted ones, then those in use."""
+        """Yield the blocks that may be dropped, in the order to drop them.
+
+        Those that were left or forgotten go first, then hinted ones, then those in use. To make
+        room for a `hint`, only the first kind may go.
+        """
         hinted: list[Key] = []
         in_use: list[Key] = []
         for key, block in self._blocks.items():
@@ -203,7 +207,7 @@ class Blocks:
             yield from hinted + in_use
 
     def _drop(self, key: Key) -> Ids | None:
-        """Its memory, unless a thread is still reading or filling it."""
+        """Drop a block. Return its memory for reuse, unless a thread still reads or fills it."""
         block = self._blocks.pop(key)
         self._held -= block.cost
         if block.readers:
@@ -224,7 +228,7 @@ def shared() -> Blocks:
 
 
 def _start_afresh() -> None:
-    """A child has its parent's locks and half-filled blocks, but none of its threads."""
+    """Empty the cache in a forked child, which has its parent's locks but not its threads."""
     global _shared
     _shared = Blocks(_shared.budget)
 

@@ -31,7 +31,7 @@ class MissingChunkError(DataError):
 
 @dataclass(frozen=True)
 class ArrayMetadata:
-    """A 1-D array is described as a single column."""
+    """The layout of a stored array. A 1-D array is described as a single column."""
 
     location: str
     file: storage.File  # the `.zarray` or `zarr.json`
@@ -62,13 +62,13 @@ class ArrayMetadata:
         return math.prod(self.chunk) * self.dtype.itemsize
 
     def key(self, row: int, column: int) -> str:
-        """The name of the file that holds a chunk."""
+        """Name the file that holds a chunk."""
         numbers = row // self.per_file[0], column // self.per_file[1]
         return str(self.parsed.encode_chunk_key(numbers[: self.ndim]))
 
 
 def read_node(location: str) -> ArrayMetadata | Json | None:
-    """An array's metadata, a group's attributes, or None if there is neither."""
+    """Read an array's metadata or a group's attributes. Return None if there is neither."""
     try:
         if file := storage.stat(storage.join(location, ".zarray")):
             return _array(location, file, _read_json(file) | {"attributes": _zattrs(location)})
@@ -158,7 +158,7 @@ def _pair(sizes: tuple[int, ...]) -> tuple[int, int]:
 
 
 def _allowed_codecs(values: Json) -> tuple[str, ...]:
-    """The names of the codecs that turn a chunk's bytes into those that are stored."""
+    """List the codecs that compress a chunk, in order. Refuse any that is not in `CODECS`."""
     if values["zarr_format"] == 2:
         chain = [*(values["filters"] or []), *filter(None, [values["compressor"]])]
         names = [codec["id"] for codec in chain]

@@ -67,7 +67,7 @@ class CheckedStore:
             decode(data)
 
     def digest(self, row: int, column: int, check: Callable[[Ids], object]) -> str:
-        """A hash of a chunk as stored. Only a download is decoded, for `check` to see.
+        """Hash a chunk as stored. A fresh download is also decoded, and shown to `check`.
 
         The bytes wait for `read`, so that the two make one request.
         """
@@ -76,7 +76,7 @@ class CheckedStore:
         return digest(data)
 
     def _watched(self, row: int, column: int, check: Check) -> bytes:
-        """The chunk as stored, unless the array has been replaced."""
+        """Fetch a chunk as stored, and raise if the array has been replaced since it opened."""
         try:
             data = self._fetch(row, column, check)
         except MissingChunkError:
@@ -129,7 +129,7 @@ class CheckedStore:
             if (known := self._tables.get(file)) is not None:
                 return known
             has_checksum = len(sharding.index_codecs) > 1
-            size = 16 * down * across + 4 * has_checksum
+            size = 16 * down * across + (4 if has_checksum else 0)
             if (found := storage.stat(file)) is None:
                 raise NotFoundError(file)
             try:
@@ -154,7 +154,7 @@ class CheckedStore:
 
 
 def _room(size: int, codecs: int) -> int:
-    """The most that `size` bytes can grow to under so many codecs."""
+    """Return the most that `size` bytes can grow to under so many codecs."""
     return size + codecs * (size // 32 + 4096)
 
 
@@ -187,7 +187,7 @@ def _refuse_oversize(codec: str, data: bytes, limit: int) -> None:
 
 
 def _zstd_size(data: bytes, limit: int) -> int:
-    """The header speaks for one frame only, so the blocks are walked to see that none follows."""
+    """Return the decoded size of one zstd frame, and refuse `data` if anything follows it."""
     import zstandard
 
     try:
@@ -196,7 +196,9 @@ def _zstd_size(data: bytes, limit: int) -> int:
             block = int.from_bytes(data[end : end + 3], "little")
             last, repeats_a_byte = bool(block & 1), (block >> 1) & 3 == 1
             end += 3 + (1 if repeats_a_byte else block >> 3)
-        if end + 4 * zstandard.get_frame_parameters(data).has_checksum != len(data):
+        if zstandard.get_frame_parameters(data).has_checksum:
+            end += 4
+        if end != len(data):
             raise ValueError("it is not one whole zstd frame")
         size = zstandard.frame_content_size(data)
         return size if size >= 0 else len(zstandard.ZstdDecompressor().decompress(data, limit))

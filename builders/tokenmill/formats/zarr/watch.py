@@ -25,7 +25,7 @@ class _Seen(NamedTuple):
 
 
 class Watch:
-    """It is pickled with its array, so that a worker holds the files to what its parent saw."""
+    """Watches one array. It is pickled with it, so a worker knows what its parent saw."""
 
     def __init__(self, metadata: ArrayMetadata) -> None:
         self._metadata = metadata
@@ -34,7 +34,7 @@ class Watch:
         self._looked_at = 0.0
 
     def start(self, row: int, column: int, data: bytes) -> None:
-        """Remember this chunk, if it is the first. A commit of the Hub cannot change."""
+        """Remember this chunk if it is the first read. An array on the Hub needs no watching."""
         metadata = self._metadata
         if self._seen or storage.is_hub(metadata.location):
             return
