@@ -2,6 +2,7 @@
 
 import re
 
+from tokenmill.formats import origin
 from tokenmill.formats.table import SIDECARS, SUFFIXES
 from tokenmill.splits import TOKEN_FILE_WORDS
 
@@ -9,7 +10,8 @@ _NUMBER = re.compile("([0-9]+)")
 _AFTER_PREFIX = re.compile(
     rf"[-_.]?({'|'.join(TOKEN_FILE_WORDS)}|text_document)?[-_.0-9]*(of-[0-9]+)?"
 )
-_SIDECAR_SUFFIXES = tuple(sidecar.ending.removeprefix(of) for sidecar, of in SIDECARS.items())
+# A file that names the tokenizer may follow any name that `merge` was told to write.
+_SIDECAR_SUFFIXES = (*(sidecar.ending for sidecar in SIDECARS), origin.SUFFIX)
 _INDEXES = tuple(sidecar.ending for sidecar in SIDECARS if sidecar.is_index)
 # Trainers save their sample order as integer arrays beside the tokens: megatron-core, then
 # Megatron-LM, Megatron-DeepSpeed and GPT-NeoX, then NeMo, then OLMo.
