@@ -41,7 +41,7 @@ class Ragged:
 
     @classmethod
     def from_arrow(cls, texts: pa.Array) -> Self:
-        """The bytes of Arrow strings, which are checked to be text."""
+        """Take the bytes of Arrow strings, after checking that they are text."""
         import pyarrow as pa
 
         if isinstance(texts, pa.ChunkedArray):
@@ -56,7 +56,7 @@ class Ragged:
 
     @classmethod
     def from_valid_arrow(cls, texts: pa.Array) -> Self:
-        """As `from_arrow`, for one array that is known to hold UTF-8 and no null."""
+        """Take the bytes of one Arrow array that is known to hold UTF-8 and no null."""
         import pyarrow as pa
 
         if len(texts) == 0:
@@ -88,16 +88,16 @@ class Ragged:
         return self.values[self.offsets[i] : self.offsets[i + 1]]
 
     def rows_at(self, positions: npt.NDArray[Any]) -> Offsets:
-        """The rows that hold these positions of `values`."""
+        """Find the rows that hold these positions of `values`."""
         return np.searchsorted(self.offsets, positions, side="right") - 1
 
     def span(self, first: int, last: int) -> Self:
-        """A view of rows `first` to `last - 1`."""
+        """Give a view of rows `first` to `last - 1`."""
         offsets = self.offsets[first : last + 1]
         return type(self)(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def batches(self, size: int) -> Iterator[Self]:
-        """Runs of rows that begin within `size` values of each other."""
+        """Cut into runs of whole rows, each of about `size` values."""
         firsts = np.searchsorted(self.offsets, np.arange(size, len(self.values), size))
         for first, last in pairwise(sorted({0, *firsts.tolist(), len(self)})):
             yield self.span(first, last)
@@ -115,7 +115,7 @@ class Ragged:
         return self._like(self._binary().take(indices))
 
     def even_rows(self) -> Self:
-        """Rows 0, 2, 4 and so on. A filter takes two thirds of the time that `take` does."""
+        """Copy rows 0, 2, 4 and so on. This filter takes two thirds of the time of `take`."""
         import pyarrow as pa
 
         bits = pa.py_buffer(b"\x55" * (len(self) // 8 + 1))
@@ -124,19 +124,19 @@ class Ragged:
         )
 
     def framed(self, before: npt.NDArray[Any], after: npt.NDArray[Any]) -> Self:
-        """Each row between `before` and `after`."""
+        """Put `before` and `after` around each row."""
         left, right = (self.from_rows([edge])._binary()[0] for edge in (before, after))
         return self._joined(left, self._binary(), right)
 
     def splice(self, starts: Offsets, stops: Offsets, new: Self) -> npt.NDArray[Any]:
-        """`values`, with each range replaced by a row of `new`. The ranges ascend."""
+        """Copy `values`, with each range replaced by a row of `new`. The ranges must ascend."""
         edges = np.concatenate([[0], np.stack([starts, stops], 1).ravel(), [len(self.values)]])
         kept = type(self)(self.values, edges).even_rows()
         padded = type(self)(new.values, np.append(new.offsets, len(new.values)))
         return self._joined(kept._binary(), padded._binary()).values
 
     def replace(self, rows: Sequence[int], new: Self) -> Self:
-        """A copy with `rows`, which ascend, replaced by the rows of `new`."""
+        """Make a copy in which `rows`, which must ascend, are replaced by the rows of `new`."""
         lengths, index = self.lengths, np.array(rows, np.int64)
         lengths[index] = new.lengths
         values = self.splice(self.offsets[index], self.offsets[index + 1], new)
@@ -159,7 +159,7 @@ class Ragged:
         return type(self)(np.frombuffer(data, self.values.dtype, offsets[-1]), offsets)
 
     def to_arrow(self, kind: pa.DataType) -> pa.Array:
-        """The rows' bytes as large strings or binaries."""
+        """Give the rows' bytes as Arrow's large strings or binaries."""
         import pyarrow as pa
 
         ends = self.offsets * self.values.itemsize

@@ -226,7 +226,7 @@ def _copy_epoch(given: Any, copy: Any) -> None:
 
 
 def _usual_names(names: Sequence[str]) -> list[str]:
-    """The first name that means train, or validation, becomes that word. No splits are joined."""
+    """Rename the first split that means train, or validation, to that word. None are joined."""
     usual = list(names)
     for at, name in enumerate(names):
         if (split := split_of(name)) in (TRAIN, VALIDATION) and split not in usual:

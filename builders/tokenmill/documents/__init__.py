@@ -1,4 +1,4 @@
-"""`Documents` from people's files.
+"""Read people's files as `Documents`.
 
 `data_files` says which files are data, `plan_units` cuts them into units of work, and
 `read_documents` reads one unit. The documents do not depend on where the cuts fall.

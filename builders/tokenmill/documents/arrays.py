@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 
 def strings(data: Any, offsets: NDArray[np.int64]) -> pa.LargeStringArray:
-    """A view of `data` cut at `offsets`. Whether it is UTF-8 is not checked."""
+    """Make a view of `data` cut at `offsets`, without checking that it is UTF-8."""
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
 def from_bytes(items: Sequence[bytes | None]) -> pa.LargeStringArray:
+    """Make strings of these bytes, without checking that they are UTF-8."""
     present = [item or b"" for item in items]
     offsets = np.zeros(len(items) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, present), np.int64, len(items)), out=offsets[1:])
@@ -39,7 +40,7 @@ def text_bytes(texts: pa.LargeStringArray) -> int:
 
 
 def integers(array: pa.Array) -> NDArray[Any]:
-    """A view of an integer array. Where it holds null, the value is arbitrary."""
+    """Give a NumPy view of an integer array. Where it holds null, the value is arbitrary."""
     dtype = np.dtype(str(array.type))
     if not len(array):
         return np.zeros(0, dtype)
@@ -88,6 +89,7 @@ def from_integers(values: NDArray[np.int64]) -> pa.Array:
 
 
 def id_lists(rows: Sequence[NDArray[np.int64] | None]) -> pa.LargeListArray:
+    """Make a column of lists from rows of integers, of which some may be missing."""
     offsets = np.cumsum([0, *(0 if row is None else len(row) for row in rows)], dtype=np.int64)
     ids = np.concatenate([np.zeros(0, np.int64), *(row for row in rows if row is not None)])
     buffers = [_bits(np.array([row is not None for row in rows], np.bool_)), pa.py_buffer(offsets)]
@@ -96,12 +98,12 @@ def id_lists(rows: Sequence[NDArray[np.int64] | None]) -> pa.LargeListArray:
 
 
 def objects(values: Sequence[Any]) -> NDArray[Any]:
-    """Python values, in an array that can be cut and filtered as the others are."""
+    """Put Python values in an array, which can be cut and filtered as other columns are."""
     return np.fromiter(values, object, len(values))
 
 
 def invalid_utf8(texts: pa.LargeStringArray) -> list[tuple[int, int]]:
-    """Each string that is not UTF-8: its index, and the offset in it of the first bad byte."""
+    """List each string that is not UTF-8: its index, and the offset of its first bad byte."""
     try:
         texts.validate(full=True)
         return []

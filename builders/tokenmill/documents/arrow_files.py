@@ -17,6 +17,8 @@ from tokenmill.storage import signatures
 
 
 class StoredRows(NamedTuple):
+    """A batch of a stored table, with its place in the file and its share of the progress."""
+
     rows: pa.RecordBatch
     first_row: int
     size: float  # the bytes of the file that these rows stand for
@@ -62,7 +64,10 @@ class StoredTable(abc.ABC):
 
 @contextlib.contextmanager
 def arrow_errors(file: storage.File, part: str) -> Iterator[None]:
-    """Arrow reports bad data as an OSError too, but only a failing disk has an errno."""
+    """Turn Arrow's errors into `Damage`, or into a `StorageError` if the disk failed.
+
+    Arrow reports bad data as an OSError too, but only a failing disk has an errno.
+    """
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError, IndexError) as error:
@@ -73,7 +78,10 @@ def arrow_errors(file: storage.File, part: str) -> Iterator[None]:
 
 
 def arrow_file(file: storage.File, ranges: Iterable[tuple[int, int]]) -> pa.NativeFile:
-    """A local file is read without the GIL, and not mapped: a mapping counts as resident memory."""
+    """Open a file for Arrow. Of a remote one, `ranges` are fetched ahead.
+
+    A local file is read without the GIL, and not mapped: a mapping counts as resident memory.
+    """
     if not storage.is_remote(file.url):
         with arrow_errors(file, "the file"):
             return pa.OSFile(file.url)
@@ -83,6 +91,7 @@ def arrow_file(file: storage.File, ranges: Iterable[tuple[int, int]]) -> pa.Nati
 
 
 def refuse_misnamed(file: storage.File, head: bytes, named: str) -> NoReturn:
+    """Refuse a file that is not in the format that its suffix names, and say what it is."""
     found = signatures.by_content(head)
     if found and found.role == "documents":
         raise Refusal(f"it is {found.what}, not {named} file", "Give it the right suffix")
@@ -92,7 +101,7 @@ def refuse_misnamed(file: storage.File, head: bytes, named: str) -> NoReturn:
 
 
 class ArrowTable(StoredTable):
-    """An Arrow IPC stream or file, a record batch at a time. It is never cut into pieces."""
+    """Reads an Arrow IPC stream or file a record batch at a time. It is never cut into pieces."""
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
@@ -134,7 +143,7 @@ class ArrowTable(StoredTable):
 
 
 class OrcTable(StoredTable):
-    """An ORC file, the needed columns of a stripe at a time. It is never cut into pieces."""
+    """Reads the needed columns of an ORC file a stripe at a time. It is never cut into pieces."""
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
@@ -162,7 +171,10 @@ class OrcTable(StoredTable):
 
 
 def _validate(rows: pa.RecordBatch) -> None:
-    """A wrong offset would read outside its buffer. Text is checked later, a row at a time."""
+    """Check a batch's offsets, since a wrong one would read outside its buffer.
+
+    Text is checked later, a row at a time, so that an error can name the row.
+    """
     rows.validate()
     for values in rows.columns:
         binary = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}.get(values.type)

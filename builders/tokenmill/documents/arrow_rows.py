@@ -31,7 +31,7 @@ _TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.null(), *_BYTES)
 
 
 class NotText(ValueError):
-    """A column of some other type."""
+    """The column that should hold the text has another type."""
 
     def __init__(self, kind: pa.DataType) -> None:
         super().__init__(f"holds {kind}, not text")
@@ -43,13 +43,17 @@ def holds_ids(kind: pa.DataType) -> bool:
 
 
 def shape(kind: pa.Schema | pa.DataType) -> Any:
-    """A schema as one row: a dict for a struct, a list of one for a list, else the type."""
+    """Turn a schema into one row, so that fields are found in it as they are in parsed JSON.
+
+    A struct becomes a dict, a list becomes a list of one item, and any other type stays as it is.
+    """
     if isinstance(kind, pa.Schema | pa.StructType):
         return {field.name: shape(field.type) for field in kind}
     return [shape(kind.value_type)] if is_list(kind) else kind
 
 
 def table_paths(reading: Reading, schema: pa.Schema) -> FieldPaths:
+    """Find the needed fields in a table's schema. Those that it lacks are left out."""
     row = shape(schema)
     paths = find_paths(reading, [row])
     element = row if paths.explode is None else follow(row, paths.explode)
@@ -70,7 +74,7 @@ def table_paths(reading: Reading, schema: pa.Schema) -> FieldPaths:
 
 
 def needed_paths(paths: FieldPaths) -> list[KeyPath]:
-    """From the top of a row, with the lists on the way left out."""
+    """List the keys that lead from the top of a row to each needed field."""
     wanted = [(True, paths.text), *paths.fields.values()]
     return [(paths.explode or ()) + path if inner else path for inner, path in wanted]
 
@@ -85,7 +89,7 @@ def column(top: pa.RecordBatch | pa.Array, path: KeyPath) -> pa.Array:
 
 
 def as_text(array: pa.Array) -> pa.LargeStringArray:
-    """Large strings, without a copy of the text and without checking that it is UTF-8."""
+    """Convert a column to large strings, without copying the text or checking its UTF-8."""
     if array.null_count == len(array):
         return pa.nulls(len(array), pa.large_string())
     if pa.types.is_dictionary(array.type):
@@ -98,7 +102,7 @@ def as_text(array: pa.Array) -> pa.LargeStringArray:
 
 
 def field_columns(batch: pa.RecordBatch, paths: FieldPaths) -> tuple[pa.Array, dict[str, pa.Array]]:
-    """The text field and the other needed ones, with a value for each document."""
+    """Pick the text column and the other needed ones, each with a value for every document."""
     lists = column(batch, paths.explode) if paths.explode else None
     elements = batch if lists is None else lists.flatten()
     fields = {}
@@ -110,13 +114,16 @@ def field_columns(batch: pa.RecordBatch, paths: FieldPaths) -> tuple[pa.Array, d
 
 
 def _owners(batch: pa.RecordBatch, paths: FieldPaths) -> NDArray[np.int64]:
-    """The row that each document comes from."""
+    """Give the number of the row that each document comes from."""
     rows = np.arange(len(batch))
     return rows.repeat(list_lengths(column(batch, paths.explode))) if paths.explode else rows
 
 
 def rows_of(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch) -> Rows:
-    """Raises ValueError, with the cause, if a column has the wrong type. No value is checked."""
+    """Take the documents from a batch, without checking their text or ids.
+
+    A column of the wrong type raises a ValueError that gives the cause.
+    """
     content, fields = field_columns(batch, paths)
     absent = pa.nulls(len(content))
     extras = {name: fields[name] for name in extra_names(reading) if name in fields}
@@ -142,7 +149,7 @@ def has_kept_types(reading: Reading, schema: pa.Schema) -> bool:
 
 
 def invalid_ids(lists: pa.Array) -> list[tuple[int, str]]:
-    """Each row that is not a list of ids, and why."""
+    """List each row that is not a list of ids, with the reason."""
     values = lists.flatten()
     ids = arrays.integers(values)
     faults = dict.fromkeys(np.flatnonzero(~arrays.is_valid(lists)).tolist(), "the row is null")
@@ -157,7 +164,10 @@ def invalid_ids(lists: pa.Array) -> list[tuple[int, str]]:
 
 
 def _checked_rows(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, first: int) -> Rows:
-    """The documents of stored rows, of which `first` came before. Writers do not check UTF-8."""
+    """Take the documents from a stored batch, and check their text or ids, as writers do not.
+
+    `first` is the number of the batch's first row in its file.
+    """
     name = text_name(reading)
     try:
         rows = rows_of(reading, paths, batch)
@@ -200,7 +210,7 @@ def _checked_rows(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, fi
 def stored_rows(
     reading: Reading, paths: FieldPaths, batch: pa.RecordBatch, first: int
 ) -> Iterator[tuple[Rows, float]]:
-    """A batch's documents in bounded parts, each with its share of the batch.
+    """Give a batch's documents in parts of bounded size, each with its share of the batch.
 
     A small dictionary can stand for gigabytes, so it is cut before it is decoded. One row can hold
     gigabytes, so it is cut after it is exploded.
@@ -215,6 +225,7 @@ def stored_rows(
 
 
 def _decoded_offsets(batch: pa.RecordBatch, paths: FieldPaths) -> NDArray[np.int64]:
+    """Find where each row's text would begin if a dictionary column were decoded."""
     offsets = np.zeros(len(batch) + 1, np.int64)
     coded = None if paths.explode else column(batch, paths.text)
     if isinstance(coded, pa.DictionaryArray) and coded.type.value_type in _TEXT:
@@ -224,6 +235,7 @@ def _decoded_offsets(batch: pa.RecordBatch, paths: FieldPaths) -> NDArray[np.int
 
 
 def _cuts(offsets: NDArray[np.int64]) -> Iterator[tuple[int, int, float]]:
+    """Cut rows into runs of about a chunk: the first row, the end, and the share of the bytes."""
     total, start, count = int(offsets[-1] - offsets[0]), 0, len(offsets) - 1
     if total < 2 * limits.CHUNK_BYTES:
         yield 0, count, 1.0

@@ -20,7 +20,7 @@ _WINDOW_BYTES = 1 << 31  # `zstd --long=31`; the window is touched only as it fi
 
 
 def decompress(codec: str, read: Read, threaded: bool = False) -> Iterator[bytes]:
-    """Chunks of `limits.CHUNK_BYTES`, and a shorter last one."""
+    """Decompress a stream into chunks of `limits.CHUNK_BYTES`, and a shorter last one."""
     # Small reads keep progress exact. Large ones take the GIL from other threads less often.
     step = _INPUT_BYTES * (8 if threaded else 1)
     return _zstd(read, step) if codec == "zstd" else _members(codec, read, step)
@@ -47,6 +47,7 @@ def _decompressor(codec: str) -> tuple[Any, type[Exception]]:
 
 
 def _members(codec: str, read: Read, step: int) -> Iterator[bytes]:
+    """Decompress gzip, xz or bz2, in which several members may follow each other."""
     member, failure = _decompressor(codec)
     parts: list[bytes] = []
     room, consumed, data, drained, damage = limits.CHUNK_BYTES, 0, b"", True, None
@@ -122,7 +123,7 @@ class _Frames:
         return data
 
     def _step(self, header: bytes) -> int:
-        """The distance to the header after this one; 0 if too little of this one is here."""
+        """Measure the distance to the next header. It is 0 if too little of this one is here."""
         if self._checksum is not None:
             if len(header) < 3:
                 return 0

@@ -1,4 +1,4 @@
-"""From a file's bytes to UTF-8, in blocks of whole lines.
+"""Turn a file's bytes into UTF-8, in blocks of whole lines.
 
 Bytes are decompressed, decoded and cut a chunk at a time, so memory is one chunk plus the longest
 line. A piece of a file owns the lines that start in it: it skips to the first LF and reads on past
@@ -24,7 +24,7 @@ from tokenmill.memory import retain_freed_memory
 from tokenmill.storage import signatures
 
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # what `detect_encoding` answers for a byte order mark
-# Text has a control character here and there, or a run of them. Numbers have them all through.
+# Matches binary numbers, which have control characters all through. Text has only a few.
 _NUMBERS = re.compile(rb"(?:[\0-\7\x0e-\x1a]{1,7}+[^\0-\7\x0e-\x1a]{1,15}+){8}")
 
 # Bytes that do not decode become bytes that are not UTF-8. Each reader then finds them as it finds
@@ -39,7 +39,7 @@ class LineBlock(NamedTuple):
 
 
 class ByteStream:
-    """Sequential reads of a file that are never short, so that cuts fall alike on any storage."""
+    """Reads a file forwards. No read is short, so chunks are cut alike on any storage."""
 
     def __init__(self, reading: Reading, start: int, stop: int, counted: bool = True) -> None:
         retain_freed_memory()
@@ -77,7 +77,7 @@ class ByteStream:
 
 
 def utf8_head(reading: Reading) -> bytes | None:
-    """The start of the text, if the file is plain UTF-8 and so can be entered at any line."""
+    """Read the start of a file, if it is plain UTF-8 and so can be entered at any line."""
     head = storage.read_bytes(reading.file.url, 0, limits.HEAD_BYTES)
     if signatures.by_content(head) or _encoding(reading, head) not in ("utf-8", "utf-8-sig"):
         return None
@@ -88,8 +88,8 @@ def _encoding(reading: Reading, head: bytes) -> str:
     found = json.detect_encoding(head)
     if found in _MARKED:
         return found
-    # Token ids begin as UTF-16 without a mark does, so it takes a name that promises text. So
-    # does UTF-8 with a stray NUL in front, but only as far as that NUL.
+    # Token ids can look like UTF-16 with no mark, so the file must also be named as text. UTF-8
+    # with a stray NUL in front looks so too, which is why the next four bytes must agree.
     named = kinds.named_kind(reading.file.name) is not kinds.Kind.OTHER
     holds = named and json.detect_encoding(head[4:]) == found
     return reading.options.encoding or (found if holds else "utf-8")
@@ -109,6 +109,7 @@ def refuse_other_format(name: str, head: bytes) -> None:
 
 
 def _checked(reading: Reading, head: bytes) -> bytes:
+    """Return the head of a text file, unless it shows the file to be something else."""
     refuse_other_format(reading.file.name, head)
     named_ids = kinds.suffix(reading.file.name) in kinds.TOKEN_SUFFIXES
     if _NUMBERS.search(head, 0, 2048) or (named_ids and not signatures.is_plain_text(head)):
@@ -120,7 +121,7 @@ def _checked(reading: Reading, head: bytes) -> bytes:
 
 
 def unpacked(reading: Reading, stream: ByteStream) -> tuple[bytes, Iterator[bytes]]:
-    """The first chunk of a whole file, decompressed, and the chunks after it."""
+    """Decompress a whole file if need be. Return its first chunk, and the chunks after that."""
     found = signatures.recognise(reading.file.name, stream.peek(signatures.HEAD_BYTES))
     if found and found.role == "compressed":
         chunks = decompress(found.key, stream.read, reading.threads)
@@ -134,7 +135,7 @@ def unpacked(reading: Reading, stream: ByteStream) -> tuple[bytes, Iterator[byte
 def as_utf8(
     reading: Reading, first: bytes, rest: Iterator[bytes]
 ) -> tuple[bytes, Generator[bytes, None, None]]:
-    """The head of an unpacked file, and all of it in chunks, as UTF-8 without a byte order mark."""
+    """Decode an unpacked file to UTF-8 with no byte order mark. Return its head, and all chunks."""
     encoding = _encoding(reading, first)
     if encoding in ("utf-8", "utf-8-sig"):
         first = first.removeprefix(codecs.BOM_UTF8)
@@ -159,9 +160,9 @@ def _transcode(reading: Reading, chunks: Iterator[bytes], encoding: str) -> Iter
 
 
 def owned_text(reading: Reading, start: int, stop: int, counted: bool = True) -> Iterator[bytes]:
-    """The lines of a plain UTF-8 file that start in [start, stop), in chunks.
+    """Read, in chunks, the lines of a plain UTF-8 file that start in [start, stop).
 
-    What is not `counted` is a look at another piece's lines, and is read in small steps.
+    A look at another piece's lines is not `counted` as progress, and is read in small steps.
     """
     stop = min(stop, reading.file.size)
     step = min(limits.HEAD_BYTES, limits.CHUNK_BYTES)
@@ -232,7 +233,7 @@ def with_lf(data: bytes) -> bytes:
 
 
 def line_offsets(data: bytes) -> NDArray[np.int64]:
-    """Where each line starts, and then the size of the data."""
+    """Find where each line starts. The last offset is the size of the data."""
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 10) + 1
     last = [len(data)] if data and not data.endswith(b"\n") else []
     return np.concatenate([[0], ends, np.array(last, np.int64)])

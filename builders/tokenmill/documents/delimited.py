@@ -107,7 +107,7 @@ def _all_cells(
 
 
 def _lines(reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]) -> Iterator[str]:
-    """The lines below the header."""
+    """Give the lines below the header."""
     found = blocks(reading, chunks, translate=False)
     return islice((line for b in found for line in _split(b.data, "latin-1")), header.line, None)
 
@@ -115,6 +115,7 @@ def _lines(reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]) -> Ite
 def _rows(
     reading: Reading, header: _HeaderRow, lines: Iterator[str], quoted_header: bool
 ) -> Iterator[tuple[list[Cell], int]]:
+    """Parse the rows below the header, with quoting or without, as the flag or the file says."""
     asked, first = reading.options.quoting, header.line + 1
     if asked or header.delimiter != "\t" or quoted_header:
         yield from _records(reading, header, lines, first, asked != "none")
@@ -135,7 +136,7 @@ def _rows(
 
 
 def _is_quoted(reading: Reading, header: _HeaderRow, line: int) -> bool:
-    """Look through the file again from `line`, without counting that as progress."""
+    """Read a TSV again from `line` on, to learn whether its quotation marks are quoting."""
     again = replace(reading, report=ReadReport())
     with ByteStream(again, 0, reading.file.size) as stream:
         _, chunks = as_utf8(again, *unpacked(again, stream))
@@ -165,7 +166,7 @@ def _until_damage(lines: Iterator[str]) -> Iterator[str]:
 def _records(
     reading: Reading, header: _HeaderRow, lines: Iterator[str], line: int, quoted: bool
 ) -> Iterator[tuple[list[Cell], int]]:
-    """Each row and the line it starts on.
+    """Parse each row, and give it with the line that it starts on.
 
     A reader keeps four bytes for each character of its longest cell, so every row gets a new one.
     """
@@ -221,7 +222,10 @@ def _blank(cells: Sequence[Cell]) -> bool:
 
 
 def _find_header(reading: Reading, start: list[str]) -> _HeaderRow | None:
-    """Without the text field, the first row that is not blank, so that an error can list it."""
+    """Find the first row that has the text field, below any title rows.
+
+    If there is none, give the first row that is not blank, so that an error can list its fields.
+    """
     delimiters = _DELIMITERS if kinds.suffix(reading.file.name) == ".csv" else "\t" + _DELIMITERS
     name, first = text_name(reading), None
     for number, line in enumerate(start[:_TITLE_LINES], 1):
@@ -261,7 +265,10 @@ def _is_spaced(header: _HeaderRow, lines: list[str]) -> bool:
 
 
 def _repeats(header: _HeaderRow, cells: list[Cell]) -> bool:
-    """Joined files repeat their header. In a single column, it could be a document."""
+    """Whether a row repeats the header, as in files that were joined.
+
+    In a file of one column such a row could be a document, so only a byte order mark tells it.
+    """
     names = [cell.lstrip(" ") if isinstance(cell, str) else cell for cell in cells]
     if isinstance(names[0], str) and names[0].startswith("\ufeff"):  # which hides its quotes
         names[0] = names[0][1:].strip('"')
@@ -275,7 +282,7 @@ def _has(header: _HeaderRow, name: str) -> bool:
 
 
 def _fault(header: _HeaderRow, cells: list[Cell], last_needed: int, line: int) -> Damage | None:
-    """Spreadsheets add and drop empty cells at the end of a row, so only others are a fault."""
+    """Say what is wrong with a row's width. Spreadsheets add and drop empty cells at its end."""
     width = len(header.names)
     if _blank(cells) or (last_needed < len(cells) and _blank(cells[width:])):
         return None

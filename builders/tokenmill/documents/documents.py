@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tokenmill.ragged import Offsets, Ragged
 
-# An array has a value for each document. A `Ragged` has a row for each, with a value for each id.
+# An array has one value for each document. A `Ragged` has a row for each, with a value for each id.
 Column: TypeAlias = NDArray[Any] | pa.Array | Ragged
 
 # Columns of our own. No kept field has a name that begins with a dot.
@@ -35,7 +35,7 @@ class Documents:
 
     @classmethod
     def from_texts(cls, texts: pa.Array, columns: Mapping[str, Column] | None = None) -> Self:
-        """A view of Arrow strings, which must be valid UTF-8 and never null."""
+        """Make documents of Arrow strings, which must be valid UTF-8 and never null."""
         return cls(Ragged.from_valid_arrow(texts), True, columns or {})
 
     @classmethod
@@ -46,7 +46,7 @@ class Documents:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        """`parts` is not empty, and all have the same columns."""
+        """Join one or more parts, which must all have the same columns."""
         if len(parts) == 1:
             return parts[0]
         columns = {name: _join([part.columns[name] for part in parts]) for name in parts[0].columns}
@@ -66,18 +66,18 @@ class Documents:
 
     @property
     def texts(self) -> pa.LargeStringArray:
-        """A view of the text."""
+        """The text as Arrow strings, without a copy."""
         return self.content.to_arrow(pa.large_string())
 
     def with_columns(self, columns: Mapping[str, Column]) -> Self:
         return replace(self, columns={**self.columns, **columns})
 
     def with_ids(self, ids: Ragged) -> Self:
-        """The same documents, tokenised."""
+        """Return the same documents, with `ids` in place of their content."""
         return replace(self, content=ids, is_text=False)
 
     def span(self, first: int, last: int) -> Self:
-        """A view of documents `first` to `last - 1`, or to the end if there are fewer."""
+        """Give a view of documents `first` to `last - 1`, or to the end if there are fewer."""
         first, last = min(first, len(self)), min(last, len(self))
         if first == 0 and last == len(self):
             return self
@@ -88,11 +88,11 @@ class Documents:
         return type(self)(self.content.span(first, last), self.is_text, columns)
 
     def split(self, count: int) -> tuple[Self, Self]:
-        """The first `count` documents, and the rest."""
+        """Split into the first `count` documents and the rest."""
         return self.span(0, count), self.span(count, len(self))
 
     def take(self, rows: Offsets) -> Self:
-        """A copy of the documents with these numbers, in the order given."""
+        """Copy the documents with these numbers, in the order given."""
         columns = {name: _take(column, rows) for name, column in self.columns.items()}
         return type(self)(self.content.take(rows), self.is_text, columns)
 

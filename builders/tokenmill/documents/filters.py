@@ -32,6 +32,7 @@ _TRUTH: dict[object, bool] = {
 
 
 def _sort(value: object) -> type:
+    """Give the sort of a value, in which integers and floats are both `float`."""
     return float if type(value) is int else type(value)
 
 
@@ -44,7 +45,10 @@ def _number(word: str) -> int | float:
 
 @dataclass(frozen=True)
 class Filter:
-    """A null or missing value is in no list and within no bound, so it passes `not_in` alone."""
+    """A test of one field: whether its value is in a list, or within a bound.
+
+    A null or missing value is in no list and within no bound, so it passes `not_in` alone.
+    """
 
     field: str
     test: str
@@ -72,7 +76,7 @@ class Filter:
         return frozenset(self.values)
 
     def passes(self, value: object) -> bool:
-        """Raises ValueError, with the cause, if the value cannot be compared."""
+        """Test one value. If it cannot be compared, a ValueError gives the cause."""
         known = self._comparable(value)
         if known is None or known != known:
             return self.test == "not_in"
@@ -81,7 +85,7 @@ class Filter:
         return bool(_BOUNDS[self.test](known, self.values[0]))
 
     def _comparable(self, value: object) -> Any:
-        """CSV holds only strings, and other files spell a flag as 0 or 1, so convert those."""
+        """Convert a value to the filter's sort: CSV has only strings, and a flag may be 0 or 1."""
         if value is None or value != value or _sort(value) is self.sort:
             return value
         try:
@@ -98,6 +102,7 @@ class Filter:
         )
 
     def mask(self, column: pa.Array) -> NDArray[np.bool_]:
+        """Test every value of a column."""
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         if column.null_count == len(column):
@@ -112,7 +117,7 @@ class Filter:
 
 
 def is_validation(texts: pa.Array, ratio: float) -> NDArray[np.bool_]:
-    """True where the xxh3-64 of a document's UTF-8 bytes is below ratio * 2**64.
+    """Mark the documents whose UTF-8 bytes have an xxh3-64 below ratio * 2**64.
 
     So duplicates fall on one side, and a document keeps its side as the corpus grows.
     """

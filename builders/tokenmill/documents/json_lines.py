@@ -77,11 +77,12 @@ def all_lines(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Any]:
 
 
 def _start(reading: Reading) -> Iterator[LineBlock]:
+    """Read the start of the file, in which a later piece looks for the fields."""
     return blocks(reading, owned_text(reading, 0, limits.PROBE_BYTES, counted=False))
 
 
 def _objects(start: Iterable[LineBlock]) -> Iterator[Any]:
-    """The objects near the start of the file. Bad lines are left for the reading itself."""
+    """Parse the objects near the start of the file. Bad lines are left for the reading itself."""
     room = limits.PROBE_BYTES
     for block in start:
         at = 0
@@ -98,7 +99,7 @@ def _objects(start: Iterable[LineBlock]) -> Iterator[Any]:
 
 
 def _schema(reading: Reading, paths: FieldPaths) -> pa.Schema | None:
-    """None if Arrow cannot be asked for these fields."""
+    """Make the schema of the needed fields, or None if only Python parses them rightly."""
     if paths.explode is not None or reading.options.messages:
         return None
     wanted = {paths.text: pa.large_list(pa.int64()) if reading.ids else pa.large_string()}
@@ -144,7 +145,7 @@ def _nested(wanted: dict[KeyPath, pa.DataType]) -> list[tuple[str, pa.DataType]]
 def _by_arrow(
     reading: Reading, paths: FieldPaths, schema: pa.Schema, block: LineBlock
 ) -> Rows | None:
-    """None unless Python would give the same."""
+    """Parse a block with Arrow. Return None unless Python would give the same rows."""
     data = block.data
     # A key that no column has yet must show, if it is inside a kept object or `*` wants it.
     is_open = reading.keeps_rest or any(map(pa.types.is_nested, reading.keep.values()))
@@ -195,6 +196,7 @@ def _by_arrow(
 
 
 def _parts(block: LineBlock) -> Iterator[LineBlock]:
+    """Cut a block into smaller ones, so that Python parses only the part that Arrow refuses."""
     data, at, line = block.data, 0, block.first_line
     while at < len(data):
         end = data.find(b"\n", at + _PART_BYTES) + 1 or len(data)

@@ -41,7 +41,7 @@ def skip_space(text: str, at: int) -> int:
 
 
 def parse_value(text: str, at: int, decoder: json.JSONDecoder = _DECODER) -> tuple[Any, int]:
-    """The JSON value that starts at `at`, and where it ends."""
+    """Parse the JSON value that starts at `at`. Return it, and where it ends."""
     try:
         value, end = decoder.raw_decode(text, at)
     except RecursionError:
@@ -71,12 +71,12 @@ def invalid_json(error: ValueError) -> str:
 
 
 def parse_line(line: bytes) -> list[Any]:
-    """Usually one value. Joining files that lack a final newline puts two on a line."""
+    """Parse a line's values: usually one, or two where files with no final newline were joined."""
     return parse_huge(line) if len(line) > limits.HUGE_BYTES else _values(line.decode())
 
 
 def parse_huge(data: bytes | bytearray) -> list[Any]:
-    """The values in `data`, whose long strings come as `Utf8`."""
+    """Parse the values in `data`, and give their long strings as `Utf8`."""
 
     def constant(name: str) -> Any:
         return next(taken) if name == "NaN" else float(name)
@@ -98,6 +98,8 @@ def _values(text: str, decoder: json.JSONDecoder = _DECODER) -> list[Any]:
 
 @dataclass(frozen=True)
 class Utf8:
+    """A string as its UTF-8 bytes, which take a quarter of the memory that a `str` may."""
+
     data: bytes
     surrogates: int  # how many lone ones became U+FFFD
 
@@ -111,7 +113,7 @@ class Utf8:
 
 
 def value_end(data: bytearray) -> int | None:
-    """Where the string, list or object that `data` begins with ends, if that is within it."""
+    """Find the end of the string, list or object that `data` begins with, if that is in `data`."""
     depth = 0
     for token in _STRING_OR_BRACKET.finditer(data):
         if token.lastindex is None:
@@ -123,7 +125,7 @@ def value_end(data: bytearray) -> int | None:
 
 
 def _without_long_strings(data: bytes | bytearray) -> tuple[str, Iterator[Any]]:
-    """What is left of the JSON, and what each NaN in that stands for. Keys always stay."""
+    """Put a NaN for each long string value. Return the JSON, and what each NaN in it stands for."""
     rest, at, view = bytearray(), 0, memoryview(data)
     values: list[Any] = []
     for token in _STRING_OR_NAN.finditer(data):
@@ -140,6 +142,7 @@ def _without_long_strings(data: bytes | bytearray) -> tuple[str, Iterator[Any]]:
 
 
 def _unescaped(body: memoryview) -> Utf8:
+    """Decode the inside of a JSON string to UTF-8, a slice at a time."""
     decoder, out = codecs.getincrementaldecoder("utf-8")(), io.BytesIO()
     at = surrogates = 0
     while at < len(body):

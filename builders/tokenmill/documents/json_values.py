@@ -30,7 +30,7 @@ _LONGEST_TOKEN = 16  # of those that are an error until whole, such as -Infinity
 
 
 def is_spread(name: str, head: bytes) -> bool:
-    """Whether JSON that starts so is anything but one value a line."""
+    """Whether JSON that begins with `head` is an array, or has objects of several lines."""
     return bool(
         _SPREAD.match(head) or (kinds.suffix(name) == ".json" and _OPEN_FIRST_LINE.match(head))
     )
@@ -75,7 +75,7 @@ def all_values(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Any]:
 
 
 def first_values(reading: Reading, chunks: Iterator[bytes]) -> Iterator[Any]:
-    """The objects near the start of the file."""
+    """Parse the objects near the start of the file."""
     window = _TextWindow(reading, chunks)
     for row, _ in _rows(window, text_name(reading)):
         if isinstance(row, dict):
@@ -97,6 +97,8 @@ class _Chunks(Iterator[bytes]):
 
 
 class _TextWindow:
+    """The part of a JSON file that has been decoded but not yet parsed."""
+
     def __init__(self, reading: Reading, chunks: Iterator[bytes]) -> None:
         self._reading, self._chunks = reading, _Chunks(chunks)
         self._decoder = codecs.getincrementaldecoder("utf-8")()
@@ -105,7 +107,7 @@ class _TextWindow:
         self.consumed = 0
 
     def peek(self) -> str:
-        """The next character that is not space; empty at the end."""
+        """Skip white space, and give the next character. It is empty at the end of the file."""
         while True:
             self._move(skip_space(self._text, self._at))
             if self._at < len(self._text) or not self._grow():
@@ -115,6 +117,7 @@ class _TextWindow:
         self._move(self._at + 1)
 
     def value(self) -> tuple[Any, int]:
+        """Parse the next value, and give it with the line that it starts on."""
         self.peek()
         line = self._line
         while True:
@@ -143,7 +146,7 @@ class _TextWindow:
         return long and self._text[self._at] in '"[{' and not self._undecodable
 
     def _huge_value(self) -> Any:
-        """Gather it as bytes, and put back what was read past its end."""
+        """Parse a huge value from bytes, and put back what was read past its end."""
         data = bytearray(self._text[self._at :].encode() + self._decoder.getstate()[0])
         self._text, self._at, place = "", 0, f"line {self._line}"
         self._decoder.reset()
@@ -174,7 +177,7 @@ class _TextWindow:
         self._at = to
 
     def _grow(self) -> bool:
-        """At least double what is unread. False at the end of the file."""
+        """Read on until the unparsed text has doubled. Return False at the end of the file."""
         unread = len(self._text) - self._at
         if unread > limits.DOCUMENT_BYTES:
             raise too_long("the JSON value", f"line {self._line}")

@@ -12,7 +12,7 @@ from tokenmill.documents.kept import ColumnsOutgrown
 from tokenmill.documents.reading import Reading
 from tokenmill.report import printable
 
-Place = Callable[[int], str]  # names a value's row, from its index
+_RowNamer = Callable[[int], str]  # names a value's row, from its index
 
 _WAY_OUT = (
     "A loader and a build with --part settle their columns before they start. Build without "
@@ -21,7 +21,7 @@ _WAY_OUT = (
 
 
 def kept_columns(
-    reading: Reading, found: Mapping[str, pa.Array | list[Any]], place: Place | None = None
+    reading: Reading, found: Mapping[str, pa.Array | list[Any]], place: _RowNamer | None = None
 ) -> dict[str, pa.Array]:
     """Give each kept field, found as Arrow or Python values, the type of its column."""
     columns, outgrown, where = {}, {}, ""

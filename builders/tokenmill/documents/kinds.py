@@ -94,7 +94,7 @@ def named_compressed(name: str) -> bool:
 
 
 def suffix(name: str) -> str:
-    """The suffix that tells the content: `.jsonl` for `a.JSONL.gz`."""
+    """Give the suffix that tells a file's content: `.jsonl` for `a.JSONL.gz`."""
     name = name.rpartition("/")[2].lower()
     if named_compressed(name):
         name = name.rpartition(".")[0]
@@ -134,7 +134,7 @@ def is_source(name: str) -> bool:
 
 
 def holds_records(name: str) -> bool:
-    """Whether a file is named as many documents are: for its format, or as `part-00000`."""
+    """Whether a file's name promises many documents: by its suffix, or as `part-00000` does."""
     if named_kind(name) is Kind.OTHER:
         return not suffix(name) and bool(_NUMBERED.search(name))
     return named_kind(name) is not Kind.TEXT
@@ -154,7 +154,7 @@ def is_code_tree(files: Sequence[File]) -> bool:
 
 
 def data_files(files: Sequence[File], *, chosen: bool = False) -> tuple[list[File], list[File]]:
-    """The data in a folder's or a glob's listing, and what is passed over.
+    """Divide a folder's or a glob's listing into the data and the files that are passed over.
 
     `chosen` says that a glob asked for this suffix, so a README.md or a script is meant too.
     """

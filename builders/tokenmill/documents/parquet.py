@@ -1,4 +1,4 @@
-"""Record batches from Parquet: only the needed leaf columns, a few pages at a time.
+"""Read Parquet as record batches: only the needed leaf columns, a few pages at a time.
 
 A piece owns the row groups that start in it, when they are laid over the file in proportion to
 their sizes. Pages are read through a small buffer and the rows in a batch adapt to their size, so
@@ -80,7 +80,7 @@ class ParquetTable(StoredTable):
         if not groups:
             return
         with arrow_file(file, [span for group in groups for span in group.spans]) as source:
-            size = 1  # a group begins with what suited the last batch that was handed on
+            size = 1  # rows in a batch; a row group begins with the size that the last one reached
 
             def begin(group: _RowGroup) -> Generator[_Item, None, None]:
                 return self._read(source, group, columns, size)
@@ -88,7 +88,7 @@ class ParquetTable(StoredTable):
             readers = map(begin, groups)
             if reading.threads and not storage.is_remote(file.url):
                 small = all(group.decoded <= _SMALL_GROUP_BYTES for group in groups)
-                _threaded.add(self)  # a shuffled mix has dozens open, which share the room
+                _threaded.add(self)  # a shuffled mix has dozens of files open, which share memory
                 room = (_THREAD_BYTES if small else limits.BATCH_BYTES) // len(_threaded)
                 found = read_in_threads(readers, _held_bytes, room or 1, _THREADS if small else 1)
             else:
@@ -104,7 +104,7 @@ class ParquetTable(StoredTable):
     def _read(
         self, source: pa.NativeFile, group: "_RowGroup", columns: list[int], size: int
     ) -> Generator["_Item", None, None]:
-        """A row group's batches, each with the number of rows that suits the next."""
+        """Read a row group's batches, each with the number of rows that suits the next batch."""
         file, reader, done = self._reading.file, pq.ParquetReader(), 0
         try:
             with arrow_errors(file, f"row group {group.index}"):
@@ -127,6 +127,7 @@ class ParquetTable(StoredTable):
             yield _Loss(damage, max(0, group.rows - done))
 
     def _owned_groups(self, columns: list[int]) -> list["_RowGroup"]:
+        """List the row groups that this piece of the file has to read."""
         piece, metadata = self._reading.piece, self._metadata
         groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         firsts = [0, *accumulate(group.num_rows for group in groups)]
@@ -150,10 +151,12 @@ class ParquetTable(StoredTable):
 
 
 class _ColumnRanges:
-    """Where columns lie in the file.
+    """Finds the byte ranges of a row group's columns, without letting damage abort the process.
 
-    Asking pyarrow aborts the process if the column's entry in the footer is damaged. Its reader
-    raises instead, so an entry is looked at only if a reader of a blank file gets to read.
+    `RowGroupMetaData.column` lets a C++ exception escape if the column's entry in the footer is
+    damaged. pyarrow 27, the newest that was tried, still does so, and so no release that we support
+    is known to be safe. Its reader raises a Python error for the same damage. So a reader is first
+    run on a blank file, and the entry is looked at only if that reader gets as far as reading.
     """
 
     def __init__(self, file: storage.File, metadata: pq.FileMetaData) -> None:
@@ -171,7 +174,7 @@ class _ColumnRanges:
 
 
 class _Blank(io.RawIOBase):
-    """A file of which only the size is known."""
+    """Stands in for a file of a known size, and notes whether anything tried to read it."""
 
     def __init__(self, size: int) -> None:
         self._size, self.was_read = size, False
@@ -204,6 +207,8 @@ class _RowGroup:
 
 @dataclass(frozen=True)
 class _Loss:
+    """Rows of a row group that could not be read."""
+
     damage: Damage
     rows: int
 
@@ -223,12 +228,13 @@ def _span(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:
 
 
 def _next_size(size: int, batch: pa.RecordBatch) -> int:
+    """Choose how many rows the next batch has, so that it is about one chunk."""
     fitting = len(batch) * limits.CHUNK_BYTES // max(1, batch.get_total_buffer_size())
     return max(1, min(fitting, 4 * size, _MOST_ROWS))
 
 
 def _leaves(kind: pa.DataType, path: KeyPath) -> Iterator[KeyPath]:
-    """Parquet's columns, in order. Their physical names differ from writer to writer."""
+    """List the keys of Parquet's columns, in order. Their physical names differ by writer."""
     if isinstance(kind, pa.BaseExtensionType):
         yield from _leaves(kind.storage_type, path)
     elif kind.num_fields == 0:

@@ -91,6 +91,7 @@ class _Document:
         return bool(separator) and any(separator.encode() in part for part in self.parts)
 
     def hint_if_big(self) -> None:
+        """Tell the user of a file so big that it may be many documents."""
         if self.size >= _HINT_BYTES:
             self.reading.note(
                 f"was read as one document of {format_bytes(self.size)}. {_SPLIT_IT}."
@@ -136,6 +137,7 @@ def _split_inline(
 def _separated(
     reading: Reading, chunks: Iterator[bytes], separator: str
 ) -> Iterator[pa.LargeStringArray]:
+    """Give the documents between separator lines that this piece owns."""
     piece = reading.piece
     spelled = "".join(f"\\x{byte:02x}" for byte in separator.encode())
     pattern = rf"^[ \t]*{spelled}[ \t]*\n?$"
@@ -182,7 +184,7 @@ def _separated(
 
 
 def _separators(data: bytes, pattern: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Where the lines start, and which of them are separators."""
+    """Find where the lines start, and which of them are separators."""
     offsets = line_offsets(data)
     lines = arrays.strings(data, offsets).view(pa.large_binary())
     found = pc.indices_nonzero(pc.match_substring_regex(lines, pattern))
@@ -190,6 +192,7 @@ def _separators(data: bytes, pattern: str) -> tuple[NDArray[np.int64], NDArray[n
 
 
 def _cut(data: bytes, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> pa.LargeStringArray:
+    """Copy the ranges of `data` from `starts` to `ends` into an array of strings."""
     if not len(starts):
         return arrays.from_bytes([])
     with_gaps = arrays.strings(data, np.column_stack([starts, ends]).ravel())

@@ -22,7 +22,7 @@ _here = threading.local()  # `waiting`: the prefetchers that wait on this thread
 def read_ahead(
     batches: Generator[T, None, None], size: Callable[[T], int]
 ) -> Generator[T, None, None]:
-    """The same batches, with one more held in memory, except beside a huge one."""
+    """Give the same batches, reading the next while the caller uses one, unless it is huge."""
     return read_in_threads([batches], lambda b: bool(size(b)) + (size(b) > _HUGE_BYTES), room=2)
 
 
@@ -32,10 +32,10 @@ def read_in_threads(
     room: int,
     threads: int = 1,
 ) -> Generator[T, None, None]:
-    """The readers' batches end to end, with `threads` readers running at once.
+    """Give the readers' batches end to end, with `threads` readers running at once.
 
-    Each stops while its batches, with the one that the caller has, add up to `room`. An error
-    surfaces only when the batch that it replaces is asked for.
+    A reader pauses when the sizes of its waiting batches, and of the one that the caller has, add
+    up to `room`. An error surfaces only when the batch that it replaces is asked for.
     """
     coming = iter(readers)
     running: collections.deque[_Prefetcher[T]] = collections.deque()
@@ -54,6 +54,8 @@ def read_in_threads(
 
 
 class _Prefetcher(Generic[T]):
+    """Runs one reader in a thread, for as long as there is room for its batches."""
+
     def __init__(
         self, reader: Generator[T, None, None], size: Callable[[T], int], room: int
     ) -> None:
@@ -83,6 +85,7 @@ class _Prefetcher(Generic[T]):
             raise self._error
 
     def resume(self, freed: int = 0) -> None:
+        """Give back `freed` room, and start a thread if the reader had paused for want of it."""
         with self._changed:
             self._room += freed
             if self._busy or self._ended or self._room <= 0:
@@ -94,7 +97,7 @@ class _Prefetcher(Generic[T]):
 
     def close(self) -> None:
         self._ended = True
-        # The collector may close a reader from one of the threads that it waits on.
+        # Garbage collection may close a reader in a thread that `join` would wait for.
         if os.getpid() != self._process or id(self) in getattr(_here, "waiting", ()):
             return
         if self._thread:

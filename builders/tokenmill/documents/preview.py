@@ -44,7 +44,7 @@ def id_field_in(rows: Iterable[Any], options: ReadOptions) -> str | None:
 
 
 def mask_fields(file: storage.File, options: ReadOptions, ids: str) -> list[str]:
-    """The masks that the first row of this file has beside its field of `ids`."""
+    """List the masks that the first row of this file has beside its field of `ids`."""
     reading = _reading(file, replace(options, text_field=ids))
     reading.ids = True
     with contextlib.suppress(Damage), contextlib.closing(_first_rows(reading)) as rows:

@@ -1,4 +1,4 @@
-"""Whether the quotation marks in a TSV file are quoting, or part of the text.
+"""Tell whether the quotation marks in a TSV file are quoting, or part of the text.
 
 Both kinds of TSV are common, and they differ only from the first quotation mark on. From there,
 rows are tried both ways until one way proves impossible, if need be to the end of the file.
@@ -19,7 +19,7 @@ class Quoting(NamedTuple):
 
 
 def find_quoting(lines: Iterator[str], width: int) -> Quoting:
-    """`lines` follow a header of `width` columns, which has no quotation mark."""
+    """Judge the `lines` below a header of `width` columns, which has no quotation mark."""
     bare = spanning = wrapped = False
     for line in lines:
         if '"' not in line:
@@ -52,6 +52,7 @@ def find_quoting(lines: Iterator[str], width: int) -> Quoting:
 
 
 def _counting(lines: Iterator[str], width: int, whole: Counter[bool]) -> Iterator[str]:
+    """Pass on one row's lines, and count in `whole` which are as wide as a row of their own."""
     for line in lines:
         if line.strip():
             whole[line.count("\t") + 1 == width] += 1

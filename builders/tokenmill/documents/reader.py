@@ -41,7 +41,7 @@ def read_documents(
     threads: bool = False,
     render: Render | None = None,
 ) -> Generator[dict[str, Documents], None, None]:
-    """Batches of about 8 MB: for each selection, the documents that pass all of its filters.
+    """Read a unit in batches of about 8 MB. Each has, by selection, what passes its filters.
 
     Text is valid UTF-8, and never empty. With `ids`, from `id_field`, that field's lists are read
     instead. `keep`, from a survey, names the fields that become columns, and `places` adds
@@ -116,7 +116,7 @@ def _selected(rows: Rows, selections: Selections, report: ReadReport) -> Iterabl
 
 
 def _chosen(rows: Rows, selections: Selections, report: ReadReport) -> dict[str, NDArray[np.bool_]]:
-    """The rows of each selection. Those of none are counted."""
+    """Mark the rows that each selection takes, and count those that none takes."""
     everything = np.ones(len(rows.content), np.bool_)
     masks = {
         name: np.all([everything, *(rows.passes[test] for test in tests)], axis=0)
@@ -127,7 +127,7 @@ def _chosen(rows: Rows, selections: Selections, report: ReadReport) -> dict[str,
 
 
 def with_extras_applied(reading: Reading, rows: Rows) -> Iterable[Rows]:
-    """Conversations are rendered, and ids get their masks."""
+    """Use the fields beside the content: render conversations, and give ids their masks."""
     if reading.options.messages:
         return chats.rendered(reading, rows)
     return [id_masks.masked(reading, rows) if rows.extras else rows]
@@ -140,7 +140,7 @@ def _size(rows: Rows) -> int:
 
 
 def as_documents(parts: list[Rows], report: ReadReport) -> Documents:
-    """Join what readers found. Text that is null or empty is dropped and counted."""
+    """Join the rows that readers found. Text that is null or empty is dropped and counted."""
     names = [name for name in parts[0].columns if name != MASK]
     columns = {name: _joined([part.columns[name] for part in parts]) for name in names}
     if arrays.is_list(parts[0].content.type):
@@ -172,7 +172,7 @@ def _joined(parts: list[pa.Array]) -> pa.Array:
 
 
 def read_lines(location: str, encoding: str | None = None) -> Iterator[pa.LargeStringArray]:
-    """A file's lines, blank ones too, without their ends: LF, CRLF or CR."""
+    """Read a file's lines, blank ones too, without their ends: LF, CRLF or CR."""
     if (file := storage.stat(location)) is None:
         raise NotFoundError(f"{location} does not exist, or is not a file.")
     piece, options = Piece(file, 0, file.size), ReadOptions(encoding=encoding)
@@ -187,6 +187,7 @@ def read_lines(location: str, encoding: str | None = None) -> Iterator[pa.LargeS
 
 
 def _read_piece(reading: Reading, selections: Selections) -> Generator[Rows, None, None]:
+    """Read one piece of a file. Damage ends it, with an error or with a recorded loss."""
     began = False
     try:
         for rows in _rows(reading):

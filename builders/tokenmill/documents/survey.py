@@ -25,13 +25,13 @@ from tokenmill.documents.units import Piece, plan_units
 from tokenmill.errors import UsageError
 from tokenmill.report import printable
 
-Check = Callable[[KeptFields], object]  # reads some rows, and may raise `ColumnsOutgrown`
+_Trial = Callable[[KeptFields], object]  # reads some rows, and may raise `ColumnsOutgrown`
 
 _MOST_PLACES, _MOST_REMOTE_PLACES = 64, 4
 _COMPRESSION = 4  # assumed of a compressed file, to bound the text that is parsed
 
 
-def settle(kept: KeptFields, checks: Sequence[Check]) -> KeptFields:
+def settle(kept: KeptFields, checks: Sequence[_Trial]) -> KeptFields:
     """Widen the columns until every check passes."""
     passed = at = 0
     while passed < len(checks):

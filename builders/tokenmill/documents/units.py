@@ -23,7 +23,7 @@ _FILES_IN_A_UNIT = 4096  # so that many tiny files still give every worker somet
 
 @dataclass(frozen=True)
 class Piece:
-    """A byte range. It owns the lines, separators or row groups that start in it."""
+    """A byte range of a file. It owns the lines, separators or row groups that start in it."""
 
     file: File
     start: int
@@ -50,7 +50,10 @@ def plan_units(
     unit_bytes: int = UNIT_BYTES,
     numbered: bool = False,
 ) -> list[Unit]:
-    """`numbered` keeps a remote file of lines whole, since counting them would fetch it twice."""
+    """Cut files into units of about `unit_bytes`.
+
+    If rows are `numbered`, a remote file of lines stays whole: counting them would fetch it twice.
+    """
     units: list[Unit] = []
     run: list[Piece] = []
     run_bytes = 0
@@ -85,18 +88,19 @@ def _has_lines(file: File) -> bool:
 
 
 class LineCounter:
-    """Tells the pieces of a big file how many lines come before them. No byte is counted twice.
+    """Counts the lines before each piece of a big file, so that its rows can be numbered.
 
-    That holds in any order, because a count is kept at the start of every unit on the way.
+    A count is kept for every piece on the way, so no byte is counted twice, in any order of asking.
     """
 
     def __init__(self, units: Sequence[Unit]) -> None:
         self._cuts: dict[str, list[int]] = {}  # where each file's pieces start, in order
         for piece in (piece for unit in units for piece in unit.pieces if not piece.whole):
             self._cuts.setdefault(piece.file.url, []).append(piece.start)
-        self._counts = {url: [0] for url in self._cuts}  # at each of those, as far as is known
+        self._counts = {url: [0] for url in self._cuts}  # lines before each, as far as counted
 
     def placed(self, unit: Unit) -> Unit:
+        """Return the unit, with the number of lines that come before it filled in."""
         piece = unit.pieces[0]
         if not piece.start or not _has_lines(piece.file):
             return unit

@@ -1,4 +1,4 @@
-"""A small file's rows with all of their fields, as Python values, for whoever needs no speed."""
+"""Read a small file's rows with all of their fields, as Python values."""
 
 from collections.abc import Iterator
 from typing import Any

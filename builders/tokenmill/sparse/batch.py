@@ -55,7 +55,11 @@ class SparseBatch(ctypes.Structure):
     )
 
     def get_tensors(self, device: Any) -> tuple[Any, ...]:
-        """us, them, white indices and values, black likewise, outcome, score, psqt, layer stack."""
+        """Copy the batch to `device` as the ten tensors that nnue-pytorch's models take.
+
+        They are: us, them, white indices, white values, black indices, black values, outcome,
+        score, psqt indices and layer stack indices.
+        """
         import torch
 
         to_cuda = torch.device(device).type == "cuda"
@@ -148,7 +152,7 @@ class BatchMaker:
             )
 
     def make(self, positions: Documents, features: int) -> Any:
-        """A pointer to a new batch."""
+        """Make a batch of these positions, and return a pointer to it."""
         size, width = len(positions), widest(positions)
         batch = self._batch.__new__(self._batch)
         numbers = {"num_inputs": features, "size": size}

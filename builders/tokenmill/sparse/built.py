@@ -68,6 +68,7 @@ class BuiltPositions(PositionSource):
         return load
 
     def _one_by_one(self, rows: Offsets) -> Documents:
+        """Read scattered positions straight from the shards, with no cache."""
         source = self._source
         lengths, offsets, targets = (_gather(column, rows, 1)[:, 0] for column in self._columns)
         firsts, edges = self._shard_edges
@@ -87,7 +88,7 @@ class BuiltPositions(PositionSource):
 
     @functools.cached_property
     def _columns(self) -> tuple[Concat, Concat, Concat]:
-        """Every position's length, byte offset in its shard, and target's bits, by its number."""
+        """Three columns by position: its length, its byte offset in its shard, and its target."""
 
         def column(suffix: str, dtype: str, start: Callable[[int], int]) -> Concat:
             parts = [

@@ -65,7 +65,7 @@ def _parse_header(head: bytes, file: storage.File) -> tuple[int, int]:
 
 
 class DenseFile(PositionSource):
-    """One file, whose header has been checked against its size."""
+    """The positions of one dense file, whose header has been checked against its size."""
 
     def __init__(self, file: storage.File) -> None:
         self.file = file
@@ -97,7 +97,10 @@ class DenseFile(PositionSource):
         self._blob.read_into(records.reshape(-1).data, self._offset(row))
 
     def _scan(self, count: int, fill: Callable[[Bytes, int], None]) -> Documents:
-        """`fill(records, done)` loads the next records, given how many came before them."""
+        """Turn `count` dense records into positions, a buffer at a time.
+
+        `fill(records, done)` loads the next records, given how many came before them.
+        """
         size = self.record_bytes
         # Eight records end on a word boundary, so word numbers simply run on between buffers.
         step = min(count, max(8, _BUFFER_BYTES // size // 8 * 8))

@@ -20,7 +20,7 @@ _SPREAD = 64
 
 
 def make_positions(indices: Ids, lengths: Offsets, targets: NDArray[np.float32]) -> Documents:
-    """A position is a document of ascending feature indices, with its target in a column."""
+    """Make a document of each position's ascending feature indices, with its target in a column."""
     return Documents.from_ids(indices, lengths, {TARGET: targets})
 
 
@@ -52,10 +52,10 @@ class PositionSource(Protocol):
     def __len__(self) -> int: ...
 
     def read(self, first: int, last: int) -> Documents:
-        """Positions `first` to `last - 1`: at least one, all in range."""
+        """Read positions `first` to `last - 1`, which must be in range and at least one."""
 
     def take(self, rows: Offsets) -> Documents:
-        """The positions with these numbers, in the order given."""
+        """Read the positions with these numbers, in the order given."""
 
 
 def take_grouped(
@@ -71,7 +71,7 @@ def take_grouped(
 
 
 class Chain(PositionSource):
-    """Several readers as one sequence."""
+    """Several sources of positions, read as one sequence."""
 
     def __init__(self, parts: Sequence[PositionSource]) -> None:
         self.features = parts[0].features
@@ -98,26 +98,26 @@ class Chain(PositionSource):
 
 
 def run_length(reader: PositionSource) -> int:
-    """How many positions fit in bounded memory, even if every feature of each is set."""
+    """Count the positions that fit in bounded memory, even if every feature of each is set."""
     return max(1, _FEATURES_A_RUN // (reader.features + 64))
 
 
 def runs(reader: PositionSource, first: int, last: int) -> Iterator[tuple[int, Documents]]:
-    """Positions `first` to `last - 1` in pieces of bounded size, each with its first number."""
+    """Read positions `first` to `last - 1` in bounded pieces, each with its first number."""
     step = run_length(reader)
     for start in range(first, last, step):
         yield start, reader.read(start, min(start + step, last))
 
 
 def spread(reader: PositionSource) -> Documents:
-    """A few positions at even distances, from the first to the last."""
+    """Read a few positions at even distances, from the first to the last."""
     count = min(len(reader), _SPREAD)
     rows = (number * (len(reader) - 1) // max(1, count - 1) for number in range(count))
     return Documents.concatenate([reader.read(row, row + 1) for row in rows])
 
 
 def identity(reader: PositionSource) -> str:
-    """A hash of the size and a sample, equal for dense files and the dataset built from them."""
+    """Hash the size and a sample. Dense files and the dataset built from them hash alike."""
     sample = spread(reader)
     columns = sample.content.values.astype("<i4"), sample.lengths.astype("<i4"), targets_of(sample)
     return digest(b"".join([b"%d %d " % (len(reader), reader.features), *map(bytes, columns)]))

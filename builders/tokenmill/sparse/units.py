@@ -21,7 +21,7 @@ UNIT_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
-class _Records:
+class _PositionRange:
     files: Chain  # only those that it touches, to keep it small when pickled
     first: int
     last: int
@@ -36,7 +36,7 @@ class _Records:
         pass
 
 
-def _units(files: Sequence[DenseFile], dtype: np.dtype[Any]) -> Iterator[_Records]:
+def _units(files: Sequence[DenseFile], dtype: np.dtype[Any]) -> Iterator[_PositionRange]:
     record = files[0].record_bytes
     starts = np.cumsum([0, *map(len, files)])
     step = max(1, UNIT_BYTES // record)
@@ -44,13 +44,13 @@ def _units(files: Sequence[DenseFile], dtype: np.dtype[Any]) -> Iterator[_Record
         last = min(first + step, int(starts[-1]))
         low, high = int(starts.searchsorted(first, "right")) - 1, int(starts.searchsorted(last))
         before = int(starts[low])
-        yield _Records(
+        yield _PositionRange(
             Chain(files[low:high]), first - before, last - before, (last - first) * record, dtype
         )
 
 
 def _content_hash(file: storage.File) -> str:
-    """A local file's time says nothing that could be published, so its bytes are hashed."""
+    """Hash a file's content. A local file's mtime differs by machine, so its bytes are read."""
     if storage.is_remote(file.url):
         return file.version
     hasher = xxhash.xxh3_64()
@@ -64,7 +64,7 @@ def _content_hash(file: storage.File) -> str:
 
 
 def row_input(splits: Mapping[str, Named]) -> RowInput:
-    """The readers of all splits agree on the number of features."""
+    """Describe dense files as a build's input. All splits must have the same number of features."""
     dense: dict[str, list[DenseFile]] = {}
     for split, named in splits.items():
         features = chain(named).features

@@ -20,7 +20,7 @@ _BUFFER_BYTES = 4 << 20
 
 
 class Writer:
-    """What `open_writer` yields. A call that raises `UsageError` has written nothing."""
+    """Appends positions to a BINPACK file. A call that raises `UsageError` has written nothing."""
 
     def __init__(self, file: BinaryIO, features: int) -> None:
         self._file, self._features = file, features
@@ -58,7 +58,7 @@ class Writer:
             features[:] = matrix[first : first + len(features)]
 
     def _records(self, targets: NDArray[np.float32]) -> Iterator[tuple[int, NDArray[np.uint8]]]:
-        """Yield zeroed features for the caller to set, and write each lot afterwards."""
+        """Yield blocks of zeroed features for the caller to set, and write each afterwards."""
         for first in range(0, len(targets), self._step):
             lot = targets[first : first + self._step]
             records = np.zeros((len(lot), self._features + TARGET.itemsize), np.uint8)
