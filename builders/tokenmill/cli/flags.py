@@ -22,7 +22,11 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 sources = option("--source NAME=PATH", "A named input.", multiple=True)
 recipe = option("--recipe gpt-u|FILE.toml", "Take sources and weights from it.")
 file_splits = option("--file-splits F", "A saved split of a recipe's files.")
-separator = option("--separator LINE", "The line that ends a document in plain text.")
+separator = option(
+    "--separator LINE",
+    "The line that ends a document in plain text; inline:TEXT to split inside lines too, "
+    "or none to keep each file whole.",
+)
 encoding = option("--encoding E", "For text that is not UTF-8 or UTF-16: cp1252.")
 quoting = option("--quoting csv|none", "Whether quotes in CSV or TSV enclose a field.")
 argument = option("--argument NAME=VALUE", "For the loader: partial=true.", multiple=True)
