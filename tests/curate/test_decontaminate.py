@@ -67,7 +67,8 @@ def clean(tmp_path, tok):
         data = tokenmill.build(
             lines(tmp_path / "corpus.jsonl", rows), tmp_path / "data", tokenizer, **options
         )
-        return tokenmill.decontaminate(data, tmp_path / "view", against=against, **flags)
+        flags |= {"against": against, "overwrite": True}
+        return tokenmill.decontaminate(data, tmp_path / "view", **flags)
 
     return run
 

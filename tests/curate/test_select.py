@@ -4,6 +4,8 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xxhash
+from tokenizers import Tokenizer
 
 import tokenmill
 from tests.support import token_files, views
@@ -18,7 +20,10 @@ def rows(built):
 
 @pytest.fixture
 def select(built, tmp_path):
-    return lambda name="view", path=built, **flags: tokenmill.select(path, tmp_path / name, **flags)
+    def run(name="view", path=built, **flags):
+        return tokenmill.select(path, tmp_path / name, **{"overwrite": True} | flags)
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -30,14 +35,14 @@ def select(built, tmp_path):
         ("document % 2 = 0", lambda row: row["document"] % 2 == 0),
         ("meta.url LIKE 'https://a.%'", lambda row: "//a." in row["meta.url"]),
         ("\"meta.url\".contains('b.ex')", lambda row: "b.ex" in row["meta.url"]),
-        ("about.year < 2005", lambda row: json.loads(row["about"])["year"] < 2005),
+        ("about.year < 2005", lambda row: row["about"]["year"] < 2005),
         ("about.url = meta.url AND input_row < 9", lambda row: row["input_row"] < 9),
         ("lang.upper() IN ('DE', 'FR')", lambda row: row["lang"] != "en"),
         ("score = max(score) OVER ()", lambda row: row["score"] == 4.9),
     ],
 )
 def test_where_keeps_the_documents_that_python_would(select, rows, built, where, stays):
-    view, wanted = select(where=where), list(filter(stays, rows))
+    view, wanted = select(where=where, keep_validation=True), list(filter(stays, rows))
     assert 0 < len(wanted) < len(rows)
     found = views.rows(view)
     assert [row | {"document": 0} for row in found] == [row | {"document": 0} for row in wanted]
@@ -70,8 +75,8 @@ def test_groups_become_sources_to_weigh(select, rows):
 
 
 def test_a_view_of_a_view_points_at_the_base_and_lists_all_that_went(select, rows, tmp_path):
-    first = select("first", where="lang = 'en'")
-    second = select("second", first, where="score > 2")
+    first = select("first", where="lang = 'en'", keep_validation=True)
+    second = select("second", first, where="score > 2", keep_validation=True)
     (tmp_path / "first").rename(tmp_path / "elsewhere")
     wanted = [row for row in rows if row["lang"] == "en" and (row["score"] or 0) > 2]
     assert views.ids(second) == [row["ids"] for row in wanted]
@@ -124,7 +129,7 @@ def test_join_brings_in_later_scores(select, rows, tmp_path, name, caplog):
         delimiter = {"a.csv": ",", "excel.csv": ";", "a.tsv": "\t"}[name]
         text = "\r\n".join(lines).replace(",", delimiter)
         path.write_bytes(text.encode("utf-16" if name == "a.tsv" else "utf-8-sig"))
-    view = select(join=path, on="id", where="quality > 4")
+    view = select(join=path, on="id", where="quality > 4", keep_validation=True)
     assert views.ids(view) == [row["ids"] for n, row in enumerate(rows[5:]) if n % 7 > 4]
     assert "5 documents have no row" in caplog.text
 
@@ -132,7 +137,8 @@ def test_join_brings_in_later_scores(select, rows, tmp_path, name, caplog):
 def test_a_line_of_spaces_is_no_row_but_may_be_in_a_value(select, rows, tmp_path):
     first, second = rows[0]["id"], rows[1]["id"]
     (path := tmp_path / "a.csv").write_text(f'id,note\n  \n{first},"a\n \nb"\n \n{second},a\n')
-    view = select(join=path, on="id", where="note = concat_ws(chr(10), 'a', ' ', 'b')")
+    where = "note = concat_ws(chr(10), 'a', ' ', 'b')"
+    view = select(join=path, on="id", where=where, keep_validation=True)
     assert views.ids(view) == [rows[0]["ids"]]
 
 
@@ -152,10 +158,15 @@ def test_a_score_that_is_nan_passes_no_threshold(tok, tmp_path, score):
 
 def test_a_join_by_number_names_the_source_too(select, rows, tmp_path):
     (path := tmp_path / "a.csv").write_text("source,document,good\nweb,2,true\ncode,2,false\n")
-    view = select(join=path, on=["source", "document"], where="good")
+    view = select(join=path, on=["source", "document"], where="good", keep_validation=True)
     assert views.ids(view) == [r["ids"] for r in rows if (r["source"], r["document"]) == ("web", 2)]
     with pytest.raises(UsageError, match="--on source as well"):
         select(join=path, on="document", where="good")
+    with pytest.raises(UsageError, match="--on split as well"):
+        select(join=path, on=["source", "document"], where="good")
+    path.write_text("split,source,document,good\ntrain,web,2,true\nvalidation,web,1,true\n")
+    view = select(join=path, on=["split", "source", "document"], where="good")
+    assert len(views.ids(view)) == len(views.ids(view, "validation")) == 1
 
 
 @pytest.mark.parametrize(
@@ -189,6 +200,18 @@ def test_a_join_that_is_unclear_is_refused(select, tmp_path, text, words):
         ({"group_by": "CASE WHEN score > 1 THEN 'a' END"}, "document \\d+ of \\w+ is null"),
         ({"group_by": "meta.url"}, "It names a folder"),
         ({"group_by": "if(document = 0, 'a', 'A')"}, "would share a folder"),
+        ({"where": "unnest([lang, 'x']) = 'x'"}, "several rows.*list_contains"),
+        ({"where": "random() < 0.5"}, "random.*--seed"),
+        ({"where": "DATE '2020-01-01' < current_date"}, "current_date.*clock"),
+        ({"where": "age(TIMESTAMP '2020-01-01') > INTERVAL 1 DAY"}, "clock"),
+        ({"where": "words > 50"}, "tokenmill annotate --signals"),
+        ({"where": "true", "tokenizer": "gpt2"}, "no expression names"),
+        ({"order_by": "1"}, "constant"),
+        ({"order_by": "score LIMIT 3"}, "one SQL expression"),
+        ({"repeat": "score"}, "--repeat is null for document"),
+        ({"repeat": -1}, "from 0 to 10,000"),
+        ({"repeat": "1 + document % 2", "concat_by": "lang"}, "all the parts one number"),
+        ({"repeat": 2, "tokens": 100}, "Run `select` twice"),
         ({}, "Say what to select"),
         ({"where": "true", "seed": 1}, "--seed chooses"),
         ({"where": "true", "on": "id"}, "Pass both"),
@@ -205,7 +228,7 @@ def test_a_selection_that_cannot_be_made_says_why_and_writes_nothing(
 def test_a_damaged_column_file_is_named(base, tmp_path):
     path = max(base.glob("train/web/*/*.parquet"))
     path.write_bytes(path.read_bytes()[:-4] + b"oops")
-    with pytest.raises(DataError, match=f"{path.name} cannot be read"):
+    with pytest.raises(DataError, match=f"{path.name} fails its checksum"):
         tokenmill.select(base, tmp_path / "view", where="score > 1")
 
 
@@ -216,3 +239,68 @@ def test_the_command_prints_what_stays_and_what_goes_by_source(cli, built, rows,
     counts = [f"{count:,}" for each in (kept, gone) for count in (len(each), sum(each))]
     assert ["web", *counts] in [line.split() for line in said.splitlines()]
     assert "tokenmill select --where" in cli("inspect", tmp_path / "view").stdout
+
+
+def without_numbers(rows):
+    return [row | {"document": 0} for row in rows]
+
+
+def test_a_filter_and_groups_apply_to_validation_too(select, built):
+    view = select(where=["score >= 2", "lang != 'fr'"], group_by="lang")
+    held = views.rows(built, "validation")
+    stay = [row for row in held if (row["score"] or 0) >= 2 and row["lang"] != "fr"]
+    wanted = sorted((row | {"source": row["lang"]} for row in stay), key=lambda r: r["source"])
+    assert without_numbers(views.rows(view, "validation")) == without_numbers(wanted)
+    assert sum(row["split"] == "validation" for row in removed(view)) == len(held) - len(stay)
+    for later in (select("sample", view, tokens=500), tokenmill.dedup(view, view.path + "-unique")):
+        assert views.ids(later, "validation") == [row["ids"] for row in wanted]
+    assert tokenmill.verify(view)
+
+
+def test_a_split_that_was_emptied_does_not_come_back(select, caplog):
+    again = select("again", select(where="split = 'train'"), where="score > 1")
+    assert list(tokenmill.inspect(again)["splits"]) == ["train"]
+    assert "--keep-validation" in caplog.text
+
+
+def test_ranges_are_skipped_in_the_split_that_they_were_found_in(select, built, rows, tmp_path):
+    held = views.ids(built, "validation")
+    against = token_files.write_megatron(tmp_path / "b.bin", held[:2])
+    tokenmill.overlap(built, tmp_path / "r.jsonl", against=against, eos_id=0, split="validation")
+    view = select(skip=tmp_path / "r.jsonl")
+    assert (len(views.ids(view)), views.ids(view, "validation")) == (len(rows), held[2:])
+
+
+def test_groups_share_their_source_s_weight(select):
+    view = select(group_by="source || '-' || lang", where="score > 1")
+    weights = tokenmill.inspect(view)["weights"]
+    for source, weight in {"web": 3, "code": 1}.items():
+        own = {name: size for name, size in view.tokens.items() if name.startswith(source)}
+        wanted = {name: weight * size / sum(own.values()) for name, size in own.items()}
+        assert {name: weights[name] for name in own} == pytest.approx(wanted)
+
+
+def test_only_a_rerun_or_overwrite_replaces_a_view(built, base, rows, tmp_path):
+    def run(path=built, **flags):
+        flags = {"where": "good", "join": scores, "on": "id", "keep_validation": True} | flags
+        return views.ids(tokenmill.select(path, tmp_path / "view", **flags))
+
+    (scores := tmp_path / "a.csv").write_text(f"id,good\n{rows[0]['id']},true\n")
+    assert run() == run() == [rows[0]["ids"]]
+    hashes = json.loads((tmp_path / "view" / "manifest.json").read_text())["view"]["chosen_by"]
+    assert hashes == [["a.csv", xxhash.xxh3_64_hexdigest(scores.read_bytes())]]
+    scores.write_text(f"id,good\n{rows[1]['id']},true\n")
+    for other in ({}, {"where": "good OR good"}, {"path": base}):
+        with pytest.raises(UsageError, match=r"different view.*--overwrite"):
+            run(**other)
+    assert views.ids(tmp_path / "view") == [rows[0]["ids"]]
+    assert run(overwrite=True) == [rows[1]["ids"]]
+
+
+def test_text_is_decoded_for_an_expression_that_names_it(select, rows, built):
+    tokenizer = Tokenizer.from_file(str(built / "tokenizer.json"))
+    texts = [tokenizer.decode(row["ids"][:-1]) for row in rows]
+    word = texts[0].split()[1]
+    view = select(where=f"length(text) % 2 = 0 AND text NOT ILIKE '%{word.upper()}%'")
+    stay = [len(text) % 2 == 0 and word.lower() not in text.lower() for text in texts]
+    assert views.ids(view) == [row["ids"] for row, stays in zip(rows, stay, strict=True) if stays]

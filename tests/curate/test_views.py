@@ -45,6 +45,11 @@ def test_its_batches_are_its_copy_s_and_resume_on_other_world_sizes(bases, packi
     flags = {
         "where": f"hash(document) % {period} > 0 OR document < 2",
         "group_by": data.draw(st.sampled_from([None, "'g' || document % 2"])),
+        "order_by": data.draw(st.sampled_from([None, "hash(document)"])),
+        "repeat": data.draw(st.sampled_from([None, 1.5])),
+        "concat_by": None
+        if packing == "rows"
+        else data.draw(st.sampled_from([None, "tokens % 90"])),
     }
     options = {
         "context_size": data.draw(st.sampled_from([8, 16, 31])),
@@ -192,7 +197,7 @@ def test_verify_checks_the_shards_under_it(base, view):
 
 def test_a_failure_at_any_step_leaves_the_old_view_the_new_one_or_none(base, view):
     def replace():
-        return tokenmill.select(base, view, tokens=3000)
+        return tokenmill.select(base, view, tokens=3000, overwrite=True)
 
     old, before = published(view), views.ids(view)
     with disk_faults() as clean:
@@ -227,7 +232,7 @@ def test_no_command_writes_over_a_view_s_base_or_another_s_files(base, view):
 
 def test_an_older_release_would_ask_for_an_upgrade(view):
     manifest = json.loads((view / "manifest.json").read_text())
-    assert (manifest["format"], manifest["version"]) == ("tokenmill", 2)
+    assert (manifest["format"], manifest["version"]) == ("tokenmill", 3)
     assert sorted(path.name for path in view.iterdir()) == [
         *("manifest.json", "removed.parquet", "view.rows", "view.sum")
     ]

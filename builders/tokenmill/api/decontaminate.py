@@ -15,7 +15,8 @@ from tokenmill.curate.candidates import Candidates, Path
 from tokenmill.curate.choice import Choice, Selection
 from tokenmill.curate.folding import TokenFolder
 from tokenmill.curate.leaks import Leak, TextIndex, find_leaks
-from tokenmill.curate.writing import command_words, view_folder, write_view
+from tokenmill.curate.view_output import command_words, view_output
+from tokenmill.curate.writing import write_view
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import WORK
 from tokenmill.formats.protocol import Offsets
@@ -33,6 +34,7 @@ def decontaminate(
     *,
     against: Path | Sequence[Path] | None = None,
     text_field: str | Sequence[str] | None = None,
+    overwrite: bool = False,
     tokenizer: Any = None,
     dtype: DTypeLike | None = None,
     eos_id: int | None = None,
@@ -53,9 +55,11 @@ def decontaminate(
     fields = [text_field] if isinstance(text_field, str) else list(text_field or ())
     spread = Spread.parse(workers, ray, part)
     candidates = Candidates.open(path, dtype, eos_id, partial)
-    folder = view_folder(out, candidates)
     spec = tokenizer_of(candidates.tokens, candidates.corpus.tokenizer, tokenizer)
     benchmarks = read_benchmarks([os.fspath(each) for each in inputs], fields)
+    names = [benchmark.name for benchmark in benchmarks]
+    command = command_words("decontaminate", against=names, text_field=fields)
+    output = view_output(out, candidates, command, overwrite)
     owners: dict[bytes, list[tuple[Benchmark, Text]]] = {}
     for benchmark in benchmarks:
         for text in benchmark.texts:
@@ -66,14 +70,13 @@ def decontaminate(
             "nothing to look for. Check --against and --text-field."
         )
 
-    index, work = TextIndex([*owners], TokenFolder(spec)), os.path.join(folder, WORK)
+    index, work = TextIndex([*owners], TokenFolder(spec)), os.path.join(output.folder, WORK)
     with resumable(work, spread.part), spread.connected(work):
         leaks = list(find_leaks(index, [*candidates.sources.values()], work, spread))
         if spread.part:
-            return Selection(folder, {}, {}, {}, {}, part_is_done("searched"))
+            return Selection(output.folder, {}, {}, {}, {}, part_is_done("searched"))
         choice, report = _choice(candidates, benchmarks, [*owners.values()], leaks)
-        command = command_words("decontaminate", against=list(report), text_field=fields)
-        view = write_view(candidates, choice, folder, command)
+        view = write_view(candidates, choice, output)
     return replace(view, summary=f"{view.summary}\n{printable(_findings(report))}", report=report)
 
 

@@ -16,7 +16,8 @@ from tokenmill.curate.choice import Choice, Selection
 from tokenmill.curate.duplicates import MAX_CANDIDATES, Duplicates, find_duplicates
 from tokenmill.curate.minhash import Signatures, write_missing
 from tokenmill.curate.shingles import Bands
-from tokenmill.curate.writing import command_words, view_folder, write_view
+from tokenmill.curate.view_output import command_words, view_output
+from tokenmill.curate.writing import write_view
 from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import WORK
 from tokenmill.formats.protocol import Offsets, Tokens
@@ -39,6 +40,7 @@ def dedup(
     workers: Count | None = None,
     ray: str | None = None,
     part: str | tuple[int, int] | None = None,
+    overwrite: bool = False,
     dtype: DTypeLike | None = None,
     eos_id: int | None = None,
     partial: bool = False,
@@ -65,7 +67,9 @@ def dedup(
 
     candidates = Candidates.open(path, dtype, eos_id, partial)
     check_sources(preferred, candidates.sources)
-    folder, ranked = view_folder(out, candidates), _ranked(candidates, preferred)
+    command = command_words("dedup", exact=bool(exact), threshold=threshold, prefer=preferred)
+    output = view_output(out, candidates, command, overwrite)
+    folder, ranked = output.folder, _ranked(candidates, preferred)
     job = Signatures.plan([*ranked.values()], None if exact else Bands.for_threshold(least), folder)
     units = job.units()
     if share:
@@ -78,8 +82,7 @@ def dedup(
     write_missing(job, units, count, ray)
     held_out = sum(t.num_documents or 0 for (split, _), t in ranked.items() if split != TRAIN)
     found = find_duplicates(job, units, held_out, least)
-    command = command_words("dedup", exact=bool(exact), threshold=threshold, prefer=preferred)
-    view = write_view(candidates, _choice(candidates, ranked, found), folder, command)
+    view = write_view(candidates, _choice(candidates, ranked, found), output)
     shutil.rmtree(os.path.join(folder, WORK), ignore_errors=True)
     note = (
         f"\n{found.capped:,} documents stay that met the cap of {MAX_CANDIDATES} comparisons each, "

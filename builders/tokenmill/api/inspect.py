@@ -127,7 +127,7 @@ def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
     if corpus.view:
         if damaged := list(check_view(corpus)):
             raise VerifyError(damaged)
-        stored = drawn_from(corpus, [*corpus.splits.get(TRAIN, ())])
+        stored = drawn_from(corpus)
     if manifest:
         made_from = "features" if manifest.targets else "copied" if manifest.verbatim else "text"
         kept = {s: {n: manifest.splits[s][n] for n in names} for s, names in stored.splits.items()}

@@ -66,7 +66,7 @@ def overlap(
 
     documents = size = 0
     with land_file(target, Inputs(data)) as stage, stage.open(os.path.basename(target)) as file:
-        file.write(header_line(tokens, ngram=run))
+        file.write(header_line(tokens, ngram=run, split=own.split_named(only_or_train(own, split))))
         for found in matches:
             more = {"document": found.documents, "against_token": found.against}
             file.write(range_lines(found.starts, found.stops, tokens.dtype.itemsize, **more))

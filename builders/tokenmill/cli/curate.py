@@ -9,27 +9,41 @@ import click
 import tokenmill
 from tokenmill.cli.flags import as_json, option, reading_tokens, spreading, switch
 
+_TOKENIZER = option("--tokenizer NAME_OR_PATH", "For data that does not hold its own.")
+
+
+def _joining(command: Callable[..., None]) -> Callable[..., None]:
+    on = "The column that matches its rows to documents, or COLUMN = SQL."
+    command = option("--encoding E", "That of the joined file, if it is not Unicode.")(command)
+    command = option("--on COLUMN", on, multiple=True)(command)
+    return option("--join FILE", "More columns: Parquet, CSV or JSON, or a folder of it.")(command)
+
 
 def _to_a_view(command: Callable[..., None]) -> Callable[..., None]:
+    command = switch("--overwrite", "Replace a different view that is at --out.")(command)
     command = option("--out VIEW", "The view's folder.", required=True)(command)
     return click.argument("path", metavar="PATH...", nargs=-1, required=True)(command)
 
 
 @click.command()
 @_to_a_view
-@option("--where SQL", "Keep the documents of which this is true.")
+@option("--where SQL", "Keep the documents of which this is true.", multiple=True)
 @option("--group-by SQL", "Make a source of each value that this gives.")
-@option("--join FILE", "More columns, from Parquet, CSV or JSON.")
-@option("--on COLUMN", "The column that matches its rows to documents.", multiple=True)
+@option("--order-by SQL", "Put the documents in this order: 'repo, path DESC'.")
+@option("--concat-by SQL", "Make one document of those that share this key.")
+@option("--repeat SQL", "Give each document this many times. A fraction is drawn.")
+@_joining
 @option("--skip RANGES.jsonl", "Drop the documents that `overlap` found.", multiple=True)
 @option("--tokens N", "Then keep a sample of this many tokens: 400M.")
-@option("--seed S", "Chooses the sample; 0 by default.")
+@option("--seed S", "Chooses the sample, or the fractions of --repeat; 0 by default.")
+@switch("--keep-validation", "Leave every split but train as it is.")
+@_TOKENIZER
 @reading_tokens
 def select(**flags: Any) -> None:
-    """Filter, regroup or sample documents, with no copy.
+    """Filter, regroup, order, join, repeat or sample documents, with no copy.
 
     PATH is token data or a view. The SQL may name the columns that `build --keep` stored, and
-    source, document and tokens (the document's length).
+    split, source, document, tokens (the document's length) and text.
     """
     print(tokenmill.select(**flags))
 
@@ -70,7 +84,7 @@ class _AgainstSeveral(click.Command):
     required=True,
 )
 @option("--text-field F", "Look only for this field of an item; all by default.", multiple=True)
-@option("--tokenizer NAME_OR_PATH", "For data that does not hold its own.")
+@_TOKENIZER
 @as_json
 @spreading
 @reading_tokens

@@ -1,6 +1,7 @@
 """DuckDB, set up for one command: bounded memory, a scratch folder to spill to, and no network."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,19 +9,21 @@ from typing import Any
 import pyarrow as pa
 
 from tokenmill.counts import cores
+from tokenmill.errors import StorageError
 
-_BYTES_A_THREAD, _LEAST_BYTES = 160 << 20, 512 << 20
+# Each thread needs memory of its own, so a large machine's further cores are left idle.
+_MEMORY_BYTES, _MOST_THREADS = 512 << 20, 3
 
 
 @contextlib.contextmanager
 def connect(near: str | None = None) -> Iterator[tuple[Any, str]]:
-    """A connection and its scratch folder, which is made in the folder `near` if that is given."""
+    """Yield a connection and its scratch folder, which is made in `near` if that is given."""
     import duckdb
 
     with tempfile.TemporaryDirectory(prefix=".tokenmill-", dir=near) as scratch:
         settings: dict[str, Any] = {
-            "threads": cores(),
-            "memory_limit": f"{max(_LEAST_BYTES, cores() * _BYTES_A_THREAD)}B",
+            "threads": min(cores(), _MOST_THREADS),
+            "memory_limit": f"{_MEMORY_BYTES}B",
             "temp_directory": f"{scratch}/spill",
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -33,18 +36,27 @@ def connect(near: str | None = None) -> Iterator[tuple[Any, str]]:
                 yield database, scratch
             except duckdb.OutOfMemoryException as error:
                 raise MemoryError(str(error).partition("\n")[0]) from None
+            except (duckdb.IOException, OSError) as error:
+                raise StorageError(
+                    f"Cannot write temporary files in {os.path.dirname(scratch)}: {error}. "
+                    f"Free some space there{'' if near else ', or set TMPDIR to another disk'}."
+                ) from None
 
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 def batches_of(database: Any, query: str, rows: int) -> pa.RecordBatchReader:
-    """The result as it is made. `execute` would hold all of it first."""
+    """Stream the result as it is made. `execute` would hold all of it first."""
     return database.sql(query).to_arrow_reader(rows)
 
 
-class Stream:
+class ArrowScan:
     """Arrow batches that DuckDB can scan, as often as it likes."""
 
     def __init__(self, schema: pa.Schema, batches: Callable[[], Iterator[pa.RecordBatch]]) -> None:
@@ -53,7 +65,10 @@ class Stream:
 
     @contextlib.contextmanager
     def scanned(self, database: Any, name: str) -> Iterator[None]:
-        """Be the table `name`. DuckDB would turn a failure in making a batch into text."""
+        """Register as the table `name`, and raise any failure in making a batch as it was.
+
+        DuckDB would turn that failure into text.
+        """
         database.register(name, self)
         try:
             yield

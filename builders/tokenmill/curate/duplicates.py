@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokenmill.curate.database import Stream, batches_of, connect
+from tokenmill.curate.database import ArrowScan, batches_of, connect
 from tokenmill.curate.minhash import EXACT_COLUMNS, Signatures, Unit
 from tokenmill.curate.shingles import Hashes, bodies, shingle_set, similarities
 from tokenmill.documents import arrays
@@ -73,7 +73,7 @@ def find_duplicates(
 
 def _hashes(
     job: Signatures, units: Sequence[Unit], columns: range, left_out: NDArray[np.bool_]
-) -> Stream:
+) -> ArrowScan:
     """The rank, and these columns as h0 and h1, of each document that can be compared."""
     names = ["rank", *(f"h{place}" for place in range(len(columns)))]
 
@@ -84,7 +84,7 @@ def _hashes(
             values = [wanted + unit.rank, *(column[wanted] for column in hashes)]
             yield pa.record_batch(list(map(arrays.from_integers, values)), names=names)
 
-    return Stream(pa.schema(dict.fromkeys(names, pa.int64())), batches)
+    return ArrowScan(pa.schema(dict.fromkeys(names, pa.int64())), batches)
 
 
 def _exact_copies(database: Any) -> tuple[Offsets, Offsets]:

@@ -6,6 +6,7 @@ overlap are merged by one sort, at 16 bytes a row. One wrong bound would shift o
 tokens, so a row that is not understood is an error and never passed over.
 """
 
+import contextlib
 import json
 import re
 from array import array
@@ -39,6 +40,16 @@ def read_ranges(location: str, tokens: Tokens) -> Offsets:
     if not number:
         log.warning("%s is empty, so nothing is skipped.", storage.public(location))
     return _merged(np.array(bounds, np.int64).reshape(-1, 2))
+
+
+def stated_origin(location: str) -> Mapping[str, Any]:
+    """Return what a file that we wrote says of the data that its ranges were found in."""
+    for _, line in _lines(location):
+        with contextlib.suppress(ValueError):  # `read_ranges` reports it
+            meta = _parse(line).get("_meta")
+            return meta if isinstance(meta, dict) and meta.get("tool") == "tokenmill" else {}
+        break
+    return {}
 
 
 def header_line(tokens: Tokens, **facts: object) -> bytes:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill import storage
+from tokenmill.curate.candidates import Candidates
 from tokenmill.documents import arrays
 from tokenmill.documents.arrow_files import arrow_file
 from tokenmill.errors import DataError
@@ -30,14 +31,25 @@ SCHEMA = pa.schema(
         ("benchmark", pa.string()),
         ("item", pa.string()),
         ("offset", pa.int64()),
+        ("stop", pa.int64()),
     ]
 )
 
 
 def words(vocabulary: Sequence[str], places: Offsets) -> pa.Array:
-    """A column with the word at each of `places`."""
+    """Make a column with the word at each of `places`."""
     known = arrays.from_bytes([word.encode(errors="replace") for word in vocabulary])
     return arrays.take(known, np.ascontiguousarray(places, np.int64))
+
+
+def named(candidates: Candidates, numbers: Offsets) -> dict[str, Any]:
+    """Make the columns that name these documents of the base: split, source and number."""
+    sources, documents = candidates.by_base_source(numbers)
+    return {
+        "split": words([candidates.split], np.zeros_like(numbers)),
+        "source": words([*candidates.base.splits[candidates.split]], sources),
+        "document": documents,
+    }
 
 
 @contextlib.contextmanager
@@ -67,7 +79,7 @@ def _as_arrow(values: Any) -> Any:
 
 
 def read_removed(corpus: Corpus) -> Iterator[pa.RecordBatch]:
-    """The rows of a view's file, some at a time. Other data has none."""
+    """Yield the rows of a view's file, some at a time. Other data has none."""
     if corpus.view is None:
         return
     location = storage.join(corpus.location, REMOVED)

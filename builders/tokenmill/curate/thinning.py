@@ -1,13 +1,13 @@
 """`--skip` and `--tokens`: the two ways of `select` to drop documents that need no SQL."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.curate.candidates import Candidates, Chunk
 from tokenmill.curate.choice import Choice
-from tokenmill.curate.ranges import read_ranges
+from tokenmill.curate.ranges import read_ranges, stated_origin
 from tokenmill.order import derive_key
 from tokenmill.order.permutation import subkeys
 from tokenmill.report import log
@@ -15,8 +15,16 @@ from tokenmill.report import log
 _BUCKET_BITS = 16
 
 
+def split_of_ranges(splits: Sequence[Candidates], location: str) -> int:
+    """Return the place of the split that a ranges file was made for: the first, unless it says."""
+    origin = stated_origin(location)
+    fitting = [n for n, each in enumerate(splits) if len(each.tokens) == origin.get("tokens")]
+    named = [n for n in fitting if splits[n].split == origin.get("split")]
+    return (named or fitting or [0])[0]
+
+
 def skip(candidates: Candidates, choice: Choice, location: str) -> None:
-    """A document goes if any of its tokens lies in a range."""
+    """Remove each document that has a token in one of the file's ranges."""
     starts, stops = read_ranges(location, candidates.tokens).T
     for chunk in candidates.chunks():
         bounds = chunk.bounds + candidates.starts[chunk.source]
@@ -35,7 +43,7 @@ def sample(candidates: Candidates, choice: Choice, wanted: int, seed: int) -> No
     def hashed() -> Iterator[tuple[Chunk, NDArray[np.uint64], NDArray[np.int64]]]:
         for chunk in candidates.chunks():
             sizes = chunk.lengths * (choice.labels[chunk.among_all] >= 0)
-            yield chunk, subkeys(key, candidates.in_base(chunk)[1]), sizes
+            yield chunk, subkeys(key, candidates.placement(chunk).leads), sizes
 
     totals = np.zeros(1 << _BUCKET_BITS, np.int64)
     for _, hashes, sizes in hashed():

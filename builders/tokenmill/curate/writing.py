@@ -1,153 +1,225 @@
 """Write a choice of documents as a view, in one pass over the base's index.
 
-The files are staged out of sight and swapped in together, so a kill leaves the old view or none.
+A choice that cuts, joins or repeats documents takes a pass before that, to count the pieces. The
+files are staged out of sight and swapped in together, so a kill leaves the old view or none.
 """
 
-import os
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-import xxhash
+import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.curate import removed
 from tokenmill.curate.candidates import Candidates, Chunk
-from tokenmill.curate.choice import Choice, Selection
-from tokenmill.errors import DataError, UsageError
+from tokenmill.curate.choice import Choice, NewColumns, Selection
+from tokenmill.curate.summary import summarise
+from tokenmill.curate.tally import Tally
+from tokenmill.curate.view_files import ColumnsWriter, SourceSize, SourceWriter
+from tokenmill.curate.view_output import ViewOutput
+from tokenmill.errors import DataError
 from tokenmill.formats import view as stored
 from tokenmill.formats.manifest import MANIFEST, add_histograms
 from tokenmill.formats.protocol import Offsets
-from tokenmill.formats.view import REMOVED, ROWS, SUMS, View, ViewSource
+from tokenmill.formats.view import COLUMNS, REMOVED, ROWS, SUMS, View, ViewSource
 from tokenmill.output.guard import Inputs
-from tokenmill.output.landing import Family, Stage, land_folder, local_output
-from tokenmill.report import flag, log, printable, progress, table
-from tokenmill.splits import TRAIN
-from tokenmill.storage import commit
-from tokenmill.tokens.names import is_hidden
+from tokenmill.output.landing import Family, Stage, land_folder
+from tokenmill.report import progress
+from tokenmill.tokens.columns import conformed, take
+from tokenmill.tokens.placement import Placement
 from tokenmill.tokens.view import checksum_of, sums_of
 
-_FILES = Family("a view", fixed=(MANIFEST, ROWS, SUMS, REMOVED))
-_SOURCES_SHOWN = 40
+_FILES = Family("a view", fixed=(MANIFEST, ROWS, SUMS, REMOVED, COLUMNS))
+_LABELS_AT_ONCE, _COPIED_AT_ONCE = 1 << 20, 16 << 20
 
-
-def view_folder(out: str | os.PathLike[str] | None, candidates: Candidates) -> str:
-    """Check, before any work, that `out` is new, empty or an earlier view."""
-    if not isinstance(out, str | os.PathLike) or not os.fspath(out):
-        raise UsageError("Say where to write the view: pass `out`, a folder.")
-    folder = local_output(out)
-    if os.path.isfile(folder):
-        raise UsageError(f"{folder} is a file. --out must be a folder.")
-    if os.path.realpath(folder) == os.path.realpath(candidates.corpus.location):
-        raise UsageError(f"The output {folder} is also the input. Choose another --out.")
-    names = [file.name for file in storage.list_files(folder) if not is_hidden(file.name)]
-    if names and ROWS not in names and not commit.is_incomplete(folder):
-        raise UsageError(
-            f"{folder} holds {names[0]}, and is not a view. Give the view a folder of its own."
-        )
-    return folder
-
-
-def command_words(name: str, **flags: Any) -> list[str]:
-    """A command as a view records it. A list is a flag that is repeated."""
-    words = ["tokenmill", name]
-    for key, given in flags.items():
-        for value in given if isinstance(given, list) else [given]:
-            if value is not None and value is not False:
-                words += [flag(key)] if value is True else [flag(key), str(value)]
-    return words
-
-
-class _SourceWriter:
-    """The records of one source, whose place in the file is known from the start."""
-
-    def __init__(self, file: BinaryIO, start: int, documents: int, widths: list[int]) -> None:
-        self._file, self._at, self._widths = file, start, widths
-        self._page, self._pages = stored.page_size(documents), bytearray()
-        self._hash = xxhash.xxh3_64()
-        self._tokens = self._documents = 0
-        self._lengths: list[int] = []
-        self._bases: set[int] = set()
-
-    def add(self, lengths: Offsets, starts: Offsets, numbers: Offsets, bases: Offsets) -> None:
-        own = self._tokens + np.cumsum(lengths) - lengths
-        self._write(stored.encode_records([own, starts, numbers], self._widths))
-        self._pages += own[-self._documents % self._page :: self._page].astype("<i8").tobytes()
-        self._tokens += int(lengths.sum())
-        self._documents += len(lengths)
-        self._lengths = add_histograms(self._lengths, np.bincount(np.frexp(lengths)[1]).tolist())
-        self._bases.update(np.flatnonzero(np.bincount(bases)).tolist())
-
-    def finish(self, base_names: Sequence[str]) -> ViewSource:
-        end = [np.array([number]) for number in (self._tokens, 0, 0)]
-        self._write(stored.encode_records(end, self._widths))
-        self._write(np.frombuffer(self._pages, np.uint8))
-        bases = [base_names[place] for place in sorted(self._bases)]
-        checksum = self._hash.hexdigest()
-        return ViewSource(self._tokens, self._documents, self._lengths, bases, checksum)
-
-    def _write(self, data: Any) -> None:
-        self._file.seek(self._at)
-        self._file.write(data.data)
-        self._hash.update(data.data)
-        self._at += data.size
-
-
-class _Removals:
-    """Writes down and counts the documents that go."""
-
-    def __init__(
-        self, add: Callable[[Mapping[str, Any]], None], candidates: Candidates, choice: Choice
-    ) -> None:
-        self._add, self._candidates, self._choice = add, candidates, choice
-        self.documents: Counter[tuple[str, str]] = Counter()  # by source and reason
-        self.tokens: Counter[tuple[str, str]] = Counter()
-
-    def add(self, chunk: Chunk, gone: Offsets, numbers: Offsets) -> None:
-        """`gone` are places in `chunk`, and `numbers` those documents' own in the base."""
-        choice, reasons = self._choice, ~self._choice.labels[chunk.among_all][gone]
-        sources, documents = self._candidates.by_base_source(numbers)
-        columns = {
-            "split": removed.words([TRAIN], np.zeros_like(gone)),
-            "source": removed.words([*self._candidates.base.splits[TRAIN]], sources),
-            "document": documents,
-            "reason": removed.words(choice.reasons, reasons.astype(np.int64)),
-        }
-        evidence = choice.evidence(gone + chunk.among_all.start) if choice.evidence else {}
-        self._add({**columns, **evidence})
-        lengths = chunk.lengths[gone]
-        for place, reason in enumerate(choice.reasons):
-            if count := int(np.count_nonzero(reasons == place)):
-                self.documents[chunk.source, reason] += count
-                self.tokens[chunk.source, reason] += int(lengths[reasons == place].sum())
+Chosen = tuple[Candidates, Choice]
 
 
 def write_view(
-    candidates: Candidates, choice: Choice, folder: str, command: Sequence[str]
+    candidates: Candidates,
+    choice: Choice,
+    output: ViewOutput,
+    others: Sequence[Chosen] = (),
+    chosen_by: Sequence[Sequence[str]] = (),
 ) -> Selection:
-    """`command` is the words that made `choice`."""
-    counts = np.zeros(len(choice.names), np.int64)
-    for first in range(0, len(choice.labels), 1 << 20):
-        labels = choice.labels[first : first + (1 << 20)]
-        counts += np.bincount(labels[labels >= 0], minlength=len(counts))
-    if not counts.any():
+    """Write `choice` of the training documents, and `others`: the choices for other splits.
+
+    A split that has no choice stays as it is. `chosen_by` has the name and hash of each file that
+    the command read in order to choose.
+    """
+    if choice.labels.max(initial=-1) < 0:
         raise DataError(
             f"None of the {len(candidates):,} training documents would stay, so no view was "
             f"written. They go for: {', '.join(choice.reasons)}."
         )
-    with land_folder(folder, Inputs(), _FILES) as stage:
-        with stage.open(ROWS) as rows, stage.open(REMOVED) as file, removed.writing(file) as add:
+    splits = _splits_to_list((candidates, choice), others)
+    sizes = [_sizes(*split) for split in splits]
+    widths = _widths(splits, sizes)
+    with land_folder(output.folder, Inputs(), _FILES) as stage:
+        with contextlib.ExitStack() as files:
+            rows = files.enter_context(stage.open(ROWS))
+            add = files.enter_context(removed.writing(files.enter_context(stage.open(REMOVED))))
             for batch in removed.read_removed(candidates.corpus):
                 add(dict(zip(batch.column_names, batch.columns, strict=True)))
-            removals = _Removals(add, candidates, choice)
-            widths, sources = _write_rows(rows, candidates, choice, counts.tolist(), removals)
-        stage.write(SUMS, sums_of(_staged(stage, ROWS)))
-        view = _view(candidates, choice, folder, command, widths, sources, removals)
-        files = {name: checksum_of(_staged(stage, name)) for name in (SUMS, REMOVED)}
-        stage.write(MANIFEST, replace(view, files=files).to_bytes())
-    return _selection(candidates, choice, folder, view, removals)
+            columns = _open_columns(stage, files, candidates, choice.columns)
+            tallies = [Tally(add, *split) for split in splits]
+            writer = _Writer(rows, widths, columns)
+            sources = [writer.write(*pair) for pair in zip(tallies, sizes, strict=True)]
+        view = _view(output, tallies, widths, sources, chosen_by)
+        output.refuse_other_documents(view)
+        checked = [_staged(stage, name) for name in (ROWS, COLUMNS) if name in stage.names]
+        stage.write(SUMS, b"".join(map(sums_of, checked)))
+        checksums = {name: checksum_of(_staged(stage, name)) for name in (SUMS, REMOVED)}
+        column_bytes = sum(file.size for file in checked[1:])
+        stage.write(MANIFEST, replace(view, column_bytes=column_bytes, files=checksums).to_bytes())
+    return summarise(output.folder, view, tallies)
+
+
+def _splits_to_list(train: Chosen, others: Sequence[Chosen]) -> list[Chosen]:
+    """Complete the choices. A split is left unlisted if it is still just the base's own."""
+    (candidates, choice), given = train, {each[0].split: each for each in others}
+    view, splits = candidates.corpus.view, [train]
+    for split in sorted(candidates.corpus.splits.keys() - {candidates.split}):
+        is_listed = choice.columns is not None or (view is not None and split in view.splits)
+        if split in given and (is_listed or not given[split][1].changes_nothing):
+            splits.append(given[split])
+        elif is_listed:
+            other = candidates.of_split(split)
+            columns = choice.columns and _constant(choice.columns)
+            splits.append((other, replace(Choice.of_all(other), columns=columns)))
+    return splits
+
+
+def _constant(columns: NewColumns) -> NewColumns:
+    row = pa.Table.from_pylist([dict(columns.elsewhere)], columns.schema)
+    return NewColumns(columns.schema, lambda chunk: take(row, np.zeros_like(chunk.lengths)))
+
+
+def _kept(
+    candidates: Candidates, choice: Choice, tally: Tally | None = None
+) -> Iterator[tuple[Offsets, Placement, Chunk | None]]:
+    """Yield runs of the documents that stay, in order: their numbers, placement and chunk.
+
+    A joined document has the number of its first part. `tally` is told of all that goes.
+    """
+    if tally or not choice.sequence:
+        for chunk in candidates.chunks():
+            placement = candidates.placement(chunk)
+            stays = choice.labels[chunk.among_all] >= 0
+            cuts = choice.cuts(chunk) if choice.cuts else None
+            if tally:
+                tally.add(chunk, placement, cuts)
+            if cuts and len(cuts.starts):
+                start = chunk.bounds[0]
+                placement = placement.without(cuts.starts - start, cuts.stops - start)
+            if not choice.sequence and stays.any():
+                places = np.flatnonzero(stays)
+                yield places + chunk.among_all.start, placement.take(places), chunk
+    for numbers, continues in choice.sequence() if choice.sequence else ():
+        placement = candidates.placement_at(numbers)
+        if continues.any():
+            numbers, placement = numbers[~continues], placement.joined(continues)
+        yield numbers, placement, None
+
+
+def _sizes(candidates: Candidates, choice: Choice) -> dict[int, SourceSize]:
+    """Count what each source will hold, by its label and in the order of the sources' names."""
+    view, count = candidates.corpus.view, len(choice.names)
+    earlier = view.splits.get(candidates.split, {}) if view else {}
+    has_pieces = any(source.pieces for source in earlier.values())
+    may_outgrow = len(candidates.tokens) > len(candidates.base_tokens)
+    totals = np.zeros((3, count), np.int64)
+    if choice.cuts or choice.sequence or has_pieces or may_outgrow:
+        for numbers, placement, _ in _kept(candidates, choice):
+            labels = choice.labels[numbers]
+            np.add.at(totals[0], labels, 1)
+            np.add.at(totals[1], labels, np.diff(placement.piece_bounds))
+            np.add.at(totals[2], labels, placement.lengths)
+    else:
+        for first in range(0, len(choice.labels), _LABELS_AT_ONCE):
+            labels = choice.labels[first : first + _LABELS_AT_ONCE]
+            totals[:2] += np.bincount(labels[labels >= 0], minlength=count)
+    in_use = sorted(np.flatnonzero(totals[0]).tolist(), key=choice.names.__getitem__)
+    return {label: SourceSize(*totals[:, label].tolist()) for label in in_use}
+
+
+def _widths(splits: Sequence[Chosen], sizes: Sequence[dict[int, SourceSize]]) -> list[int]:
+    """Choose the bytes for each number of a record: the fewest that hold its greatest value."""
+    candidates, choice = splits[0]
+    bases = [each.base.splits[each.split].values() for each, _ in splits]
+    tokens = max(sum(source.tokens for source in base) for base in bases)
+    documents = max(sum(source.documents or 0 for source in base) for base in bases)
+    sources = [size for of in sizes for size in of.values()]
+    pieces = max(size.extra_pieces or 0 for size in sources)
+    greatest = [max(tokens, pieces, *(size.tokens for size in sources)), tokens, documents]
+    widths = [_bytes_for(most) for most in greatest]
+    if choice.columns:
+        return [*widths, _bytes_for(sum(size.pieces for size in sources))]
+    return [*widths, *(candidates.corpus.view.widths[3:] if candidates.corpus.view else ())]
+
+
+def _bytes_for(number: int) -> int:
+    return -(-(number or 1).bit_length() // 8)
+
+
+def _open_columns(
+    stage: Stage, files: contextlib.ExitStack, candidates: Candidates, new: NewColumns | None
+) -> ColumnsWriter | None:
+    """Begin `view.parquet`. With no new columns, the earlier view's file is copied as it is."""
+    own = candidates.own_columns
+    if new is not None:
+        fields = {field.name: field for field in [*(own.schema if own else ()), *new.schema]}
+        writer = ColumnsWriter(files.enter_context(stage.open(COLUMNS)), pa.schema(fields.values()))
+        return files.enter_context(contextlib.closing(writer))
+    if own is not None:
+        with stage.open(COLUMNS) as file:
+            for start in range(0, own.blob.size, _COPIED_AT_ONCE):
+                file.write(own.blob.read(start, min(_COPIED_AT_ONCE, own.blob.size - start)))
+    return None
+
+
+class _Writer:
+    """Writes the splits' tables one after another."""
+
+    def __init__(self, file: BinaryIO, widths: list[int], columns: ColumnsWriter | None) -> None:
+        self._file, self._widths, self._columns, self._at = file, widths, columns, 0
+
+    def write(self, tally: Tally, sizes: dict[int, SourceSize]) -> dict[str, ViewSource]:
+        candidates, choice, writers = tally.candidates, tally.choice, {}
+        for label, size in sizes.items():
+            writers[label] = SourceWriter(self._file, self._at, size, self._widths)
+            self._at += stored.source_bytes(size.documents, size.extra_pieces, self._widths)
+        total = sum(size.documents for size in sizes.values())
+        with progress("writing the view", total, "doc") as advance:
+            for numbers, placement, chunk in _kept(candidates, choice, tally):
+                if self._columns and choice.columns and chunk:
+                    new = take(choice.columns.of(chunk), numbers - chunk.among_all.start)
+                    placement = self._with_columns(candidates, placement, new)
+                labels = choice.labels[numbers]
+                order = np.argsort(labels, kind="stable")
+                for run in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+                    own = placement if len(run) == len(order) else placement.take(run)
+                    writers[int(labels[run[0]])].add(own, candidates.by_base_source(own.numbers)[0])
+                advance(len(numbers))
+        bases = list(candidates.base.splits[candidates.split])
+        return {choice.names[label]: writer.finish(bases) for label, writer in writers.items()}
+
+    def _with_columns(
+        self, candidates: Candidates, placement: Placement, new: pa.Table
+    ) -> Placement:
+        """Write a row for each piece, of its earlier columns and of its document's new ones."""
+        assert self._columns is not None
+        table = new if placement.firsts is None else take(new, placement.owners)
+        earlier = [name for name in self._columns.schema.names if name not in new.column_names]
+        if earlier and candidates.own_columns and placement.rows is not None:
+            found = candidates.own_columns.at(placement.rows, earlier)
+            for name in earlier:
+                table = table.append_column(name, found[name])
+        rows = self._columns.add(conformed(table, list(self._columns.schema), len(table)))
+        return replace(placement, rows=rows)
 
 
 def _staged(stage: Stage, name: str) -> storage.File:
@@ -156,103 +228,35 @@ def _staged(stage: Stage, name: str) -> storage.File:
     return file
 
 
-def _write_rows(
-    file: BinaryIO, candidates: Candidates, choice: Choice, counts: list[int], removals: _Removals
-) -> tuple[list[int], dict[str, ViewSource]]:
-    base = candidates.base.splits[TRAIN]
-    tokens = sum(source.tokens for source in base.values())
-    documents = sum(source.documents or 0 for source in base.values())
-    widths = [-(-(most or 1).bit_length() // 8) for most in (tokens, tokens, documents)]
-    labels = sorted(np.flatnonzero(counts).tolist(), key=choice.names.__getitem__)
-    places = stored.row_starts([counts[label] for label in labels], widths)
-    writers = {
-        label: _SourceWriter(file, place, counts[label], widths)
-        for label, place in zip(labels, places, strict=False)
-    }
-    with progress("writing the view", len(candidates), "doc") as advance:
-        for chunk in candidates.chunks():
-            starts, numbers = candidates.in_base(chunk)
-            own = np.maximum(choice.labels[chunk.among_all], -1)
-            order = np.argsort(own, kind="stable")
-            columns = chunk.lengths, starts, numbers, candidates.by_base_source(numbers)[0]
-            for run in np.split(order, np.flatnonzero(np.diff(own[order])) + 1):
-                if (label := int(own[run[0]])) < 0:
-                    removals.add(chunk, run, numbers[run])
-                else:
-                    writers[label].add(*(column[run] for column in columns))
-            advance(len(own))
-    return widths, {choice.names[label]: writers[label].finish([*base]) for label in labels}
-
-
 def _view(
-    candidates: Candidates,
-    choice: Choice,
-    folder: str,
-    command: Sequence[str],
+    output: ViewOutput,
+    tallies: Sequence[Tally],
     widths: list[int],
-    sources: dict[str, ViewSource],
-    removals: _Removals,
+    sources: Sequence[dict[str, ViewSource]],
+    chosen_by: Sequence[Sequence[str]],
 ) -> View:
-    corpus, base, earlier = candidates.corpus, candidates.base, candidates.corpus.view
-    weights = None if choice.regrouped else corpus.weights
-    if weights and not any(map(weights.get, sources)):
-        weights = None
-    gone = {reason: list(counts) for reason, counts in earlier.removed.items()} if earlier else {}
-    for (source, reason), count in removals.documents.items():
-        totals = gone.setdefault(reason, [0, 0])
-        totals[:] = totals[0] + count, totals[1] + removals.tokens[source, reason]
+    corpus, base = tallies[0].candidates.corpus, tallies[0].candidates.base
+    earlier = corpus.view or View(base, None, [], None, [], {})
+    counted = {t.candidates.split: t.candidates.base.splits[t.candidates.split] for t in tallies}
+    paths = [stored.as_stored(path, output.folder) for path in base.paths]
+    gone = _added([tally.by_reason() for tally in tallies])
+    weights = tallies[0].weights()
+    # A split that an earlier command emptied stays listed, or the base's would come back.
+    splits = dict(zip(counted, sources, strict=True))
+    splits |= {split: {} for split, of in earlier.splits.items() if not of}
     return View(
-        base=replace(base, paths=[stored.as_stored(path, folder) for path in base.paths]),
-        tokenizer=corpus.tokenizer and stored.as_stored(corpus.tokenizer, folder),
-        commands=[*(earlier.commands if earlier else ()), list(command)],
+        base=replace(base, paths=paths, splits=base.splits | counted),
+        tokenizer=corpus.tokenizer and stored.as_stored(corpus.tokenizer, output.folder),
+        commands=output.commands,
         weights={name: str(weight) for name, weight in weights.items()} if weights else None,
         widths=widths,
-        sources=sources,
-        removed=gone,
+        splits=splits,
+        removed=_added([earlier.removed, gone]),
+        removed_by=[*earlier.removed_by, gone],
+        chosen_by=[*earlier.chosen_by, *map(list, chosen_by)],
     )
 
 
-def _selection(
-    candidates: Candidates, choice: Choice, folder: str, view: View, removals: _Removals
-) -> Selection:
-    def total(counts: Counter[tuple[str, str]], key: str, place: int) -> int:
-        return sum(count for pair, count in counts.items() if pair[place] == key)
-
-    documents, tokens = (
-        {name: total(counts, name, 0) for name in candidates.sources}
-        for counts in (removals.documents, removals.tokens)
-    )
-    rows = [
-        [name, (had.num_documents or 0) - gone, len(had) - tokens[name], gone, tokens[name]]
-        for (name, had), gone in zip(candidates.sources.items(), documents.values(), strict=True)
-    ]
-    kept = [sum(column) for column in list(zip(*rows, strict=True))[1:]]
-    titles = ["source", "documents kept", "tokens kept", "documents removed", "tokens removed"]
-    lines = [
-        f"Wrote the view {folder}. It keeps {kept[1] / (len(candidates.tokens) or 1):.1%} of the "
-        "training tokens.",
-        _table(titles, rows + [["(all)", *kept]] * (len(rows) > 1)),
-    ]
-    if choice.regrouped:
-        groups = [[name, s.documents, s.tokens] for name, s in view.sources.items()]
-        lines += ["Its sources:", _table(["source", "documents", "tokens"], groups)]
-    reasons = [(reason, total(removals.documents, reason, 1)) for reason in choice.reasons]
-    if why := ", ".join(f"{count:,} ({reason})" for reason, count in reasons if count):
-        lines.append(f"Documents removed: {why}. {REMOVED} lists them.")
-    for name in candidates.sources.keys() - view.sources.keys() if not choice.regrouped else ():
-        log.warning("No document of the source %s stays, so the view has no such source.", name)
-    return Selection(
-        folder,
-        {name: source.documents for name, source in view.sources.items()},
-        {name: source.tokens for name, source in view.sources.items()},
-        documents,
-        tokens,
-        printable("\n".join(lines)),
-    )
-
-
-def _table(titles: list[str], rows: list[list[Any]]) -> str:
-    cells = [[name, *(f"{count:,}" for count in counts)] for name, *counts in rows]
-    if len(cells) > _SOURCES_SHOWN:
-        cells[_SOURCES_SHOWN - 1 : -1] = [["...", *[""] * (len(titles) - 1)]]
-    return table([titles, *cells])
+def _added(counts: Sequence[stored.Removed]) -> stored.Removed:
+    reasons = dict.fromkeys(reason for each in counts for reason in each)
+    return {r: add_histograms(*(each.get(r, ()) for each in counts)) for r in reasons}

@@ -239,12 +239,27 @@ def joined_columns(runs: Sequence[tuple["pa.Table | None", int]]) -> "pa.Table |
 
     name = some.column_names[0]
     tables = [pa.table({name: pa.nulls(n)}) if table is None else table for table, n in runs]
+    doubles = {f.name for table in tables for f in table.schema if f.type == pa.float64()}
+    for number, table in enumerate(tables):
+        for place, field in enumerate(table.schema if doubles else ()):
+            if field.type == pa.float32() and field.name in doubles:
+                wide = as_type(table[place], pa.float64())
+                tables[number] = tables[number].set_column(place, field.name, wide)
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(
             f"These documents' columns differ in type ({error}). Open one source at a time."
         ) from None
+
+
+def as_type(column: "pa.ChunkedArray", kind: "pa.DataType") -> "pa.ChunkedArray":
+    """Cast a column. A float32 that prints as 0.65 becomes the double 0.65, and not one below."""
+    import pyarrow as pa
+
+    if column.type == pa.float32() and kind == pa.float64():
+        column = column.cast(pa.string())
+    return column.cast(kind)
 
 
 def _only(values: set[T]) -> T | None:

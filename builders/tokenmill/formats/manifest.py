@@ -17,7 +17,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.storage.checksums import BLOCK, digest
 
-VERSION = 2  # the highest that is read. A manifest is written with the lowest that can hold it.
+VERSION = 3  # the highest that is read. A manifest is written with the lowest that can hold it.
 MANIFEST = "manifest.json"
 WORK = ".tokenmill"
 VIEW = "view"  # the key under which the manifest of a view holds all that it says

@@ -1,6 +1,6 @@
 """A run of tokens as people read it: its text, which of it is trained on, and where it is from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ from tokenmill.formats.protocol import Ids, Tokens
 from tokenmill.report import plain
 from tokenmill.tokenizer import TokenizerSpec, decode
 from tokenmill.tokenizer.decoding import check_ids, token_spellings
+from tokenmill.tokens.document_parts import part_columns, part_ranges
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,13 @@ class Passage:
 
     @property
     def columns(self) -> dict[str, Any]:
-        if self.document is None or self.tokens.num_documents is None:
-            return {}
-        return dict(plain(self.tokens.columns(self.document)))
+        return dict(plain(part_columns(self.tokens, self.document, self.start, self.stop)))
+
+    @property
+    def parts(self) -> list["Passage"]:
+        """This passage, divided wherever a new part of a joined document begins."""
+        ranges = part_ranges(self.tokens, self.document, self.start, self.stop)
+        return [replace(self, start=part.start, stop=part.stop) for part in ranges]
 
     @property
     def runs(self) -> list[tuple[str, bool]]:
@@ -64,6 +69,10 @@ class Passage:
             found["ids"] = self.ids.tolist()
         else:
             found["text"] = "".join(text for text, _ in self.runs)
+        if len(parts := self.parts) > 1:
+            found["parts"] = [
+                {"start": p.start, "stop": p.stop, "columns": p.columns} for p in parts
+            ]
         if self.tokens.mask is not None:
             found["targets"] = [text for text, is_target in self.runs if is_target]
         return found

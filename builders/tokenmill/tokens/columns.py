@@ -1,19 +1,18 @@
 """The kept columns of documents that lie anywhere, and of several sources together."""
 
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokenmill.formats.concat import joined_columns
+from tokenmill.formats.concat import as_type, joined_columns
 from tokenmill.formats.protocol import Offsets, Tokens
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _NEAR = 1024  # documents between two that are wanted, up to which both are read at once
-_MOST = 1 << 17  # in one read
+_MOST, _BYTES_A_READ = 1 << 17, 32 << 20  # in one read
 
 
 def columns_at(
@@ -22,15 +21,29 @@ def columns_at(
     """As `column_table`, with a row for each of `documents`, in the order given."""
     if not len(documents) or tokens.num_documents is None:
         return None
-    ascending, back = np.unique(documents, return_inverse=True)
-    apart = (np.diff(ascending) > _NEAR) | (np.diff(ascending // _MOST) > 0)
-    runs = []
-    for low, high in pairwise([0, *(np.flatnonzero(apart) + 1).tolist(), len(ascending)]):
-        first, last = int(ascending[low]), int(ascending[high - 1]) + 1
-        table = tokens.column_table(first, last, names)
-        runs.append((table and take(table, ascending[low:high] - first), high - low))
+    return rows_at(lambda first, last: tokens.column_table(first, last, names), documents)
+
+
+def rows_at(read: Callable[[int, int], "pa.Table | None"], rows: Offsets) -> "pa.Table | None":
+    """Gather `rows`, in the order given, from a table of which `read` gives any range.
+
+    A read takes more rows each time until it is `_BYTES_A_READ` long, so wide rows come in few.
+    """
+    ascending, back = np.unique(rows, return_inverse=True)
+    gaps = np.append(np.flatnonzero(np.diff(ascending) > _NEAR) + 1, len(ascending))
+    runs, low, most = [], 0, _NEAR
+    while low < len(ascending):
+        first = int(ascending[low])
+        high = min(gaps[gaps.searchsorted(low, "right")], ascending.searchsorted(first + most))
+        table = read(first, last := int(ascending[high - 1]) + 1)
+        if table is not None:
+            most = min(max(_BYTES_A_READ * len(table) // (table.nbytes or 1), 1), 4 * most, _MOST)
+            if last - first > high - low:
+                table = take(table, ascending[low:high] - first)
+        runs.append((table, int(high) - low))
+        low = int(high)
     joined = joined_columns(runs)
-    return joined and take(joined, back)
+    return joined if joined is None or np.array_equal(ascending, rows) else take(joined, back)
 
 
 def take(table: "pa.Table", rows: Offsets) -> "pa.Table":
@@ -47,7 +60,7 @@ def conformed(table: "pa.Table | None", fields: Sequence["pa.Field"], rows: int)
     columns = [
         table[f.name] if table is not None and f.name in present else pa.nulls(rows) for f in fields
     ]
-    typed = [column.cast(field.type) for column, field in zip(columns, fields, strict=True)]
+    typed = [as_type(column, field.type) for column, field in zip(columns, fields, strict=True)]
     return pa.Table.from_arrays(typed, schema=pa.schema(fields))
 
 

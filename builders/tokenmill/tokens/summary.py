@@ -18,7 +18,6 @@ from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.formats.view import ViewSource
 from tokenmill.formats.zarr.array import ZarrTokens
 from tokenmill.report import plain
-from tokenmill.splits import TRAIN
 from tokenmill.storage import shown
 from tokenmill.tokens.columns import first_columns
 from tokenmill.tokens.compose import Restated, scan_bounds, span, with_bounds
@@ -69,8 +68,8 @@ def summarise(corpus: Corpus, tokenizer: Any = None) -> dict[str, Any]:
 
 def _stored(corpus: Corpus, split: str, name: str) -> Source | ViewSource | None:
     """What a manifest says of one source."""
-    if corpus.view and split == TRAIN:
-        return corpus.view.sources[name]
+    if corpus.view and split in corpus.view.splits:
+        return corpus.view.splits[split][name]
     return corpus.origin.splits[split][name] if corpus.origin else None
 
 

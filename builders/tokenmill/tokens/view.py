@@ -1,21 +1,29 @@
 """Open a view: find its base, check that it is unchanged, and lay the view's sources over it."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError, TokenmillError
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.manifest import VIEW, read_values
+from tokenmill.formats.manifest import VIEW, blocks, read_values
 from tokenmill.formats.options import OpenOptions, parse_dtype
-from tokenmill.formats.protocol import Tokens
-from tokenmill.formats.view import ROWS, SUMS, View, parse_view
-from tokenmill.splits import TRAIN
+from tokenmill.formats.view import (
+    COLUMNS,
+    ROWS,
+    SUMS,
+    View,
+    document_widths,
+    parse_view,
+    table_bytes,
+)
 from tokenmill.storage import shown
 from tokenmill.storage.checksums import BLOCK, block_sums, digest, file_digest
-from tokenmill.tokens.view_tokens import Records, ViewTokens, flattened
+from tokenmill.tokens.view_columns import OwnColumns
+from tokenmill.tokens.view_table import ViewTable
+from tokenmill.tokens.view_tokens import StoredSource, ViewTokens, flattened
 
 OpenBase = Callable[[list[str], OpenOptions], Corpus]
 
@@ -23,25 +31,34 @@ _READ = 16 * BLOCK
 
 
 def open_view(folder: str, view: View, cache: storage.Cache, open_base: OpenBase) -> Corpus:
-    base = _base(folder, view, cache, open_base)
-    sources = base.sources(TRAIN)
-    whole = flattened(list(sources.values()))
-    location, starts = storage.join(folder, ROWS), view.row_starts()
-    sums = storage.Sums(storage.join(folder, SUMS), view.files[SUMS], 0, time.time_ns())
-    blob = storage.open_blob(location, starts[-1], cache=cache, sums=sums, version=sums.checksum)
-    train: dict[str, Tokens] = {
-        name: ViewTokens(
-            whole,
-            [tokens for drawn, tokens in sources.items() if drawn in source.bases],
-            Records(blob, shown(location), first, view.widths, source),
+    base, blobs = _base(folder, view, cache, open_base), view_blobs(folder, view, cache)
+    columns = OwnColumns(blobs[COLUMNS]) if COLUMNS in blobs else None
+    label, at = shown(storage.join(folder, ROWS)), 0
+
+    def next_table(count: int, widths: list[int]) -> ViewTable:
+        nonlocal at
+        table, at = (
+            ViewTable(blobs[ROWS], label, at, widths, count),
+            at + table_bytes(count, widths),
         )
-        for (name, source), first in zip(view.sources.items(), starts, strict=False)
-    }
+        return table
+
+    splits = dict(base.splits)
+    for split, of in view.splits.items():
+        sources = base.sources(split)
+        whole, splits[split] = flattened(list(sources.values())), {}
+        for name, source in of.items():
+            pieces = documents = next_table(source.pieces or source.documents, view.widths)
+            if source.pieces:
+                documents = next_table(source.documents, document_widths(view.widths))
+            drawn = [sources[each] for each in source.bases if each in sources]
+            stored = StoredSource(source, pieces, documents, columns)
+            splits[split][name] = ViewTokens(whole, drawn, stored)
     return Corpus(
         location=folder,
         format=VIEW,
         evidence=f"its manifest.json, which selects from {shown(base.location)}",
-        splits={**base.splits, TRAIN: train},
+        splits={split: sources for split, sources in splits.items() if sources},
         weights={name: Fraction(weight) for name, weight in (view.weights or {}).items()} or None,
         tokenizer=base.tokenizer,
         problems=base.problems,
@@ -50,16 +67,35 @@ def open_view(folder: str, view: View, cache: storage.Cache, open_base: OpenBase
     )
 
 
+def view_blobs(folder: str, view: View, cache: storage.Cache) -> dict[str, storage.Blob]:
+    """Open the files whose blocks `view.sum` covers, by name."""
+    blobs, first, opened = {}, 0, time.time_ns()
+    for name, size in view.checked_sizes().items():
+        sums = storage.Sums(storage.join(folder, SUMS), view.files[SUMS], first, opened)
+        location = storage.join(folder, name)
+        blobs[name] = storage.open_blob(
+            location, size, cache=cache, sums=sums, version=sums.checksum
+        )
+        first += blocks(size)
+    return blobs
+
+
+def read_view(location: str) -> View | None:
+    """Read the manifest of the view at `location`, without its base. None if no view is there."""
+    if not storage.stat(storage.join(location, ROWS)):
+        return None
+    values = read_values(location) or {}
+    return parse_view(values, location) if VIEW in values else None
+
+
 def base_paths(folder: str, view: View) -> list[str]:
     return [storage.follow(folder, path) for path in view.base.paths]
 
 
 def bases_of(location: str) -> list[str]:
-    """Where the base of the view at `location` is. Nothing, if no view is there."""
-    if not storage.stat(storage.join(location, ROWS)):
-        return []
-    values = read_values(location) or {}
-    return base_paths(location, parse_view(values, location)) if VIEW in values else []
+    """List where the base of the view at `location` is. The list is empty if no view is there."""
+    view = read_view(location)
+    return base_paths(location, view) if view else []
 
 
 def _base(folder: str, view: View, cache: storage.Cache, open_base: OpenBase) -> Corpus:
@@ -87,7 +123,7 @@ def _base(folder: str, view: View, cache: storage.Cache, open_base: OpenBase) ->
 
 
 def check_view(corpus: Corpus) -> Iterator[str]:
-    """Every way in which a view's own files differ from its manifest."""
+    """Yield every way in which a view's own files differ from its manifest."""
     view, way_out = corpus.view, "Make the view again."
     assert view is not None
     for name, checksum in view.files.items():
@@ -95,10 +131,16 @@ def check_view(corpus: Corpus) -> Iterator[str]:
             yield f"{name} is missing. {way_out}"
         elif checksum_of(file) != checksum:
             yield f"{name} fails its checksum. {way_out}"
-    if (file := storage.stat(storage.join(corpus.location, ROWS))) is None:
-        yield f"{ROWS} is missing. {way_out}"
-    elif digest(sums_of(file)) != view.files[SUMS]:
-        yield f"{ROWS} fails its checksum. {way_out}"
+    table = storage.stat(storage.join(corpus.location, SUMS))
+    stated = storage.read_bytes(table.url) if table else b""
+    if digest(stated) != view.files[SUMS]:
+        return
+    for name, size in view.checked_sizes().items():
+        own, stated = stated[: 8 * blocks(size)], stated[8 * blocks(size) :]
+        if (file := storage.stat(storage.join(corpus.location, name))) is None:
+            yield f"{name} is missing. {way_out}"
+        elif sums_of(file) != own:
+            yield f"{name} fails its checksum. {way_out}"
 
 
 def sums_of(file: storage.File) -> bytes:
@@ -114,16 +156,13 @@ def _chunks(file: storage.File) -> Iterator[bytes]:
         yield storage.read_bytes(file.url, start, start + _READ)
 
 
-def drawn_from(corpus: Corpus, sources: Sequence[str]) -> Corpus:
-    """The base of a view, less the training sources that none of `sources` draws on."""
+def drawn_from(corpus: Corpus) -> Corpus:
+    """Return the base of a view, with only the sources that the view's own draw on."""
     assert corpus.view is not None and corpus.base is not None
-    used = {base for name in sources for base in corpus.view.sources[name].bases}
-    splits = {
-        split: {
-            name: tokens
-            for name, tokens in of.items()
-            if name in (used if split == TRAIN else corpus.splits.get(split, ()))
-        }
-        for split, of in corpus.base.splits.items()
-    }
+    splits = {}
+    for split, sources in corpus.splits.items():
+        used = set(sources)
+        if split in corpus.view.splits:
+            used = {base for name in sources for base in corpus.view.splits[split][name].bases}
+        splits[split] = {n: t for n, t in corpus.base.splits[split].items() if n in used}
     return replace(corpus.base, splits=splits)

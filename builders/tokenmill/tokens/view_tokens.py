@@ -1,133 +1,102 @@
-"""One source of a view, as `Tokens`: some documents of the base, end to end.
+"""One source of a view, as `Tokens`: pieces of the base, end to end.
 
-A read finds its pages in the page table, fetches their records, and then the base's tokens. Pieces
-that lie close together there are read at once. Only a small view comes to hold its records.
+A read looks up its pieces, and then reads the base. Pieces that lie close together there are read
+at once, and the tokens between them dropped.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenmill import storage
-from tokenmill.errors import DataError
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Backing, Ids, Names, Offsets, Place, Tokens
-from tokenmill.formats.view import PAGE_START, ViewSource, decode_records
+from tokenmill.formats.view import ViewSource
 from tokenmill.ragged import Ragged
 from tokenmill.storage.checksums import digest
-from tokenmill.tokens.columns import column_schema, columns_at, conformed
+from tokenmill.tokens.compose import Restated
+from tokenmill.tokens.placement import Placement
+from tokenmill.tokens.view_columns import OwnColumns, ViewColumns
+from tokenmill.tokens.view_table import (
+    BASE_DOCUMENT,
+    BASE_START,
+    COLUMN_ROW,
+    FIRST_PIECE,
+    START,
+    ViewTable,
+)
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_START, _BASE_START, _BASE_DOCUMENT = range(3)
-_MOST_HELD, _BYTES_A_READ = 128 << 20, 4096
 _WIDEST_GAP = 4096  # tokens that cost less to read and drop than a further read does
 
 
-class Records:
-    """Those of one source, from byte `first` of `blob` on."""
+@dataclass(frozen=True)
+class StoredSource:
+    """What a view's files hold of one source."""
 
-    def __init__(
-        self, blob: storage.Blob, name: str, first: int, widths: list[int], source: ViewSource
-    ) -> None:
-        self._blob, self._name, self._first, self._widths = blob, name, first, widths
-        self.source, self.size = source, sum(widths)
-        self._runs_read = 0
-        self._held: NDArray[np.void] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_runs_read": 0, "_held": None}
-
-    @lazy
-    def pages(self) -> Offsets:
-        count = self.source.documents
-        starts = np.empty(-(-count // self.source.page), PAGE_START)
-        self._blob.read_into(starts, self._first + (count + 1) * self.size)
-        return starts
-
-    def read(self, firsts: Offsets, counts: Offsets, columns: Sequence[int]) -> list[Offsets]:
-        """Runs of records, end to end."""
-        data = np.empty(int(counts.sum()) * self.size + 8, np.uint8)
-        if (held := self._hold(len(firsts))) is not None:
-            shifts = firsts - np.cumsum(counts) + counts
-            numbers = np.arange(len(data[:-8]) // self.size) + np.repeat(shifts, counts)
-            held.take(numbers, out=data[:-8].view(held.dtype), mode="clip")
-        else:
-            offsets, sizes = firsts * self.size + self._first, counts * self.size
-            storage.read_ranges(
-                [self._blob] * len(sizes), offsets.tolist(), sizes.tolist(), data[:-8]
-            )
-        return [decode_records(data, self._widths, column) for column in columns]
-
-    def _hold(self, runs: int) -> NDArray[np.void] | None:
-        """All the records, if they are few, once reading them singly has cost as much."""
-        self._runs_read += runs
-        count = self.source.documents + 1
-        is_due = self._runs_read * _BYTES_A_READ > count * self.size
-        if self._held is None and is_due and self._blob.size <= _MOST_HELD:
-            data = np.empty(count * self.size, np.uint8)
-            self._blob.read_into(data, self._first)
-            self._held = data.view(f"V{self.size}")
-        return self._held
-
-    def run(self, first: int, last: int, *columns: int) -> list[Offsets]:
-        return self.read(np.array([first]), np.array([last - first]), columns)
-
-    def pieces(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets]:
-        """The starts and lengths, in the base, of what these ranges of the view hold."""
-        stops, page = starts + lengths, self.source.page
-        order = np.argsort(starts)  # searches in order share their cache lines
-        firsts, lasts = np.empty((2, len(starts)), np.int64)
-        firsts[order] = (self.pages.searchsorted(starts[order], "right") - 1) * page
-        lasts[order] = np.minimum(
-            self.pages.searchsorted(stops[order]) * page, self.source.documents
-        )
-        counts = lasts + 1 - firsts
-        ours, theirs = self.read(firsts, counts, (_START, _BASE_START))
-        # A run's last record starts at or past the range's stop, so it gives no piece.
-        low = np.maximum(ours, np.repeat(starts, counts))[:-1]
-        sizes = np.minimum(ours[1:], np.repeat(stops, counts)[:-1]) - low
-        (inside,) = (sizes > 0).nonzero()
-        if (sizes := sizes[inside]).sum() != lengths.sum():
-            raise DataError(f"{self._name} is damaged. Make the view again.")
-        return theirs[inside] + low[inside] - ours[inside], sizes
+    about: ViewSource
+    pieces: ViewTable
+    documents: ViewTable  # the same table, if each document is one piece
+    columns: OwnColumns | None
 
 
 class ViewTokens(Tokens):
-    """`base` is the whole training split of the base, and `drawn` those of its sources in use."""
+    """`base` is a whole split of the base, and `drawn` those of its sources that are in use."""
 
-    def __init__(self, base: Tokens, drawn: Sequence[Tokens], records: Records) -> None:
-        self._base, self._drawn, self._records = base, drawn, records
+    def __init__(self, base: Tokens, drawn: Sequence[Tokens], stored: StoredSource) -> None:
+        self._base, self._drawn, self._stored = base, drawn, stored
+        self._columns = ViewColumns(base, drawn, stored.columns)
         # The view's order owes nothing to how the base is stored, and so is that of its copy.
         self.info = replace(base.info, block_tokens=None)
+        about, row = stored.about, base.info.row_length or 0
+        if about.pieces is not None or about.tokens != about.documents * row:
+            self.info = replace(self.info, row_length=None, rows_are_samples=False)
 
     def __len__(self) -> int:
-        return self._records.source.tokens
+        return self._stored.about.tokens
 
     @property
     def num_documents(self) -> int:
-        return self._records.source.documents
+        return self._stored.documents.count
 
     def identity(self) -> str:
-        return digest(f"view {self._base.identity()} {self._records.source.checksum}".encode())
+        return digest(f"view {self._base.identity()} {self._stored.about.checksum}".encode())
 
     def bounds(self, first: int, last: int) -> Offsets:
-        return self._records.run(first, last + 1, _START)[0]
+        return self._stored.documents.run(first, last + 1, START)[0]
 
     def document_at(self, offset: int) -> int:
-        page = self._records.source.page
-        first = (int(self._records.pages.searchsorted(offset, "right")) - 1) * page
-        bounds = self.bounds(first, min(first + page, self.num_documents))
-        return first + int(bounds.searchsorted(offset, "right")) - 1
+        return self._stored.documents.record_at(offset)
 
-    def in_base(self, first: int, last: int) -> list[Offsets]:
-        """Where documents `first` to `last - 1` start in the base, and their numbers there."""
-        return self._records.run(first, last, _BASE_START, _BASE_DOCUMENT)
+    @property
+    def has_pieces(self) -> bool:
+        """Whether some document is made of several pieces."""
+        return self._stored.documents is not self._stored.pieces
+
+    def placement(self, first: int, last: int) -> Placement:
+        """Say where documents `first` to `last - 1` lie in the base."""
+        stored, firsts = self._stored, None
+        if self.has_pieces:
+            (pieces,) = stored.documents.run(first, last + 1, FIRST_PIECE)
+            first, last, firsts = int(pieces[0]), int(pieces[-1]), pieces - pieces[0]
+        wanted = [START, BASE_START, BASE_DOCUMENT, *([COLUMN_ROW] if stored.columns else [])]
+        edges, *rest = stored.pieces.run(first, last + 1, *wanted)
+        starts, numbers, *rows = (values[:-1] for values in rest)
+        return Placement(starts, np.diff(edges), numbers, rows[0] if rows else None, firsts)
+
+    def base_ranges(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets]:
+        """Return the starts and lengths, in the base, of what these ranges hold."""
+        return self._stored.pieces.base_ranges(starts, lengths)
+
+    @lazy
+    def as_pieces(self) -> "ViewTokens":
+        """The same tokens, with each piece as a document that has its own columns."""
+        stored = self._stored
+        return ViewTokens(self._base, self._drawn, replace(stored, documents=stored.pieces))
 
     def read_into(self, out: Ids, start: int) -> None:
         self.read_ranges(np.array([start]), np.array([len(out)]), out)
@@ -136,19 +105,8 @@ class ViewTokens(Tokens):
         self.read_ranges(starts, np.full(len(starts), out.shape[1]), out.reshape(-1))
 
     def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
-        if not out.size:
-            return
-        starts, lengths = self._records.pieces(starts, lengths)
-        leads, sizes = _reads(starts, lengths)
-        if sizes.sum() == len(out):
-            self._base.read_ranges(starts[leads], sizes, out)
-            return
-        found = np.empty(sizes.sum(), out.dtype)
-        self._base.read_ranges(starts[leads], sizes, found)
-        shifts = np.cumsum(sizes) - sizes - starts[leads]
-        places = starts + np.repeat(shifts, np.diff(leads, append=len(starts)))
-        edges = np.stack([places, places + lengths], 1).ravel()
-        out[:] = Ragged(found, edges).even_rows().values
+        if out.size:
+            read_pieces(self._base, *self.base_ranges(starts, lengths), out)
 
     def prefetch(self, start: int, stop: int) -> None:
         if start < (stop := min(stop, len(self))):
@@ -156,19 +114,19 @@ class ViewTokens(Tokens):
 
     def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
         if len(starts):
-            starts, lengths = self._records.pieces(starts, lengths)
+            starts, lengths = self.base_ranges(starts, lengths)
             leads, sizes = _reads(starts, lengths)
             self._base.prefetch_ranges(starts[leads], sizes)
 
     def backing(self) -> Backing:
         files = sum(source.backing().files for source in self._drawn)
-        index_bytes = self._records.size * self.num_documents
+        index_bytes = self._stored.pieces.size * self._stored.pieces.count
         return Backing(files + 1, index_bytes, self._base.backing().version)
 
     def locate(self, offset: int) -> Place:
         if not 0 <= offset < len(self):
             return Place("", offset)
-        starts, _ = self._records.pieces(np.array([offset]), np.array([1]))
+        starts, _ = self.base_ranges(np.array([offset]), np.array([1]))
         return self._base.locate(int(starts[0]))
 
     @lazy
@@ -177,22 +135,37 @@ class ViewTokens(Tokens):
             return None
         mask = self._base.mask
         assert mask is not None
-        return ViewTokens(flattened([mask]), (), self._records)
+        return ViewTokens(flattened([mask]), (), replace(self._stored, columns=None))
 
     def column_table(self, first: int, last: int, names: Names = None) -> "pa.Table | None":
-        fields = [field for field in self._schema or () if names is None or field.name in names]
-        if first == last or not fields:
+        if first == last or not self._columns.fields:
             return None
-        found = columns_at(self._base, self.in_base(first, last)[1], names)
-        return conformed(found, fields, last - first)
+        return self._columns.table(self.placement(first, last), names)
 
-    @lazy
-    def _schema(self) -> "pa.Schema | None":
-        return column_schema(self._drawn)
+
+def view_under(tokens: Tokens) -> ViewTokens | None:
+    """Return the view's source that `tokens` is, or only restates. None for other data."""
+    while isinstance(tokens, Restated):
+        tokens = tokens.base
+    return tokens if isinstance(tokens, ViewTokens) else None
+
+
+def read_pieces(base: Tokens, starts: Offsets, lengths: Offsets, out: Ids) -> None:
+    """Do as `base.read_ranges` does, with one read for pieces that lie close together."""
+    leads, sizes = _reads(starts, lengths)
+    if sizes.sum() == len(out):
+        base.read_ranges(starts[leads], sizes, out)
+        return
+    found = np.empty(sizes.sum(), out.dtype)
+    base.read_ranges(starts[leads], sizes, found)
+    shifts = np.cumsum(sizes) - sizes - starts[leads]
+    places = starts + np.repeat(shifts, np.diff(leads, append=len(starts)))
+    edges = np.stack([places, places + lengths], 1).ravel()
+    out[:] = Ragged(found, edges).even_rows().values
 
 
 def _reads(starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets]:
-    """The piece that each read begins with, and how many tokens it takes."""
+    """Return the piece that each read begins with, and how many tokens it takes."""
     stops = starts + lengths
     gaps = starts[1:] - stops[:-1]
     apart = (gaps < 0) | (gaps > np.minimum(8 * lengths[1:] + 1024, _WIDEST_GAP))

@@ -1,0 +1,94 @@
+"""Read one table of `view.rows`: runs of its records, or those that hold ranges of the view.
+
+A read finds its pages in the page table, and fetches only their records. A small view comes to
+hold all its records, once reading them singly has cost as much.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokenmill import storage
+from tokenmill.errors import DataError
+from tokenmill.formats.lazy import lazy
+from tokenmill.formats.protocol import Offsets
+from tokenmill.formats.view import PAGE_START, decode_records, page_size
+from tokenmill.tokens.placement import runs
+
+START, BASE_START, BASE_DOCUMENT, COLUMN_ROW = range(4)  # the numbers of a piece's record
+FIRST_PIECE = 1  # in a document's record, after its START
+
+_MOST_HELD, _BYTES_A_READ = 128 << 20, 4096
+
+
+class ViewTable:
+    """`count` records and the closing one, from byte `first` of `blob` on."""
+
+    def __init__(
+        self, blob: storage.Blob, name: str, first: int, widths: Sequence[int], count: int
+    ) -> None:
+        self._blob, self._name, self._first, self._widths = blob, name, first, widths
+        self.count, self.size, self._page = count, sum(widths), page_size(count)
+        self._runs_read = 0
+        self._held: NDArray[np.void] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runs_read": 0, "_held": None}
+
+    @lazy
+    def _pages(self) -> Offsets:
+        starts = np.empty(-(-self.count // self._page), PAGE_START)
+        self._blob.read_into(starts, self._first + (self.count + 1) * self.size)
+        return starts
+
+    def run(self, first: int, last: int, *columns: int) -> list[Offsets]:
+        """Return some numbers of records `first` to `last - 1`."""
+        return self._read(np.array([first]), np.array([last - first]), columns)
+
+    def record_at(self, offset: int) -> int:
+        """Return the number of the record that holds the view's token at `offset`."""
+        first = (int(self._pages.searchsorted(offset, "right")) - 1) * self._page
+        (bounds,) = self.run(first, min(first + self._page, self.count) + 1, START)
+        return first + int(bounds.searchsorted(offset, "right")) - 1
+
+    def base_ranges(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets]:
+        """Return the starts and lengths, in the base, of what these ranges of the view hold."""
+        stops, page = starts + lengths, self._page
+        order = np.argsort(starts)  # searches in order share their cache lines
+        firsts, lasts = np.empty((2, len(starts)), np.int64)
+        firsts[order] = (self._pages.searchsorted(starts[order], "right") - 1) * page
+        lasts[order] = np.minimum(self._pages.searchsorted(stops[order]) * page, self.count)
+        counts = lasts + 1 - firsts
+        ours, theirs = self._read(firsts, counts, (START, BASE_START))
+        # A run's last record starts at or past the range's stop, so it gives no piece.
+        low = np.maximum(ours, np.repeat(starts, counts))[:-1]
+        sizes = np.minimum(ours[1:], np.repeat(stops, counts)[:-1]) - low
+        (inside,) = (sizes > 0).nonzero()
+        if (sizes := sizes[inside]).sum() != lengths.sum():
+            raise DataError(f"{self._name} is damaged. Make the view again.")
+        return theirs[inside] + low[inside] - ours[inside], sizes
+
+    def _read(self, firsts: Offsets, counts: Offsets, columns: Sequence[int]) -> list[Offsets]:
+        """Read runs of records, end to end."""
+        data = np.empty(int(counts.sum()) * self.size + 8, np.uint8)
+        if (held := self._hold(len(firsts))) is not None:
+            held.take(runs(firsts, counts), out=data[:-8].view(held.dtype), mode="clip")
+        else:
+            offsets, sizes = firsts * self.size + self._first, counts * self.size
+            storage.read_ranges(
+                [self._blob] * len(sizes), offsets.tolist(), sizes.tolist(), data[:-8]
+            )
+        return [decode_records(data, self._widths, column) for column in columns]
+
+    def _hold(self, reads: int) -> NDArray[np.void] | None:
+        """Return all the records if they are few, and enough single reads have been made."""
+        self._runs_read += reads
+        size = (self.count + 1) * self.size
+        is_due = self._runs_read * _BYTES_A_READ > size
+        if self._held is None and is_due and self._blob.size <= _MOST_HELD:
+            data = np.empty(size, np.uint8)
+            self._blob.read_into(data, self._first)
+            self._held = data.view(f"V{self.size}")
+        return self._held
