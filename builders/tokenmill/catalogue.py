@@ -122,3 +122,8 @@ def corpus_opener(path: object) -> Callable[..., Any] | None:
 
 def _root() -> Path:
     return Path(importlib.import_module(_PACKAGE).__path__[0])
+
+
+def no_such_loader(value: object) -> UsageError:
+    names = ", ".join(f"loaders/{name}" for name in loader_names())
+    return UsageError(f"There is no loader {str(value)!r}. The loaders are {names}.")

@@ -46,14 +46,13 @@ class Binpack(LoaderBuilder):
             raise UsageError("loaders/binpack needs data_dir or data_files: where the files are.")
         splits: dict[str, files.Named] = {}
         for name, paths in (self.config.data_files or {"": [self.config.data_dir]}).items():
-            for path in paths:
+            if not name:
+                splits = files.open_splits(*paths)
+            # Files given under a split's name are that split, whatever they are called.
+            for path in paths if name else ():
                 found = files.open_splits(path)
-                if (
-                    name
-                ):  # files given under a split's name are that split, whatever they are called
-                    found = {name: files.choose(found, name if len(found) > 1 else None, path)}
-                for split, named in found.items():
-                    splits.setdefault(split, []).extend(named)
+                chosen = files.choose(found, name if len(found) > 1 else None, path)
+                splits.setdefault(name, []).extend(chosen)
         files.chain([entry for named in splits.values() for entry in named])
         return splits
 

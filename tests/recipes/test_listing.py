@@ -8,7 +8,7 @@ from tests.support.documents import parquet, write
 from tokenmill import DataError, TokenmillError, UsageError
 from tokenmill.documents import ReadOptions
 from tokenmill.recipes import from_inputs, resolve
-from tokenmill.splits import split_of
+from tokenmill.splits import Naming, split_of
 
 CARD = "---\nlicense: mit\n---\n"
 URLS = "".join(f"https://data.invalid/v1/part-{n:04}.json.gz\n" for n in range(900))
@@ -20,8 +20,9 @@ def folder(root, names, **contents):
     return root
 
 
-def splits(location, config=None):
-    (group,) = resolve(from_inputs([location], config=config))
+def splits(location, config=None, **options):
+    inputs = location if isinstance(location, list) else [location]
+    (group,) = resolve(from_inputs(inputs, config=config), **options)
     found = {"train": group.train, "validation": group.holdout, **group.other_splits}
     return {split: sorted(f.name for f in files) for split, files in found.items() if files}
 
@@ -63,7 +64,7 @@ def test_splits_are_those_that_datasets_finds(tmp_path, seed):
             theirs.setdefault(split_of(str(split)), set()).update(
                 path.removeprefix(f"{root.as_posix()}/") for path in found
             )
-    assert splits(root) == {split: sorted(files) for split, files in theirs.items()}
+    assert splits(root, partial=True) == {split: sorted(files) for split, files in theirs.items()}
 
 
 @pytest.mark.parametrize(
@@ -112,15 +113,92 @@ def test_sharded_names_need_not_be_the_usual_ones(tmp_path):
     assert found == {"train": ["train.jsonl"], "test": sft[1:]}
 
 
-def test_the_summary_says_what_went_where_and_its_glob_takes_everything(tmp_path, caplog):
+def test_the_summary_says_what_went_where_and_how_to_take_everything(tmp_path):
     names = ["test/a.jsonl", "train/a.jsonl", "train/b.jsonl"]
     (group,) = resolve(from_inputs([folder(tmp_path, names)]))
     (note,) = group.notes
     assert "test has 1 (test/a.jsonl); train has 2 (train/a.jsonl, ...)" in note
     assert group.passed_over == ("test/a.jsonl",)
-    with caplog.at_level(logging.WARNING, "tokenmill"):
-        assert splits(note.split("'")[-2]) == {"train": names}
-    assert "named as held-out data, such as test/a.jsonl" in caplog.text
+    assert "--train-on-all" in note
+    assert splits(tmp_path, naming=Naming.NOTHING) == {"train": names}
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".txt"])
+@pytest.mark.parametrize("style", ["{split}", "{split}/{split[0]}0", "{split}/c1/{split[1]}"])
+def test_a_folder_a_glob_and_a_list_are_divided_alike(tmp_path, style, suffix):
+    named = {split: style.format(split=split) + suffix for split in ("test", "train", "validation")}
+    root = folder(tmp_path, named.values())
+    tops, files = sorted(root.iterdir()), [root / name for name in named.values()]
+    for given in ([root], [root / f"**/*{suffix}"], tops, files):
+        (group,) = resolve(from_inputs(given))
+        found = {"train": group.train, "validation": group.holdout, "test": group.unused_held_out}
+        assert {s: [f.url for f in some] for s, some in found.items()} == {
+            split: [str(root / name)] for split, name in named.items()
+        }
+        assert len(splits(given, naming=Naming.NOTHING)["train"]) == 3
+
+
+def test_a_source_of_held_out_files_alone_is_refused_in_a_mix(tmp_path):
+    root = folder(tmp_path, ["web.jsonl", "val.jsonl"])
+    mix = from_inputs([], {"web": root / "web.jsonl", "held": root / "val.jsonl"})
+    with pytest.raises(UsageError, match=r"'held'.*val\.jsonl.*--train-on-all"):
+        resolve(mix)
+    assert len(resolve(mix, naming=Naming.NOTHING)) == 2
+
+
+@pytest.mark.parametrize(
+    ("names", "missing"),
+    [
+        (["train-00000-of-00003.jsonl", "train-00001-of-00003.jsonl"], "train-00002-of-00003"),
+        (["part-000.jsonl", "part-002.jsonl"], "part-001"),
+        (["a-00001-of-00002.txt", "b-00001-of-00003.txt"], "a-00000-of-00002"),
+    ],
+)
+def test_half_a_copy_is_refused_unless_it_is_meant(tmp_path, names, missing):
+    root = folder(tmp_path, names)
+    for given in (root, root / "*"):
+        with pytest.raises(DataError, match=f"{missing}.*--partial"):
+            splits(given)
+        assert splits(given, partial=True) == {"train": names}
+    assert splits([root / name for name in names]) == {"train": names}
+
+
+def test_numbered_books_are_no_shards(tmp_path):
+    assert len(splits(folder(tmp_path, ["001.txt", "003.txt"]))["train"]) == 2
+
+
+@pytest.mark.parametrize(
+    "deletion",
+    [
+        {"remove": {"path": "day=1/a%20b.parquet"}},
+        {"add": {"path": "x", "deletionVector": {"a": 1}}},
+    ],
+)
+def test_a_delta_table_is_read_only_while_no_row_is_deleted(tmp_path, deletion):
+    names = ["day=1/a b.parquet", "day=2/c.parquet"]
+    root = folder(tmp_path, [], **dict.fromkeys(names, parquet({"text": ["a"]})))
+    added = [{"add": {"path": name.replace(" ", "%20")}} for name in names]
+    write(root / f"_delta_log/{0:020}.json", "\n".join(map(json.dumps, added)))
+    assert splits(root) == {"train": names}
+    commit = [{"remove": added[0]["add"]}, deletion]
+    write(
+        root / f"_delta_log/{1:020}.json",
+        "\n".join(map(json.dumps, commit)).replace('"x"', '"day=1/a%20b.parquet"'),
+    )
+    for given in (root, root / "*/*.parquet", root / names[0]):
+        with pytest.raises(DataError, match=r"Delta table.*a b\.parquet.*Export"):
+            splits(given)
+    assert splits(root / names[1]) == {"train": ["c.parquet"]}
+
+
+@pytest.mark.parametrize(
+    ("log", "kind"), [("metadata/v1.metadata.json", "Iceberg"), ("data/.hoodie/a.commit", "Hudi")]
+)
+def test_a_table_whose_log_is_not_followed_is_refused(tmp_path, log, kind):
+    root = folder(tmp_path, [log], **{"data/a.parquet": parquet({"text": ["a"]})})
+    for given in (root, root / "data/*.parquet"):
+        with pytest.raises(DataError, match=f"{kind}.*Export"):
+            splits(given)
 
 
 def test_held_out_files_alone_are_taken_only_if_they_are_one_split(tmp_path):
@@ -132,18 +210,20 @@ def test_held_out_files_alone_are_taken_only_if_they_are_one_split(tmp_path):
 @pytest.mark.parametrize(
     "names",
     [
-        ["dev/guide.md", "notes.txt", "test/a.txt", "training/b.txt"],
+        ["dev/guide.md", "notes.txt", "test/a.md", "training/b.md"],
+        ["lib/mill.ex", "mix.exs", "test/mill_test.exs"],
         ["eval.py", "src/test/a.py", "test/fixture.json", "train.py"],
     ],
 )
-def test_a_tree_of_text_or_code_stays_whole(tmp_path, names):
-    assert splits(folder(tmp_path, names)) == {"train": names}
+def test_a_tree_of_pages_or_code_stays_whole(tmp_path, names):
+    for given in (folder(tmp_path, names), tmp_path / "**"):
+        assert splits(given) == {"train": names}
 
 
 def test_columns_of_ids_are_left_to_the_rule_for_token_files(tmp_path):
     names = ["extra.parquet", "web_eval.parquet", "web_train.parquet"]
     root = folder(tmp_path, [], **dict.fromkeys(names, parquet({"input_ids": [[1, 2]]})))
-    assert splits(root) == {"train": names[1:]}
+    assert splits(root) == {"train": names}
 
 
 @pytest.mark.parametrize(

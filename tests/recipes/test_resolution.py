@@ -138,7 +138,7 @@ def test_a_config_is_resolved_from_the_card(tmp_path, hub, remote):
 def test_a_card_must_have_a_default_and_stay_inside_its_folder(tmp_path):
     folder(tmp_path, CARDED)
     write(tmp_path / "README.md", CARD.replace("  default: true\n", "").replace("fr/*", "../*"))
-    with pytest.raises(UsageError, match="Pass --config: en, de, fr"):
+    with pytest.raises(UsageError, match="Pass --subset: en, de, fr"):
         group(tmp_path)
     with pytest.raises(DataError, match="outside"):
         group(tmp_path, config="fr")
@@ -161,7 +161,7 @@ def test_a_repo_without_configs_is_split_by_its_file_names(hub):
     hub.add("o/n", dict.fromkeys(files, b"{}"))
     found = group("hf://datasets/o/n")
     assert (names(found.train), names(found.holdout)) == (files[:1], files[2:3])
-    assert names(group("hf://datasets/o/n/data/*.jsonl").train) == ["test-0.jsonl", "train-0.jsonl"]
+    assert names(group("hf://datasets/o/n/data/*.jsonl").train) == ["train-0.jsonl"]
     pasted = group("https://huggingface.co/datasets/o/n/blob/main/dev.jsonl?download=true")
     assert (names(pasted.train), pasted.repo) == (["dev.jsonl"], "o/n")
 

@@ -7,10 +7,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tokenmill import storage
-from tokenmill.api.build_inputs import is_recipe, open_inputs
+from tokenmill.api.build_loader import loader_offer
 from tokenmill.building.bos import as_begun
 from tokenmill.building.build import Build
 from tokenmill.building.estimate import estimate
+from tokenmill.building.inputs import is_recipe, open_inputs
 from tokenmill.building.run import pinned_revisions, resume_swap, run_build
 from tokenmill.building.spec import SHARD_TOKENS, VAL_RATIO, BuildSpec
 from tokenmill.building.summary import BuildResult
@@ -62,6 +63,10 @@ def build(
     part: str | tuple[int, int] | None = None,
     overwrite: bool = False,
     dry_run: bool = False,
+    subset: str | None = None,
+    partial: bool = False,
+    train_on_all: bool = False,
+    add_eos: bool = False,
 ) -> BuildResult:
     """Write `inputs` to `out` as shards. Calling it again resumes an interrupted build.
 
@@ -69,40 +74,12 @@ def build(
     script or a builder class), a recipe, a `Tokens`, or a Hugging Face dataset. The keywords are
     the flags of `tokenmill build`; repeated ones (`source`, `weight`, `argument`) are dicts.
     """
+    options = dict(locals())  # the arguments, since nothing else is defined yet
+    del options["out"], options["dry_run"]
     if not isinstance(out, str | os.PathLike) or not os.fspath(out):
         raise UsageError("Say where to build: pass `out`, a folder.")
-    listed, recipe = inputs_and_recipe(inputs, recipe)
-    spec = BuildSpec.from_arguments(
-        inputs=listed,
-        source=source,
-        weight=weight,
-        recipe=recipe,
-        config=config,
-        data_dir=data_dir,
-        argument=argument,
-        trust_remote_code=trust_remote_code,
-        file_splits=file_splits,
-        keep=keep,
-        reading=ReadOptions(text_field, separator, encoding, on_error, None, quoting, messages),
-        chat_template=chat_template,
-        allow_special=allow_special,
-        tokens=tokens,
-        in_order=in_order,
-        val_ratio=val_ratio,
-        val_tokens=val_tokens,
-        tokenizer=tokenizer,
-        eos=eos,
-        bos=bos,
-        no_bos=no_bos,
-        no_eos=no_eos,
-        eos_id=eos_id,
-        dtype=dtype,
-        shard_tokens=shard_tokens,
-        workers=workers,
-        ray=ray,
-        part=part,
-        overwrite=overwrite,
-    )
+    options["inputs"], options["recipe"] = inputs_and_recipe(inputs, recipe)
+    spec = BuildSpec.from_arguments(**options)
     folder = storage.pin(out)
     if not storage.is_writable(folder):
         raise UsageError(
@@ -125,7 +102,7 @@ def build(
 
 def prepare(spec: BuildSpec, out: str, revisions: Mapping[str, str] | None = None) -> Build:
     """List the inputs and load the tokenizer. Nothing is written."""
-    opened = open_inputs(spec, out, revisions or {})
+    opened = open_inputs(spec, out, revisions or {}, loader_offer(spec))
     return replace(opened, command=_command(opened))
 
 
@@ -137,7 +114,7 @@ def _omits_bos(ready: Build) -> bool:
 
 
 def inputs_and_recipe(inputs: Any, recipe: Path | None) -> tuple[list[Any], Path | None]:
-    """The inputs as a list. One that stands alone may be a recipe."""
+    """Return the inputs as a list, and the recipe, which an input that stands alone may be."""
     if not isinstance(inputs, list | tuple):
         inputs = [] if inputs is None else [inputs]
     if recipe is None and len(inputs) == 1 and is_recipe(inputs[0]):
@@ -146,7 +123,7 @@ def inputs_and_recipe(inputs: Any, recipe: Path | None) -> tuple[list[Any], Path
 
 
 def _command(ready: Build) -> list[str]:
-    """The command that gives the same bytes, with nothing in it that is private to this machine."""
+    """Spell a command that gives the same bytes, and names nothing private to this machine."""
     spec = ready.spec
     sources = [
         (name, path)
@@ -175,6 +152,9 @@ def _command(ready: Build) -> list[str]:
     flags: dict[str, Any] = {
         **{k: _public_name(v) for k, v in paths.items() if isinstance(v, str | os.PathLike)},
         "config": spec.config,
+        "subset": spec.subset,
+        "partial": spec.partial or None,
+        "train_on_all": spec.train_on_all or None,
         "tokenizer": ready.tokenizer.name if ready.tokenizer else None,
         "trust_remote_code": spec.trust_remote_code or None,
         "eos": spec.eos,
@@ -194,7 +174,7 @@ def _command(ready: Build) -> list[str]:
 
 
 def _public_name(value: Any) -> str:
-    """An input as a card may show it: no folders above it, and no credentials."""
+    """Name an input as a card may show it: no folders above it, and no credentials."""
     name: str = os.fspath(value)
     if is_loader(value):
         return loader_name(value)

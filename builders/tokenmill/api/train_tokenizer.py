@@ -10,12 +10,13 @@ import pyarrow as pa
 from tokenmill import recipes, storage
 from tokenmill.api.build import inputs_and_recipe
 from tokenmill.api.tokenizer_sample import SourceSample, Texts, draw
-from tokenmill.building.spec import VAL_RATIO, check_val_ratio
+from tokenmill.building.spec import VAL_RATIO, BuildSpec, check_val_ratio
 from tokenmill.counts import Count, format_bytes, parse_count
 from tokenmill.documents import ReadOptions
 from tokenmill.errors import UsageError
 from tokenmill.ragged import Ragged
 from tokenmill.report import log, printable, progress, table
+from tokenmill.splits import Naming
 from tokenmill.storage.commit import INCOMPLETE
 from tokenmill.tokenizer import Encoder, tokenizer_files
 from tokenmill.tokenizer.train import DEFAULT_PATTERN, TrainOptions, train
@@ -70,6 +71,9 @@ def train_tokenizer(
     quoting: str | None = None,
     on_error: str = "fail",
     overwrite: bool = False,
+    subset: str | None = None,
+    partial: bool = False,
+    train_on_all: bool = False,
 ) -> TrainedTokenizer:
     """Train a byte-level BPE on a sample of `inputs` or of a recipe, and save it in `out`.
 
@@ -82,8 +86,16 @@ def train_tokenizer(
     val_ratio = check_val_ratio(val_ratio)
     reading = ReadOptions(text_field, separator, encoding, on_error, quoting=quoting)
     folder = _out_folder(out, overwrite)
+    config = BuildSpec(config=config, subset=subset).subset_or_config()
     mix = _recipe(inputs, source, recipe, config).with_options(weight or None, reading)
-    groups = recipes.resolve(mix, data_dir=data_dir, file_splits=file_splits, exclude=[folder])
+    groups = recipes.resolve(
+        mix,
+        data_dir=data_dir,
+        file_splits=file_splits,
+        exclude=[folder],
+        naming=Naming.of(train_on_all),
+        partial=partial,
+    )
 
     samples = draw(groups, size, val_ratio, mix.seed)
     spec = train(storage.public(folder), _batches(samples), options)

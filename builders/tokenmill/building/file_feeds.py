@@ -129,7 +129,7 @@ def _id_feeds(group: Group, field: str | None) -> list[Feed]:
             f"{group.name!r} holds ids, which are copied as they are. Remove its filters."
         )
     files: dict[str, list[File]] = {}
-    named = token_file_splits([file.name for file in group.train])
+    named = token_file_splits([file.name for file in group.train], group.naming)
     for file, split in zip(group.train, named, strict=True):
         files.setdefault(split or TRAIN, []).append(file)
     for file in group.holdout or ():

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tokenmill.counts import parse_count, parse_part
@@ -17,7 +17,11 @@ VAL_TOKENS = 10_000_000
 
 # The fields that decide which documents go into which shard. A manifest records them.
 SHARDING = ("tokens", "in_order", "seed", "val_ratio", "val_tokens", "bos", "shard_tokens")
-_IF_GIVEN = ("no_eos", "allow_special")  # as those, but mentioned only by a build that uses them
+_IF_GIVEN = ("no_eos", "add_eos", "allow_special")  # such fields, recorded only if they are set
+_SWITCHES = {
+    *("in_order", "train_on_all", "partial", "overwrite"),
+    *("bos", "no_bos", "add_eos", "no_eos"),
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class BuildSpec:
     weight: Mapping[str, Any] = field(default_factory=dict)
     recipe: str | None = None
     config: str | None = None
+    subset: str | None = None
+    partial: bool = False
     data_dir: str | None = None
     argument: Mapping[str, Any] = field(default_factory=dict)
     trust_remote_code: bool = False
@@ -44,6 +50,7 @@ class BuildSpec:
     seed: int = 0  # only a recipe sets it
     val_ratio: float = VAL_RATIO
     val_tokens: int | None = None
+    train_on_all: bool = False
 
     # How to store it.
     tokenizer: Any = None
@@ -51,6 +58,7 @@ class BuildSpec:
     bos: bool | None = None  # None follows the tokenizer's template, until `make_build` settles it
     no_bos: bool = False
     no_eos: bool = False
+    add_eos: bool = False  # to documents that come as ids
     chat_template: str | None = None  # a file
     allow_special: Sequence[str] = ()
     dtype: Any = None
@@ -68,12 +76,16 @@ class BuildSpec:
         for name in ("source", "weight", "argument"):
             if not isinstance(given.get(name), Mapping | None):
                 raise UsageError(f"`{name}` is a dict by name, not a {type(given[name]).__name__}.")
+        reading = {
+            each.name: given.pop(each.name) for each in fields(ReadOptions) if each.name in given
+        }
         values = {name: value for name, value in given.items() if value is not None}
+        values.setdefault("reading", ReadOptions(**reading))
         for name in values.keys() & {"tokens", "val_tokens", "shard_tokens", "workers"}:
             values[name] = parse_count(values[name], flag(name))
         for name in values.keys() & {"recipe", "data_dir", "chat_template"}:
             values[name] = os.fspath(values[name])
-        for name in values.keys() & {"in_order", "bos", "no_bos", "no_eos", "overwrite"}:
+        for name in values.keys() & _SWITCHES:
             values[name] = bool(values[name])
         values["val_ratio"] = check_val_ratio(given.get("val_ratio", VAL_RATIO))
         values["keep"] = parse_keep(values.get("keep", ()))
@@ -97,6 +109,8 @@ class BuildSpec:
             raise UsageError("--bos adds the token that --no-bos leaves out. Pass one of them.")
         if self.no_eos and self.eos is not None:
             raise UsageError("--eos names the token that --no-eos leaves out. Pass one of them.")
+        if self.no_eos and self.add_eos:
+            raise UsageError("--add-eos adds the token that --no-eos leaves out. Pass one of them.")
         if self.ray and self.part:
             raise UsageError("--ray and --part are two ways to spread one build. Choose one.")
         if self.part and self.tokens:
@@ -105,7 +119,19 @@ class BuildSpec:
                 "Use --ray, or name fewer files."
             )
 
+    def every_input(self) -> list[Any]:
+        """List the plain inputs, and those of every source."""
+        values = [*self.inputs, *self.source.values()]
+        return [one for v in values for one in (v if isinstance(v, list | tuple) else [v])]
+
+    def subset_or_config(self) -> str | None:
+        """Name the part to read, of an input whose configs are its subsets."""
+        if None not in (self.subset, self.config) and self.subset != self.config:
+            raise UsageError("For this input, --subset and --config mean the same. Pass one.")
+        return self.config if self.subset is None else self.subset
+
     def sharding(self) -> dict[str, Any]:
+        """Return the options that decide which documents go into which shard."""
         given = {name: value for name in _IF_GIVEN if (value := getattr(self, name))}
         return {name: getattr(self, name) for name in SHARDING} | given
 

@@ -26,7 +26,9 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @sources
 @option("--weight NAME=W", "A source's share of the tokens.", multiple=True)
 @recipe
-@option("--config C", "The config of a loader or a Hub dataset.")
+@option("--subset S", "The part of a loader's or a Hub repo's data: sample-10BT.")
+@option("--config C", "A loader's config, such as 16k; or a subset.")
+@switch("--partial", "Read a copy from which numbered files are missing.")
 @option("--data-dir DIR", "Where a loader's or recipe's data is.")
 @argument
 @switch("--trust-remote-code", "Let a loader script of your own run.")
@@ -34,6 +36,7 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @switch("--in-order", "With --tokens, take the first units, not a sample.")
 @option("--val-ratio R", "The share of documents for validation; 0 for none.", default=0.01)
 @option("--val-tokens N", "The most validation tokens (10M from holdouts).")
+@switch("--train-on-all", "Train on files named val or test too.")
 @file_splits
 @option("--text-field F", "The field of text or ids, if not `text`: a.b.")
 @option("--messages FIELD", "The field of conversations, in place of text.")
@@ -48,6 +51,7 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @switch("--bos", "Start each document with BOS, whatever the tokenizer does.")
 @switch("--no-bos", "Add no BOS, though the tokenizer's template has one.")
 @switch("--no-eos", "Add no EOS. With --bos, a BOS alone parts the documents.")
+@switch("--add-eos", "Add the EOS to documents of ids that lack it.")
 @option("--eos-id ID", "Ends each document, in token files with no index.", type=int)
 @option("--dtype D", "uint16 or uint32; the narrowest by default.")
 @option("--shard-tokens N", "The most tokens in a shard.", default="100M")

@@ -32,7 +32,10 @@ from tokenmill.cli.pairs import grouped, pairs
 @sources
 @option("--weight NAME=W", "A source's share of the sample.", multiple=True)
 @recipe
-@option("--config C", "The config of a Hub dataset.")
+@option("--subset S", "The part of a Hub repo's data: sample-10BT.")
+@option("--config C", "The same as --subset.")
+@switch("--partial", "Read a copy from which numbered files are missing.")
+@switch("--train-on-all", "Train on files named val or test too.")
 @option("--data-dir DIR", "Where a recipe's data is.")
 @file_splits
 @option("--val-ratio R", "As for `build`, whose validation documents are left out.", default=0.01)

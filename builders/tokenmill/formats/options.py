@@ -14,6 +14,7 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.parts import JoinedBlob, PartedFile
 from tokenmill.formats.protocol import TokenInfo
 from tokenmill.formats.width import WidthError
+from tokenmill.splits import Naming
 
 READ_PART = "pass partial=True (--partial), or name them one by one"
 
@@ -28,6 +29,7 @@ class OpenOptions:
     partial: bool = False
     cache: storage.Cache = field(default_factory=storage.Cache)
     is_base_of_view: bool = False
+    naming: Naming = Naming.SPLITS
 
     @property
     def allows_missing_files(self) -> bool:

@@ -90,11 +90,6 @@ def builder_class(value: Any, trusted: Any) -> tuple[Any, dict[str, Any]]:
     return _main_class(module, script), found
 
 
-def no_such_loader(value: object) -> UsageError:
-    names = ", ".join(f"loaders/{name}" for name in catalogue.loader_names())
-    return UsageError(f"There is no loader {str(value)!r}. The loaders are {names}.")
-
-
 def _trusted_script(value: Any, trusted: bool, edited: Path | None) -> Path:
     if _is_remote_script(value):
         raise UsageError(
@@ -109,7 +104,7 @@ def _trusted_script(value: Any, trusted: bool, edited: Path | None) -> Path:
             "your copy or run from another folder."
         )
     if script is None:
-        raise no_such_loader(value)
+        raise catalogue.no_such_loader(value)
     if not trusted:
         raise UsageError(
             f"{script} is a loader script, which can run any code. Read it, then pass "

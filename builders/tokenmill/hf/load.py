@@ -5,10 +5,10 @@ import os
 from typing import Any
 
 from tokenmill import __version__, catalogue
-from tokenmill.catalogue import loader_names
+from tokenmill.catalogue import loader_names, no_such_loader
 from tokenmill.errors import UsageError
 from tokenmill.hf import scripts
-from tokenmill.hf.find import is_loader, loader_builder, loader_input, loader_name, no_such_loader
+from tokenmill.hf.find import is_loader, loader_builder, loader_input, loader_name
 from tokenmill.report import log
 
 __all__ = [

@@ -11,7 +11,7 @@ from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.report import printable
 from tokenmill.splits import TRAIN
 
-FOR_LOADERS = "A loader takes it as subset=NAME, or --argument subset=NAME."
+FOR_LOADERS = "In load_dataset, pass subset=NAME."
 
 _MOST_BYTES = 8 << 20
 _MOST_PATTERNS = 10_000  # YAML's aliases let a short card repeat a list without end
@@ -44,13 +44,13 @@ class Card:
         return printable(listed + (f" and {more:,} more" if more > 0 else ""))
 
     def config(self, name: str | None, where: str) -> Config:
-        """The config `name`, or the default one."""
+        """Return the config `name`, or the default one."""
         if name is None:
             marked = [key for key, config in self.configs.items() if config.get("default") is True]
             name = next(iter(marked or self.configs)) if marked or len(self.configs) == 1 else None
             if name is None and "default" not in self.configs:
                 raise UsageError(
-                    f"{where} has several configs. Pass --config: {self.names}. {FOR_LOADERS}"
+                    f"{where} has several configs. Pass --subset: {self.names}. {FOR_LOADERS}"
                 )
         name = "default" if name is None else name
         if (config := self.configs.get(name)) is None:
@@ -81,7 +81,7 @@ def _patterns(listed: Any, folder: str) -> dict[str, list[str]]:
 
 
 def read_card(root: str) -> Card | None:
-    """None if the folder has no README.md, or one that is not a dataset card."""
+    """Parse the card in `root`. Return None if its README.md is missing, or is no card."""
     try:
         data = storage.read_bytes(storage.join(root, "README.md"), 0, _MOST_BYTES)
     except NotFoundError:

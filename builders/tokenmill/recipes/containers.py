@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from tokenmill import storage
 from tokenmill.documents import kinds
 from tokenmill.errors import DataError, UsageError
-from tokenmill.report import log, printable
+from tokenmill.recipes.table_logs import refuse_deleted_rows
+from tokenmill.recipes.token_data import listed_as_tokens
+from tokenmill.report import printable
 from tokenmill.storage import File, signatures
 
 _PEEK_BYTES = 16 << 10
@@ -16,7 +18,6 @@ _IMPORTS_DATASETS = re.compile(rb"^(?:import|from) datasets\b", re.MULTILINE)
 _LINK = re.compile(
     rb"\w+://\S+|[\w.=-]+(?:/[\w.=-]+)+"
 )  # a URL, or a path that a script would put after one
-_TABLE_LOGS = re.compile(r"(?:^|/)(?:_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
 
 
 class NoDataError(UsageError):
@@ -24,7 +25,7 @@ class NoDataError(UsageError):
 
 
 def refuse_containers(where: str, data: Sequence[File], others: Sequence[File]) -> None:
-    """`data` and `others` are one listing, as `data_files` divides it."""
+    """Refuse a listing that is no plain corpus. `data_files` divides it into the two lists."""
     if found := signatures.recognise_folder(file.name for file in data):
         raise found.error(printable(where))
     for file in () if data else others:
@@ -34,18 +35,24 @@ def refuse_containers(where: str, data: Sequence[File], others: Sequence[File]) 
                     f"{where} holds no data files: {file.name} is {found.what}. {found.way_out}"
                 )
             )
-    if any(_TABLE_LOGS.search(file.name) for file in (*others, *data)):
-        log.warning(
-            "%s is a Delta, Hudi or Iceberg table. Its log is not followed, so rows that were "
-            "replaced or deleted are read too. If it has any, export the table as Parquet first.",
-            printable(where),
+    refuse_token_data(where, data, others)
+    refuse_deleted_rows(data, others)
+
+
+def refuse_token_data(where: str, data: Sequence[File], others: Sequence[File]) -> None:
+    if data and listed_as_tokens(data, others):
+        raise NoDataError(
+            printable(
+                f"{where} holds token files, not text. Build them apart from any text, or read "
+                "them with loaders/token_bin."
+            )
         )
 
 
 def without_loading_script(
     where: str, data: list[File], files: Sequence[File], is_repo: bool
 ) -> list[File]:
-    """The data beside a `datasets` script. Lists of what the script would download are refused."""
+    """Return the data beside a `datasets` script. Refuse mere lists of what it would download."""
     if any(kinds.holds_records(file.name) for file in data):
         rest = [file for file in data if not kinds.holds_records(file.name)]
         if sum(file.size for file in rest) * 2 < sum(file.size for file in data):

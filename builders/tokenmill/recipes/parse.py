@@ -38,6 +38,7 @@ _SOURCE: Keys = {
     "files": _GLOBS,
     "holdout": _GLOBS,
     "keep": _GLOBS,
+    "train_on_all": ((bool,), "true or false"),
     "weight": ((int, float, str), "a number"),
     "filters": ((list,), 'a list such as [{ field = "language", equals = "en" }]'),
     **dict.fromkeys(_READING + _PLAIN, _TEXT),
@@ -59,7 +60,7 @@ _EXAMPLE = '[("score", ">=", 3)]'
 
 
 def load_recipe(name_or_path: Location) -> Recipe:
-    """A bundled recipe by name, or a TOML file by path or URL."""
+    """Load a bundled recipe by name, or a TOML file by path or URL."""
     given = os.fspath(name_or_path)
     bundled = catalogue.recipe_files()
     file = storage.stat(bundled.get(given.lower().replace("_", "-"), given))
@@ -142,6 +143,7 @@ def _source(name: str, table: Any, keep: Any) -> Source:
         holdout=_globs(table, "holdout", where),
         weight=weight_of(name, table.get("weight")),
         options=options,
+        train_on_all=table.get("train_on_all", False),
         filters=filters,
         keep=parse_keep(table.get("keep", keep), f"keep in {where}"),
         **{key: table.get(key) for key in _PLAIN},
@@ -158,7 +160,7 @@ def _globs(table: dict[str, Any], key: str, where: str) -> tuple[str, ...] | Non
 
 
 def parse_filters(given: Any) -> tuple[Filter, ...]:
-    """Tests that must all pass: a recipe's tables, or the triples that `datasets` takes."""
+    """Parse filters that must all pass: a recipe's tables, or the triples of `datasets`."""
     if isinstance(given, dict):
         given = [given]
     if not isinstance(given, list | tuple):

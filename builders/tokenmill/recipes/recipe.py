@@ -35,6 +35,7 @@ class Source:
     license: str | None = None
     keep: Keep = ()
     named: tuple[str, ...] | None = None  # read just these, in order; a name is never a glob
+    train_on_all: bool = False  # no file is held out for its name, or for its split in a card
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Recipe:
 
     @property
     def weights(self) -> dict[str, Fraction] | None:
-        """As written, not scaled to add up to 1. Either every source has one or none has."""
+        """Give the weights as written, not scaled. Either every source has one or none has."""
         given = {source.name: source.weight for source in self.sources if source.weight is not None}
         return override_weights(given, [source.name for source in self.sources])
 
@@ -104,7 +105,7 @@ def from_inputs(
     config: str | None = None,
     options: ReadOptions = _NO_OPTIONS,
 ) -> Recipe:
-    """The recipe that a command line stands for. Plain inputs make the source `default`."""
+    """Make the recipe that a command line stands for. Plain inputs make the source `default`."""
     named = {name: _locations(value) for name, value in (sources or {}).items()}
     if plain := _locations(inputs):
         named["default"] = plain + named.get("default", ())

@@ -15,11 +15,12 @@ from tokenmill.documents import Filter, ReadOptions
 from tokenmill.documents.kept import Keep
 from tokenmill.documents.kinds import Kind, named_kind
 from tokenmill.errors import UsageError
+from tokenmill.recipes.dividing import Listing, divide, without
 from tokenmill.recipes.file_splits import FileSplits, Splits, follow_saved, read_splits, shuffled
-from tokenmill.recipes.listing import Input, Listing, list_input, named_apart, relative_to, without
+from tokenmill.recipes.listing import ListRequest, list_input, named_apart, relative_to
 from tokenmill.recipes.recipe import LAST, Location, Recipe, Source
 from tokenmill.report import log, printable
-from tokenmill.splits import TRAIN, VALIDATION
+from tokenmill.splits import TRAIN, TRAIN_ON_ALL, VALIDATION, Naming, is_held_out
 from tokenmill.storage import File, HubAddress, shown
 
 _FEW_NAMES = 16
@@ -33,6 +34,8 @@ _USERS = {  # of each reading option
 
 @dataclass(frozen=True)
 class Group:
+    """The sources that share one read of some files."""
+
     name: str
     selections: dict[str, tuple[Filter, ...]]  # by source
     weights: dict[str, Fraction] | None  # as written; they compare across groups
@@ -48,6 +51,9 @@ class Group:
     other_splits: dict[str, tuple[File, ...]] = field(default_factory=dict)  # such as test
     notes: tuple[str, ...] = ()  # which files went to which split, for a summary
     keep: Keep = ()
+    unused_held_out: tuple[File, ...] = ()  # held-out files, such as test, that are not `holdout`
+    naming: Naming = Naming.SPLITS
+    only_held_out: bool = False  # `train` is named as held-out data, but is all that was given
 
 
 def resolve(
@@ -57,10 +63,13 @@ def resolve(
     file_splits: FileSplits | None = None,
     exclude: Sequence[Location] = (),
     revisions: Mapping[str, str] | None = None,
+    naming: Naming = Naming.SPLITS,
+    partial: bool = False,
 ) -> list[Group]:
-    """The groups of the sources whose weight is not 0, in the recipe's order.
+    """List the groups of the sources whose weight is not 0, in the recipe's order.
 
     Nothing in the folders of `exclude` is an input. `revisions` are the pins of an earlier run.
+    With `partial`, files may be missing from a numbered run.
     """
     weights = recipe.weights
     saved = {} if file_splits is None else read_splits(file_splits)
@@ -70,7 +79,7 @@ def resolve(
             read = dataclasses.replace(source, name="", weight=None, filters=(), license=None)
             sharing.setdefault(read, []).append(source)
     domains = [_domain(sources[0]) for sources in sharing.values()]
-    lister = _Lister(recipe, data_dir, exclude, revisions or {})
+    lister = _Lister(recipe, data_dir, exclude, revisions or {}, naming, partial)
     groups = []
     for sources, domain in zip(sharing.values(), domains, strict=True):
         name = domain if domains.count(domain) == 1 else f"{domain}+{sources[0].name}"
@@ -82,15 +91,15 @@ def resolve(
     if lister.unused_configs:
         raise UsageError(
             f"The config {lister.unused_configs.pop()!r} is given, but no input has a card that "
-            "lists configs, or a folder of that name. Correct or leave out --config (a loader's "
-            "subset=). If this is a copy of a Hub repo, download its README.md too."
+            "lists configs, or a folder of that name. Correct or leave out --subset or --config (a "
+            "loader's subset=). If this is a copy of a Hub repo, download its README.md too."
         )
     _warn_of_unused_options(groups)
     return _keep_holdouts_apart(groups)
 
 
 def _warn_of_unused_options(groups: Sequence[Group]) -> None:
-    """A flag applies to every source, so it is unused only if no source has a use for it."""
+    """Warn of a reading flag that no source has a use for. Each applies to every source."""
     for option, (applies_to, users) in _USERS.items():
         given = [group for group in groups if getattr(group.options, option) is not None]
         names = (file.name for group in given for file in (*group.train, *(group.holdout or ())))
@@ -103,14 +112,23 @@ def _domain(source: Source) -> str:
     return source.domain or source.name
 
 
+def _whole(source: Source) -> Source:
+    return dataclasses.replace(source, train_on_all=True)
+
+
 class _Lister:
+    """Lists the inputs of one job, which reads each repo at one commit."""
+
     def __init__(
         self,
         recipe: Recipe,
         data_dir: Location | None,
         exclude: Sequence[Location],
         commits: Mapping[str, str],
+        naming: Naming,
+        partial: bool,
     ) -> None:
+        self._naming, self._partial = naming, partial
         self.seed, self._folder = recipe.seed, recipe.folder
         self._commits = dict(commits)  # by `repo`, or by `repo@revision` where one was named
         self._data_dir = None if data_dir is None else storage.pin(data_dir)
@@ -123,9 +141,12 @@ class _Lister:
     def unused_configs(self) -> set[str]:
         return {config for config, used in self._configs.items() if not used}
 
-    def list(
-        self, source: Source, inputs: Sequence[str], pinned: dict[str, str], by_name: bool = True
-    ) -> Listing:
+    def naming(self, source: Source) -> Naming:
+        return Naming.NOTHING if source.train_on_all else self._naming
+
+    def list(self, source: Source, inputs: Sequence[str], pinned: dict[str, str]) -> Listing:
+        """List some inputs of a source, and divide their files among splits."""
+        naming, partial = self.naming(source), self._partial or bool(source.named)
         root = self._root(source, pinned)
         whole = Listing()
         for given in inputs or [""]:
@@ -137,27 +158,32 @@ class _Lister:
             if not storage.is_remote(location):
                 location = storage.pin(location)
             part = list_input(
-                Input(location, is_repo, source.config, source.options, self._exclude, by_name)
+                ListRequest(
+                    location, is_repo, source.config, source.options, self._exclude, naming, partial
+                )
             )
             for split, files in part.splits.items():
                 whole.splits.setdefault(split, []).extend(
                     relative_to(root, files) if root else files
                 )
+            whole.undivided += part.undivided
             whole.notes += part.notes
             whole.passed_over += part.passed_over
             whole.license = part.license if len(inputs) <= 1 else None
             if source.config is not None:
                 used = self._configs.get(source.config, False)
                 self._configs[source.config] = used or part.has_config
+        where = "the inputs" if len(inputs) > 1 else shown(location)
+        whole = divide(where, whole, source.options, naming)
         if len(inputs) > 1:
             whole.splits = {split: named_apart(files) for split, files in whole.splits.items()}
         return whole
 
     def look_up(self, source: Source, names: Sequence[str], pinned: dict[str, str]) -> Listing:
-        """Many names cost one listing; a few cost a request each."""
+        """Find files by name. Many names cost one listing; a few cost a request each."""
         root = self._root(source, pinned) or os.getcwd()
         many = storage.is_remote(root) and len(names) > _FEW_NAMES
-        listed = self.list(source, source.files, pinned, False).train if many else ()
+        listed = self.list(_whole(source), source.files, pinned).train if many else ()
         known, found = {file.name: file for file in listed}, Listing({TRAIN: []})
         for name in names:
             if not (file := known.get(name) or storage.stat(storage.join(root, name))):
@@ -166,7 +192,7 @@ class _Lister:
         return found
 
     def _pin(self, address: HubAddress, pinned: dict[str, str]) -> str:
-        """The URL at the one commit that this job reads of the repo, which `pinned` also gets."""
+        """Return the URL at the commit that this job reads, and note the commit in `pinned`."""
         key = address.root.url.removeprefix("hf://").removeprefix("datasets/")
         if key not in self._commits:
             self._commits[key] = storage.pin(address.root.url).rpartition("@")[2]
@@ -207,6 +233,7 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
         if split != TRAIN and (left := without(files, (*train, *holdout)))
     }
     left_out = [file.name for files in others.values() for file in files]
+    unused = [file for split, files in others.items() if is_held_out(split) for file in files]
     others.pop(VALIDATION, None)  # the recipe's own holdout has taken its place
     return Group(
         name=name,
@@ -223,6 +250,9 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
         revisions=pinned,
         other_splits=others,
         keep=source.keep,
+        unused_held_out=tuple(unused),
+        naming=lister.naming(source),
+        only_held_out=listing.only_held_out,
         notes=tuple(map(printable, listing.notes)),
     )
 
@@ -230,15 +260,15 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
 def _divide(
     source: Source, listing: Listing, lister: _Lister, pinned: dict[str, str]
 ) -> tuple[list[File], list[File]]:
-    """The training files in order, and the holdout, by the source's own rule."""
+    """Return the training files in order, and the holdout, by the source's own rule."""
     train, holdout = _distinct(listing.train), _distinct(listing.validation)
     if source.holdout or source.order:
         train.sort(key=lambda file: (file.name, file.url))
     if source.holdout == (LAST,):
         holdout = train[-1:]
     elif source.holdout:
-        by_glob = dataclasses.replace(source, config=None)
-        holdout = _distinct(lister.list(by_glob, source.holdout, pinned, by_name=False).train)
+        by_glob = dataclasses.replace(_whole(source), config=None)
+        holdout = _distinct(lister.list(by_glob, source.holdout, pinned).train)
     train = without(train, holdout)
     return shuffled(train, lister.seed) if source.order == "shuffled" else train, holdout
 
@@ -246,7 +276,7 @@ def _divide(
 def saved_splits(
     recipe: Recipe, cache_path: Location | None = None, data_dir: Location | None = None
 ) -> dict[str, dict[str, list[str]]]:
-    """Each domain's files by name. A cache is checked, followed, and filled in where empty."""
+    """Name each domain's files. A cache is checked, followed, and filled in where empty."""
     saved = read_splits(cache_path) if cache_path and storage.stat(cache_path) else {}
     splits = {
         group.name: {
@@ -261,7 +291,7 @@ def saved_splits(
 
 
 def _distinct(files: Iterable[File]) -> list[File]:
-    """A file that two globs match is read once."""
+    """Drop repeats, so that a file that two globs match is read once."""
     first: dict[str, File] = {}
     for file in files:
         first.setdefault(file.url, file)
@@ -269,8 +299,17 @@ def _distinct(files: Iterable[File]) -> list[File]:
 
 
 def _keep_holdouts_apart(groups: list[Group]) -> list[Group]:
-    """What one source holds out, no other trains on."""
-    held_out = [file for group in groups for file in group.holdout or ()]
+    """Take the files that one source holds out from the training files of every other."""
+    for group in groups:
+        if group.only_held_out and not all(other.only_held_out for other in groups):
+            raise UsageError(
+                printable(
+                    f"The source {group.name!r} would be trained on, but its files are named as "
+                    f"held-out data, such as {group.train[0].name}. Give them to the source that "
+                    f"they belong to, or leave them out. {TRAIN_ON_ALL}"
+                )
+            )
+    held_out = [f for group in groups for f in (*(group.holdout or ()), *group.unused_held_out)]
     groups = [dataclasses.replace(g, train=tuple(without(g.train, held_out))) for g in groups]
     for group in groups:
         if not group.train:

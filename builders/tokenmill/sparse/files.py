@@ -11,10 +11,19 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.formats.built import BuiltSource, open_built
+from tokenmill.formats.corpus import Corpus
 from tokenmill.sparse.built import BuiltPositions
 from tokenmill.sparse.dense import DenseFile
 from tokenmill.sparse.positions import Chain, PositionSource, runs, spread, targets_of
-from tokenmill.splits import TRAIN, VALIDATION, split_of, token_file_splits
+from tokenmill.splits import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Naming,
+    position_file_splits,
+    split_of,
+    with_folders,
+)
 from tokenmill.storage import shown
 
 Path = str | bytes | os.PathLike[str]
@@ -41,39 +50,43 @@ def _candidates(location: str) -> list[storage.File]:
     )
 
 
-def _is_held_out(name: str) -> bool:
-    """Each word is judged alone, so `eval` and `test80`, usual in chess data, never count."""
-    return any(token_file_splits([word]) == [VALIDATION] for word in re.split("[^a-zA-Z]", name))
-
-
-def find_files(location: str) -> dict[str, list[storage.File]]:
-    """The BINPACK files of a file, folder or glob, by split.
-
-    In a folder or glob, a word such as `val` or `heldout` in its name holds a file out.
-    """
+def find_files(location: str) -> list[storage.File]:
+    """List the BINPACK files of a file, folder or glob."""
     if file := storage.stat(location):
-        return {TRAIN: [file]}
-    splits: dict[str, list[storage.File]] = {TRAIN: [], VALIDATION: []}
+        return [file]
     files = _candidates(location)
-    for file in files:
-        # A file that is named as data must be data: a damaged one is never passed over.
-        if PurePosixPath(file.name).suffix.lower() in _SUFFIXES or _has_magic(file):
-            splits[VALIDATION if _is_held_out(file.name) else TRAIN].append(file)
-    if not any(splits.values()):
-        found = "holds no BINPACK files" if files else "does not exist, or is empty"
-        raise NotFoundError(f"{shown(location)} {found}, so there are no samples. Check the path.")
-    return {split: files for split, files in splits.items() if files}
+    # A file that is named as data must be data: a damaged one is never passed over.
+    found = [f for f in files if PurePosixPath(f.name).suffix.lower() in _SUFFIXES or _has_magic(f)]
+    if not found:
+        cause = "holds no BINPACK files" if files else "does not exist, or is empty"
+        raise NotFoundError(f"{shown(location)} {cause}, so there are no samples. Check the path.")
+    return found
 
 
-def open_splits(path: Path) -> dict[str, Named]:
-    """Named readers, by split."""
-    location = storage.pin(os.fsdecode(path))
-    corpus = None if storage.stat(location) else open_built(location, storage.Cache())
-    if corpus is None:
-        return {
-            split: [(shown(file.url), DenseFile(file)) for file in files]
-            for split, files in find_files(location).items()
-        }
+def open_splits(*paths: Path, naming: Naming = Naming.SPLITS) -> dict[str, Named]:
+    """Open named readers by split. The names of all the files together decide their splits."""
+    opened: list[dict[str, Named] | storage.File] = []
+    only_files = True
+    for location in (storage.pin(os.fsdecode(path)) for path in paths):
+        is_file = storage.stat(location) is not None
+        only_files &= is_file
+        corpus = None if is_file else open_built(location, storage.Cache())
+        opened += [_built_splits(location, corpus)] if corpus else find_files(location)
+    files = [(each.url, each.name) for each in opened if isinstance(each, storage.File)]
+    named = [split or TRAIN for split in position_file_splits(with_folders(files), naming)]
+    if len(files) == len(opened) and len(set(named)) == 1 and (only_files or TEST in named):
+        named = [TRAIN] * len(files)  # they are all that was given
+    by_url = {url: split for (url, _), split in zip(files, named, strict=True)}
+    splits: dict[str, Named] = {TRAIN: [], VALIDATION: []}
+    for each in opened:
+        if isinstance(each, storage.File):
+            each = {by_url[each.url]: [(shown(each.url), DenseFile(each))]}
+        for split, readers in each.items():
+            splits.setdefault(TRAIN if naming is Naming.NOTHING else split, []).extend(readers)
+    return {split: readers for split, readers in splits.items() if readers}
+
+
+def _built_splits(location: str, corpus: Corpus) -> dict[str, Named]:
     if not (corpus.manifest and corpus.manifest.targets):
         raise DataError(
             f"{shown(location)} holds tokens, not positions with targets. Read it with "
@@ -123,8 +136,7 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
 
 
-def open_positions(paths: Paths, split: str | None = None) -> tuple[PositionSource, str]:
-    """All of `paths` as one sequence, and a name for messages."""
+def as_list(paths: Paths) -> list[Path]:
     listed: list[Any] = (
         list(paths) if isinstance(paths, Iterable) and not _is_path(paths) else [paths]
     )
@@ -133,7 +145,19 @@ def open_positions(paths: Paths, split: str | None = None) -> tuple[PositionSour
             raise UsageError(
                 f"{path!r:.80} is not a path. Give a file or folder, or a list of them."
             )
-    named = [entry for path in listed for entry in choose(open_splits(path), split, path)]
+    return listed
+
+
+def open_positions(
+    paths: Paths, split: str | None = None, naming: Naming = Naming.SPLITS
+) -> tuple[PositionSource, str]:
+    """All of `paths` as one sequence, and a name for messages."""
+    listed = as_list(paths)
+    # Release 0.2 judged each path alone.
+    groups = [[path] for path in listed] if naming is Naming.AS_IN_0_2 or not listed else [listed]
+    named = [
+        e for some in groups for e in choose(open_splits(*some, naming=naming), split, some[0])
+    ]
     return chain(named), named[0][0]
 
 
@@ -185,12 +209,11 @@ def check(path: Path) -> Iterator[str]:
     location = storage.pin(os.fsdecode(path))
     named: Named = []
     if is_binpack(location):
-        for files in find_files(location).values():
-            for file in files:
-                try:
-                    named.append((shown(file.url), DenseFile(file)))
-                except DataError as error:
-                    yield str(error)
+        for file in find_files(location):
+            try:
+                named.append((shown(file.url), DenseFile(file)))
+            except DataError as error:
+                yield str(error)
         if not named:
             return
     else:

@@ -4,6 +4,8 @@ Step *n* is a pure function of the data, the options and *n*, so a resume costs 
 with any number of ranks. Dense files and the dataset built from them give the same batches.
 """
 
+import contextlib
+import functools
 import operator
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, SupportsIndex
@@ -17,8 +19,9 @@ from tokenmill.formats.protocol import Offsets, OutOfRangeError
 from tokenmill.order import Shuffle, derive_key, rank_slice
 from tokenmill.sparse.batch import check_pad_index
 from tokenmill.sparse.built import BLOCK_ROWS
-from tokenmill.sparse.files import Paths, open_positions
-from tokenmill.sparse.positions import identity, pad, targets_of, widest
+from tokenmill.sparse.files import Paths, as_list, open_positions
+from tokenmill.sparse.positions import PositionSource, identity, pad, targets_of, widest
+from tokenmill.splits import Naming
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -44,21 +47,26 @@ class SparseStream:
         shuffle: bool | Literal["blocks"] = True,
         epochs: float | None = None,
         pad_index: int = 0,
+        train_on_all: bool = False,
     ) -> None:
-        self._reader, name = open_positions(data, split)
-        self.features = self._reader.features
-        self.positions = len(self._reader)
+        self._open = functools.partial(open_positions, as_list(data), split)
+        reader, name = self._open(Naming.of(train_on_all))
         self._batch_size = parse_count(batch_size, f"The batch size for {name}")
         self._mine = rank_slice(self._batch_size, rank, world_size)
         self._pad_index = check_pad_index(pad_index)
         if not isinstance(seed, SupportsIndex):
             raise UsageError(f"seed is {seed!r}; it must be a whole number.")
         self._seed = operator.index(seed)
-        key = derive_key(self._seed, "rows", "default")
-        self._shuffle = Shuffle(self.positions, shuffle, key, BLOCK_ROWS, _WINDOW)
-        self._steps = None if epochs is None else self._count_steps(epochs, name)
-        self._identity: str | None = None
+        self._shuffling, self._epochs = shuffle, epochs
         self._step = 0
+        self._read_from(reader, name)
+
+    def _read_from(self, reader: PositionSource, name: str) -> None:
+        self._reader, self.features, self.positions = reader, reader.features, len(reader)
+        key = derive_key(self._seed, "rows", "default")
+        self._shuffle = Shuffle(self.positions, self._shuffling, key, BLOCK_ROWS, _WINDOW)
+        self._steps = None if self._epochs is None else self._count_steps(self._epochs, name)
+        self._identity: str | None = None
 
     def _count_steps(self, epochs: float, name: str) -> int:
         passes = parse_passes(epochs, "epochs")
@@ -136,6 +144,12 @@ class SparseStream:
         rows = state.get("rows") if isinstance(state, Mapping) else None
         if type(rows) is not int or "features" not in state:
             raise UsageError("This is not a state from SparseStream.state_dict().")
+        if state.get("positions") != self.positions:
+            # Release 0.2 trained on files named `test`, and its states continue as they began.
+            with contextlib.suppress(UsageError):
+                reader, name = self._open(Naming.AS_IN_0_2)
+                if len(reader) == state.get("positions"):
+                    self._read_from(reader, name)
         differences = [
             f"{name} was {state.get(name)!r} and is now {value!r}"
             for name, value in self._options().items()

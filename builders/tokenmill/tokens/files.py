@@ -15,7 +15,7 @@ from tokenmill.formats.manifest import MANIFEST, is_shard_file
 from tokenmill.formats.parts import whole_name
 from tokenmill.formats.table import SUFFIXES
 from tokenmill.report import log
-from tokenmill.splits import TRAIN, token_file_splits
+from tokenmill.splits import TRAIN, Naming, token_file_splits, with_folders
 from tokenmill.storage import shown, signatures
 from tokenmill.storage.commit import INCOMPLETE, refuse_incomplete
 from tokenmill.tokens import names
@@ -89,11 +89,14 @@ def by_prefix(location: str) -> list[storage.File]:
     return _in_order([file for file in matches if names.continues(name, file.name)])
 
 
-def of_files(files: list[storage.File], picked: bool = True) -> TokenFiles:
+def of_files(files: list[storage.File], naming: Naming, picked: bool = True) -> TokenFiles:
     """Files that the user chose: one whose name gives no split is for training."""
     for folder in {_marked_folder(file.url) for file in files if not is_signed(file.url)}:
         refuse_incomplete(folder)
-    splits = token_file_splits([file.name for file in files])
+    named = [file.name for file in files]
+    if naming is Naming.SPLITS:
+        named = with_folders([(file.url, file.name) for file in files])
+    splits = token_file_splits(named, naming)
     # Servers ration requests, and one listing answers for the neighbours of many files.
     listable = (file.url for file in files if not storage.is_web(file.url))
     crowds = Counter(map(storage.parent, filter(storage.is_remote, listable)))
@@ -105,13 +108,13 @@ def of_files(files: list[storage.File], picked: bool = True) -> TokenFiles:
     return TokenFiles(files, [split or TRAIN for split in splits], None, folders, picked)
 
 
-def of_folder(folder: str) -> TokenFiles | None:
+def of_folder(folder: str, naming: Naming) -> TokenFiles | None:
     """The token files anywhere below `folder`, or None if there are none."""
     listing = {file.name: file for file in storage.list_files(folder)}
     if not listing and storage.is_remote(folder):  # a server need not show its folders
         probes = (storage.stat(storage.join(folder, name)) for name in ("train.bin", "val.bin"))
         found = [file for file in probes if file]
-        return of_files(found) if found else None
+        return of_files(found, naming) if found else None
     visible = [name for name in listing if not names.is_hidden(name)]
     in_parts = set(filter(None, map(whole_name, visible)))
     for name in visible:
@@ -123,7 +126,7 @@ def of_folder(folder: str) -> TokenFiles | None:
     if (root := _marked_folder(files[0].url)) != storage.parent(files[0].url):
         refuse_incomplete(root)
 
-    splits = token_file_splits([file.name for file in files])
+    splits = token_file_splits([file.name for file in files], naming)
     if TRAIN in splits and None in splits:
         others = [file.name for file, split in zip(files, splits, strict=True) if not split]
         log.warning(

@@ -23,7 +23,15 @@ from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.formats.view import parse_view
 from tokenmill.formats.zarr import METADATA_FILES
 from tokenmill.formats.zarr.array import open_zarr
-from tokenmill.splits import TEST, TRAIN, VALIDATION, split_of, token_file_splits
+from tokenmill.splits import (
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Naming,
+    split_of,
+    token_file_splits,
+    with_folders,
+)
 from tokenmill.storage import shown
 from tokenmill.storage.commit import refuse_incomplete
 from tokenmill.storage.numbering import refuse_missing_numbers
@@ -49,15 +57,24 @@ def open_tokens(
     partial: bool = False,
     cache_dir: Path | None = None,
     cache_limit: Count | None = None,
+    train_on_all: bool = False,
 ) -> Tokens:
     """One split as a random-access sequence. Without `source`, all of them in name order.
 
     `path` is a file, prefix, folder, glob or URL, or a list of them. `dtype` is for headerless
     files whose width does not show. With `eos_id`, data that has no index gets documents, by one
     scan when they are first asked for. `partial` reads what there is of half a copy.
+    `train_on_all` puts every file in train, whatever its name.
     """
     cache = parse_cache(cache_dir, cache_limit)
-    corpus = open_corpus(path, dtype=dtype, eos_id=eos_id, partial=partial, cache=cache)
+    corpus = open_corpus(
+        path,
+        dtype=dtype,
+        eos_id=eos_id,
+        partial=partial,
+        cache=cache,
+        naming=Naming.of(train_on_all),
+    )
     tokens = concatenate(list(corpus.sources(split, source).values()))
     return tokens if eos_id is None or corpus.manifest else _CutOnDemand(tokens, tokens.info)
 
@@ -70,6 +87,7 @@ def open_corpus(
     vocab_size: int | None = None,
     partial: bool = False,
     cache: storage.Cache = _DEFAULT_CACHE,
+    naming: Naming = Naming.SPLITS,
 ) -> Corpus:
     """Every split and source. What the caller states fills gaps, and may contradict nothing."""
     options = OpenOptions(
@@ -78,7 +96,24 @@ def open_corpus(
         parse_id(vocab_size, "vocab_size", 1),
         partial,
         cache,
+        naming=naming,
     )
+    corpus = _open_any(path, options)
+    return _all_in_train(corpus) if naming is Naming.NOTHING else corpus
+
+
+def _all_in_train(corpus: Corpus) -> Corpus:
+    """Join the splits that a manifest or the names of zarr arrays state."""
+    if corpus.splits.keys() == {TRAIN}:
+        return corpus
+    parts: dict[str, list[Tokens]] = {}
+    for sources in corpus.splits.values():
+        for name, tokens in sources.items():
+            parts.setdefault(name, []).append(tokens)
+    return replace(corpus, splits={TRAIN: {name: concatenate(of) for name, of in parts.items()}})
+
+
+def _open_any(path: Data, options: OpenOptions) -> Corpus:
     if isinstance(path, str | os.PathLike):
         return open_location(pin_tokens(path), options)
     if isinstance(path, Corpus):
@@ -160,7 +195,9 @@ def open_location(location: str, options: OpenOptions) -> Corpus:
         location = storage.parent(location)
     if named := files.named_files(location):
         picked = names.described_by(location) is None  # an index stands for all that it describes
-        return _open_files(location, files.of_files(named, picked), options, _asked_by(location))
+        return _open_files(
+            location, files.of_files(named, options.naming, picked), options, _asked_by(location)
+        )
     refuse_incomplete(location)
     if values := read_values(location):
         if VIEW in values and not options.is_base_of_view:  # or a view could be its own base
@@ -171,10 +208,10 @@ def open_location(location: str, options: OpenOptions) -> Corpus:
         return _completed(ours, options)
     if arrays := _open_arrays(location, options):
         return arrays
-    if found := files.of_folder(location):
+    if found := files.of_folder(location, options.naming):
         return _open_files(location, found, options, _below(location), whole_folder=True)
     if named := files.by_prefix(location):
-        found = files.of_files(named, picked=False)
+        found = files.of_files(named, options.naming, picked=False)
         return _open_files(location, found, options, lambda url: url.startswith(location))
     files.refuse_other_format(location)
     if not storage.is_remote(location) and not os.path.exists(location):
@@ -197,7 +234,7 @@ def _open_arrays(location: str, options: OpenOptions) -> Corpus | None:
         return None
     evidence = "; ".join(dict.fromkeys(array.evidence for array in arrays.values()))
     if len(arrays) == 1 and "" in arrays:
-        (also,) = token_file_splits([files.last_name(location)])
+        (also,) = token_file_splits([files.last_name(location)], options.naming)
         splits: dict[str, dict[str, Tokens]] = {TRAIN: {DEFAULT_SOURCE: arrays[""]}}
         return _Chosen(location, "zarr", evidence, splits, also=also or TRAIN)
     splits = {split: {DEFAULT_SOURCE: array} for split, array in arrays.items()}
@@ -267,7 +304,9 @@ def _open_files(
     saved = found.beside(found.files[0], "tokenizer.json") if whole_folder else None
     tokenizer = storage.parent(saved.url) if saved else loose.tokenizer()
     corpus = Corpus(location, kind, evidence, splits, tokenizer=tokenizer)
-    return corpus if whole_folder or len(by_split) > 1 else _Chosen.of(corpus)
+    # A folder that has only test files was chosen as surely as one such file is.
+    keeps_splits = len(by_split) > 1 or (whole_folder and TEST not in by_split)
+    return corpus if keeps_splits else _Chosen.of(corpus)
 
 
 def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
@@ -287,13 +326,17 @@ def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
     groups = [files.named_files(location) for location in locations]
     if all(groups):
         named = [file for group in groups for file in group]
-        return _open_files(locations[0], files.of_files(named), options, _asked_by(*locations))
+        return _open_files(
+            locations[0], files.of_files(named, options.naming), options, _asked_by(*locations)
+        )
 
     corpora = [open_location(location, options) for location in locations]
     parts: dict[str, dict[str, list[Tokens]]] = {}
-    for corpus in corpora:
+    for corpus, by_name in zip(corpora, _folder_splits(locations, options.naming), strict=True):
         for split, sources in corpus.splits.items():
             own = corpus.also if isinstance(corpus, _Chosen) else split
+            if own == TRAIN and by_name and not corpus.origin:
+                own = by_name
             for source, tokens in sources.items():
                 parts.setdefault(own, {}).setdefault(source, []).append(tokens)
     splits = {
@@ -312,6 +355,13 @@ def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
         tokenizer=tokenizer if len(hashes) < 2 else None,
     )
     return _Chosen.of(joint) if len(splits) == 1 else joint
+
+
+def _folder_splits(locations: list[str], naming: Naming) -> list[str | None]:
+    """Give the split that each of several folders or globs has by its own name, as `val/` has."""
+    if naming is not Naming.SPLITS:
+        return [None] * len(locations)
+    return token_file_splits(with_folders([(storage.join(each, "_"), "_") for each in locations]))
 
 
 def _completed(corpus: Corpus, options: OpenOptions) -> Corpus:

@@ -1,53 +1,61 @@
-"""Find out what `build` was given (paths, a recipe, a loader or a dataset), and make its feeds."""
+"""Decide what a build was given, and make its feeds.
+
+The decision is made once, in `open_inputs`. A Python object is known by its type. Paths are token
+files if their names say so, or if listing them finds no documents. Otherwise they are documents.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokenmill import catalogue, recipes, storage
-from tokenmill.api.build_token_files import (
-    listed_as_tokens,
-    named_as_tokens,
-    open_sources,
-    opens_as_tokens,
-)
 from tokenmill.building.build import Build, make_build
 from tokenmill.building.file_feeds import file_feeds, stated_weights
 from tokenmill.building.spec import BuildSpec
 from tokenmill.building.token_feeds import corpus_rows, token_feeds
+from tokenmill.building.token_inputs import open_sources, opens_as_tokens
 from tokenmill.errors import UsageError
 from tokenmill.formats.built import chat_files
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
-from tokenmill.formats.rows import RowInput
-from tokenmill.hf.find import is_loader, loader_input, loader_name, no_such_loader
+from tokenmill.formats.rows import RowInput, RowUnit
 from tokenmill.order.weights import Weights, override_weights
 from tokenmill.recipes import Group, Recipe
+from tokenmill.recipes.token_data import named_as_tokens
 from tokenmill.report import flag, log
-from tokenmill.splits import TRAIN
+from tokenmill.splits import TRAIN, TRAIN_ON_ALL, Naming
 from tokenmill.storage.hub_address import REPO_ID
 from tokenmill.tokens.names import is_sidecar
 from tokenmill.tokens.open import DEFAULT_SOURCE
 
 _DATASET_KINDS = ("Dataset", "IterableDataset", "DatasetDict", "IterableDatasetDict")
-_BY_NAMES = "Names such as val and test decide this: to train on every file, rename those."
 _FOR_TEXT_FILES = ("separator", "encoding", "quoting", "on_error")
 
 
-def open_inputs(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Build:
-    """Nothing in `out` is an input. `revisions` are the commits that an earlier run pinned."""
-    values = [*spec.inputs, *spec.source.values()]
-    values = [one for v in values for one in (v if isinstance(v, list | tuple) else [v])]
+class LoaderOffer(NamedTuple):
+    """What a loader gives a build: a `Corpus`, a `RowInput`, a `TextInput`, or Python datasets."""
+
+    name: str
+    data: Any
+
+
+def open_inputs(
+    spec: BuildSpec, out: str, revisions: Mapping[str, str], loader: LoaderOffer | None = None
+) -> Build:
+    """List the inputs, leaving out `out`. `revisions` are the commits of an earlier run."""
+    if loader:
+        return _from_loader(spec, loader, out, revisions)
+    values = spec.every_input()
     alone = len(values) == len(spec.inputs) == 1
-    if alone and is_loader(values[0]):
-        return _from_loader(spec, out, revisions)
-    if not alone and any(map(_stands_alone, values)):
-        raise UsageError("A loader or a Tokens must be the only input. Build the others apart.")
+    if not alone and any(isinstance(value, Tokens) for value in values):
+        raise UsageError("A Tokens must be the only input. Build the others apart.")
     if spec.argument:
         raise UsageError(f"{', '.join(spec.argument)}: only a loader takes such arguments.")
-    if spec.config is not None and (spec.recipe or any(map(_is_dataset, values))):
-        raise UsageError("--config applies to a loader or a Hub repo named as an input.")
+    if spec.subset_or_config() is not None and (spec.recipe or any(map(_is_dataset, values))):
+        raise UsageError(
+            "--subset or --config applies to a loader or a Hub repo named as an input."
+        )
     if spec.recipe:
         recipe = recipes.load_recipe(spec.recipe)
         return _from_groups(spec, recipe, _resolve(spec, recipe, out, revisions))
@@ -62,13 +70,6 @@ def open_inputs(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Buil
         _warn_unused(spec, "a Python dataset", "data_dir", "file_splits")
         return _from_datasets(spec, {**plain, **spec.source})
     return _from_paths(spec, out, revisions)
-
-
-def _stands_alone(value: Any) -> bool:
-    """A `.toml` among other files is text, and a token corpus's name is a path to tokens."""
-    if isinstance(value, str | os.PathLike):
-        return is_loader(value) and not (is_recipe(value) or catalogue.is_token_corpus(value))
-    return is_loader(value) or isinstance(value, Tokens)
 
 
 def is_recipe(value: Any) -> bool:
@@ -88,7 +89,7 @@ def _warn_unused(spec: BuildSpec, kind: str, *names: str) -> None:
 
 
 def _is_dataset(value: object) -> bool:
-    """Without importing `datasets`: whoever has one has imported it."""
+    """Recognise a Hugging Face dataset without importing `datasets`, which is slow."""
     return any(
         kind.__module__.partition(".")[0] == "datasets" and kind.__name__ in _DATASET_KINDS
         for kind in type(value).__mro__
@@ -106,9 +107,8 @@ def _paths(value: Any) -> list[str]:
 
 
 def _from_paths(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Build:
-    """Token files, if their names say so or there is no text among them. Else documents."""
     sources = {name: _paths(value) for name, value in spec.source.items()}
-    recipe = recipes.from_inputs(_paths(spec.inputs), sources, config=spec.config)
+    recipe = recipes.from_inputs(_paths(spec.inputs), sources, config=spec.subset_or_config())
     located = {each.name: [_located(spec, path) for path in each.files] for each in recipe.sources}
     paths = [path for each in located.values() for path in each]
     name = ", ".join(storage.public(each[0]) for each in located.values())
@@ -119,12 +119,10 @@ def _from_paths(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Buil
     try:
         groups = _resolve(spec, recipe, out, revisions)
     except recipes.NoDataError:
-        if spec.config is None and all(map(opens_as_tokens, paths)):
+        if spec.subset_or_config() is None and all(opens_as_tokens(p, spec) for p in paths):
             return _from_tokens(spec, located, name)
         _refuse_misspelt(paths)
         raise
-    if all(map(listed_as_tokens, groups)):
-        return _from_tokens(spec, located, name)
     return _from_groups(spec, recipe, groups)
 
 
@@ -136,7 +134,7 @@ def _located(spec: BuildSpec, path: str) -> str:
 def _refuse_misspelt(paths: Sequence[str]) -> None:
     for path in paths:
         if catalogue.spelled_name(path) and not os.path.exists(path):
-            raise no_such_loader(path) from None
+            raise catalogue.no_such_loader(path) from None
         if REPO_ID.fullmatch(path) and not os.path.exists(path.partition("/")[0]):
             raise UsageError(
                 f"{path} matches no file. Check the path; a Hub repo is hf://datasets/{path}."
@@ -152,6 +150,8 @@ def _resolve(
         file_splits=spec.file_splits,
         exclude=[out],
         revisions=revisions,
+        naming=Naming.of(spec.train_on_all),
+        partial=spec.partial,
     )
 
 
@@ -166,11 +166,11 @@ def _from_groups(
         passed_over=[name for group in groups for name in group.passed_over],
         notes=[note for group in groups for note in group.notes],
     )
-    return _noting_splits(build, _BY_NAMES) if build.verbatim and not build.notes else build
+    return _noting_splits(build, TRAIN_ON_ALL) if build.verbatim and not build.notes else build
 
 
 def _noting_splits(build: Build, how: str) -> Build:
-    """Say so, if some of the input is stored apart from train. `how` tells how to take it all."""
+    """Add a note if some of the input is stored apart from train. `how` tells how to avoid it."""
     apart = dict.fromkeys(feed.split for feed in build.feeds if feed.split != TRAIN)
     note = f"The input's own {' and '.join(apart)} data is stored apart, and not trained on. {how}"
     return replace(build, notes=[note]) if apart else build
@@ -188,6 +188,9 @@ def _from_datasets(spec: BuildSpec, datasets: Mapping[str, Any]) -> Build:
     from tokenmill.building.dataset_feeds import dataset_feeds
 
     _refuse_eos_id(spec)
+    how = "To train on every row, pass `datasets.concatenate_datasets` of its splits."
+    if spec.train_on_all:
+        raise UsageError(f"--train-on-all applies to files, not to a Python dataset. {how}")
     unused = (name for name in _FOR_TEXT_FILES if name != "on_error" or not spec.reading.messages)
     _warn_unused(spec, "a dataset's rows", *unused)
     weights = override_weights(spec.weight, list(datasets))
@@ -195,21 +198,18 @@ def _from_datasets(spec: BuildSpec, datasets: Mapping[str, Any]) -> Build:
     sized = {feed.origin.name for feed in feeds if feed.split == TRAIN and feed.size}
     if spec.tokens and not weights and len(datasets) > 1 and sized != datasets.keys():
         raise UsageError("An IterableDataset has no size to share --tokens by. Pass weights.")
-    how = "To train on every row, pass `datasets.concatenate_datasets` of its splits."
     return _noting_splits(make_build(spec, feeds, weights), how)
 
 
-def _from_loader(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Build:
-    (value,) = spec.inputs
+def _from_loader(
+    spec: BuildSpec, loader: LoaderOffer, out: str, revisions: Mapping[str, str]
+) -> Build:
     _refuse_eos_id(spec)
-    flags = {name: getattr(spec, name) for name in ("data_dir", "file_splits", "trust_remote_code")}
-    for key in sorted(flags.keys() & spec.argument.keys()):
-        raise UsageError(f"Pass {key} as {flag(key)}, not as an --argument.")
-    offered = _without_builder(spec) or loader_input(value, spec.config, **flags, **spec.argument)
+    offered = loader.data
     if _is_dataset(offered):
         return _from_datasets(spec, {DEFAULT_SOURCE: offered})
     if isinstance(offered, Corpus):
-        return _from_corpus(spec, offered, loader_name(value))
+        return from_corpus(spec, offered, loader.name)
     if isinstance(offered, RowInput):
         return _from_rows(spec, offered)
     as_offered = replace(spec, data_dir=offered.data_dir, file_splits=offered.file_splits)
@@ -217,25 +217,15 @@ def _from_loader(spec: BuildSpec, out: str, revisions: Mapping[str, str]) -> Bui
     return _from_groups(spec, offered.recipe, groups, offered.tokenizer)
 
 
-def _without_builder(spec: BuildSpec) -> Corpus | None:
-    """What a bundled token corpus can offer without `datasets`, which takes seconds to import."""
-    (value,) = spec.inputs
-    name = catalogue.bundled_name(value)
-    if not name or not catalogue.is_token_corpus(value) or catalogue.edited_copy(name):
-        return None
-    offer = getattr(catalogue.corpus_module(name), "build_input", None)
-    plain = not spec.argument and spec.file_splits is None
-    return offer(spec.config, spec.data_dir) if offer and plain else None
-
-
 def _from_tokens(spec: BuildSpec, sources: Mapping[str, Any], name: str) -> Build:
-    _warn_unused(spec, "token data", "config", "file_splits")
-    build = _from_corpus(spec, open_sources(spec, sources), name)
+    _warn_unused(spec, "token data", "config", "subset", "file_splits")
+    build = from_corpus(spec, open_sources(spec, sources), name)
     paths = [path for each in sources.values() if isinstance(each, list) for path in each]
-    return _noting_splits(replace(build, reads=[*build.reads, *paths]), _BY_NAMES)
+    return _noting_splits(replace(build, reads=[*build.reads, *paths]), TRAIN_ON_ALL)
 
 
-def _from_corpus(spec: BuildSpec, corpus: Corpus, name: str) -> Build:
+def from_corpus(spec: BuildSpec, corpus: Corpus, name: str) -> Build:
+    """Plan a copy of stored tokens, which keeps their sources, weights and tokenizer."""
     build = _from_rows(spec, corpus_rows(corpus, name), corpus.weights, corpus.tokenizer)
     if spec.tokenizer is None and spec.eos is None and (files := chat_files(corpus)):
         build = replace(build, tokenizer_files=files)
@@ -250,12 +240,21 @@ def _from_corpus(spec: BuildSpec, corpus: Corpus, name: str) -> Build:
 def _from_rows(
     spec: BuildSpec, rows: RowInput, own_weights: Weights | None = None, tokenizer: Any = None
 ) -> Build:
-    for name in ["keep"] * bool(spec.keep) + ["messages"] * bool(spec.reading.messages):
-        raise UsageError(
-            f"{flag(name)} names fields of rows, and token data has none. Leave it out."
-        )
+    if spec.keep or spec.reading.messages:
+        given = "--keep" if spec.keep else "--messages"
+        raise UsageError(f"{given} names fields of rows, and token data has none. Leave it out.")
+    if spec.train_on_all:
+        rows = _all_in_train(rows)
     _warn_unused(spec, "token data", "text_field", *_FOR_TEXT_FILES)
     sources = sorted({source for of in rows.units.values() for source in of})
     weights = override_weights(spec.weight, sources, own_weights)
     build = make_build(spec, token_feeds(rows), weights, tokenizer, rows.info)
     return replace(build, reads=[spec.data_dir] if spec.data_dir else [])
+
+
+def _all_in_train(rows: RowInput) -> RowInput:
+    joined: dict[str, list[RowUnit]] = {}
+    for by_source in rows.units.values():
+        for source, units in by_source.items():
+            joined.setdefault(source, []).extend(units)
+    return replace(rows, units={TRAIN: joined})

@@ -1,0 +1,44 @@
+"""Tell token data from text, by names and first bytes."""
+
+from collections.abc import Sequence
+
+from tokenmill import catalogue, storage
+from tokenmill.formats.manifest import is_shard_file
+from tokenmill.formats.zarr import METADATA_FILES
+from tokenmill.storage import File, signatures
+from tokenmill.tokens import names
+from tokenmill.tokens.files import last_name
+
+
+def named_as_tokens(path: str) -> bool:
+    """Tell by its name whether a path holds tokens. Text or Parquet called `.bin` does not."""
+    name = last_name(path)
+    if catalogue.is_token_corpus(path) or name.endswith(".zarr") or names.described_by(name):
+        return True
+    if not names.holds_tokens(name):
+        return False
+    if (file := storage.stat(storage.pin(path))) is None or not file.size:
+        return storage.is_glob(path)
+    head = storage.read_bytes(file.url, 0, min(file.size, 1024))
+    if found := signatures.recognise(name, head):
+        return found.role not in ("documents", "compressed")
+    return not signatures.is_plain_text(head)
+
+
+def listed_as_tokens(data: Sequence[File], others: Sequence[File]) -> bool:
+    """Tell whether all that a listing takes for `data` is token files, or describes them."""
+    listed = [file.name for file in (*data, *others)]
+    parts = [name.rpartition("/") for name in listed]
+    arrays = tuple(folder + slash for folder, slash, last in parts if last in METADATA_FILES)
+    stems = {name.rpartition(".")[0] for name in listed if names.holds_tokens(name)}
+
+    def is_token_data(file: File) -> bool:
+        if names.holds_tokens(file.name) or is_shard_file(file.name):
+            return True
+        if names.is_sidecar(file.name):  # web.ds.index and web.csv.gz describe web.*
+            return file.name.rsplit(".", 2)[0] in stems
+        is_index = bool(stems) and file.name.rpartition("/")[2] == "index.json"
+        return is_index or file.name.startswith(arrays)
+
+    first = next((file for file in data if names.holds_tokens(file.name)), None)
+    return all(map(is_token_data, data)) and (first is None or named_as_tokens(first.url))
