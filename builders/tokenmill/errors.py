@@ -19,3 +19,11 @@ class StorageError(TokenmillError):
 
 class NotFoundError(StorageError):
     """The file is certainly absent. A server that merely failed to answer is never this."""
+
+
+class ConversationError(DataError):
+    """One conversation cannot be used. The reader that met it adds the file and the line."""
+
+    def __init__(self, cause: str, way_out: str | None = None) -> None:
+        super().__init__(cause)
+        self.way_out = way_out

@@ -8,19 +8,15 @@ import pytest
 
 from tests.support import tokenizers as made
 from tests.support.chats import CALL, CHATML, TOOLS, chat, chat_tokenizer, encoder_of
-from tokenmill.errors import DataError, UsageError
+from tokenmill.errors import ConversationError, DataError, UsageError
 from tokenmill.tokenizer import decode, load_tokenizer
-from tokenmill.tokenizer.chat import (
-    Conversation,
-    ConversationError,
-    load_chat_template,
-)
+from tokenmill.tokenizer.chat import load_chat_template
 
 INSTRUCTIONS = (
     "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
     "{% else %} {{ m.content | trim }}{{ eos_token }}{% endif %}{% endfor %}"
 )
-WITH_TOOLS = CHATML.replace(
+WITH_TOOLS = "{% if tools %}{{ tools | tojson }}{% endif %}" + CHATML.replace(
     "{{ m.content }}",
     "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
     "{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}",
@@ -28,7 +24,7 @@ WITH_TOOLS = CHATML.replace(
 
 
 def encode(encoder, messages, tools=None):
-    ids, mask = encoder.tokenise([encoder.render(Conversation.parse(messages, tools))])
+    ids, mask = encoder.tokenise([encoder.render(messages, {"tools": tools})])
     return ids.values.tolist(), mask.values.tolist()
 
 
@@ -80,7 +76,7 @@ def test_ids_are_those_of_transformers_and_masks_those_of_the_reference(template
     encoder, rng = encoder_of(tokenizer), random.Random(0)
     texts = ["", *made.soup(0, 300, bits=[bit for bit in made.BITS if bit != made.EOS])]
     chats = [chat(*rng.choices(texts, k=rng.randint(2, 6))) for _ in range(100)]
-    rendered = [encoder.render(Conversation.parse(messages)) for messages in chats]
+    rendered = [encoder.render(messages) for messages in chats]
     ids, masks = encoder.tokenise(rendered)
     for i, messages in enumerate(chats):
         expected = tokenizer.apply_chat_template(messages, return_dict=False)
@@ -122,7 +118,7 @@ def test_a_message_that_spells_a_plain_header_opens_no_turn():
 
 def test_the_date_is_always_the_same():
     encoder = encoder_of(chat_tokenizer("{{ strftime_now('%d %b %Y') }}" + CHATML))
-    assert encoder.render(Conversation.parse(chat("Q", "A"))).text.startswith("26 Jul 2024<")
+    assert encoder.render(chat("Q", "A")).text.startswith("26 Jul 2024<")
 
 
 @pytest.mark.parametrize(
@@ -131,8 +127,8 @@ def test_the_date_is_always_the_same():
         ("hello", "not a list"),
         (["hello"], "message 1 has neither `role` nor `from`"),
         (chat("Q"), "no message is the assistant's"),
-        ([*chat("Q"), {"role": "bot", "content": "A"}], "message 2 has the role 'bot'"),
-        (chat("Q", None), "content of message 2 is not text"),
+        ([*chat("Q"), {"role": "critic", "content": "A"}], "message 2 has the role 'critic'"),
+        (chat("Q", 4.5), "content of message 2 is not text"),
         (chat([{"type": "image"}], "A"), "content of message 1 is not text"),
         (chat("Q", "\ud800"), "half a surrogate pair"),
         ([*chat("Q"), {"role": "assistant", "tool_calls": [CALL]}], "leaves out the tool calls"),

@@ -7,10 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.chats import CALL, TOOLS, chat, chat_tokenizer, encoder_of
-from tokenmill.tokenizer.chat import (
-    Conversation,
-    ConversationError,
-)
+from tokenmill.errors import ConversationError
 from tokenmill.tokenizer.chat.template import TODAY
 
 pytestmark = pytest.mark.full
@@ -61,15 +58,14 @@ def test_a_stock_template_gives_the_ids_of_transformers_and_the_mask_of_trl(name
             text = tokenizer.apply_chat_template(messages, tools, tokenize=False)
         except Exception:  # the template refuses this conversation, and so must we
             with pytest.raises(ConversationError):
-                encoder.render(Conversation.parse(messages, tools))
+                encoder.render(messages, {"tools": tools})
             continue
         if tools and "Oslo" not in text:
             with pytest.raises(ConversationError, match="leaves out the tool calls"):
-                encoder.render(Conversation.parse(messages, tools))
+                encoder.render(messages, {"tools": tools})
             continue
         ids, mask = (
-            r.values
-            for r in encoder.tokenise([encoder.render(Conversation.parse(messages, tools))])
+            r.values for r in encoder.tokenise([encoder.render(messages, {"tools": tools})])
         )
         row = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
         assert ids.tolist() == tokenizer.apply_chat_template(messages, tools, return_dict=False)

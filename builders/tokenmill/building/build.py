@@ -22,6 +22,7 @@ from tokenmill.tokenizer.spec import allowing, wants_bos
 if TYPE_CHECKING:
     from tokenmill.tokenizer.chat import ChatTemplate
 
+NO_TEMPLATE = "none"  # as --chat-template: a prompt and its completion are joined as they are
 _UNKNOWN = TokenInfo(np.dtype("<u4"))
 
 
@@ -45,7 +46,13 @@ class Build:
 
     @property
     def chat_settings(self) -> dict[str, str]:
-        return {"chat_template": self.chat_template.identity} if self.chat_template else {}
+        if (template := self.chat_template) is None:
+            return {"chat_template": NO_TEMPLATE} if self.spec.chat_template else {}
+        return {"chat_template": template.identity}
+
+    @property
+    def adds_delimiters(self) -> bool:
+        return _adds_delimiters(self.spec, self.feeds)
 
     def path(self, name: str) -> str:
         return storage.join(self.folder, name)
@@ -94,8 +101,8 @@ def make_build(
         raise UsageError("--eos names a token of the tokenizer, so it needs --tokenizer.")
     else:
         info = replace(known, dtype=_dtype_for_ids(known, spec.dtype))
-    has_documents = any(feed.is_text and not feed.is_chat for feed in feeds)
-    spec = replace(spec, bos=bool(tokenizer and has_documents and wants_bos(tokenizer, spec.bos)))
+    bos = tokenizer and _adds_delimiters(spec, feeds) and wants_bos(tokenizer, spec.bos)
+    spec = replace(spec, bos=bool(bos))
     build = Build(
         spec,
         feeds,
@@ -111,11 +118,17 @@ def make_build(
     return build
 
 
+def _adds_delimiters(spec: BuildSpec, feeds: Sequence[Feed]) -> bool:
+    """Whether any document gets its BOS and EOS from the build. Ids and templates bring theirs."""
+    is_bare = spec.chat_template == NO_TEMPLATE
+    return any(feed.is_text and (is_bare or not feed.is_chat) for feed in feeds)
+
+
 def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
     has_chat = any(feed.is_chat for feed in feeds)
     if spec.chat_template and not has_chat:
         raise UsageError("--chat-template is for conversations. Name their field with --messages.")
-    if any(feed.is_text and not feed.is_chat for feed in feeds):
+    if _adds_delimiters(spec, feeds):
         return
     why = "These inputs are ids, which are copied as they are"
     if has_chat:
@@ -127,19 +140,23 @@ def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
 
 
 def _with_chat(build: Build, named: Any) -> Build:
-    """`named` is what the build's tokenizer was loaded from."""
+    """Give the feeds of conversations a renderer. The tokenizer was loaded from `named`."""
     from tokenmill.tokenizer.chat import ChatRenderer, load_chat_template
 
     spec, tokenizer = build.spec, build.tokenizer
     assert tokenizer is not None
-    template = load_chat_template(named, tokenizer, spec.chat_template)
+    is_bare = spec.chat_template == NO_TEMPLATE
+    template = None if is_bare else load_chat_template(named, tokenizer, spec.chat_template)
     render = ChatRenderer(tokenizer, template, spec.allow_special)
+    feeds = [
+        replace(feed, units=[u.rendering(render) for u in feed.units]) if feed.is_chat else feed
+        for feed in build.feeds
+    ]
+    if template is None:
+        return replace(build, feeds=feeds)
     return replace(
         build,
-        feeds=[
-            replace(feed, units=[u.rendering(render) for u in feed.units]) if feed.is_chat else feed
-            for feed in build.feeds
-        ],
+        feeds=feeds,
         bos_id=None,  # a conversation need not start with it
         chat_template=template,
         tokenizer_files=tokenizer_files(tokenizer, bos=bool(spec.bos), parse_special=True)

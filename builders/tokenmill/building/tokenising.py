@@ -130,8 +130,13 @@ class Tokeniser:
 
         build = self._build
         assert build.tokenizer is not None
+        is_bare = build.chat_template is None  # --chat-template none
         self._chat_encoder = self._chat_encoder or ChatEncoder(
-            build.tokenizer, dtype=build.info.dtype, threads=self._threads
+            build.tokenizer,
+            dtype=build.info.dtype,
+            bos=is_bare and bool(build.spec.bos),
+            eos=is_bare and not build.spec.no_eos,
+            threads=self._threads,
         )
         return self._chat_encoder
 

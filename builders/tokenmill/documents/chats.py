@@ -1,7 +1,8 @@
-"""Conversations as documents: the text that their template gives, and where its turns lie.
+"""Make documents of conversations: the text that their template gives, and where its turns lie.
 
-A reader finds each row's messages and tools. They are rendered here, after the filters and while
-the row's place is still known, so that a bad conversation is named and can be skipped.
+A reader finds each row's messages and the fields beside them. They are rendered here, after the
+filters and while the row's place is still known, so that a bad conversation is named and can be
+skipped.
 """
 
 from collections.abc import Iterator
@@ -13,9 +14,9 @@ import pyarrow as pa
 
 from tokenmill.documents import arrays
 from tokenmill.documents.documents import TURNS
-from tokenmill.documents.fields import MESSAGES, TOOLS
-from tokenmill.documents.reading import Damage, Reading, Rows
-from tokenmill.errors import DataError
+from tokenmill.documents.fields import MESSAGES
+from tokenmill.documents.reading import MEND, Damage, Reading, Rows
+from tokenmill.errors import ConversationError
 
 _ROWS_AT_A_TIME = 512
 
@@ -28,17 +29,24 @@ def rendered(reading: Reading, rows: Rows) -> Iterator[Rows]:
 def _rendered(reading: Reading, rows: Rows) -> Rows:
     assert reading.render is not None
     texts, turns, good = [], [], np.ones(len(rows.content), np.bool_)
-    messages, tools = (_values(rows.extras.get(name), len(good)) for name in (MESSAGES, TOOLS))
-    for index, conversation in enumerate(zip(messages, tools, strict=True)):
+    is_arrow = isinstance(rows.extras[MESSAGES], pa.Array)
+    values = {name: _values(column) for name, column in rows.extras.items()}
+    contents = values.pop(MESSAGES)
+    named = reading.options.prompt or ()
+    values = {name: some for name, some in values.items() if some.count(None) < len(some)}
+    for index, content in enumerate(contents):
         text = edges = None
+        row = {name: some[index] for name, some in values.items()}
         try:
-            if any(value is _UNDECODABLE for value in conversation):
-                raise DataError("it is not valid UTF-8")
-            if conversation[0] is not None:
-                text, edges = reading.render(*conversation)
-        except DataError as error:
+            if content is _UNDECODABLE or _UNDECODABLE in row.values():
+                raise ConversationError("it is not valid UTF-8")
+            prompts = [row.pop(name, None) for name in named]
+            if content not in (None, ""):
+                text, edges = reading.render(content, row, prompts, is_arrow)
+        except ConversationError as error:
             cause = f"the conversation cannot be used: {str(error).rstrip('.')}"
-            reading.lose(Damage(cause, place=reading.place(rows, index)), "the conversation")
+            damage = Damage(cause, error.way_out or MEND, reading.place(rows, index))
+            reading.lose(damage, "the conversation")
             good[index] = False
         texts.append(text)
         turns.append(edges)
@@ -49,12 +57,13 @@ def _rendered(reading: Reading, rows: Rows) -> Rows:
 _UNDECODABLE = object()
 
 
-def _values(column: Any, count: int) -> list[Any]:
+def _values(column: Any) -> list[Any]:
+    """List a column's Python values, with `_UNDECODABLE` for each that is not UTF-8."""
     if not isinstance(column, pa.Array):
-        return [None] * count if column is None else list(column)
+        return list(column)
     try:
         return list(column.to_pylist())
     except UnicodeDecodeError:
-        if count == 1:
+        if len(column) == 1:
             return [_UNDECODABLE]
-        return [value for row in range(count) for value in _values(column[row : row + 1], 1)]
+        return [value for row in range(len(column)) for value in _values(column[row : row + 1])]

@@ -4,7 +4,7 @@ A row here is nested dicts and lists: a parsed JSON value, a CSV header, or the 
 schema. Names are resolved once for each file, to the keys as that file spells them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,17 @@ from tokenmill.documents.reading import Damage, Reading, Refusal
 KeyPath = tuple[str, ...]
 
 ID_NAMES = ("tokens", "input_ids", "token_ids")
-MASK_FIELDS = ("labels", "assistant_masks", "completion_mask", "attention_mask")
-MESSAGES, TOOLS = ".messages", "tools"  # among a conversation's `Rows.extras`
+LABELS, PADDING_MASK = "labels", "attention_mask"
+_LOSS_MASKS = ("assistant_masks", "completion_mask", "loss_mask", "label_mask")
+MASK_FIELDS = (LABELS, *_LOSS_MASKS, "assistant_mask", "loss_masks", "labels_mask", PADDING_MASK)
+MESSAGES = ".messages"  # the name of a conversation's own field among its `Rows.extras`
+# The usual names of a prompt's fields, each with its completion's.
+_PROMPT_FORMS = (
+    (("prompt",), "completion"),
+    (("instruction", "input"), "output"),
+    (("instruction", "context"), "response"),
+    (("prompt",), "response"),
+)
 _LISTED_KEYS = 30
 
 
@@ -58,9 +67,11 @@ def text_name(reading: Reading) -> str:
 
 
 def extra_names(reading: Reading) -> list[str]:
-    """The fields that belong with the content, where a row has them: tools, or masks of ids."""
+    """List the fields that belong with the content, such as a prompt, tools or the masks of ids."""
     if reading.options.messages:
-        return [TOOLS]
+        named = [*(reading.options.prompt or ()), reading.options.messages]
+        others = reading.render.fields if reading.render else ()
+        return [*named[:-1], *(name for name in others if name not in map(fold, named))]
     if not reading.ids:
         return []
     outer, dot, _ = (name := text_name(reading)).rpartition(".")
@@ -74,7 +85,8 @@ def find_paths(reading: Reading, rows: Iterable[Any]) -> FieldPaths:
     """
     name, listed = text_name(reading), reading.options.explode
     filtered = dict.fromkeys(test.field for test in reading.filters)
-    wanted = filtered | dict.fromkeys(reading.keep)
+    prompts = dict.fromkeys(reading.options.prompt or ())
+    wanted = filtered | prompts | dict.fromkeys(reading.keep)
     explode: KeyPath | None = None
     text: KeyPath | None = None
     fields: dict[str, tuple[bool, KeyPath]] = {}
@@ -109,6 +121,8 @@ def find_paths(reading: Reading, rows: Iterable[Any]) -> FieldPaths:
         raise _absent(name, element_keys, _naming_advice(reading, element_keys))
     if any_element and (missing := [field for field in filtered if field not in fields]):
         raise _absent(missing[0], element_keys | row_keys, "Correct the filter")
+    if any_element and (missing := [field for field in prompts if field not in fields]):
+        raise _absent(missing[0], element_keys | row_keys, "Correct --prompt")
     explode = explode or (None if listed is None else (listed,))
     fields = {field: (True, (field,)) for field in wanted} | _extras(reading, {}) | fields
     return FieldPaths(explode, (name,) if text is None else text, fields, bare=not any_row)
@@ -130,7 +144,16 @@ def _may_be_mask(value: Any) -> bool:
     return not any(isinstance(item, str | list | dict) for item in value[:1])
 
 
-def _naming_advice(reading: Reading, keys: Iterable[str]) -> str:
+def _naming_advice(reading: Reading, keys: Collection[str]) -> str:
+    if reading.options.prompt:
+        return "Name the one that holds the answer with --completion"
+    is_chat = any(key in keys for key in ("messages", "conversations", "conversation"))
+    for prompt, completion in () if is_chat else _PROMPT_FORMS:
+        if prompt[0] in keys and completion in keys:
+            flags = " ".join(f"--prompt {name}" for name in prompt if name in keys)
+            return f"To train on the answers, pass {flags} --completion {completion}" + (
+                "" if reading.options.messages else ". Otherwise name the text with --text-field"
+            )
     if reading.options.messages:
         return "Name the one that holds the conversation with --messages"
     for key in {"messages", "conversations", "conversation"}.intersection(keys):

@@ -1,4 +1,4 @@
-"""The masks that rows of ids come with: which ids are padding, and which are trained on.
+"""Apply the masks that rows of ids come with: which ids are padding, and which are trained on.
 
 A row is judged by the fields that it has. An id stays unless `attention_mask` is 0 there, and is a
 target unless its label is negative or another mask is 0.
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tokenmill.documents import arrays
 from tokenmill.documents.arrays import is_list, list_lengths
 from tokenmill.documents.documents import MASK
-from tokenmill.documents.fields import MASK_FIELDS
+from tokenmill.documents.fields import LABELS, PADDING_MASK
 from tokenmill.documents.reading import Damage, Reading, Rows
 from tokenmill.ragged import Ragged
 
@@ -23,7 +23,7 @@ _WAY_OUT = "Mend the row, or remove that field from the data if it is no loss ma
 
 
 def masked(reading: Reading, rows: Rows) -> Rows:
-    """The rows less their padding. If any id is not a target, `MASK` has a byte for each."""
+    """Drop the rows' padding, and add the column `MASK` if any id is not a target."""
     given = {name: v for name, v in rows.extras.items() if v.null_count < len(v) and _is_mask(v)}
     if not given:
         return rows._replace(extras={})
@@ -33,7 +33,7 @@ def masked(reading: Reading, rows: Rows) -> Rows:
     faults: dict[int, str] = {}
     for name, column in given.items():
         flags = _flags(name, column, ids, faults)
-        (stays if name.endswith(MASK_FIELDS[-1]) else is_target)[~flags] = False
+        (stays if name.endswith(PADDING_MASK) else is_target)[~flags] = False
 
     if not stays.all():
         reading.report.padding += int(np.count_nonzero(~stays))
@@ -52,7 +52,7 @@ def masked(reading: Reading, rows: Rows) -> Rows:
 
 
 def _is_mask(column: pa.Array) -> bool:
-    """A `labels` that holds a class or words is something else."""
+    """Whether a column holds lists of numbers. `labels` may instead hold a class or words."""
     if not is_list(column.type):
         return False
     kind, types = column.type.value_type, pa.types
@@ -60,7 +60,7 @@ def _is_mask(column: pa.Array) -> bool:
 
 
 def _flags(name: str, column: pa.Array, ids: Ragged, faults: dict[int, str]) -> Flags:
-    """For each id, whether this field lets it be. Rows that cannot be judged go in `faults`."""
+    """Read a field as a flag for each id, false if masked. Note unreadable rows in `faults`."""
     sizes, present = list_lengths(column), arrays.is_valid(column)
     for row in np.flatnonzero(present & (sizes != ids.lengths)).tolist():
         faults[row] = f"{name!r} has {sizes[row]:,} values for {ids.lengths[row]:,} ids"
@@ -71,7 +71,7 @@ def _flags(name: str, column: pa.Array, ids: Ragged, faults: dict[int, str]) -> 
     wrong = ~arrays.is_valid(flat)
     if pa.types.is_floating(flat.type):
         wrong |= arrays.floats(flat) != values
-    if name.endswith(MASK_FIELDS[0]):
+    if name.endswith(LABELS):
         lets, unlike = _from_labels(values, own)
         wrong, cause = wrong | unlike, "is not the ids, with -100 for those that are not targets"
     else:
@@ -85,7 +85,7 @@ def _flags(name: str, column: pa.Array, ids: Ragged, faults: dict[int, str]) -> 
 
 
 def _from_labels(labels: NDArray[Any], ids: Ragged) -> tuple[Flags, Flags]:
-    """Which ids are targets, and which labels fit no id. Labels may be one token ahead."""
+    """Find the targets, and the labels that fit no id. Labels may be one token ahead."""
     lets = labels >= 0
     unlike = lets & (labels != ids.values)
     if not unlike.any():

@@ -2,6 +2,7 @@
 
 import codecs
 from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 from tokenmill.errors import UsageError
 
@@ -18,10 +19,30 @@ class ReadOptions:
     explode: str | None = None  # a list in each row, whose elements are the documents
     quoting: str | None = None  # of CSV and TSV: "csv" or "none"; None means what the file shows
     messages: str | None = None  # the field that holds a conversation, in place of text
+    prompt: tuple[str, ...] | None = None  # with these fields, `messages` names their completion
+
+    @classmethod
+    def from_flags(cls, prompt: Any = None, completion: Any = None, **flags: Any) -> Self:
+        """Take the options as a command or a recipe names them, with `completion` on its own."""
+        if not prompt and completion is None:
+            return cls(**flags)
+        if not (prompt and completion):
+            raise UsageError("--prompt and --completion go together. Give each its field.")
+        if flags.pop("messages", None) or flags.get("text_field"):
+            raise UsageError(
+                "--completion takes the place of --messages and --text-field. Pass one."
+            )
+        names = tuple(prompt) if isinstance(prompt, list | tuple) else (prompt,)
+        if not all(isinstance(name, str) and name and name != completion for name in names):
+            raise UsageError(
+                f"--prompt is {prompt!r}; it must name fields other than --completion's."
+            )
+        return cls(**flags, messages=completion, prompt=names)
 
     def __post_init__(self) -> None:
         for option in fields(self):
-            if not isinstance(value := getattr(self, option.name), str | None):
+            value = getattr(self, option.name)
+            if option.name != "prompt" and not isinstance(value, str | None):
                 raise UsageError(f"{option.name} is {value!r}; it must be a string.")
         if self.on_error not in ("fail", "skip"):
             raise UsageError(f"--on-error is {self.on_error!r}; it must be 'fail' or 'skip'.")

@@ -1,6 +1,6 @@
 """What every format's reader is given and gives back, and what happens when it meets damage."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
@@ -24,7 +24,14 @@ _OR_SKIP = ", or pass --on-error skip to go on without what is damaged"
 _COUNTABLE_BYTES = 4 << 30  # an error further into a file is not worth the wait for a line number
 
 
-Render = Callable[[Any, Any], tuple[bytes, bytes]]  # from messages and tools, to text and turns
+class Render(Protocol):
+    """Makes a row's conversation into text and turns, or raises a `ConversationError`."""
+
+    fields: Sequence[str]  # the other fields of a row that bear on its conversation
+
+    def __call__(
+        self, content: object, row: Mapping[str, Any], prompts: Sequence[object], padded: bool
+    ) -> tuple[bytes, bytes]: ...
 
 
 class Rows(NamedTuple):
@@ -102,7 +109,7 @@ class Reading:
     ids: bool = False  # whether the text field holds token ids instead
     keep: Mapping[str, pa.DataType] = field(default_factory=dict)  # fields wanted as columns
     keeps_rest: bool = False  # whether a field that `keep` lacks should be a column too
-    render: Render | None = None  # for `options.messages`; it raises a DataError with the cause
+    render: Render | None = None  # for `options.messages`
     has_flags: bool = True  # whether the user can pass --on-error and --quoting, for errors to name
     origin: int = field(default=0, init=False)  # the byte at which this piece's line 1 starts
     lost: int = field(default=0, init=False)

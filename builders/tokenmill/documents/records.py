@@ -77,7 +77,11 @@ class Collector:
             elements = self._elements(row)
             passes = [self._verdicts(row, element) for element in elements]
             contents = [self._content(element) for element in elements]
-            extras = {n: [self._extra(n, row, e) for e in elements] for n in self._extras}
+            extras = {
+                name: [self._extra(name, row, e) for e in elements]
+                for name in self._extras
+                if self._paths.explode or self._paths.bare or self._paths.fields[name][1][0] in row
+            }
         except Damage as damage:
             damage.place = self._place(line)
             reading.lose(damage, "the row")
@@ -86,8 +90,9 @@ class Collector:
         self._passes += passes
         self._numbers += [number] * len(elements)
         self._lines += [line] * len(elements)
-        for name, values in extras.items():
-            self._extras[name] += values
+        absent = [None] * len(elements)
+        for name, values in self._extras.items():
+            values += extras.get(name, absent)
         if reading.options.messages:
             self._contents += contents
             self._size += _CONVERSATION_BYTES * len(contents)

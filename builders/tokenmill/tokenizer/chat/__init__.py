@@ -1,6 +1,5 @@
 """Conversations to the ids of `apply_chat_template`, and a mask of those that are trained on."""
 
-from tokenmill.tokenizer.chat.conversation import Conversation, ConversationError
 from tokenmill.tokenizer.chat.encoder import ChatEncoder
 from tokenmill.tokenizer.chat.renderer import ChatRenderer, from_document
 from tokenmill.tokenizer.chat.template import ChatTemplate, load_chat_template
@@ -10,8 +9,6 @@ __all__ = [
     "ChatEncoder",
     "ChatRenderer",
     "ChatTemplate",
-    "Conversation",
-    "ConversationError",
     "Rendered",
     "from_document",
     "load_chat_template",

@@ -25,12 +25,20 @@ Mask = npt.NDArray[np.bool_]
 
 
 class ChatEncoder:
-    """Threads may share it."""
+    """Threads may share it. `bos` and `eos` are added to texts that no template has framed."""
 
     def __init__(
-        self, spec: TokenizerSpec, *, dtype: npt.DTypeLike | None = None, threads: int | None = None
+        self,
+        spec: TokenizerSpec,
+        *,
+        dtype: npt.DTypeLike | None = None,
+        bos: bool = False,
+        eos: bool = False,
+        threads: int | None = None,
     ) -> None:
         self.encoder = Encoder(spec, dtype=dtype, eos=False, parse_special=True, threads=threads)
+        self._before = np.array([spec.start_id] if bos else [], self.encoder.dtype)
+        self._after = np.array([spec.eos_id] if eos else [], self.encoder.dtype)
         self._tokenizer = backend(spec.json, True, spec.exact_scores)
         added = self._tokenizer.get_added_tokens_decoder()
         self._added = np.zeros(spec.vocab_size, np.bool_)
@@ -47,7 +55,14 @@ class ChatEncoder:
         )
 
     def tokenise(self, conversations: Sequence[Rendered]) -> tuple[Ragged, Ragged]:
-        """Each conversation's ids, with nothing added, and whether each id is a target."""
+        """Return each conversation's ids, and whether each id is a target."""
+        ids, masks = self._tokenise(conversations)
+        if not (len(self._before) or len(self._after)):
+            return ids, masks
+        flags = np.zeros(len(self._before), np.bool_), np.ones(len(self._after), np.bool_)
+        return ids.framed(self._before, self._after), masks.framed(*flags)
+
+    def _tokenise(self, conversations: Sequence[Rendered]) -> tuple[Ragged, Ragged]:
         encoded = [rendered.text.encode() for rendered in conversations]
         texts = Ragged.from_bytes(encoded)
         self.encoder.cross_check(texts)
@@ -71,8 +86,8 @@ class ChatEncoder:
         )
 
     def _places(self, ids: Ragged, texts: Ragged) -> tuple[Offsets, list[bool]]:
-        """Where each token starts in what the ids spell, and which texts they spell exactly."""
-        if self._only_drops:  # so a text that has lost no byte is whole
+        """Find each token's offset in the decoded bytes, and the texts that decode exactly."""
+        if self._only_drops:  # the tokenizer changes no byte, so equal lengths prove it
             places = Ragged.from_lengths(ids.values, self._sizes.take(ids.values)).offsets
             return places, (np.diff(places[ids.offsets]) == texts.lengths).tolist()
         pieces = self._spellings.take(ids.values)
@@ -81,7 +96,7 @@ class ChatEncoder:
         return pieces.offsets, same.to_pylist()
 
     def reference(self, rendered: Rendered) -> tuple[npt.NDArray[np.integer], Mask]:
-        """The ids and the mask of one conversation, from `tokenizers` alone."""
+        """Compute the ids and the mask of one conversation, from `tokenizers` alone."""
         with tokenizers_errors(f"{self.encoder.spec.name} could not tokenise a conversation"):
             if rendered.spelled:
                 ids, offsets = self._aliased.encode(rendered.text, rendered.spelled)
@@ -97,7 +112,7 @@ class ChatEncoder:
     def _mask(
         self, ids: npt.NDArray[np.integer], starts: Offsets, stops: Offsets, edges: list[int]
     ) -> Mask:
-        """`edges` are the start and the stop of each turn, in the units of `starts` and `stops`."""
+        """Mark the tokens that overlap a turn. `edges` holds each turn's start and stop."""
         begins, ends = np.array(edges, np.int64).reshape(-1, 2).T
         first, last = np.searchsorted(stops, begins, "right"), np.searchsorted(starts, ends)
         # A header's last token may swallow the whitespace that a message begins with.
@@ -114,7 +129,7 @@ class ChatEncoder:
 
 
 def _byte_edges(rendered: Rendered, size: int) -> list[int]:
-    """The start and the stop of each turn, in bytes. The whole text has `size` of them."""
+    """List the start and the stop of each turn in bytes, for a text of `size` bytes."""
     edges = [edge for turn in rendered.turns for edge in turn]
     if size == len(rendered.text):
         return edges

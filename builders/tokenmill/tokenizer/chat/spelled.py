@@ -40,7 +40,7 @@ class AliasedTokenizer:
         self._special = re.compile(alternatives(self._alias_of))
 
     def encode(self, text: str, as_text: list[int]) -> tuple[list[int], list[tuple[int, int]]]:
-        """The ids, and the characters of each. Tokens that begin at `as_text` stay text."""
+        """Return the ids and their offsets. Tokens that begin at `as_text` stay text."""
         kept = set(as_text)
         respelled = self._special.sub(
             lambda found: found[0] if found.start() in kept else self._alias_of[found[0]], text

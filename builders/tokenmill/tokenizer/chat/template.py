@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,9 +11,9 @@ from functools import lru_cache
 from typing import Any
 
 from tokenmill import storage
-from tokenmill.errors import DataError, UsageError
+from tokenmill.errors import ConversationError, DataError, UsageError
 from tokenmill.tokenizer import special
-from tokenmill.tokenizer.chat.conversation import Conversation, ConversationError
+from tokenmill.tokenizer.chat.conversation import Message
 from tokenmill.tokenizer.hub import first_line
 from tokenmill.tokenizer.load import TokenizerFiles, files_beside
 from tokenmill.tokenizer.spec import TokenizerSpec, backend
@@ -29,7 +30,13 @@ class ChatTemplate:
     name: str
     text: str = field(repr=False)
     tokens: Mapping[str, str]  # bos_token, eos_token and the like, which a template may print
-    takes_tools: bool = True  # false if the tokenizer has another template for those
+    for_tools: "ChatTemplate | None" = None  # the tokenizer's other template, for rows with tools
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The variables, fields and roles that the template names, as opposed to its prose."""
+        names = _names(self.name, self.text)
+        return names | self.for_tools.names if self.for_tools else names
 
     @property
     def identity(self) -> str:
@@ -37,25 +44,25 @@ class ChatTemplate:
         return hashlib.sha256(content.encode()).hexdigest()[:32]
 
     def files(self) -> dict[str, bytes]:
-        """What a dataset saves beside its tokenizer, for `AutoTokenizer` and for a later build."""
-        return {FILE_NAME: self.text.encode()}
+        """Make the file that a dataset saves, for `AutoTokenizer` and for a later build."""
+        text = self.text
+        if self.for_tools:  # Jinja drops the newline that ends a file, and one after a tag
+            with_tools, plain = (each.removesuffix("\n") for each in (self.for_tools.text, text))
+            text = f"{{% if tools %}}\n{with_tools}{{%+ else %}}\n{plain}{{%+ endif %}}"
+        return {FILE_NAME: text.encode()}
 
-    def render(self, conversation: Conversation, prompt: bool = False) -> str:
-        """The text. With `prompt`, it ends in what makes a model begin its answer."""
+    def render(
+        self, messages: list[Message], tools: object, variables: Mapping[str, Any], prompt: bool
+    ) -> str:
+        """Run the template. With `prompt`, the text ends in what makes a model begin its answer."""
         compiled = _compiled(self.name, self.text)
-        if conversation.tools and not self.takes_tools:
-            raise ConversationError(
-                "it has tools, for which the tokenizer has a separate template; "
-                "give that one as --chat-template"
-            )
         try:
             text: str = compiled.render(
-                messages=conversation.messages,
-                tools=conversation.tools,
-                documents=None,
+                {"documents": None, **self.tokens, **variables},
+                messages=messages,
+                tools=tools,
                 add_generation_prompt=prompt,
                 strftime_now=TODAY.strftime,
-                **self.tokens,
             )
         except Exception as error:  # a template is a program, and may fail in any way
             raise ConversationError(f"the chat template says: {first_line(error)}") from error
@@ -74,10 +81,20 @@ def _compiled(name: str, text: str) -> Any:
         raise DataError(f"{name}{line}: not a Jinja template ({first_line(error)}).") from error
 
 
+def _names(name: str, text: str) -> frozenset[str]:
+    from jinja2 import nodes
+
+    tree = _compiled(name, text).environment.parse(text)
+    found = {node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"}
+    found |= {node.attr for node in tree.find_all(nodes.Getattr)}
+    constants = {node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)}
+    return frozenset(found | set(filter(re.compile(r"\w+").fullmatch, constants)))
+
+
 def load_chat_template(
     source: object, spec: TokenizerSpec, file: str | os.PathLike[str] | None = None
 ) -> ChatTemplate:
-    """The template of the tokenizer that `spec` was loaded from as `source`, or that in `file`."""
+    """Load the template in `file`, or else that of the tokenizer which `source` names."""
     if files := files_beside(source):
         settings = files.settings()
         own = _stored_template(files)
@@ -102,13 +119,17 @@ def load_chat_template(
         own = (files.parse(member) or {}).get("chat_template") if is_json else files.text(member)
     if isinstance(own, list):
         own = {entry.get("name"): entry.get("template") for entry in own if isinstance(entry, dict)}
-    text = own.get("default") if isinstance(own, dict) else own
+    for_tools = _named(own).get("tool_use")
+    text = own.get("default", for_tools) if isinstance(own, dict) else own
     if not isinstance(text, str) or not text.strip():
         raise UsageError(
             f"{spec.name if file is None else name} has no chat template. Give --chat-template a "
-            "Jinja file, or use the tokenizer of a model that was tuned for chat."
+            "Jinja file, or `none` to join a prompt and its completion as they are, or use the "
+            "tokenizer of a model that was tuned for chat."
         )
-    return ChatTemplate(name, text, tokens, "tool_use" not in _named(own))
+    if not isinstance(for_tools, str) or for_tools == text:
+        return ChatTemplate(name, text, tokens)
+    return ChatTemplate(name, text, tokens, ChatTemplate(f"{name} for tools", for_tools, tokens))
 
 
 def _named(value: object) -> dict[str, Any]:
@@ -116,7 +137,7 @@ def _named(value: object) -> dict[str, Any]:
 
 
 def _stored_template(files: TokenizerFiles) -> object:
-    """In the order of `transformers`: the file of its own, then the tokenizer's config."""
+    """Look for a template where `transformers` does: in its own file, then in the configs."""
     if (text := files.text(FILE_NAME)) is not None:
         for_tools = files.text("additional_chat_templates/tool_use.jinja")
         return {"default": text, "tool_use": for_tools} if for_tools else text

@@ -1,0 +1,192 @@
+"""Make a conversation of a row: its messages, or its prompt and completion, and other fields."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from tokenmill.errors import ConversationError
+from tokenmill.tokenizer.chat.conversation import (
+    ASSISTANT,
+    SYSTEM,
+    USER,
+    Conversation,
+    Message,
+    refuse_dropped,
+)
+from tokenmill.tokenizer.chat.messages import MessageParser, from_json, is_empty, without_nulls
+
+_SYSTEM_FIELDS = ("system", "system_prompt")
+_PROMPT_FIELDS = ("prompt", "instruction", "input", "context")
+_MEDIA_FIELDS = ("images", "videos", "audios", "image")
+_KWARGS = "chat_template_kwargs"
+# The fields of a row that bear on its conversation. Any others are taken to be about the row.
+ROW_FIELDS = (
+    *_SYSTEM_FIELDS, *_PROMPT_FIELDS, *_MEDIA_FIELDS, _KWARGS,
+    "tools", "functions", "documents", "history", "label",
+)  # fmt: skip
+
+_PLAIN_ROLES = (SYSTEM, USER, ASSISTANT)
+_SET_BY_US = ("messages", "tools", "add_generation_prompt", "strftime_now")
+
+
+class RowParser:
+    """`names` are those that the template reads. `joint` goes between the strings of a prompt."""
+
+    def __init__(
+        self, names: Collection[str], allow_dropped: Collection[str] = (), joint: str = "\n\n"
+    ) -> None:
+        self._names, self._allowed, self._joint = names, allow_dropped, joint
+        self._parser = MessageParser(names, allow_dropped)
+
+    def parse(
+        self, content: object, prompts: Sequence[object], row: Mapping[str, Any], padded: bool
+    ) -> Conversation:
+        """Read `content` as the messages, or as the completion if there are `prompts`.
+
+        `row` holds its other `ROW_FIELDS`. `padded` says that the row came through Arrow.
+        """
+        row = {name: value for name, value in row.items() if not is_empty(value)}
+        asked = self._prompt(prompts, row) if prompts else []
+        said = _turns(content, ASSISTANT) if prompts else _as_list(content, "the messages", row)
+        is_json = isinstance(content[0] if isinstance(content, list) and content else content, str)
+        messages, context = self._messages(asked, said, padded and not is_json)
+        if not row:
+            return Conversation(messages, context=context)
+        if not prompts and "prompt" in row and not _holds_prompt(messages, said, row["prompt"]):
+            raise _prompt_is_apart()
+        for name in row.keys() & _MEDIA_FIELDS:
+            cause = f"the row has `{name}`, and only text is supported"
+            refuse_dropped(self._allowed, [name], cause)
+        for name in _SYSTEM_FIELDS:
+            if name in row:
+                given = {"role": SYSTEM, "content": row[name]}
+                (system,), _ = self._parser.parse(0, given, padded)
+                if messages[0]["content"] != system["content"] or messages[0]["role"] == USER:
+                    messages, context = [system, *messages], {index + 1 for index in context}
+        return Conversation(messages, _tools(row, padded), self._variables(row), context)
+
+    def _messages(
+        self, asked: list[Any], said: list[Any], padded: bool
+    ) -> tuple[list[Message], set[int]]:
+        """Parse the messages, and note the answers that are only context, as a prompt's are."""
+        messages: list[Message] = []
+        context, answers = set(), 0
+        for number, given in enumerate(asked + said, 1):
+            if _is_plain(given):
+                messages.append(given)
+                is_trained = True
+            else:
+                # Only Arrow gives a user a null for tool calls, and it may have written this JSON.
+                padded |= _is_padded(given)
+                parsed, is_trained = self._parser.parse(number, given, padded)
+                messages += parsed
+            if messages[-1]["role"] == ASSISTANT:
+                answers += 1
+                if number <= len(asked) or not is_trained:
+                    context.add(len(messages) - 1)
+        if answers == len(context):
+            which = "every answer is only context" if answers else "no message is the assistant's"
+            raise ConversationError(f"{which}, so nothing would be trained on")
+        return messages, context
+
+    def _prompt(self, prompts: Sequence[object], row: Mapping[str, Any]) -> list[Any]:
+        """List the messages before the completion: Alpaca's `history`, then the prompt's fields."""
+        for name in row.keys() & _PROMPT_FIELDS - self._allowed:
+            raise ConversationError(
+                f"the row's `{name}` would be left out of its prompt",
+                f"Add --prompt {name}, or pass --allow-dropped {name}",
+            )
+        if row.get("label") is False:
+            cause = "the row's `label` is false, which marks a completion as a bad one"
+            refuse_dropped(self._allowed, ["label"], cause)
+        asked = []
+        for pair in _as_list(row.get("history", []), "the turns in `history`"):
+            is_pair = isinstance(pair, list | tuple) and len(pair) == 2
+            asked += [*_turns(pair[0], USER), *_turns(pair[1], ASSISTANT)] if is_pair else [pair]
+        follows_text = False
+        for value in prompts:
+            if is_empty(value):
+                continue
+            turns = _turns(value, USER)
+            is_text = isinstance(value, str) and turns == [{"role": USER, "content": value}]
+            if is_text and follows_text:
+                asked[-1]["content"] += self._joint + value
+            else:
+                asked += turns
+            follows_text = is_text
+        if not asked:
+            raise ConversationError("its prompt is empty")
+        return asked
+
+    def _variables(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        given = from_json(row.get(_KWARGS, {}))
+        if not isinstance(given, Mapping):
+            raise ConversationError(f"`{_KWARGS}` is not an object, but {given!r:.60}")
+        variables: dict[str, Any] = without_nulls(given)
+        if "documents" in row:
+            variables["documents"] = without_nulls(from_json(row["documents"]))
+        unread = [name for name in variables if name not in self._names or name in _SET_BY_US]
+        if lost := [name for name in unread if not is_empty(variables[name])]:
+            cause = f"the row sets {', '.join(lost)}, which the chat template does not take"
+            refuse_dropped(self._allowed, lost, cause)
+        return {name: value for name, value in variables.items() if name not in unread}
+
+
+def _is_plain(given: Any) -> bool:
+    return (
+        type(given) is dict
+        and len(given) == 2
+        and type(given.get("content")) is str
+        and given.get("role") in _PLAIN_ROLES
+    )
+
+
+def _is_padded(given: Any) -> bool:
+    return (
+        isinstance(given, Mapping)
+        and given.get("role") == USER
+        and given.get("tool_calls", ()) is None
+    )
+
+
+def _as_list(value: object, what: str, row: Collection[str] = ()) -> list[Any]:
+    parsed = from_json(value)
+    if not isinstance(parsed, list | tuple):
+        if "prompt" in row or "instruction" in row:
+            raise _prompt_is_apart()
+        raise ConversationError(f"{what} are not a list, but {value!r:.60}")
+    # Newer versions of `datasets` store each element of a list of mixed objects as JSON.
+    return [from_json(item) if isinstance(item, str) else item for item in parsed]
+
+
+def _turns(value: Any, role: str) -> list[Any]:
+    """Read a prompt or a completion as a list of messages. Text is one message of `role`."""
+    parsed = from_json(value) if isinstance(value, str) and value.startswith("[") else value
+    listed = [from_json(item) for item in parsed] if isinstance(parsed, list) else [parsed]
+    if listed and all(isinstance(m, Mapping) and ("role" in m or "from" in m) for m in listed):
+        return listed
+    return [{"role": role, "content": str(value) if type(value) in (int, float) else value}]
+
+
+def _holds_prompt(messages: list[Message], said: list[Any], prompt: Any) -> bool:
+    """Whether the messages include a question, so that a `prompt` beside them only repeats it."""
+    if isinstance(prompt, list):
+        return bool(without_nulls(said[: len(prompt)]) == without_nulls(_turns(prompt, USER)))
+    return next(m["role"] for m in messages if m["role"] in (USER, ASSISTANT)) == USER
+
+
+def _prompt_is_apart() -> ConversationError:
+    return ConversationError(
+        "the row's prompt is in another field, so the answer would be trained on without it",
+        "In place of --messages, pass --prompt and --completion, each with its field",
+    )
+
+
+def _tools(row: Mapping[str, Any], padded: bool) -> list[Any] | None:
+    """Read the schemas in `tools`, and in OpenAI's older `functions`."""
+    functions = _as_list(row.get("functions", []), "the functions")
+    tools = _as_list(row.get("tools", []), "the tools")
+    tools += [{"type": "function", "function": function} for function in functions]
+    if not all(isinstance(tool, Mapping) for tool in tools):
+        raise ConversationError(f"the tools are not a list of schemas, but {tools!r:.60}")
+    is_exact = not padded or isinstance(row.get("tools"), str)
+    return without_nulls(tools, but=("default", "const") if is_exact else ()) or None
