@@ -1,10 +1,13 @@
 """Tune the C allocator for loops that allocate and free a few MB again and again."""
 
+import functools
+
 import numpy as np
 
 _LARGE_BYTES = 16 << 20
 
 
+@functools.cache
 def retain_freed_memory() -> None:
     """Make glibc reuse freed buffers, where it would return their pages and fault them in again.
 

@@ -5,6 +5,7 @@ lines are, row by row. So a row gives the same document wherever it comes from.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, islice
@@ -40,7 +41,7 @@ UNIT_ROWS = 1 << 16
 _ROWS_A_READ = 256
 _NAME = "the dataset"
 _AS_FILE = Piece(File(_NAME, _NAME, 0, ""), 0, 0)  # gives errors the name to call a dataset by
-_JSON_SCALARS = {str, int, float, bool, type(None)}
+_JSON_SCALARS = {str, int, float, bool}
 
 # Gives the kept fields their types, from a survey that it may or may not need.
 _Settle = Callable[[Callable[[KeptFields], KeptFields]], KeptFields]
@@ -103,9 +104,9 @@ class _DatasetUnit(Unit):
         needed = {fold(path[0]) for path in arrow_rows.needed_paths(self.paths)}
         needed |= {fold(field.partition(".")[0]) for field in self.kept.types}
         convert, rest = plain if self.options.messages else _as_parsed, self.kept.rest
+        is_needed = functools.cache(lambda key: rest or fold(key) in needed)
         rows = (
-            {key: convert(value) for key, value in row.items() if rest or fold(key) in needed}
-            for row in dataset
+            {key: convert(value) for key, value in row.items() if is_needed(key)} for row in dataset
         )
         collector = Collector(reading, self.paths, "row {}".format)
         for found in collector.gather(zip(rows, count(first + 1))):
@@ -135,12 +136,15 @@ def _record_batches(dataset: Any) -> Iterator[pa.RecordBatch]:
 
 def _as_parsed(value: Any) -> Any:
     """Turn arrays, tensors and tuples into the lists that a JSON parser would give."""
+    if type(value) in _JSON_SCALARS:
+        return value
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
         return {str(key): _as_parsed(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return list(value if set(map(type, value)) <= _JSON_SCALARS else map(_as_parsed, value))
+        is_flat = value and type(value[0]) in _JSON_SCALARS  # so that ids are not walked in Python
+        return list(value if is_flat else map(_as_parsed, value))
     return value
 
 

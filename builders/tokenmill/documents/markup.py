@@ -35,7 +35,7 @@ def looks_like_json(head: bytes) -> bool:
 
 def refuse_json(reading: Reading, head: bytes) -> None:
     """Refuse a text file that holds several JSON lines, or JSON with a field called `text`."""
-    if kinds.is_source(reading.file.name) or not looks_like_json(head):
+    if not looks_like_json(head) or kinds.is_source(reading.file.name):
         return
     line = _JSON_LINE.match(head)
     if _TEXT_KEY.search(head) or (line and _SECOND_OBJECT.match(head, line.end())):
@@ -50,7 +50,7 @@ def refuse_end_tokens(reading: Reading, text: bytes) -> None:
 
     It does if it is alone on a line, ends a line, or comes twice. Prose may mention one.
     """
-    if kinds.is_source(reading.file.name):
+    if b"<" not in text or kinds.is_source(reading.file.name):
         return
     inline: list[re.Match[bytes]] = []
     for found in _END_TOKEN.finditer(text):

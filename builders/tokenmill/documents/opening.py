@@ -6,6 +6,7 @@ its first bytes if its format has a signature. The rest is decoded as text, and 
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import itertools
 from collections.abc import Iterator
@@ -63,10 +64,14 @@ def open_file(reading: Reading, preview: bool = False) -> Iterator[OpenFile | No
 
 
 def _opened(kind: Kind, *arguments: Any) -> OpenFile:
-    """Make a format's reader. Its module is imported only now, since some are slow to import."""
-    module, _, name = kind.value.reader.partition(".")
-    reader = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-    return OpenFile(kind, reader(*arguments))
+    return OpenFile(kind, _reader_class(kind.value.reader)(*arguments))
+
+
+@functools.cache
+def _reader_class(path: str) -> Any:
+    """Import a format's reader on its first use, since some are slow to import."""
+    module, _, name = path.partition(".")
+    return getattr(importlib.import_module(f"{__package__}.{module}"), name)
 
 
 def _text_kind(reading: Reading, head: bytes) -> Kind:
