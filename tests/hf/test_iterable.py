@@ -202,9 +202,14 @@ def test_a_state_from_when_every_rank_read_everything_continues(stream, monkeypa
     def make():
         return split_dataset_by_node(stream(seed=1).with_format(kind), 5, 16)
 
+    def as_in_the_first_release():
+        dataset = make()
+        dataset._ex_iterable = dataset._ex_iterable.as_released()
+        return dataset
+
     with monkeypatch.context() as then:
         then.setattr(iterable, "_RANKS", ())
-        before, wanted = make(), column(make())
+        before, wanted = as_in_the_first_release(), column(as_in_the_first_release())
         begun = column(islice(before, stop))
     after, last = make(), make()
     after.load_state_dict(before.state_dict())

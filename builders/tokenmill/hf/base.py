@@ -25,8 +25,8 @@ from tokenmill.hf.config import (
     TokenFilesConfig,
     TokensConfig,
 )
-from tokenmill.hf.rows.columns import Columns
 from tokenmill.hf.rows.protocol import SplitTables
+from tokenmill.hf.rows.row_format import RowFormat
 from tokenmill.hf.rows.stamps import unlisted_stamps
 from tokenmill.hf.rows.stored import RowOptions, corpus_tables
 from tokenmill.hf.rows.text import TextTables, TextWindowTables, text_schema
@@ -35,7 +35,7 @@ from tokenmill.recipes import Group, Recipe, Source, load_recipe, resolve
 from tokenmill.report import log, printable
 from tokenmill.splits import TRAIN, VALIDATION, split_of
 from tokenmill.storage.checksums import digest
-from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
+from tokenmill.tokenizer import TokenizerSpec, load_tokenizer, wants_bos
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.open import open_corpus
 from tokenmill.tokens.sources import choose_sources, named_splits
@@ -97,7 +97,7 @@ class TokensBuilder(LoaderBuilder):
         return storage.Cache(folder, self.config.cache_limit)
 
     def schema(self) -> pa.Schema:
-        return Columns(self.config.columns, self.config.context_size, eos_id=0).schema
+        return RowFormat(self.config.columns, self.config.context_size, eos_id=0).schema
 
     def tables(self) -> dict[str, SplitTables]:
         self._corpus = self.corpus()
@@ -184,7 +184,11 @@ class TextBuilder(LoaderBuilder):
 
     def build_input(self) -> TextInput:
         self.refuse_for_build(
-            max_rows="--tokens", val_ratio="--val-ratio", eos="--eos", keep="--keep"
+            max_rows="--tokens",
+            val_ratio="--val-ratio",
+            eos="--eos",
+            keep="--keep",
+            bos="--bos or --no-bos",
         )
         named = [split_of(split) for split in self._named_splits()]
         if named and (TRAIN not in named or len(set(named)) < len(named)):
@@ -203,7 +207,7 @@ class TextBuilder(LoaderBuilder):
         config, unused = self.config, {}
         if config.source is not None and config.weights is not None:
             unused["weights"] = "source picks a single source"
-        for name in ("tokenizer", "eos") if config.context_size is None else ():
+        for name in ("tokenizer", "eos", "bos") if config.context_size is None else ():
             if getattr(config, name) is not None:
                 unused[name] = "these rows are text. For tokens, choose a config like '1k'"
         return unused
@@ -316,6 +320,7 @@ class TextBuilder(LoaderBuilder):
                 spec,
                 self._columns(spec.eos_id, (s.name for s in sources)),
                 config.max_rows,
+                wants_bos(spec, config.bos),
             )
             for split, sources in self._sources.items()
         }
@@ -348,9 +353,9 @@ class TextBuilder(LoaderBuilder):
         for sources in self._sources.values():
             yield from (piece.file for s in sources for unit in s.units for piece in unit.pieces)
 
-    def _columns(self, eos_id: int, names: Iterable[str]) -> Columns:
+    def _columns(self, eos_id: int, names: Iterable[str]) -> RowFormat:
         labels = tuple(names) if self.SOURCE_COLUMN else ()
-        return Columns(self.config.columns, self.config.context_size, eos_id, labels)
+        return RowFormat(self.config.columns, self.config.context_size, eos_id, labels)
 
 
 def _is_cardless_copy(data_dir: str | None) -> bool:

@@ -12,7 +12,7 @@ import datasets
 from tokenmill import storage
 from tokenmill.counts import CONTEXTS, MAX_CONTEXT_SIZE, parse_context, parse_count
 from tokenmill.errors import UsageError
-from tokenmill.hf.rows.columns import LARGEST_ID
+from tokenmill.hf.rows.row_format import LARGEST_ID
 from tokenmill.recipes import parse_filters
 
 _NOT_ARGUMENTS = {"name", "version", "description"}
@@ -116,6 +116,7 @@ class TextConfig(WindowConfig):
     val_ratio: float = 0.01
     filters: Any = None  # ends up as a tuple of `Filter`
     keep: Any = None  # fields that become columns; ends up as a tuple of names
+    bos: bool | None = None  # None follows the tokenizer's template
 
     @classmethod
     def standard(cls) -> list[Self]:
@@ -129,6 +130,8 @@ class TextConfig(WindowConfig):
             raise UsageError(f"weights is {self.weights!r}; it must be {{SOURCE: WEIGHT, ...}}.")
         if self.context_size is None and self.columns != "default":
             raise UsageError("columns is for windows of tokens. Choose a config such as '1k'.")
+        if not isinstance(self.bos, bool | None):
+            raise UsageError(f"bos is {self.bos!r}; it must be True or False.")
         if self.filters is not None:
             self.filters = parse_filters(self.filters)
         if self.keep is not None:

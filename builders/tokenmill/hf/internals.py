@@ -1,4 +1,4 @@
-"""Everything that tokenmill takes from `datasets` beyond its public interface.
+"""What tokenmill takes from `datasets` beyond its public interface, with `stream_hooks.py`.
 
 An override of a private method that has been renamed is never called, and nothing says so. So
 importing this module looks for every name in use, and fails if one is gone.
@@ -10,7 +10,7 @@ import functools
 import importlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import datasets
@@ -36,6 +36,13 @@ _USED = {
     ),
     "datasets.inspect": ("dataset_module_factory",),
     "datasets.iterable_dataset": (
+        "BufferShuffledExamplesIterable",
+        "FilteredExamplesIterable",
+        "FormattedExamplesIterable",
+        "IterableDataset._prepare_ex_iterable_for_iteration",
+        "MappedExamplesIterable",
+        "RebatchedArrowExamplesIterable",
+        "SelectColumnsIterable",
         "_BaseExamplesIterable._init_state_dict",
         "_BaseExamplesIterable.iter_arrow",
         "_BaseExamplesIterable.load_state_dict",
@@ -73,10 +80,23 @@ def check() -> None:
 
 check()
 
-# Older releases lose rows on a second resume of `.iter(n)` if a batch ends inside a table.
-RESUMES_INSIDE_TABLES = tuple(map(int, datasets.__version__.split(".")[:2])) >= (5, 2)
-# `.shuffle()` shuffles the shards, deals them to this many readers, and reads them in turn.
-SHUFFLE_READERS = 10
+_RESUMES_INSIDE_TABLES = tuple(map(int, datasets.__version__.split(".")[:2])) >= (5, 2)
+
+
+def resumable_pieces(table: pa.Table) -> Iterable[pa.Table]:
+    """Cut a table into pieces that the installed `datasets` can resume in.
+
+    Releases before 5.2 lose rows on a second resume of `.iter(n)` if a batch ends inside a table.
+    """
+    if _RESUMES_INSIDE_TABLES:
+        return [table]
+    return (table.slice(row, 1) for row in range(len(table)))
+
+
+def start_state(iterable: Any) -> dict[str, Any]:
+    """Put an examples iterable at its first row, and return the state that it updates in place."""
+    state: dict[str, Any] = iterable._init_state_dict()
+    return state
 
 
 class Slice(NamedTuple):

@@ -12,7 +12,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Self, cast
 
 import datasets
 import numpy as np
@@ -20,40 +20,46 @@ import pyarrow as pa
 
 from tokenmill.errors import UsageError
 from tokenmill.hf import internals
-from tokenmill.hf.rows.columns import python_rows
-from tokenmill.hf.rows.protocol import SplitTables
+from tokenmill.hf.rows.protocol import SplitTables, identity_of
+from tokenmill.hf.rows.row_format import python_rows
 from tokenmill.hf.rows.spans import dealt_evenly, even_part, even_spans
+from tokenmill.hf.rows.stored import TokenTables
+from tokenmill.hf.stream_hooks import STATE_VERSION, VERSION_KEY, LoaderIterable
 from tokenmill.storage import HubLogin
-from tokenmill.storage.checksums import digest
+
+Cut = Callable[[pa.Table], Iterable[tuple[int, Any]]]  # a table to pieces, each with its row count
 
 _RANKS = (64, 32, 16, 8)
 _ODD_RANKS = 3 * 3 * 5 * 7  # numbers of ranks with these factors go on dividing the count
 
 
-class Share(NamedTuple):
-    """Some shards, or of their rows only each `step`-th, counted from `first`."""
+class TablesIterable(LoaderIterable):
+    """Read some shards of a split, as Python rows or as Arrow tables."""
 
-    shards: Sequence[Any]
-    step: int = 1
-    first: int = 0
-
-
-class TablesIterable(internals.ExamplesIterable):
     def __init__(self, tables: SplitTables, shards: Sequence[Any], login: HubLogin) -> None:
         super().__init__()
         self.tables = tables
         self.shards = shards
         self.login = login  # it answers for its repos only while something holds it
-        self.shuffled = False
         self.may_cut = tables.rows is not None
-        # What this reader got from tokenmill 0.1, which cut no shard. Its states go on that way.
-        self.uncut: list[Share] = []
+        self.batch = 0  # the size of the batches that `datasets` converts the tables in, if it does
+        self._first = (tables, shards)
+        self._calls: tuple[tuple[Any, ...], ...] = ()  # made since: a method's name and arguments
 
-    def _with(self, **changes: Any) -> "TablesIterable":
-        other = TablesIterable(self.tables, self.shards, self.login)
-        kept = {"shuffled": self.shuffled, "may_cut": self.may_cut, "uncut": self.uncut}
-        other.__dict__.update(kept | changes)
-        return other
+    def as_released(self) -> "TablesIterable":
+        from tokenmill.hf.released_states import ReleasedIterable
+
+        tables, shards = self._first
+        with self.login:
+            old = tables.as_released()
+        rows = ReleasedIterable(old, shards if old is tables else old.shards, self.login)
+        for name, *arguments in self._calls:
+            rows = getattr(rows, name)(*arguments)
+        return rows
+
+    @property
+    def is_stored_tokens(self) -> bool:
+        return isinstance(self.tables, TokenTables)
 
     @property
     def iter_arrow(self) -> Any:
@@ -74,110 +80,118 @@ class TablesIterable(internals.ExamplesIterable):
                     return rounded
         return count
 
-    def shuffle_data_sources(self, generator: np.random.Generator) -> "TablesIterable":
-        def shuffled(shards: Sequence[Any]) -> list[Any]:
-            return [shards[number] for number in copy.deepcopy(generator).permutation(len(shards))]
+    def shuffled(self, seed: int) -> Self:
+        """Return the same rows of stored tokens, in the order that `seed` computes."""
+        if not self.shards:
+            return self
+        tables = cast(TokenTables, self.tables).shuffled(seed, self.shards)
+        return self.changed(tables=tables, shards=tables.shards)
 
-        # `.shuffle()` has a reader a shard, up to a limit. More readers would change its order.
-        return self._with(
-            shards=shuffled(self.shards),
-            shuffled=True,
-            may_cut=self.may_cut and len(self.shards) >= internals.SHUFFLE_READERS,
-            uncut=[share._replace(shards=shuffled(share.shards)) for share in self.uncut],
-        )
+    def shuffle_data_sources(self, generator: np.random.Generator) -> Self:
+        if self.is_stored_tokens:
+            other = self.shuffled(drawn_seed(generator))
+        else:
+            other = self.changed(shards=permuted(self.shards, generator))
+        call = ("shuffle_data_sources", copy.deepcopy(generator))
+        return other.changed(_calls=(*self._calls, call))
 
-    def shard_data_sources(
-        self, num_shards: int, index: int, contiguous: bool = True
-    ) -> "TablesIterable":
-        def whole_shards(shards: Sequence[Any]) -> list[Any]:
-            return self._whole_shards(shards, num_shards, index, contiguous)
-
+    def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> Self:
         count, offered = len(self.shards), self.num_shards
-        uncut = [share._replace(shards=whole_shards(share.shards)) for share in self.uncut]
-        for_ranks = not contiguous and count % num_shards and not offered % num_shards
-        if count == offered or not (for_ranks or num_shards > count):
-            # `push_to_hub` takes contiguous parts in two steps, and counts on `offered` in all.
-            may_cut = self.may_cut and contiguous
-            return self._with(shards=whole_shards(self.shards), may_cut=may_cut, uncut=uncut)
-        uncut = [Share(self.shards, num_shards, index)]  # as a rank
-        if num_shards <= count:
-            uncut.append(Share(whole_shards(self.shards)))  # as a DataLoader worker
+        cuts = self._cuts_shards(num_shards, contiguous)
+        if not cuts:
+            shards = self._whole_shards(self.shards, num_shards, index, contiguous)
+        elif num_shards <= count:
             shards = dealt_evenly(self.shards, num_shards, index)
         else:
             # `datasets` stops the workers past `offered`, so no row may be left to them.
             shards = even_part(self.shards, min(num_shards, offered), index)
             if not self.tables.block_rows:  # a rank's own workers need a shard each
                 shards = [span for n in range(count) for span in even_part(shards, count, n)]
-        return self._with(shards=shards, may_cut=False, uncut=uncut)
+        # `push_to_hub` takes contiguous parts in two steps, and counts on `offered` in all.
+        may_cut = self.may_cut and contiguous and not cuts
+        call = ("shard_data_sources", num_shards, index, contiguous)
+        return self.changed(shards=shards, may_cut=may_cut, _calls=(*self._calls, call))
+
+    def _cuts_shards(self, readers: int, contiguous: bool) -> bool:
+        """Whether so many readers get parts of shards, since whole ones would not go round."""
+        count, offered = len(self.shards), self.num_shards
+        for_ranks = not contiguous and count % readers != 0 and offered % readers == 0
+        return count != offered and (for_ranks or readers > count)
 
     def _whole_shards(
         self, shards: Sequence[Any], readers: int, index: int, contiguous: bool
     ) -> list[Any]:
-        if not contiguous:
-            return list(shards[index::readers])
-        if self.shuffled and readers <= min(internals.SHUFFLE_READERS, len(shards)):
-            shared = self.tables.share_of_each(shards, readers, index)
-            if shared is not None:
-                return shared
-        return list(shards[slice(*even_spans(len(shards), readers)[index])])
+        if contiguous:
+            return list(shards[slice(*even_spans(len(shards), readers)[index])])
+        return list(shards[index::readers])
 
-    def reshard_data_sources(self) -> "TablesIterable":
-        return self._with()
+    def reshard_data_sources(self) -> Self:
+        return self.changed()
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, Any]]]:
         return self._pieces(lambda table: ((1, row) for row in python_rows(table)))
 
     def _iter_arrow(self) -> Iterator[tuple[int, pa.Table]]:
-        if internals.RESUMES_INSIDE_TABLES:
-            return self._pieces(lambda table: [(len(table), table)])
-        return self._pieces(lambda table: ((1, table.slice(row, 1)) for row in range(len(table))))
+        return self._pieces(lambda table: ((len(p), p) for p in internals.resumable_pieces(table)))
 
-    def _pieces(
-        self, cut: Callable[[pa.Table], Iterable[tuple[int, Any]]]
-    ) -> Iterator[tuple[int, Any]]:
-        """Yield what `cut` makes of each table. The state moves past a piece before it goes."""
+    def _pieces(self, cut: Cut) -> Iterator[tuple[int, Any]]:
+        """Check and mark the state at once, since `datasets` copies it before the first piece."""
         state = self.state
-        shards, step, first = self._share_of(state)
+        check_state(state, [self], self.batch)
+        shards = identity_of(shards=list(self.shards))
+        if state["shards"] not in (None, shards):
+            raise other_shards()
+        state.update(data=self.identity(), shards=shards, batch=self.batch)
+        return ((key, piece) for key, _, piece in self._read(state, self.shards, cut))
+
+    def _read(
+        self, state: dict[str, Any], shards: Sequence[Any], cut: Cut
+    ) -> Iterator[tuple[int, int, Any]]:
+        """Yield what `cut` makes of each table. The state moves past a piece before it goes."""
         for key, (table, cursor) in enumerate(self.tables.read(shards, state["cursor"])):
-            if self.shuffled:
-                # Stock `.shuffle()` copies its buffer twice a turn, and Arrow keeps what is freed.
-                pa.default_memory_pool().release_unused()
             for rows, piece in cut(table.slice(state["rows_past_cursor"])):
                 state["rows_past_cursor"] += rows
                 if state["rows_past_cursor"] == len(table):
                     state.update(cursor=cursor, rows_past_cursor=0)
-                if step > 1:
-                    skip = (first - state["stepped"]) % step
-                    state["stepped"] = (state["stepped"] + rows) % step
-                    if isinstance(piece, pa.Table):
-                        piece = piece.take(np.arange(skip, rows, step))
-                    elif skip:
-                        continue
-                yield key, piece
+                yield key, rows, piece
+
+    def identity(self) -> str:
+        """Return the hash of the split's rows that a state records as its `data`."""
+        return self.tables.identity()
 
     def new_state(self) -> dict[str, Any]:
-        state = {"cursor": None, "rows_past_cursor": 0, "data": None, "shards": None}
-        # A state can hold only the keys that are here. These are from stepping over rows.
-        return state | (
-            {"examples_iterable": None, "stepped": 0, "type": None} if self.uncut else {}
+        empty = {"cursor": None, "rows_past_cursor": 0, "data": None, "shards": None, "batch": None}
+        return {VERSION_KEY: STATE_VERSION, **empty}
+
+
+def check_state(state: dict[str, Any], readers: Sequence[TablesIterable], batch: int) -> None:
+    """Refuse a part of a state that one of `readers` cannot continue. Other parts are let pass."""
+    if "rows_past_cursor" not in state or state["data"] is None:
+        return
+    if state["data"] not in (reader.identity() for reader in readers):
+        raise UsageError(
+            "This state was saved for other data, other loader arguments or another shuffle. "
+            "Load the dataset as it was loaded then, or start without the state."
+        )
+    if (then := state.get("batch", batch)) != batch:
+        way = f"with a format, {then} at a time" if then else "without a format"
+        raise UsageError(
+            f"This state was saved while rows were read {way}, and any other way would lose or "
+            "repeat some. Use the with_format and the iter(batch_size=) of that run."
         )
 
-    def _share_of(self, state: dict[str, Any]) -> Share:
-        """The rows that `state` was saved for, which must be this reader's."""
-        if inner := state.get("examples_iterable"):
-            state.update(inner, examples_iterable=None)
-        if state["data"] not in (None, identity := self.tables.identity()):
-            raise UsageError(
-                "This state was saved for other data or other loader arguments. "
-                "Load the dataset as it was loaded then, or start without the state."
-            )
-        # A state from before the first table names no shards, but its `type` shows a stepping rank.
-        shares = self.uncut[:1] if state.get("type") else [Share(self.shards), *self.uncut]
-        for share in shares:
-            if state["shards"] in (None, shards := digest(repr(list(share.shards)).encode())):
-                state.update(data=identity, shards=shards)
-                return share
-        raise UsageError(
-            "This state was saved for other shards: another rank, number of ranks or workers, "
-            "or shuffle. Restore those, or use tokenmill.TokenStream, which resumes on any."
-        )
+
+def other_shards() -> UsageError:
+    return UsageError(
+        "This state was saved for other shards: another rank, number of ranks or workers, "
+        "or shuffle. Restore those, or use tokenmill.TokenStream, which resumes on any."
+    )
+
+
+def drawn_seed(generator: np.random.Generator) -> int:
+    """Draw a seed from a copy of `generator`, which `datasets` passes to several iterables."""
+    return int(copy.deepcopy(generator).integers(1 << 63))
+
+
+def permuted(shards: Sequence[Any], generator: np.random.Generator) -> list[Any]:
+    return [shards[number] for number in copy.deepcopy(generator).permutation(len(shards))]

@@ -11,7 +11,7 @@ from tokenmill import storage
 from tokenmill.documents import ReadOptions, plan_units
 from tokenmill.formats.array import ArrayTokens
 from tokenmill.hf.rows import text
-from tokenmill.hf.rows.columns import Columns
+from tokenmill.hf.rows.row_format import RowFormat
 from tokenmill.hf.rows.stored import RowOptions, token_tables
 from tokenmill.hf.rows.text_source import TextSource
 from tokenmill.tokenizer import Encoder, load_tokenizer
@@ -35,7 +35,7 @@ def window_feed(sources, small_tokenizer, monkeypatch):
     monkeypatch.setattr(text, "TABLE_TOKENS", 8000)
     spec = load_tokenizer(small_tokenizer)
     return text.TextWindowTables(
-        sources, spec, Columns("default", 64, spec.eos_id, (*TEXTS,)), None
+        sources, spec, RowFormat("default", 64, spec.eos_id, (*TEXTS,)), None
     )
 
 

@@ -4,12 +4,14 @@
 all that a resume needs, so a resume seeks.
 """
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import pyarrow as pa
 
 from tokenmill.hf.rows.spans import Span, even_spans, rows_between
+from tokenmill.storage.checksums import digest
 
 Cursor = list[int]
 
@@ -17,10 +19,23 @@ Cursor = list[int]
 _SHARD_COUNTS = (1, 2, 4, 8, 24, 48, 96, 192, 384, 768, 1536, 3072)
 _FEWEST_SHARDS = 8
 _SHARD_BYTES = 128 << 20
+_IDENTITY_VERSION = 2
+
+
+def identity_of(**facts: Any) -> str:
+    """Hash the facts that decide some rows. Saved states hold the result.
+
+    A fact that is None is left out, so an option that is added later changes no earlier hash.
+    """
+    stated = {name: value for name, value in facts.items() if value is not None}
+    return digest(json.dumps([_IDENTITY_VERSION, stated], sort_keys=True).encode())
 
 
 class SplitTables(Protocol):
-    """It can be pickled. Reading from a cursor cuts the same tables as reading on would have."""
+    """The rows of one split. It can be pickled.
+
+    Reading from a cursor cuts the same tables as reading on would have.
+    """
 
     schema: pa.Schema
     shards: Sequence[Any]
@@ -31,16 +46,16 @@ class SplitTables(Protocol):
     separable: bool = True
 
     def identity(self) -> str:
-        """Tells these rows from other rows. It holds no path, since saved states record it."""
+        """Return a hash that tells these rows from others. It holds no path: states record it."""
 
     def read(
         self, shards: Sequence[Any], cursor: Cursor | None = None
     ) -> Iterator[tuple[pa.Table, Cursor]]:
-        """Tables, none empty, each with the cursor that follows it."""
+        """Yield tables, none of them empty, each with the cursor that follows it."""
 
-    def share_of_each(self, shards: Sequence[Any], readers: int, index: int) -> list[Any] | None:
-        """A share of every shard, if readers in one process must stay together to save memory."""
-        return None
+    def as_released(self) -> "SplitTables":
+        """Return the split as tokenmill 0.2 read it, where a default has changed since."""
+        return self
 
 
 class NumberedTables(SplitTables):
@@ -54,11 +69,11 @@ class NumberedTables(SplitTables):
         self.shards: Sequence[Span] = even_spans(rows, shard_count(rows, self.nbytes))
 
     def table(self, start: int, stop: int) -> pa.Table:
-        """Rows from `start` on: at least one, and at most up to `stop`."""
+        """Read rows from `start` on: at least one, and none from `stop` on."""
         raise NotImplementedError
 
     def look_ahead(self, position: int, shard: Span, following: Span | None) -> None:
-        """Called once the rows of `shard` before `position` have been read."""
+        """Start fetching what comes next, now that `shard` has been read up to `position`."""
 
     def read(
         self, shards: Sequence[Span], cursor: Cursor | None = None
@@ -105,5 +120,6 @@ class SlicedTables(SplitTables):
 
 
 def shard_count(most: int, nbytes: int) -> int:
+    """Choose how many shards a split of this size has, if it can be cut into `most`."""
     limit = max(1, min(most, max(_FEWEST_SHARDS, nbytes // _SHARD_BYTES)))
     return max(count for count in _SHARD_COUNTS if count <= limit)

@@ -5,11 +5,12 @@ that is decoded by block is sharded by block, and the next block is asked for ha
 """
 
 import bisect
+import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from itertools import pairwise
-from typing import Literal, cast
+from typing import Literal, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +20,11 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.concat import joined_columns
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
-from tokenmill.hf.rows.columns import TABLE_TOKENS, Columns
-from tokenmill.hf.rows.protocol import NumberedTables, SplitTables
-from tokenmill.hf.rows.spans import Span
+from tokenmill.hf.rows.protocol import NumberedTables, SplitTables, identity_of, shard_count
+from tokenmill.hf.rows.row_format import TABLE_TOKENS, RowFormat
+from tokenmill.hf.rows.spans import Span, even_spans
 from tokenmill.order import CappedMix, Shuffle, derive_key
 from tokenmill.report import log
-from tokenmill.storage.checksums import digest
 from tokenmill.storage.read_ahead import tokens_ahead
 from tokenmill.tokens.columns import column_schema, columns_at, take
 from tokenmill.tokens.compose import with_bounds
@@ -40,6 +40,8 @@ _RUNS_TOGETHER = 8
 
 @dataclass(frozen=True)
 class RowOptions:
+    """How stored tokens are cut into rows, and in which order the rows come."""
+
     context: int | None  # None: one document a row
     eos_id: int | None = None  # None: the data's own
     columns: str = "default"
@@ -48,9 +50,22 @@ class RowOptions:
     blocks: bool = False  # with a seed, shuffle long runs rather than single rows
     max_rows: int | None = None
     src: bool = False  # whether there is a column that names each row's source
-    # These follow from the data. Saved states hold a hash of the `repr`, so it leaves them out.
-    masked: bool = field(default=False, repr=False)
-    kept: pa.Schema | None = field(default=None, repr=False)
+    masked: bool = False  # whether any source has a loss mask
+    kept: pa.Schema | None = None  # the documents' own columns
+
+
+class _Subset(NamedTuple):
+    """Some spans of a split's rows, laid end to end and shuffled among themselves."""
+
+    spans: list[Span]
+    shuffle: Shuffle
+
+    def rows(self, places: Offsets) -> Offsets:
+        """Return the numbers, in the split, of the rows that come at these places."""
+        starts, stops = np.array(self.spans, np.int64).T
+        ends, places = np.cumsum(stops - starts), self.shuffle.rows(places)
+        span = np.searchsorted(ends, places, "right")
+        return cast(Offsets, stops[span] - (ends[span] - places))
 
 
 def token_tables(
@@ -60,17 +75,12 @@ def token_tables(
 
 
 def corpus_tables(corpus: Corpus, options: RowOptions) -> dict[str, SplitTables]:
-    """Tables for each split that has rows, all with the same columns."""
+    """Make the tables of each split that has rows, all with the same columns."""
     several = len({name for sources in corpus.splits.values() for name in sources}) > 1
     parts = corpus.all_tokens()
     masked = any(tokens.mask is not None for tokens in parts)
     kept = None if options.context else column_schema(parts)
     options = replace(options, src=several, masked=masked, kept=kept)
-    if masked and options.columns == "default":
-        log.warning(
-            "This data has a loss mask, so the rows have `labels`: `tokens`, with -100 for each "
-            'that is not a target. A Hugging Face model shifts labels itself: use columns="hf".'
-        )
     splits: dict[str, SplitTables] = {}
     for split, sources in corpus.splits.items():
         tables = token_tables(sources, corpus.weights, options) if sources else None
@@ -88,12 +98,13 @@ def corpus_tables(corpus: Corpus, options: RowOptions) -> dict[str, SplitTables]
 
 
 class TokenTables(NumberedTables):
-    """Interleaves and shuffles the documents of `parts`. Subclasses read them."""
+    """Work out which document of `parts` each row is. Subclasses read the documents."""
 
     def __init__(
         self, sources: Mapping[str, Tokens], weights: Weights, options: RowOptions
     ) -> None:
         self.options = options
+        self._subsets: tuple[_Subset, ...] = ()  # each is of the rows that the one before gives
         stated = {tokens.eos_id for tokens in sources.values()}
         if options.eos_id is None and len(stated) == 1:
             self.options = options = replace(options, eos_id=stated.pop())
@@ -111,29 +122,67 @@ class TokenTables(NumberedTables):
         self.all_rows = sum(sizes)
         self.shuffles = [self._shuffle(name, parts[name]) for name in self.names]
         labels = (self.names or ("",)) if options.src else ()
-        self.columns = Columns(
+        self.row_format = RowFormat(
             options.columns, options.context, options.eos_id, labels, options.masked, options.kept
         )
 
         mean = max(1, sum(map(len, self.parts)) // max(1, sum(sizes)))
         rows = min(self.all_rows, options.max_rows or self.all_rows)
-        super().__init__(self.columns.schema, rows, 8 * mean, max(2, TABLE_TOKENS // mean))
+        super().__init__(self.row_format.schema, rows, 8 * mean, max(2, TABLE_TOKENS // mean))
         self.block_rows = _block_rows(self.parts[0]) if len(self.parts) == 1 else 0
         if self.block_rows:
             self.shards = self._block_spans()
             self.table_rows *= 4  # finding rows in blocks and looking ahead are paid by the table
 
     def part(self, tokens: Tokens) -> Tokens:
-        """A source as documents, each of which is a row."""
+        """Return a source as documents, each of which is a row."""
         raise NotImplementedError
 
+    @property
+    def in_order(self) -> bool:
+        return self.options.seed is None and not self._subsets
+
     def identity(self) -> str:
-        parts = [part.identity() for part in self.parts]
-        return digest(ascii((self.options, self.names, parts, self.shares)).encode())
+        options = {each.name: getattr(self.options, each.name) for each in fields(self.options)}
+        return identity_of(
+            **options | {"kept": self.schema.names},
+            sources=self.names,
+            parts=[part.identity() for part in self.parts],
+            shares=[str(share) for share in self.shares],
+            subsets=[(each.spans, each.shuffle.key) for each in self._subsets],
+        )
+
+    def shuffled(self, seed: int, spans: Sequence[Span]) -> Self:
+        """Return the rows of `spans` in the order that `seed` computes.
+
+        All the rows of a split that had no seed come as they would with `options.seed`.
+        """
+        other, options = copy.copy(self), self.options
+        rows = sum(stop - start for start, stop in spans)
+        # Remote data that has no seed is read in long runs, and a shuffle keeps it that way.
+        blocks = options.blocks or (
+            options.seed is None and any(part.info.remote for part in self.parts)
+        )
+        if rows == self.all_rows and not self._subsets:
+            seed = seed if options.seed is None else derive_key(options.seed, "again", seed)
+            other.options = replace(options, seed=seed, blocks=blocks)
+            other.shuffles = list(map(other._shuffle, self.names, self.parts))
+        else:
+            shuffle = self._shuffle_of(self.parts[0], rows, derive_key(seed, "subset"), blocks)
+            other._subsets = (*self._subsets, _Subset(list(spans), shuffle))
+            other.rows, other.nbytes = rows, self.nbytes * rows // self.rows
+        if self.block_rows:
+            other.shards = other._block_spans()
+        else:
+            other.shards = even_spans(rows, shard_count(rows, other.nbytes))
+        return other
 
     def pick(self, start: int, stop: int) -> tuple[Offsets, Offsets]:
-        """The source of each row, and its number there."""
-        source, numbers = self.mix.pick(np.arange(start, stop))
+        """Return the source of each row from `start` to `stop - 1`, and its number there."""
+        places = np.arange(start, stop)
+        for subset in reversed(self._subsets):
+            places = subset.rows(places)
+        source, numbers = self.mix.pick(places)
         if self.options.seed is not None:
             for which in np.unique(source):
                 numbers[source == which] = self.shuffles[which].rows(numbers[source == which])
@@ -151,72 +200,67 @@ class TokenTables(NumberedTables):
             ahead = following[0]
         if self.rows < self.all_rows and self.rows - ahead < self.block_rows:
             return  # `max_rows` may end the split before most of the block is needed
-        part, number = self.parts[0], int(self.shuffles[0].rows([ahead])[0])
+        part, number = self.parts[0], int(self.pick(ahead, ahead + 1)[1][0])
         size = part.info.block_tokens or 0
         first = number // self.block_rows * size
         part.prefetch(first, min(len(part), first + size))
-
-    def share_of_each(self, shards: Sequence[Span], readers: int, index: int) -> list[Span] | None:
-        if not self.block_rows:
-            return None
-        spans, dealt = [], 0
-        for start, stop in shards:
-            # Odd rows are dealt in turn, so that no reader gets a block ahead of the others.
-            sizes = [
-                len(range((each - dealt) % readers, stop - start, readers))
-                for each in range(readers)
-            ]
-            first = start + sum(sizes[:index])
-            spans.append((first, first + sizes[index]))
-            dealt += stop - start
-        return spans
 
     def _shuffle(self, name: str, part: Tokens) -> Shuffle:
         rows, seed = part.num_documents or 0, self.options.seed
         if seed is None:
             return Shuffle(rows, False, 0)
-        key = derive_key(seed, "rows", name)
-        if _block_rows(part):
-            return Shuffle(rows, "blocks", key, _block_rows(part), window=1)
-        mode: bool | Literal["blocks"] = "blocks" if self.options.blocks else True
+        shuffle = self._shuffle_of(part, rows, derive_key(seed, "rows", name), self.options.blocks)
         stored, limit = len(part) * part.dtype.itemsize, part.info.cache_limit
-        if mode is True and part.info.remote and limit is not None and limit < stored:
+        if shuffle.mode is True and part.info.remote and limit is not None and limit < stored:
             raise UsageError(
                 f"A full shuffle needs all {format_bytes(stored)} of this remote data, but the "
                 f"cache holds {format_bytes(limit)}. Pass shuffle='blocks', or raise cache_limit."
             )
-        return Shuffle(rows, mode, key, max(1, _RUN_TOKENS * rows // len(part)), _RUNS_TOGETHER)
+        return shuffle
+
+    @staticmethod
+    def _shuffle_of(part: Tokens, rows: int, key: int, blocks: bool) -> Shuffle:
+        """Make a shuffle of so many rows that suits the way `part` is stored."""
+        if _block_rows(part):
+            return Shuffle(rows, "blocks", key, _block_rows(part), window=1)
+        mode: bool | Literal["blocks"] = "blocks" if blocks else True
+        run_rows = max(1, _RUN_TOKENS * (part.num_documents or 0) // len(part))
+        return Shuffle(rows, mode, key, run_rows, _RUNS_TOGETHER)
 
     def _block_spans(self) -> list[Span]:
-        edges = list(range(0, self.all_rows, self.block_rows))
-        if self.options.seed is not None:
+        """Cut the rows into shards, each of which is one or more whole blocks."""
+        shuffle = self._subsets[-1].shuffle if self._subsets else self.shuffles[0]
+        edges = list(range(0, shuffle.n, self.block_rows))
+        if shuffle.mode:
             # The blocks after the short one begin early by what it lacks.
-            window_at = self.shuffles[0].window_at
+            window_at = shuffle.window_at
             late = bisect.bisect(edges, False, key=lambda row: window_at(row).ordinals.start != row)
-            edges[late:] = [edge - -self.all_rows % self.block_rows for edge in edges[late:]]
+            edges[late:] = [edge - -shuffle.n % self.block_rows for edge in edges[late:]]
         edges = [edge for edge in edges if edge < self.rows]
         return list(pairwise([*edges[:: -(-len(edges) // _MOST_SHARDS)], self.rows]))
 
 
 class WindowTables(TokenTables):
+    """Rows that are windows of the context size."""
+
     def part(self, tokens: Tokens) -> Tokens:
         return Windows(tokens, self.options.context or 0, self.options.order)
 
     def table(self, start: int, stop: int) -> pa.Table:
         source, numbers = self.pick(start, stop)
         if len(self.parts) == 1:
-            return self.columns.table(self._take(0, numbers), source)
+            return self.row_format.table(self._take(0, numbers), source)
         dtype = np.result_type(*(part.dtype for part in self.parts))
         ids = np.empty((len(source), self.options.context or 0), dtype)
         for which in np.unique(source).tolist():
             ids[source == which] = self._take(which, numbers[source == which])
-        return self.columns.table(ids, source)
+        return self.row_format.table(ids, source)
 
     def _take(self, which: int, numbers: Offsets) -> Ids:
         part = cast(Windows, self.parts[which])
         if part.info.remote and not part.info.block_tokens:
             starts = (numbers * part.context).tolist()
-            if self.options.seed is None:
+            if self.in_order:
                 reach = tokens_ahead(part.info, readers=len(self.parts))
                 part.prefetch(starts[0], starts[-1] + part.context + reach)
             else:
@@ -226,6 +270,8 @@ class WindowTables(TokenTables):
 
 
 class DocumentTables(TokenTables):
+    """Rows that are whole documents, with their kept columns."""
+
     def part(self, tokens: Tokens) -> Tokens:
         return with_bounds(tokens, self.options.eos_id)
 
@@ -243,7 +289,7 @@ class DocumentTables(TokenTables):
         runs = pairwise([0, *apart.tolist(), count])
         ids = [self.parts[source[a]][int(starts[a]) : int(stops[b - 1])] for a, b in runs]
         kept = self._kept(source, numbers[:count]) if self.options.kept else None
-        return self.columns.table(np.concatenate(ids), source, ends, kept)
+        return self.row_format.table(np.concatenate(ids), source, ends, kept)
 
     def _kept(self, source: Offsets, numbers: Offsets) -> pa.Table | None:
         chosen = [(self.parts[which], numbers[source == which]) for which in np.unique(source)]
@@ -251,7 +297,7 @@ class DocumentTables(TokenTables):
         return table and take(table, np.argsort(np.argsort(source, kind="stable")))
 
     def _bounds(self, part: Tokens, numbers: Offsets) -> tuple[Offsets, Offsets]:
-        if self.options.seed is None:
+        if self.in_order:
             bounds = part.bounds(int(numbers[0]), int(numbers[-1]) + 1)
             return bounds[:-1], bounds[1:]
         pairs = np.array([part.bounds(number, number + 1) for number in numbers.tolist()])
@@ -259,5 +305,6 @@ class DocumentTables(TokenTables):
 
 
 def _block_rows(part: Tokens) -> int:
+    """Count the rows that are decoded together, or return 0 if each can be read alone."""
     info = part.info
     return info.block_tokens // info.row_length if info.block_tokens and info.row_length else 0

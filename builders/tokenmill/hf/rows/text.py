@@ -5,6 +5,7 @@ every worker and rank sees the mix's shares. When a source ends the others go on
 """
 
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,21 +15,20 @@ import pyarrow as pa
 
 from tokenmill.documents import Documents
 from tokenmill.formats.protocol import Offsets
-from tokenmill.hf.rows.columns import TABLE_TOKENS, Columns, source_column
-from tokenmill.hf.rows.protocol import Cursor, SplitTables, shard_count
+from tokenmill.hf.rows.protocol import Cursor, SplitTables, identity_of, shard_count
+from tokenmill.hf.rows.row_format import TABLE_TOKENS, RowFormat, source_column
 from tokenmill.hf.rows.spans import even_spans
 from tokenmill.hf.rows.text_source import SourceText, SourceTokens, TextSource
 from tokenmill.order import Mix
 from tokenmill.order.interleave import SizeMix, Turn
 from tokenmill.report import log
-from tokenmill.storage.checksums import digest
 from tokenmill.tokenizer import Encoder, TokenizerSpec
 
 _PREPARED_BYTES_PER_BYTE = 2  # a token stands for about four bytes, and takes eight
 
 
 def text_schema(src: bool, keep: Mapping[str, pa.DataType] | None = None) -> pa.Schema:
-    texts = [(name, pa.string()) for name in ("text", "src")[: 1 + src]]
+    texts = [(name, pa.string()) for name in (["text", "src"] if src else ["text"])]
     return pa.schema([*texts, *(keep or {}).items()])
 
 
@@ -42,13 +42,20 @@ class _SourcesTables(SplitTables):
         self.shards = range(shard_count(most, self.nbytes))
 
     def identity(self) -> str:
-        facts = [ascii(self.max_rows), ascii(self.schema.names)]
-        facts += [source.spelled() for source in self.sources]
-        return digest(f"[{', '.join(facts)}]".encode())
+        sources = [source.facts() for source in self.sources]
+        return identity_of(sources=sources, columns=self.schema.names, max_rows=self.max_rows)
+
+    def as_released(self) -> Self:
+        old = copy.copy(self)  # 0.2 never looked inside a text file for its separator
+        old.sources = [
+            replace(each, options=replace(each.options, separator=each.options.separator or "none"))
+            for each in self.sources
+        ]
+        return old
 
     @contextlib.contextmanager
     def documents(self, shards: Sequence[int], cursor: Cursor) -> Iterator[list[SourceText]]:
-        """A reader for each source. `cursor` begins with a unit and a count for each."""
+        """Open a reader for each source. `cursor` begins with a unit and a count for each."""
         with contextlib.ExitStack() as stack:
             readers = []
             for number, source in enumerate(self.sources):
@@ -64,7 +71,7 @@ class _SourcesTables(SplitTables):
 
 
 class TextTables(_SourcesTables):
-    """The next document is from the source that has given the fewest bytes for its weight."""
+    """Documents, each from the source that has so far given the fewest bytes for its weight."""
 
     def __init__(self, sources: Sequence[TextSource], src: bool, max_rows: int | None) -> None:
         super().__init__(sources, max_rows)
@@ -132,7 +139,7 @@ class _WindowsCursor:
 
 
 class TextWindowTables(_SourcesTables):
-    """One reader gives the rows that `loaders/token_bin` gives for a build of the same text."""
+    """Windows of tokenised text. A single reader gets the rows that a build would store."""
 
     separable = False  # a window may begin in one shard and end in the next
 
@@ -140,26 +147,34 @@ class TextWindowTables(_SourcesTables):
         self,
         sources: Sequence[TextSource],
         tokenizer: TokenizerSpec,
-        columns: Columns,
+        row_format: RowFormat,
         max_rows: int | None,
+        bos: bool = False,
     ) -> None:
         super().__init__(sources, max_rows)
         self.tokenizer = tokenizer
-        self.columns = columns
-        self.context = columns.context or 0
-        self.schema = columns.schema
+        self.bos = bos
+        self.row_format = row_format
+        self.context = row_format.context or 0
+        self.schema = row_format.schema
         self.nbytes *= _PREPARED_BYTES_PER_BYTE
         if max_rows:
             self.nbytes = min(self.nbytes, 8 * max_rows * self.context)
 
     def identity(self) -> str:
-        return digest(ascii((super().identity(), self.tokenizer.identity, self.columns)).encode())
+        tokens = {"tokenizer": self.tokenizer.identity, "bos": self.bos, "context": self.context}
+        return identity_of(text=super().identity(), **tokens)
+
+    def as_released(self) -> Self:
+        old = super().as_released()
+        old.bos = False
+        return old
 
     def read(
         self, shards: Sequence[int], cursor: Cursor | None = None
     ) -> Iterator[tuple[pa.Table, Cursor]]:
         at, context = _WindowsCursor.parse(cursor, len(self.sources)), self.context
-        encoder = Encoder(self.tokenizer)
+        encoder = Encoder(self.tokenizer, bos=self.bos)
         with self.documents(shards, at.flat()) as readers:
             tokens = [
                 SourceTokens(reader, encoder, place[2])
@@ -183,10 +198,10 @@ class TextWindowTables(_SourcesTables):
                     taken = tokens[number].take(int(wanted) * context)
                     ids[source == number] = taken.reshape(-1, context)
                 at.places = [each.place() for each in tokens]
-                yield self.columns.table(ids, source), at.flat()
+                yield self.row_format.table(ids, source), at.flat()
 
     def _rows_at_hand(self, tokens: list[SourceTokens], picks: Offsets) -> int:
-        """How many of `picks` come before the first whose source has no window left."""
+        """Count the `picks` that come before the first whose source has no window left."""
         rows = len(picks)
         for number in np.unique(picks):
             turns = np.flatnonzero(picks == number)

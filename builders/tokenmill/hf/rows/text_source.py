@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,12 +29,13 @@ from tokenmill.report import log, printable
 from tokenmill.storage import is_remote
 from tokenmill.tokenizer import Encoder
 
-_FIRST_OPTIONS = ("text_field", "separator", "encoding", "on_error", "explode")
 _NO_DOCUMENTS = Documents.from_texts(pa.array([], pa.large_string()))
 
 
 @dataclass(frozen=True)
 class TextSource:
+    """The files of one source in one split, and how its documents are chosen from them."""
+
     name: str
     weight: Fraction
     units: Sequence[Unit]
@@ -49,30 +50,24 @@ class TextSource:
         share = self.val_ratio if self.validation and self.val_ratio else 1 - self.val_ratio
         return int(share * sum(unit.size for unit in self.units))
 
-    def spelled(self) -> str:
-        """What decides its documents. Saved states hold a hash of this, so it never changes.
-
-        An option that came after the first five counts only when it is set.
-        """
-        options = ", ".join(
-            f"{name}={value!a}"
-            for name, value in asdict(self.options).items()
-            if name in _FIRST_OPTIONS or value
-        )
-        filters = [
-            f"Filter(field={each.field!a}, test={each.test!a}, values={each.values!a})"
-            for each in self.filters
-        ]
-        files = [
+    def files(self) -> list[tuple[str, int, str | None]]:
+        """List each piece's file by name, size and, if remote, version. A copy lists the same."""
+        return [
             (file.name, file.size, file.version if is_remote(file.url) else None)
             for file in (piece.file for unit in self.units for piece in unit.pieces)
         ]
-        return (
-            f"TextSource(name={self.name!a}, weight={self.weight!a}, units=(), "
-            f"options=ReadOptions({options}), "
-            f"filters=({', '.join(filters)}{',' * (len(filters) == 1)}), "
-            f"val_ratio={self.val_ratio!a}, validation={self.validation}), {files!a}"
-        )
+
+    def facts(self) -> dict[str, Any]:
+        """Return what decides this source's documents, as values that JSON can hold."""
+        return {
+            "name": self.name,
+            "weight": str(self.weight),
+            "files": self.files(),
+            "options": {name: value for name, value in asdict(self.options).items() if value},
+            "filters": [[each.field, each.test, each.values] for each in self.filters],
+            "val_ratio": float(self.val_ratio),
+            "validation": self.validation,
+        }
 
 
 class SourceText:
@@ -84,7 +79,7 @@ class SourceText:
         self._rest = _NO_DOCUMENTS
 
     def peek(self) -> Documents:
-        """Empty only at the end of the source."""
+        """Return the next documents without using them. There are none only at the end."""
         if not len(self._rest) and (batch := next(self._batches, None)):
             self.unit, self.done, self._rest = batch
         return self._rest
@@ -108,7 +103,7 @@ class _Tokenised(NamedTuple):
 
 
 class SourceTokens:
-    """The documents' tokens end to end, each with its EOS."""
+    """A source's documents as one run of tokens, in which each document ends with an EOS."""
 
     def __init__(self, documents: SourceText, encoder: Encoder, offset: int) -> None:
         self._documents = documents
@@ -146,7 +141,7 @@ class SourceTokens:
         return np.concatenate(pieces)
 
     def place(self) -> list[int]:
-        """The unit, the documents used of it, and the tokens used of the next document."""
+        """Return the unit, the documents used of it, and the tokens used of the next document."""
         if not self._tokenised:
             return [self._documents.unit, self._documents.done, self._offset]
         oldest = self._tokenised[0]
@@ -159,7 +154,7 @@ class SourceTokens:
 
 
 def _batches(source: TextSource, first: int, skip: int) -> Generator[tuple[int, int, Documents]]:
-    """Each with its unit's number, and how many documents of that unit come before it."""
+    """Yield batches, each with its unit's number and how many of its documents came before."""
     selections = {source.name: source.filters}
     for number in range(first, len(source.units)):
         report, done = ReadReport(), 0

@@ -22,32 +22,38 @@ _OURS = ("input_ids", "labels", "src")
 
 
 @dataclass(frozen=True)
-class Columns:
-    """`style` is "default" or "hf". `context` is None for whole documents."""
+class RowFormat:
+    """Which columns a row of tokens has. `context` is None for whole documents.
+
+    The "default" `style` has `tokens` and, one place behind them, `input_ids`. The "hf" style has
+    `input_ids` and `labels` in line, as Hugging Face models expect. Masked data always has those.
+    """
 
     style: str
     context: int | None
     eos_id: int | None
     sources: tuple[str, ...] = ()  # the values of `src`; no such column if empty
-    masked: bool = False  # the ids come as `MaskInSign` gives them, and every style has `labels`
+    masked: bool = False  # the ids come as `MaskInSign` gives them
     kept: pa.Schema | None = None  # the documents' own columns, which come last
 
     def __post_init__(self) -> None:
         if self.style not in _PAIRS:
             raise UsageError(f"columns is {self.style!r}; it must be 'default' or 'hf'.")
-        if self.style == "default" and self.context and self.eos_id is None:
+        if not self.has_labels and self.context and self.eos_id is None:
             raise UsageError(
                 "The data does not state its EOS id, which `input_ids` begins with. "
                 "Pass eos_id (50256 for GPT-2)."
             )
 
+    @property
+    def has_labels(self) -> bool:
+        return self.style == "hf" or self.masked
+
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        names = _PAIRS[self.style].copy()
-        if self.style != "hf" and self.eos_id is None:
+        names = _PAIRS["hf" if self.has_labels else "default"].copy()
+        if not self.has_labels and self.eos_id is None:
             del names[1]
-        if self.style != "hf" and self.masked:
-            names.append("labels")
         ids = pa.list_(pa.int32(), self.context or -1)
         source = [("src", pa.string())] if self.sources else []
         kept = [(f"kept_{f.name}" if f.name in _OURS else f.name, f.type) for f in self.kept or ()]
@@ -56,28 +62,33 @@ class Columns:
     def table(
         self, ids: Ids, source: Offsets, ends: Offsets | None = None, kept: pa.Table | None = None
     ) -> pa.Table:
-        """`ids` are the rows end to end. Documents say where each `ends`, and what is `kept`."""
+        """Make a table of `ids`, which are the rows end to end.
+
+        `source` numbers each row's source. For documents, `ends` holds where each row ends in
+        `ids`, and `kept` their own columns.
+        """
         labels = None
         if self.masked:
             ids, labels = ids_and_labels(ids.reshape(-1))
         tokens = _as_int32(ids.reshape(-1))
         values = [tokens]
         edges = None if ends is None else np.concatenate([[0], ends]).astype(np.int32)
-        if self.style != "hf" and self.eos_id is not None:
+        if self.has_labels:
+            values.append(tokens if labels is None else labels.astype(np.int32))
+        elif self.eos_id is not None:
             shifted = _empty(len(tokens))
             shifted[1:] = tokens[:-1]
             firsts = slice(0, None, self.context) if edges is None else edges[edges < len(tokens)]
             shifted[firsts] = self.eos_id
             values.append(shifted)
-        if self.style == "hf" or self.masked:
-            values.append(tokens if labels is None else labels.astype(np.int32))
         if edges is None:
             arrays = [pa.FixedSizeListArray.from_arrays(_arrow(v), self.context) for v in values]
         else:
             arrays = [pa.ListArray.from_arrays(_arrow(edges), _arrow(v)) for v in values]
         if self.sources:
             arrays.append(source_column(self.sources, source))
-        arrays += conformed(kept, list(self.kept), len(source)).columns if self.kept else []
+        if self.kept:
+            arrays += conformed(kept, list(self.kept), len(source)).columns
         return pa.Table.from_arrays(arrays, schema=self.schema)
 
 
@@ -95,7 +106,7 @@ def python_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
 
 
 def _window_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
-    """Making the ints is nearly all of the cost, so the second column shares the first one's."""
+    """Convert windows. Making the ints is nearly all of the cost, so both columns share them."""
     first, second = table.column_names[:2]
     for batch in table.to_batches():
         if "labels" in table.column_names and not batch["labels"].equals(batch[0]):
@@ -110,8 +121,6 @@ def _window_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
                 twin.pop()
                 twin.insert(0, int(others[number, 0]))
             row = {first: ids, second: twin}
-            if second != "labels" and "labels" in table.column_names:
-                row["labels"] = ids.copy()
             yield row | {"src": sources[number]} if sources else row
 
 
@@ -133,5 +142,5 @@ def _as_int32(ids: Ids) -> NDArray[np.int32]:
 
 
 def _empty(count: int) -> NDArray[np.int32]:
-    """Arrow's allocator reuses freed pages, where malloc returns them and faults them in again."""
+    """Allocate from Arrow, which reuses freed pages where malloc would fault them in again."""
     return np.frombuffer(pa.allocate_buffer(4 * count), np.int32)
