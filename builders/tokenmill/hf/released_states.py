@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.documents.options import WHOLE_FILE
 from tokenmill.hf.iterable import Cut, TablesIterable, check_state, other_shards, permuted
 from tokenmill.hf.rows.spans import Span
 from tokenmill.hf.rows.stored import TokenTables
@@ -136,7 +137,7 @@ def _call(name: str, arguments: dict[str, Any]) -> str:
 
 def _spelled(source: TextSource) -> str:
     given = asdict(source.options)
-    if given["separator"] == "none":
+    if given["separator"] == WHOLE_FILE:
         given["separator"] = None
     options = {key: given[key] for key in _READ_OPTIONS}
     options |= {key: given[key] for key in given if given[key]}

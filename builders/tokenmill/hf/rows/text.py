@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokenmill.documents import Documents
+from tokenmill.documents.options import WHOLE_FILE
 from tokenmill.formats.protocol import Offsets
 from tokenmill.hf.rows.protocol import Cursor, SplitTables, identity_of, shard_count
 from tokenmill.hf.rows.row_format import TABLE_TOKENS, RowFormat, source_column
@@ -48,7 +49,9 @@ class _SourcesTables(SplitTables):
     def as_released(self) -> Self:
         old = copy.copy(self)  # 0.2 never looked inside a text file for its separator
         old.sources = [
-            replace(each, options=replace(each.options, separator=each.options.separator or "none"))
+            replace(
+                each, options=replace(each.options, separator=each.options.separator or WHOLE_FILE)
+            )
             for each in self.sources
         ]
         return old
