@@ -156,9 +156,10 @@ def test_a_third_split_gets_files_of_its_own(tmp_path, kind):
     assert set(tokenmill.open_tokens(file, dtype="uint16")[:].tolist()) - {EOS} == {9}
 
 
-def test_parquet_reports_the_width_that_it_wrote(data, tmp_path, caplog):
-    assert export(data, "parquet", tmp_path / "out", dtype="uint32").dtype == "uint16"
-    assert "--dtype does not apply to parquet" in caplog.text
+def test_parquet_refuses_a_width_that_its_shards_would_not_have(data, tmp_path):
+    with pytest.raises(tokenmill.UsageError, match="--dtype is uint32"):
+        export(data, "parquet", tmp_path / "out", dtype="uint32")
+    assert not list(tmp_path.iterdir())
 
 
 def build_with_bos(folder, bos_token="<|endoftext|>", **options):

@@ -46,16 +46,16 @@ def test_a_full_disk_at_any_file_leaves_whole_data_or_a_marker_and_a_rerun_finis
     export(other_mix, tmp_path / "clean", "2k")
     clean = files_in(tmp_path / "clean") | {"notes.txt": b"Mine"}
     with disk_faults(kinds=("rename",)) as record:
-        export(other_mix, shutil.copytree(tmp_path / "old", tmp_path / "counted"), "2k")
+        export(other_mix, shutil.copytree(tmp_path / "old", tmp_path / "counted"), "2k", prune=True)
     count = len(record.calls)
     for nth in {1, 2, 3, count // 2, *range(count - 5, count)}:
         out = shutil.copytree(tmp_path / "old", tmp_path / str(nth))
         with disk_faults(nth, kinds=("rename",)), pytest.raises(StorageError):
-            export(other_mix, out, "2k")
+            export(other_mix, out, "2k", prune=True)
         found = files_in(out).items() | {(LEDGER, old[LEDGER]), (LEDGER, clean[LEDGER])}
         if not (old.items() <= found or clean.items() <= found):
             with pytest.raises(DataError, match="incomplete"):
                 tokenmill.open_tokens(out)
-        export(other_mix, out, "2k")
+        export(other_mix, out, "2k", prune=True)
         assert files_in(out) == clean
         assert not (out / "parquet" / "1k").exists()

@@ -108,7 +108,7 @@ def test_files_of_an_interrupted_push_are_removed_by_a_push_of_other_data(
     hub.fail(403, COMMIT, skip=5)
     with pytest.raises(StorageError):
         tokenmill.push(mix, REPO, "1k")
-    tokenmill.push(other_mix, REPO, "2k")
+    tokenmill.push(other_mix, REPO, "2k", prune=True)
     assert hub.files(REPO) == files_of_a_clean_push(hub, other_mix, "2k")
 
 
@@ -262,10 +262,10 @@ def test_a_dry_run_lists_the_changes_and_makes_none(hub, mix, other_mix, capsys)
     assert REPO not in hub.repos and planned.url == f"hf://datasets/{REPO}"
     assert planned.added == tokenmill.push(mix, REPO, "1k").added
     before, old = sent(hub), hub.files(REPO)
-    command([str(other_mix), REPO, "--config", "2k", "--dry-run"], standalone_mode=False)
+    command([str(other_mix), REPO, "--config", "2k", "--prune", "--dry-run"], standalone_mode=False)
     assert sent(hub) == before
     listed = re.findall(r"^(add|replace|remove) +(\S+)$", capsys.readouterr().out, re.MULTILINE)
-    tokenmill.push(other_mix, REPO, "2k")
+    tokenmill.push(other_mix, REPO, "2k", prune=True)
     new = hub.files(REPO)
     assert set(listed) == {
         ("add" if name not in old else "replace" if name in new else "remove", name)
@@ -274,15 +274,15 @@ def test_a_dry_run_lists_the_changes_and_makes_none(hub, mix, other_mix, capsys)
     }
 
 
-def test_private_is_never_ignored(hub, mix):
-    assert tokenmill.push(mix, "secret", private=True).url.startswith(
-        "hf://datasets/tester/secret@"
-    )
-    assert hub.repos["tester/secret"].private
-    hub.add(REPO, {})
-    with pytest.raises(UsageError, match="exists and is public"):
-        tokenmill.push(mix, REPO, private=True)
-    assert hub.files(REPO) == {}
+@pytest.mark.parametrize("options", [{}, {"private": True}, {"public": True}])
+def test_a_repository_is_public_only_on_request_and_never_changes(hub, mix, options):
+    public = "public" in options
+    assert tokenmill.push(mix, "new", **options).url.startswith("hf://datasets/tester/new@")
+    assert hub.repos["tester/new"].private != public
+    hub.add(REPO, {}, private=public)
+    with pytest.raises(UsageError, match=f"is {'private' if public else 'public'}.*--public"):
+        tokenmill.push(mix, REPO, **options)
+    assert hub.files(REPO) == {} and hub.repos[REPO].private == public
 
 
 @pytest.mark.parametrize("token", ["", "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", "hf_Wrong"])

@@ -40,9 +40,9 @@ def edit(hub, changes):
 def test_only_files_of_an_earlier_push_are_removed(hub, mix, other_mix, request, many_commits):
     if many_commits:
         request.getfixturevalue("small_commits")
-    hub.add(REPO, THEIRS)
+    hub.add(REPO, THEIRS, private=True)
     first = tokenmill.push(mix, REPO, ["1k", "2k"])
-    second = tokenmill.push(other_mix, REPO, "1k")
+    second = tokenmill.push(other_mix, REPO, "1k", prune=True)
     files = hub.files(REPO)
     assert THEIRS.items() <= files.items()
     assert {".bin", ".parquet"} <= {name[name.rfind(".") :] for name in second.removed}
@@ -52,7 +52,7 @@ def test_only_files_of_an_earlier_push_are_removed(hub, mix, other_mix, request,
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "manifest.json", "INCOMPLETE"])
 def test_a_file_of_the_owners_that_is_in_the_way_is_not_overwritten(hub, mix, name):
-    hub.add(REPO, {name: b"{}"})
+    hub.add(REPO, {name: b"{}"}, private=True)
     with pytest.raises(UsageError, match=f"holds {name}, which tokenmill did not write"):
         tokenmill.push(mix, REPO)
     assert hub.files(REPO) == {name: b"{}"}
@@ -100,11 +100,11 @@ def test_a_mutated_ledger_names_only_our_kinds_of_file_or_is_an_error(hub, mix):
 
 
 def test_what_the_owner_wrote_in_the_card_is_kept_across_pushes(hub, mix, other_mix):
-    hub.add(REPO, {"README.md": CARD})
+    hub.add(REPO, {"README.md": CARD}, private=True)
     tokenmill.push(mix, REPO, "1k")
     edit(hub, {"README.md": hub.files(REPO)["README.md"] + "\n## Thanks\n\nTo Zoë.\n".encode()})
     assert tokenmill.push(mix, REPO, "1k").replaced == []
-    tokenmill.push(other_mix, REPO, "2k")
+    tokenmill.push(other_mix, REPO, "2k", prune=True)
     files = hub.files(REPO)
     card, found = files["README.md"].decode(), metadata(files)
     assert "---\n# My corpus\n\nCollected on Tuesdays.\n\n<!-- tokenmill:begin" in card
@@ -134,7 +134,7 @@ def test_a_card_that_cannot_be_merged_stops_the_push_before_any_upload(hub, mix)
         (CARD.replace("extra\n", "1k\n"), "config '1k'"),
         (CARD.replace("config_name: extra", "name: extra"), "Hub refuses the card"),
     ]:
-        hub.add(REPO, {"README.md": card})
+        hub.add(REPO, {"README.md": card}, private=True)
         with pytest.raises(TokenmillError, match=message):
             tokenmill.push(mix, REPO, "1k")
     assert hub.count("upload", "commit") == 0

@@ -160,6 +160,7 @@ def _to_build(loader: GivenLoader, options: ExportOptions, folder: str) -> "Buil
 
 def _export_parquet(corpus: Corpus, options: ExportOptions, out: str, about: About) -> Written:
     from tokenmill.publish.folder import export_parquet
+    from tokenmill.publish.publication import is_part
 
     if options.split or options.source or options.weights:
         main = selection.choose_splits(corpus, options)[0]
@@ -171,13 +172,20 @@ def _export_parquet(corpus: Corpus, options: ExportOptions, out: str, about: Abo
         weights = selection.mix_weights(corpus, options)
         kept = {name: w for name, w in (weights or {}).items() if name in chosen[main]} or None
         corpus = dataclasses.replace(corpus, splits=chosen, weights=kept)
-    names = export_parquet(corpus, out, list(options.config), options.columns, about)
+    names = export_parquet(
+        corpus,
+        out,
+        list(options.config),
+        options.columns,
+        about,
+        is_part=is_part(corpus, options.split),
+        prune=options.prune,
+        dtype=None if options.dtype is None else options.dtype.name,
+    )
     parts = corpus.all_tokens()
     counts = [part.num_documents for part in parts]
     manifest = read_manifest(out)
     assert manifest is not None
-    if options.dtype is not None and options.dtype.name != manifest.dtype:
-        log.warning("--dtype does not apply to parquet: its shards are %s.", manifest.dtype)
     return Written(
         [storage.join(out, name) for name in names],
         manifest.dtype,

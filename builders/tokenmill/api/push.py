@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenmill.api.given_loader import GivenLoader, about_built, built, refuse_loader_flags
+from tokenmill.cards.merge import split_card
 from tokenmill.errors import UsageError
 from tokenmill.hf.load import is_loader
 from tokenmill.publish import sync
@@ -13,6 +14,7 @@ from tokenmill.publish.publication import (
     Publication,
     check_columns,
     config_names,
+    is_part,
     plan,
     plan_unbuilt,
     stored_tables,
@@ -65,13 +67,20 @@ def push(
     data_dir: str | os.PathLike[str] | None = None,
     argument: Mapping[str, Any] | None = None,
     trust_remote_code: bool = False,
+    public: bool = False,
+    prune: bool = False,
 ) -> Pushed:
     """Publish a built dataset, any token files or a loader as a Hub dataset.
 
     A loader is `"loaders/<name>"`, a recipe file, a builder class, or with `trust_remote_code` a
     local script or its folder. Each `config` is also written as Parquet, which stock `datasets`
     loads. Calling it again resumes, and sends only what the Hub lacks.
+
+    The repository is private unless `public`. Splits and configs of an earlier push that this one
+    does not name are deleted only with `prune`.
     """
+    if public and private:
+        raise UsageError("--public and --private contradict each other. Pass one of them.")
     given = {"dtype": dtype, "eos_id": eos_id, "source": source, "data_dir": data_dir}
     given = {name: value for name, value in given.items() if value is not None}
     options = _Options(
@@ -92,19 +101,19 @@ def push(
         raise UsageError("--columns applies to Parquet. Add --config, such as --config 1k.")
 
     with scratch_folder() as scratch:
-        repo = HubRepo(repo_id, scratch, private=private, dry_run=dry_run)
+        repo = HubRepo(repo_id, scratch, public=public, dry_run=dry_run)
         if loader:
             publication = _from_loader(loader, options, os.path.join(scratch, "built"))
             publication = replace(publication, about=loader.about())
         else:
             assert not isinstance(path, type)
             publication = _from_tokens(path, options, split)
-        changes = sync.compare(publication, repo)
+        changes = sync.compare(publication, repo, prune)
         if changes.steps and not dry_run:
             repo.prepare(publication.items, changes.card)
             for step in changes.steps:
                 repo.apply(step)
-    if not options.configs:
+    if "configs" not in split_card(changes.card)[0]:
         log.info("Only tokenmill can load this dataset. For `datasets`, add a --config.")
     return Pushed(repo.url, changes.added, changes.replaced, changes.removed, changes.unchanged)
 
@@ -121,14 +130,15 @@ def _from_tokens(path: Data, options: _Options, split: str | None) -> Publicatio
     if source is not None:
         corpus = choose_sources(corpus, source, None)
     tables = stored_tables(corpus, options.configs, options.columns)
-    return replace(plan(corpus, tables, tokenizer=spec), about=about_built(corpus))
+    publication = plan(corpus, tables, tokenizer=spec)
+    return replace(publication, about=about_built(corpus), is_part=is_part(corpus, split))
 
 
 def _from_loader(loader: GivenLoader, options: _Options, scratch: str) -> Publication:
-    """The shards hold what the loader reads, and the Parquet holds the rows that it gives."""
+    """Plan shards of what the loader reads, and Parquet of the rows that it gives."""
     from tokenmill.hf.base import TextBuilder
 
-    if loader.is_plain:  # its rows cannot be made a second time, a file at a time
+    if loader.is_plain:  # its rows cannot be read again file by file, so it is built whole
         corpus = built(loader.to_build(scratch), scratch)
         return plan(corpus, stored_tables(corpus, options.configs, options.columns))
     extra: dict[str, Any] = {"columns": options.columns} if options.columns != "default" else {}

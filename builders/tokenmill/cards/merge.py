@@ -33,7 +33,7 @@ class Writing(NamedTuple):
     default: str | None = None  # the generated config that is marked as the default
 
     def over(self, other: "Writing") -> "Writing":
-        """This, with `other` where it says nothing."""
+        """Lay this writing over `other`, which supplies the keys and the text that this lacks."""
         text = self if (self.before + self.after).strip() else other
         return self._replace(
             metadata=other.metadata | self.metadata,
@@ -57,7 +57,7 @@ def split_card(card: str, name: str = "The card") -> tuple[Metadata, str]:
 
 
 def owners_part(data: bytes, generated: Metadata, name: str) -> Writing:
-    """`generated` is the metadata that was last generated for this card."""
+    """Extract what the owner wrote in a card. `generated` is the metadata last generated for it."""
     try:
         card = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
@@ -81,7 +81,7 @@ def owners_part(data: bytes, generated: Metadata, name: str) -> Writing:
             elif entry.get("default"):
                 default = entry.get("config_name")
 
-    # Where an end marker was deleted, what follows its beginning may be anyone's, so it stays.
+    # If the end marker was deleted, what follows the begin marker may be the owner's: keep it.
     begin = None
     for marker in _MARKER.finditer(text):
         if marker[1]:
@@ -105,7 +105,7 @@ def merge_card(generated: str, owner: Writing, name: str) -> str:
     text = (owner.before or "\n") + block.strip() + (owner.after or "\n")
     keys = dict.fromkeys([*(key for key in owner.typed if key in metadata), *metadata])
     front = "".join(_entry(key, metadata[key], owner.typed.get(key, "")) for key in keys)
-    if not _means(front, metadata):  # anchors can tie one key's text to another's
+    if not _means(front, metadata):  # YAML anchors can make one key's text depend on another's
         front = dump_yaml(metadata)
     return f"---\n{front}---\n{text}"
 
@@ -147,7 +147,7 @@ def _configs(
                 f"{name} has a config {entry['config_name']!r} that is not as tokenmill wrote it. "
                 "Rename or remove it, or publish somewhere else."
             )
-    if theirs or default in names:  # what loads without a config's name stays as the owner has it
+    if theirs or default in names:  # the owner's choice of a default config stands
         for entry in ours:
             entry.pop("default", None)
             if entry["config_name"] == default:

@@ -16,7 +16,7 @@ def _one_line(text: str) -> str:
 
 
 def code(text: object) -> str:
-    """Inline code, safe in a paragraph, a list or a table cell."""
+    """Format text as inline code that is safe in a paragraph, a list or a table cell."""
     line = _one_line(str(text))
     if line.strip() and "`" not in line and "|" not in line:
         return f"`{line}`"
@@ -24,7 +24,7 @@ def code(text: object) -> str:
 
 
 def prose(text: str) -> str:
-    """Paragraphs in which nothing is a link, an image, a heading or HTML."""
+    """Format text as paragraphs in which nothing is a link, an image, a heading or HTML."""
     lines = (printable(" ".join(part.split())) for part in re.split(r"\n\s*\n", text))
     return "\n\n".join(_MARKUP.sub(_entity, line) for line in lines if line)
 
@@ -47,6 +47,6 @@ def fenced(language: str, lines: Iterable[str]) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], numbers_from: int) -> str:
-    """Cells are Markdown already. Columns from `numbers_from` on are aligned to the right."""
+    """Lay out cells that are Markdown already, aligned right from column `numbers_from` on."""
     rule = ["--:" if column >= numbers_from else "---" for column in range(len(header))]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))

@@ -58,7 +58,7 @@ def render_card(
     configs: Sequence[ParquetConfig] = (),
     about: About = About(),  # noqa: B008
 ) -> str:
-    """The README.md of a dataset. Without `repo_id`, its snippets run inside the folder."""
+    """Write the README.md of a dataset. Without `repo_id`, its snippets run inside the folder."""
     if about.license:
         inputs = [replace(one, license=one.license or about.license) for one in manifest.inputs]
         manifest = replace(manifest, inputs=inputs)
@@ -136,7 +136,7 @@ def _summary(manifest: Manifest, repo_id: str | None, about: About) -> Iterator[
     }
     yield "\n".join(f"- {name}: {value or 'not stated'}" for name, value in facts.items())
     if manifest.options.get("documents") == "unknown":
-        yield "The input had no document bounds and no known EOS, so each shard is one document."
+        yield "The input had no document bounds and no known EOS, so it is cut at fixed lengths."
     if manifest.verbatim:
         yield "The input was token ids, copied as they were, with no EOS added and nothing dropped."
     else:
@@ -156,7 +156,7 @@ def _summary(manifest: Manifest, repo_id: str | None, about: About) -> Iterator[
     if kept := dict.fromkeys(name for types in manifest.kept.values() for name in types):
         yield f"A shard's `.parquet` has its documents' columns: {', '.join(map(code, kept))}."
     if commands := manifest.options.get("selected_by"):
-        yield "Its training documents are those that these commands kept:"
+        yield "Its documents are those that these commands kept. Strings in SQL are left out."
         yield fenced("sh", [" ".join(map(shell_word, words)) for words in commands])
 
 
@@ -203,7 +203,7 @@ def _usage(
 
 
 def _batch_shape(manifest: Manifest, sources: list[Source]) -> str | None:
-    """8 rows of 1,024 tokens, or as many as the smallest source can fill."""
+    """Choose the example's batch: 8 rows of 1,024 tokens, or what the smallest source can fill."""
     room = manifest.row_length or min(source.tokens for source in sources) - 1
     if room < 1 or (manifest.row_length and manifest.eos_id is None):
         return None
@@ -243,7 +243,7 @@ def _parquet(repo_id: str | None, configs: Sequence[ParquetConfig], masked: bool
             '`labels`, which is what `columns="hf"` and `--columns hf` give.'
         )
     elif any("labels" in config.columns for config in configs):
-        same = "`input_ids` and `labels` are equal" + " but for the mask's -100" * masked
+        same = "`input_ids` and `labels` are equal" + (" but for the mask's -100" if masked else "")
         yield f"{same}: Hugging Face models shift labels themselves."
 
 
@@ -264,11 +264,10 @@ def _contents(manifest: Manifest) -> Iterator[str]:
             rows.append(row)
         if len(sources) > 1:
             documents = sum(source.documents for source in sources.values())
-            rows.append(
-                [code(split), "all", f"{total:,}", f"{documents:,}", "", *[""] * bool(weights)]
-            )
+            row = [code(split), "all", f"{total:,}", f"{documents:,}", ""]
+            rows.append([*row, ""] if weights else row)
     yield "## Contents"
-    header = ["split", "source", *_nouns(manifest), "share", *["weight"] * bool(weights)]
+    header = ["split", "source", *_nouns(manifest), "share", *(["weight"] if weights else [])]
     yield table(header, rows, numbers_from=2)
     if weights:
         yield "A share is of what is stored. A weight is the source's default share when reading."
@@ -342,6 +341,9 @@ def _credit(about: About) -> Iterator[str]:
 
 
 def _rebuilding(manifest: Manifest) -> Iterator[str]:
+    if first := manifest.options.get("built_by"):
+        yield "## How it was tokenised"
+        yield fenced("sh", [" ".join(map(shell_word, first))])
     if not manifest.command:
         return
     yield "## Rebuild it"

@@ -21,7 +21,7 @@ class _Folder:
     atomic = 1
 
     def __init__(self, location: str) -> None:
-        self.name = location
+        self.name = self.url = location
         self._files = {file.name: file for file in storage.list_files(location)}
 
     def names(self) -> Collection[str]:
@@ -48,19 +48,29 @@ def export_parquet(
     configs: str | Sequence[str] | None = None,
     columns: str | None = None,
     about: About | None = None,
+    *,
+    is_part: bool = False,
+    prune: bool = False,
+    dtype: str | None = None,
 ) -> list[str]:
     """Write what `push` would send, and return the names of the dataset's files.
 
-    With no `configs`, the Parquet holds one document, or one position, a row.
+    With no `configs`, the Parquet holds one document, or one position, a row. `dtype` is the
+    width that the shards must have.
     """
     location = storage.pin(out)
     if storage.stat(location):
         raise UsageError(f"{location} is a file, and a Parquet export is a folder. Choose another.")
     default = "sparse" if corpus.manifest and corpus.manifest.targets else "documents"
     tables = stored_tables(corpus, config_names(configs) or [default], check_columns(columns))
-    publication = dataclasses.replace(plan(corpus, tables), about=about or About())
+    publication = dataclasses.replace(plan(corpus, tables), about=about or About(), is_part=is_part)
+    if dtype not in (None, publication.manifest.dtype):
+        raise UsageError(
+            f"--dtype is {dtype}, but a parquet export keeps its shards as "
+            f"{publication.manifest.dtype}. Leave it out, or convert with `build --dtype`."
+        )
     with storage.lock(location):
         folder = _Folder(location)
-        for step in sync.compare(publication, folder).steps:
+        for step in sync.compare(publication, folder, prune).steps:
             folder.apply(step)
     return [*(item.name for item in publication.items), CARD, MANIFEST]

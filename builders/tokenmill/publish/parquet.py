@@ -6,7 +6,7 @@ exists without making it again, and an older card never points at newer files.
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import BinaryIO
 
@@ -14,17 +14,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
+from tokenmill import storage
 from tokenmill.cards import ParquetConfig
-from tokenmill.errors import UsageError
+from tokenmill.errors import DataError, UsageError
 from tokenmill.hf.rows.protocol import Cursor, NumberedTables, SplitTables
 from tokenmill.report import progress
+from tokenmill.storage import pool
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
 
 FILE_BYTES = 512 << 20  # of Arrow data; the file is about a third of that
 ROW_GROUP_BYTES = 64 << 20
 
-_FILE = re.compile(r"parquet/\w+/[\w.]+-[0-9a-f]{16}/[0-9]{4,}/[0-9]{7,}\.parquet")
+_FILE = re.compile(r"parquet/(\w+)/([\w.]+)-[0-9a-f]{16}/[0-9]{4,}/[0-9]{7,}\.parquet")
 _SPLIT = re.compile(r"\w+(\.\w+)*")  # all that `datasets` accepts
 
 _FileRows = Callable[[], Iterator[pa.Table]]
@@ -34,10 +36,37 @@ def is_parquet_file(name: str) -> bool:
     return _FILE.fullmatch(name) is not None
 
 
+def config_and_split(name: str) -> tuple[str, str]:
+    match = _FILE.fullmatch(name)
+    assert match is not None
+    return match[1], match[2]
+
+
+def stored_rows(folder: str, names: Sequence[str]) -> tuple[tuple[str, ...], int]:
+    """Read the column names and the total of rows from the footers of published files."""
+
+    def footer(name: str) -> pq.FileMetaData:
+        file = storage.stat(url := storage.join(folder, name))
+        assert file is not None
+        length = int.from_bytes(
+            storage.read_bytes(url, max(0, file.size - 8), file.size)[:4], "little"
+        )
+        tail = storage.read_bytes(url, max(0, file.size - 8 - length), file.size)
+        try:
+            return pq.read_metadata(pa.BufferReader(tail))
+        except (pa.ArrowException, OSError) as error:
+            raise DataError(
+                f"{storage.shown(url)} is damaged ({error}). Pass --prune to delete its config."
+            ) from None
+
+    footers = pool.each(footer, names)
+    return tuple(footers[0].schema.to_arrow_schema().names), sum(one.num_rows for one in footers)
+
+
 def plan_config(
     name: str, splits: Mapping[str, SplitTables], content: Mapping[str, str]
 ) -> tuple[ParquetConfig, list[NewFile]]:
-    """`content[split]` is a hash of all the data under that split, where one is known."""
+    """Plan one config's files. `content` has a hash of each split's tokens, where one is known."""
     rows, patterns, items = {}, {}, []
     for split, offered in splits.items():
         if not _SPLIT.fullmatch(split):
@@ -61,6 +90,8 @@ def plan_config(
 
 
 def _by_number(offered: NumberedTables, content: str) -> tuple[int, str, list[_FileRows]]:
+    """Divide rows that can be read by number among files, without reading any."""
+
     def tables(start: int, stop: int) -> _FileRows:
         return lambda: (table for table, _ in offered.read([(start, stop)]))
 
@@ -68,12 +99,12 @@ def _by_number(offered: NumberedTables, content: str) -> tuple[int, str, list[_F
     files = [
         tables(start, min(start + step, offered.rows)) for start in range(0, offered.rows, step)
     ]
-    # The identity covers the rows' options, but only samples other tools' files: hence `content`.
+    # `identity` covers the rows' options but only samples other tools' files, so `content` joins.
     return offered.rows, f"{content} {offered.identity()} {offered.schema}", files
 
 
 def _by_reading(offered: SplitTables) -> tuple[int, str, list[_FileRows]]:
-    """One pass finds the hash of the rows, and the cursor at which each file begins."""
+    """Read the rows once, to find their hash and the cursor at which each file begins."""
 
     def tables(cursor: Cursor | None, count: int) -> _FileRows:
         return lambda: (table for table, _ in islice(offered.read(offered.shards, cursor), count))
@@ -90,7 +121,9 @@ def _by_reading(offered: SplitTables) -> tuple[int, str, list[_FileRows]]:
                 files.append(tables(start, count))
                 start, count, size = list(cursor), 0, 0
             advance(len(table))
-    return rows, hasher.hexdigest(), files + [tables(start, count)] * bool(count)
+    if count:
+        files.append(tables(start, count))
+    return rows, hasher.hexdigest(), files
 
 
 def _write(schema: pa.Schema, tables: _FileRows, file: BinaryIO) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tokenmill import storage
 from tokenmill.building.build import Build
+from tokenmill.building.provenance import without_literals
 from tokenmill.building.unstored import as_if_built
 from tokenmill.cards import About, ParquetConfig, render_card
 from tokenmill.cards.merge import Writing, owners_part, split_card
@@ -35,6 +36,8 @@ class Publication:
     configs: list[ParquetConfig]
     writing: Writing  # what the owner added to the card of the dataset that is being published
     about: About = field(default_factory=About)
+    is_part: bool = False  # it is one split or some loose files, and other splits may lie beside it
+    kept: Sequence[str] = ()  # files of an earlier push that it includes as they are
 
 
 def config_names(configs: str | int | Sequence[str | int] | None) -> list[str]:
@@ -48,8 +51,13 @@ def check_columns(columns: str | None) -> str:
     return columns or "default"
 
 
+def is_part(corpus: Corpus, split: str | None) -> bool:
+    """Tell whether `corpus` may be only some splits of a dataset: one that was named, or files."""
+    return split is not None or not (corpus.manifest or corpus.view)
+
+
 def stored_tables(corpus: Corpus, configs: Sequence[str], columns: str) -> ConfigTables:
-    """The rows that `loaders/token_bin` gives for each config; for positions, `binpack`'s."""
+    """Open each config's rows as `loaders/token_bin` does, or `loaders/binpack` for positions."""
     if corpus.manifest and corpus.manifest.targets:
         tables = {}
         for name in configs:
@@ -90,7 +98,7 @@ def plan(
 
 
 def plan_unbuilt(build: Build, scratch: str, tables: ConfigTables) -> Publication:
-    """For a loader of text or positions, whose rows do not come from the shards."""
+    """Plan the push of a loader of text or positions, whose rows do not come from the shards."""
     return _with_parquet(Publication(*as_if_built(build, scratch), [], Writing({})), tables, {})
 
 
@@ -99,10 +107,12 @@ def _with_parquet(
 ) -> Publication:
     planned = [plan_config(name, splits, content) for name, splits in tables.items()]
     items = shards.items + [item for _, files in planned for item in files]
-    return replace(shards, items=items, configs=[config for config, _ in planned])
+    configs = [config for config, _ in planned]
+    return replace(shards, manifest=without_literals(shards.manifest), items=items, configs=configs)
 
 
 def _writing(corpus: Corpus) -> Writing:
+    """Read what the owner of a built dataset added to its card."""
     card, ledger = (storage.join(corpus.location, name) for name in (CARD, LEDGER))
     if corpus.manifest is None or storage.stat(card) is None:
         return Writing({})

@@ -63,7 +63,7 @@ _CLAIMED = "claimed"  # made only once the lock is held, so a folder is never ta
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[str]:
-    """A temporary folder for a push. The next push clears away what a killed one left."""
+    """Make a temporary folder for a push, and remove any that a killed push left."""
     for claim in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_CLAIMED}"):
         with contextlib.suppress(OSError), FileLock(claim.with_name(_LOCK), timeout=0):
             shutil.rmtree(claim.parent)
@@ -85,16 +85,16 @@ class _CommitLimit(RefusedError):
 
 
 def _stated_wait(answer: Answer) -> float:
-    """The Hub gives this wait only in words. Its headers are about another quota."""
+    """Read the wait from the Hub's message, since its headers are about another quota."""
     match = _STATED_WAIT.search(answer.message)
     seconds = {"second": 1, "minute": 60, "hour": _HOUR, "day": 24 * _HOUR}
     return max(1, int(match[1]) * seconds[match[2]]) if match else 0
 
 
 class HubRepo:
-    def __init__(self, repo_id: str, scratch: str, *, private: bool, dry_run: bool) -> None:
+    def __init__(self, repo_id: str, scratch: str, *, public: bool, dry_run: bool) -> None:
         """Find the repository's latest commit. Nothing is created yet."""
-        self._api, self._scratch, self._private = hub_client.api(), scratch, private
+        self._api, self._scratch, self._public = hub_client.api(), scratch, public
         self.atomic = COMMIT_FILES
         full_id = _checked_id(repo_id)
         self.name = HubAddress(full_id).url
@@ -137,10 +137,15 @@ class HubRepo:
 
     def _look(self) -> None:
         info = self._call(self._info)
-        if self._private and not info.private:
+        if not (self._public or info.private):
             raise UsageError(
-                f"{self.name} exists and is public, so nothing was pushed. Make it private in its "
-                "settings, or leave out --private."
+                f"{self.name} exists and is public, so nothing was pushed. Pass --public to let "
+                "anyone read this data, or make the repository private in its settings."
+            )
+        if self._public and info.private:
+            raise UsageError(
+                f"{self.name} exists and is private, so nothing was pushed. Leave out --public, or "
+                "make it public in its settings, which also shows all its earlier commits."
             )
         self.commit = info.sha
 
@@ -175,11 +180,13 @@ class HubRepo:
                     f"{item.name} is larger than the Hub's limit of 500 GB a file. "
                     "Build with a smaller --shard-tokens."
                 )
-        self._call(functools.partial(_validate_card, card))
+        self._call(functools.partial(_validate_card, self._api.endpoint, card))
         if self.commit is None:
-            # Whatever appears between the look and now is not ours, and the plan has not seen it.
+            # Someone may have made it since `_look`, and the plan has not seen its files.
             self._call(
-                lambda: self._api.create_repo(**self._where, private=self._private, exist_ok=True)
+                lambda: self._api.create_repo(
+                    **self._where, private=not self._public, exist_ok=True
+                )
             )
             self._look()
             if any(file.name != ".gitattributes" for file in storage.list_files(self.url)):
@@ -201,8 +208,8 @@ class HubRepo:
                     size = os.path.getsize(path)
                     sizes.update(
                         all=size,
-                        inline=size * (size < _INLINE_BYTES),
-                        scratch=size * (not change.path),
+                        inline=size if size < _INLINE_BYTES else 0,
+                        scratch=0 if change.path else size,
                     )
                 full = (
                     sizes["all"] >= _BYTES_TO_A_COMMIT
@@ -232,6 +239,7 @@ class HubRepo:
         paths = [addition.path_or_fileobj for addition in additions]
         self._call(functools.partial(self._send, additions))
         for addition, path in zip(additions, paths, strict=True):
+            # The client has no public way to tell, before the commit, that a file will be dropped.
             if getattr(addition, "_should_ignore", False):
                 raise UsageError(
                     f"The .gitignore of {self.name} matches {addition.path_in_repo}, which the Hub "
@@ -323,11 +331,14 @@ def _checked_id(repo_id: str) -> str:
     return name
 
 
-def _validate_card(card: str) -> None:
-    # `DatasetCard.validate` would ask huggingface.co, whatever HF_ENDPOINT says.
-    try:
-        hub_client.api()._validate_yaml(card, repo_type="dataset")
-    except ValueError as error:
-        if type(error) is not ValueError:
-            raise
-        raise UsageError(f"The Hub refuses the card, so nothing was pushed. {error}") from None
+def _validate_card(endpoint: str, card: str) -> None:
+    """Ask the Hub at `endpoint` to check a card. `DatasetCard.validate` ignores HF_ENDPOINT."""
+    reply = get_session().post(
+        f"{endpoint}/api/validate-yaml",
+        json={"content": card, "repoType": "dataset"},
+        headers=build_hf_headers(),
+    )
+    if reply.status_code == 400:
+        errors = "".join(f"\n- {error.get('message')}" for error in reply.json().get("errors", []))
+        raise UsageError(f"The Hub refuses the card, so nothing was pushed.{errors}")
+    hf_raise_for_status(reply)
