@@ -27,7 +27,7 @@ from tokenmill.documents import (
     read_documents,
 )
 from tokenmill.documents.kept import KeptFields, parse_keep
-from tokenmill.documents.survey import survey_files
+from tokenmill.documents.survey import survey_sources
 
 PAGES = [*TEXTS, "WARC/1.0\r\n\r\nA page about the format\r\n"]
 
@@ -61,7 +61,7 @@ def test_a_pages_headers_are_fields(tmp_path):
     assert read(path, report=report, filters=[Filter("language", "in", ("eng",))]) == PAGES[:1]
     assert report.filtered == len(PAGES) - 1
     file, options = storage.stat(path), ReadOptions()
-    keep = survey_files([file], options, KeptFields.untyped(parse_keep("url")))
+    keep = survey_sources([([file], options)], KeptFields.untyped(parse_keep("url")))
     (batch,) = read_documents(*plan_units([file], options), options, report, keep=keep)
     assert batch["default"].columns["url"][1].as_py() == "https://example.org/1"
 

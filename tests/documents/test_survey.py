@@ -11,7 +11,7 @@ from tokenmill import DataError, storage
 from tokenmill.documents import ReadOptions, ReadReport, limits, plan_units, read_documents
 from tokenmill.documents.kept import KeptFields, parse_keep
 from tokenmill.documents.kept_types import parse_type
-from tokenmill.documents.survey import survey_files
+from tokenmill.documents.survey import survey_sources
 
 NAN = float("nan")
 
@@ -23,7 +23,7 @@ def lines(rows):
 def kept_from(location, keep="x", **options):
     """The columns' types, and each document's values."""
     files, options = storage.list_files(location), ReadOptions(**options)
-    kept = survey_files(files, options, KeptFields.untyped(parse_keep(keep)))
+    kept = survey_sources([(files, options)], KeptFields.untyped(parse_keep(keep)))
     tables = [
         pa.table(dict(batch["default"].columns))
         for unit in plan_units(files, options)

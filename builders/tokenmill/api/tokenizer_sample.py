@@ -101,7 +101,9 @@ def _draw_group(
     order = permute(np.arange(len(units)), len(units), derive_key(seed, "sample", group.name))
     shares = {name: samples[name].train for name in group.selections}
 
-    def read(unit: documents.Unit, quota: float, skip: Mapping[str, int]) -> dict[str, int] | None:
+    def read(
+        unit: documents.PieceRun, quota: float, skip: Mapping[str, int]
+    ) -> dict[str, int] | None:
         """Returns how many documents of each source are used, or None if no more are of use."""
         report, used, seen = documents.ReadReport(), dict(skip), dict.fromkeys(shares, 0)
         goals = {

@@ -13,7 +13,7 @@ from tokenmill.documents.preview import id_field, mask_fields
 from tokenmill.documents.reader import read_documents, read_lines
 from tokenmill.documents.reading import EncodingError
 from tokenmill.documents.survey import field_types
-from tokenmill.documents.units import UNIT_BYTES, Piece, Unit, plan_units
+from tokenmill.documents.units import UNIT_BYTES, Piece, PieceRun, plan_units
 
 __all__ = [
     "UNIT_BYTES",
@@ -21,9 +21,9 @@ __all__ = [
     "EncodingError",
     "Filter",
     "Piece",
+    "PieceRun",
     "ReadOptions",
     "ReadReport",
-    "Unit",
     "data_files",
     "field_types",
     "id_field",
@@ -34,3 +34,5 @@ __all__ = [
     "read_documents",
     "read_lines",
 ]
+
+Unit = PieceRun

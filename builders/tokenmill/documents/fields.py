@@ -29,6 +29,8 @@ _LISTED_KEYS = 30
 
 @dataclass(frozen=True)
 class FieldPaths:
+    """The keys that lead to each needed field in the rows of one file."""
+
     explode: KeyPath | None
     text: KeyPath  # within an element when exploding; empty if the elements are the text
     fields: Mapping[
@@ -42,7 +44,7 @@ def fold(key: str) -> str:
 
 
 def find(name: str, row: Any) -> KeyPath | None:
-    """The keys that `name` means: itself, itself but for case and spaces, or a dotted path."""
+    """Find the keys that `name` means: itself, itself but for case and spaces, or a dotted path."""
     if not isinstance(row, dict):
         return None
     if name in row:
@@ -57,6 +59,7 @@ def find(name: str, row: Any) -> KeyPath | None:
 
 
 def follow(row: Any, path: KeyPath) -> Any:
+    """Give the value that `path` leads to in a row, or None."""
     for key in path:
         row = row.get(key) if isinstance(row, dict) else None
     return row
@@ -129,7 +132,10 @@ def find_paths(reading: Reading, rows: Iterable[Any]) -> FieldPaths:
 
 
 def _extras(reading: Reading, row: Any) -> dict[str, tuple[bool, KeyPath]]:
-    """Those that `row` lacks may yet come. A mask that is no list here is some other field."""
+    """Find the fields that go with the content. One that `row` lacks may come in a later row.
+
+    A field that is named as a mask but holds no list of numbers is something else, and left out.
+    """
     paths = {name: find(name, row) or tuple(name.split(".")) for name in extra_names(reading)}
     return {
         name: (True, path)
@@ -162,7 +168,7 @@ def _naming_advice(reading: Reading, keys: Collection[str]) -> str:
 
 
 def not_text(name: str, kind: str, inner: str | None = None, place: str = "") -> Damage:
-    """The text field holds a `kind` of value; if that is a list, a list of `inner`."""
+    """Make the error for a text field that holds a `kind` of value, or a list of `inner`."""
     way_out = "Name the field that holds the text with --text-field; `a.b` is a nested one"
     if inner == "ids":
         way_out = "Build text and token ids separately"

@@ -95,9 +95,10 @@ def parse_keep(given: Any, what: str = "--keep", reserved: Sequence[str] = RESER
         # SQL tells no upper case from lower, and a leading dot marks a column of our own.
         folded = name.casefold()
         if folded in reserved or name.startswith(".") or not name.isprintable():
+            taken = ", ".join([*reserved, "names that begin with a dot"])
             raise UsageError(
-                f"{what} cannot make a column called {name!r}: {', '.join(reserved)} and names "
-                f"that begin with a dot are taken. Rename it, as in my_{name.strip('.')}={field}."
+                f"{what} cannot make a column called {name!r}: {taken} are taken. "
+                f"Rename it, as in my_{name.strip('.')}={field}."
             )
         if seen.setdefault(folded, (name, field)) != (name, field):
             raise UsageError(f"{what} makes two columns called {name!r}. Rename one: NAME=FIELD.")

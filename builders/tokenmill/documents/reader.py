@@ -15,12 +15,11 @@ from tokenmill.documents.documents import MASK, Documents
 from tokenmill.documents.filters import Filter
 from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, KeptFields
 from tokenmill.documents.kinds import TextFormat
-from tokenmill.documents.kinds import table_kind as table_kind
 from tokenmill.documents.opening import open_file
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.plain import lines_of
 from tokenmill.documents.reading import Damage, Reading, Render, Rows
-from tokenmill.documents.units import Piece, Unit
+from tokenmill.documents.units import Piece, PieceRun
 from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.ragged import Ragged
 
@@ -30,7 +29,7 @@ _EVERYTHING: Selections = MappingProxyType({"default": ()})
 
 
 def read_documents(
-    unit: Unit,
+    unit: PieceRun,
     options: ReadOptions,
     report: ReadReport,
     selections: Selections = _EVERYTHING,

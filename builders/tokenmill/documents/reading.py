@@ -46,7 +46,7 @@ class Rows(NamedTuple):
     lines: NDArray[np.int64] | None = None  # on which the rows begin, counted within the piece
 
     def each(self, change: Callable[[Any], Any]) -> "Rows":
-        """The same change to everything that has a value for each row."""
+        """Apply `change`, such as a slice, to everything that has a value for each row."""
         return Rows(
             change(self.content),
             {test: change(mask) for test, mask in self.passes.items()},
@@ -88,7 +88,7 @@ class Damage(Exception):
 
 
 class Refusal(Damage):
-    """Data that may well be sound, so nobody is advised to skip it."""
+    """Data that cannot be read as asked but may well be sound, so no error advises skipping it."""
 
 
 class _Undecodable(Damage):
@@ -101,6 +101,8 @@ def too_long(what: str, place: str = "", way_out: str = "Cut it into smaller one
 
 @dataclass
 class Reading:
+    """One piece of a file being read: what is wanted of it, and where to report what is found."""
+
     piece: Piece
     options: ReadOptions
     report: ReadReport
@@ -120,10 +122,11 @@ class Reading:
 
     @property
     def lines_before(self) -> int:
-        """The lines of the file before this piece's line 1, if the piece knows its line ends."""
+        """The number of the file's lines before this piece's first, if they were counted."""
         return self.piece.line_ends_before + (self.origin > self.piece.start)
 
     def advance(self, size: int, fetched: int | None = None) -> None:
+        """Count `size` bytes of the file as done, of which `fetched` had to be read."""
         self.report.position += size
         self.report.fetched += size if fetched is None else fetched
 
@@ -176,6 +179,7 @@ class Reading:
             self.report.losses.append(printable(f"{self.file.name}{detail}; skipped {what}"))
 
     def finish(self) -> None:
+        """Report the number of losses that were too many to list."""
         if (unlisted := self.lost - limits.LISTED_LOSSES) > 0:
             name = self.file.name + (f", from byte {self.piece.start}" if self.piece.start else "")
             self.report.losses.append(printable(f"{name}: {unlisted:,} more losses"))

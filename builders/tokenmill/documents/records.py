@@ -1,5 +1,6 @@
 """Take documents from rows that Python parsed: the plain way, which the fast ways must equal."""
 
+import array
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -21,7 +22,6 @@ from tokenmill.documents.fields import (
 )
 from tokenmill.documents.json_parsing import Utf8
 from tokenmill.documents.keeping import check_other_fields, kept_columns
-from tokenmill.documents.kept_types import wider
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows
 
 _CONVERSATION_BYTES = 4096  # assumed of each, until it is rendered
@@ -44,6 +44,8 @@ def described(value: Any) -> str:
 
 
 class Collector:
+    """Gathers parsed rows one by one, and hands them on as `Rows`."""
+
     def __init__(
         self, reading: Reading, paths: FieldPaths, place: Callable[[int], str] | None = None
     ) -> None:
@@ -59,7 +61,7 @@ class Collector:
         self._size = 0
 
     def gather(self, rows: Iterable[tuple[Any, int]]) -> Iterator[Rows]:
-        """Rows with their lines, in chunks. What came before any damage is not lost."""
+        """Collect rows, each given with its line, into chunks. Those before any damage are kept."""
         try:
             for number, (row, line) in enumerate(rows):
                 self.add(row, line, number)
@@ -106,6 +108,7 @@ class Collector:
             values += (with_str(self._field(name, row, element)) for element in elements)
 
     def take(self) -> Rows:
+        """Hand over the rows that were added since the last call."""
         reading, filters = self._reading, self._reading.filters
         passes = np.array(self._passes, np.bool_).reshape(len(self._contents), len(filters))
         if reading.options.messages:
@@ -125,6 +128,7 @@ class Collector:
         return Rows(content, verdicts, columns, numbers, extras, np.array(lines, np.int64))
 
     def _elements(self, row: Any) -> list[Any]:
+        """List what a row's documents come from: the row, or the items of its exploded list."""
         if self._paths.bare and isinstance(row, str | Utf8):
             return [{text_name(self._reading): row}]
         if not isinstance(row, dict):
@@ -188,7 +192,7 @@ class Collector:
 
 
 def with_str(value: Any) -> Any:
-    """`value`, in which the long strings of a huge line are `str` too."""
+    """Return `value`, with each `Utf8` that a huge line left in it turned into a `str`."""
     if isinstance(value, dict):
         return {key: item if type(item) is str else with_str(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -213,14 +217,10 @@ def _ids(name: str, value: Any) -> NDArray[np.int64]:
         raise Refusal(cause, "Build text and token ids separately")
     if not isinstance(value, list):
         raise not_ids(f"the row is {described(value)}", "")
-    if (
-        set(map(type, value)) <= {int}
-        and 0 <= min(value, default=0) <= max(value, default=0) < 2**63
-    ):
-        return np.array(value, np.int64)
+    with contextlib.suppress(TypeError, OverflowError):
+        ids = np.frombuffer(array.array("q", value), np.int64)
+        small = np.flatnonzero(ids < 2).tolist()  # `array` takes true and false for 1 and 0
+        if not any(value[at] < 0 or isinstance(value[at], bool) for at in small):
+            return ids
     wrong = next(item for item in value if type(item) is not int or not 0 <= item < 2**63)
     raise not_ids(f"it holds {'a null' if wrong is None else repr(wrong)[:40]}", "")
-
-
-def type_of(values: Iterable[Any]) -> pa.DataType:
-    return wider(pa.null(), values)

@@ -31,49 +31,52 @@ _MOST_PLACES, _MOST_REMOTE_PLACES = 64, 4
 _COMPRESSION = 4  # assumed of a compressed file, to bound the text that is parsed
 
 
-def settle(kept: KeptFields, checks: Sequence[_Trial]) -> KeptFields:
-    """Widen the columns until every check passes."""
+def settle(kept: KeptFields, trials: Sequence[_Trial]) -> KeptFields:
+    """Widen the columns until every trial passes."""
     passed = at = 0
-    while passed < len(checks):
+    while passed < len(trials):
         try:
-            checks[at % len(checks)](kept)
+            trials[at % len(trials)](kept)
             passed, at = passed + 1, at + 1
         except ColumnsOutgrown as error:
             kept, passed = kept.widened(error.types), 0
     return kept
 
 
-def survey_files(
-    files: Sequence[storage.File],
-    options: ReadOptions,
+def survey_sources(
+    sources: Sequence[tuple[Sequence[storage.File], ReadOptions]],
     kept: KeptFields,
     ids: str | None = None,
     thorough: bool = True,
 ) -> KeptFields:
-    """Find the types of the kept fields in files. `ids` names the field of token ids, if any.
+    """Find the types of the kept fields in each source's files. `ids` names a field of token ids.
 
-    A `thorough` survey reads all of a small input, and places spread over a big one. Any other
-    reads the start of the first file and of the last.
+    A `thorough` survey reads all of a small source, and places spread over a big one. Any other
+    reads the start of its first file and of its last.
     """
-    files = [file for file in files if file.size] or files
-    if not (kept.is_wanted and files):
+    if not kept.is_wanted:
         return kept
-    options = replace(options, text_field=ids) if ids else options
-    if thorough:
-        pieces, share = _spread(files, options)
-    else:
-        pieces = [Piece(file, 0, file.size) for file in dict.fromkeys([files[0], files[-1]])]
-        share = 1
-    checks = [functools.partial(_read, piece, options, bool(ids), share) for piece in pieces]
-    kept = settle(kept, checks)
+    trials, heads = [], []
+    for listed, options in sources:
+        if not (files := [file for file in listed if file.size] or listed):
+            continue
+        options = replace(options, text_field=ids) if ids else options
+        ends = list(dict.fromkeys([files[0], files[-1]]))
+        pieces, share = _spread(files, options) if thorough else (_whole(ends), 1)
+        trials += [functools.partial(_read, piece, options, bool(ids), share) for piece in pieces]
+        heads += [(file, options) for file in ends]
+    kept = settle(kept, trials)
     unseen = [field for _, field in kept.named if pa.types.is_null(kept.types[field])]
     if unseen and not thorough:
-        return survey_files(files, options, kept, ids)
-    if unseen:
-        some = _evenly(list(dict.fromkeys(piece.file for piece in pieces)), _MOST_REMOTE_PLACES)
-        rows = [row for file in some for row in _rows_and_elements(file, options)]
-        refuse_absent(unseen, rows, storage.shown(files[0].url))
+        return survey_sources(sources, kept, ids)
+    if unseen and heads:
+        rows = [row for file, options in heads for row in _rows_and_elements(file, options)]
+        refuse_absent(unseen, rows, storage.shown(heads[0][0].url))
     return kept
+
+
+def _whole(files: Iterable[storage.File]) -> list[Piece]:
+    return [Piece(file, 0, file.size) for file in files]
 
 
 def refuse_absent(fields: Iterable[str], rows: Sequence[Any], where: str) -> None:
@@ -91,7 +94,7 @@ def _spread(files: Sequence[storage.File], options: ReadOptions) -> tuple[list[P
     room = limits.SURVEY_BYTES * most // _MOST_PLACES
     size = sum(file.size * _expansion(file) for file in files)
     if size <= room and (not is_remote or len(files) <= most):
-        return [Piece(file, 0, file.size) for file in files], room + 1
+        return _whole(files), room + 1
     units = plan_units(files, options, max(size // most, room // most))
     return _evenly([piece for unit in units for piece in unit.pieces], most), room // most
 
@@ -132,4 +135,6 @@ def _rows_and_elements(file: storage.File, options: ReadOptions) -> Iterator[Any
 def field_types(
     file: storage.File, options: ReadOptions, names: Sequence[str]
 ) -> dict[str, pa.DataType]:
-    return dict(survey_files([file], options, KeptFields.untyped(tuple((n, n) for n in names))))
+    return dict(
+        survey_sources([([file], options)], KeptFields.untyped(tuple((n, n) for n in names)))
+    )

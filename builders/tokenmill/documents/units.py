@@ -36,7 +36,9 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Unit:
+class PieceRun:
+    """What one unit of work reads: several whole files, or one piece of a big file."""
+
     pieces: tuple[Piece, ...]
 
     @property
@@ -49,27 +51,27 @@ def plan_units(
     options: ReadOptions,
     unit_bytes: int = UNIT_BYTES,
     numbered: bool = False,
-) -> list[Unit]:
+) -> list[PieceRun]:
     """Cut files into units of about `unit_bytes`.
 
     If rows are `numbered`, a remote file of lines stays whole: counting them would fetch it twice.
     """
-    units: list[Unit] = []
+    units: list[PieceRun] = []
     run: list[Piece] = []
     run_bytes = 0
     for file in files:
         if run and (run_bytes + file.size > unit_bytes or len(run) == _FILES_IN_A_UNIT):
-            units.append(Unit(tuple(run)))
+            units.append(PieceRun(tuple(run)))
             run, run_bytes = [], 0
         uncountable = numbered and storage.is_remote(file.url) and _has_lines(file)
         if file.size > unit_bytes and _may_split(file.name, options) and not uncountable:
             count = -(-file.size // unit_bytes)
             cuts = (file.size * index // count for index in range(count + 1))
-            units += (Unit((Piece(file, start, stop),)) for start, stop in pairwise(cuts))
+            units += (PieceRun((Piece(file, start, stop),)) for start, stop in pairwise(cuts))
         else:
             run.append(Piece(file, 0, file.size))
             run_bytes += file.size
-    return [*units, Unit(tuple(run))] if run else units
+    return [*units, PieceRun(tuple(run))] if run else units
 
 
 def _may_split(name: str, options: ReadOptions) -> bool:
@@ -93,13 +95,13 @@ class LineCounter:
     A count is kept for every piece on the way, so no byte is counted twice, in any order of asking.
     """
 
-    def __init__(self, units: Sequence[Unit]) -> None:
+    def __init__(self, units: Sequence[PieceRun]) -> None:
         self._cuts: dict[str, list[int]] = {}  # where each file's pieces start, in order
         for piece in (piece for unit in units for piece in unit.pieces if not piece.whole):
             self._cuts.setdefault(piece.file.url, []).append(piece.start)
         self._counts = {url: [0] for url in self._cuts}  # lines before each, as far as counted
 
-    def placed(self, unit: Unit) -> Unit:
+    def placed(self, unit: PieceRun) -> PieceRun:
         """Return the unit, with the number of lines that come before it filled in."""
         piece = unit.pieces[0]
         if not piece.start or not _has_lines(piece.file):
@@ -109,7 +111,7 @@ class LineCounter:
         number = bisect.bisect_left(cuts, piece.start)
         for start, stop in pairwise(cuts[len(counts) - 1 : number + 1]):
             counts.append(counts[-1] + _line_ends(piece.file, start, stop))
-        return Unit((replace(piece, line_ends_before=counts[number]),))
+        return PieceRun((replace(piece, line_ends_before=counts[number]),))
 
 
 def _line_ends(file: File, start: int, stop: int) -> int:

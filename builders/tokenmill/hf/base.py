@@ -14,7 +14,9 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from tokenmill import storage
-from tokenmill.documents import ReadOptions, field_types, plan_units
+from tokenmill.documents import ReadOptions, plan_units
+from tokenmill.documents.kept import KeptFields
+from tokenmill.documents.survey import survey_sources
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.builder import LoaderBuilder
@@ -309,9 +311,9 @@ class TextBuilder(LoaderBuilder):
                 "The files are empty, so there are no rows. Name files that hold text."
             )
         if config.keep:
-            types = self._kept_types(next(iter(self._sources.values()))[0])
+            kept = self._kept_fields()
             for sources in self._sources.values():
-                sources[:] = [replace(source, keep=types) for source in sources]
+                sources[:] = [replace(source, keep=kept) for source in sources]
         return {
             split: TextTables(sources, self.SOURCE_COLUMN, config.max_rows)
             if spec is None
@@ -325,12 +327,21 @@ class TextBuilder(LoaderBuilder):
             for split, sources in self._sources.items()
         }
 
-    def _kept_types(self, first: TextSource) -> dict[str, pa.DataType]:
-        if self.SOURCE_COLUMN and "src" in self.config.keep:
+    def _kept_fields(self) -> KeptFields:
+        """Find the columns that hold the kept fields of every source, in every split."""
+        taken = ("text", "src") if self.SOURCE_COLUMN else ("text",)
+        if self.SOURCE_COLUMN and "src" in dict(self.config.keep):
             raise UsageError(
-                "The column `src` names each row's source, so that field cannot be kept."
+                "The column `src` names each row's source. Keep that field as my_src=src."
             )
-        return field_types(first.units[0].pieces[0].file, first.options, self.config.keep)
+        files: dict[str, dict[storage.File, None]] = {}
+        options = {}
+        for source in (source for sources in self._sources.values() for source in sources):
+            own = (piece.file for unit in source.units for piece in unit.pieces)
+            files.setdefault(source.name, {}).update(dict.fromkeys(own))
+            options[source.name] = source.options
+        distinct = dict.fromkeys((tuple(files[name]), options[name]) for name in files)
+        return survey_sources(list(distinct), KeptFields.untyped(self.config.keep, taken))
 
     @functools.cached_property
     def _tokenizer(self) -> TokenizerSpec | None:

@@ -11,6 +11,7 @@ import datasets
 
 from tokenmill import storage
 from tokenmill.counts import CONTEXTS, MAX_CONTEXT_SIZE, parse_context, parse_count
+from tokenmill.documents.kept import Keep, parse_keep
 from tokenmill.errors import UsageError
 from tokenmill.hf.rows.row_format import LARGEST_ID
 from tokenmill.recipes import parse_filters
@@ -115,7 +116,7 @@ class TextConfig(WindowConfig):
     weights: Mapping[str, float] | None = None
     val_ratio: float = 0.01
     filters: Any = None  # ends up as a tuple of `Filter`
-    keep: Any = None  # fields that become columns; ends up as a tuple of names
+    keep: Any = None  # fields that become columns; ends up as `Keep`
     bos: bool | None = None  # None follows the tokenizer's template
 
     @classmethod
@@ -137,16 +138,19 @@ class TextConfig(WindowConfig):
         if self.keep is not None:
             self.keep = self._checked_keep()
 
-    def _checked_keep(self) -> tuple[str, ...]:
-        names = [self.keep] if isinstance(self.keep, str) else self.keep
-        if not isinstance(names, list | tuple) or not all(isinstance(n, str) and n for n in names):
-            raise UsageError(f"keep is {self.keep!r}; it must be a list of fields, like ['url'].")
+    def _checked_keep(self) -> Keep:
+        given = self.keep
+        if isinstance(given, tuple) and all(isinstance(pair, tuple) for pair in given):
+            given = dict(given)  # a config that is copied is checked again
+        names = parse_keep(given, "keep", reserved=())
         if names and self.context_size is not None:
             raise UsageError(
                 "A window runs across documents, so it has none of their fields. Leave out keep, "
                 "or choose a config whose rows are documents."
             )
-        return tuple(dict.fromkeys(name for name in names if name != "text"))
+        if (field := dict(names).get("text", "text")) != "text":
+            raise UsageError(f"The column `text` is the document. Keep {field!r} by another name.")
+        return tuple(pair for pair in names if pair != ("text", "text"))
 
 
 @dataclass(eq=False)

@@ -39,7 +39,7 @@ def _has_magic(file: storage.File) -> bool:
 
 
 def _candidates(location: str) -> list[storage.File]:
-    """The visible files of a folder or glob, with numbers in names in numeric order."""
+    """List the visible files of a folder or glob, with numbers in names in numeric order."""
     files = [file for file in storage.list_files(location) if "/." not in f"/{file.name}"]
     return sorted(
         files,
@@ -103,7 +103,7 @@ def _built_splits(location: str, corpus: Corpus) -> dict[str, Named]:
 
 
 def chain(named: Named) -> Chain:
-    """One sequence, if the readers agree on the number of features and hold a position."""
+    """Join readers into one sequence. They must agree on their features, and hold a position."""
     if not named:
         raise UsageError("No files were given, so there are no samples.")
     first_name, first = named[0]
@@ -121,7 +121,7 @@ def chain(named: Named) -> Chain:
 
 
 def choose(splits: dict[str, Named], split: str | None, path: Path) -> Named:
-    """Without `split`, the only split there is, or else the training one."""
+    """Pick the readers of `split`: by default the only split there is, or else the training one."""
     if split is None:
         split = next(iter(splits)) if len(splits) == 1 else TRAIN
     chosen = splits.get(split) or splits.get(split_of(split))
@@ -151,7 +151,7 @@ def as_list(paths: Paths) -> list[Path]:
 def open_positions(
     paths: Paths, split: str | None = None, naming: Naming = Naming.SPLITS
 ) -> tuple[PositionSource, str]:
-    """All of `paths` as one sequence, and a name for messages."""
+    """Open all of `paths` as one sequence. Return it, and a name for messages."""
     listed = as_list(paths)
     # Release 0.2 judged each path alone.
     groups = [[path] for path in listed] if naming is Naming.AS_IN_0_2 or not listed else [listed]
@@ -172,7 +172,7 @@ def is_binpack(path: Path) -> bool:
 
 
 def describe(path: Path) -> dict[str, Any]:
-    """Counts from the headers, and statistics of a few positions spread over the data."""
+    """Give counts from the headers, and statistics of a few positions spread over the data."""
     splits = open_splits(path)
     named = [entry for entries in splits.values() for entry in entries]
     reader = chain(named)

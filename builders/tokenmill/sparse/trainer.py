@@ -22,7 +22,7 @@ from tokenmill.storage import pool
 _MOST_THREADS = 16
 
 
-class _Stream:
+class _BatchQueue:
     def __init__(
         self, reader: PositionSource, maker: BatchMaker, batch_size: int, cyclic: bool, threads: int
     ) -> None:
@@ -91,7 +91,7 @@ def create_sparse_batch_stream(
     batch_class: type[ctypes.Structure] = SparseBatch,
     pad_index: int | None = None,
     split: str | None = None,
-) -> _Stream:
+) -> _BatchQueue:
     """Open BINPACK files or built datasets as one sequence. Every header is checked here.
 
     `feature_set` is ignored, since the files hold finished features. `pad_index` defaults to 0, or
@@ -107,19 +107,19 @@ def create_sparse_batch_stream(
             "moves, plies or results to skip by. Every position is used.",
             stacklevel=2,
         )
-    return _Stream(reader, maker, size, bool(cyclic), min(threads, _MOST_THREADS))
+    return _BatchQueue(reader, maker, size, bool(cyclic), min(threads, _MOST_THREADS))
 
 
-def fetch_next_sparse_batch(stream: _Stream) -> Any:
-    """A ctypes pointer to the next batch, or None at the end."""
+def fetch_next_sparse_batch(stream: _BatchQueue) -> Any:
+    """Return a ctypes pointer to the next batch, or None at the end."""
     return stream.fetch()
 
 
 def destroy_sparse_batch(batch: object) -> None:
-    """Harmless at any time: a batch is freed when nothing refers to it any more."""
+    """Do nothing, since a batch is freed when nothing refers to it any more."""
 
 
-def destroy_sparse_batch_stream(stream: _Stream | None) -> None:
+def destroy_sparse_batch_stream(stream: _BatchQueue | None) -> None:
     """Stop prefetching. Batches already fetched stay valid."""
     if stream is not None:
         stream.close()

@@ -6,7 +6,7 @@ reads that unit again up to the place, and tokenises nothing that it passes over
 
 import collections
 import contextlib
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -17,13 +17,14 @@ import pyarrow as pa
 from tokenmill.documents import (
     Documents,
     Filter,
+    PieceRun,
     ReadOptions,
     ReadReport,
-    Unit,
     is_validation,
     read_ahead,
     read_documents,
 )
+from tokenmill.documents.kept import KeptFields
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.report import log, printable
 from tokenmill.storage import is_remote
@@ -38,12 +39,12 @@ class TextSource:
 
     name: str
     weight: Fraction
-    units: Sequence[Unit]
+    units: Sequence[PieceRun]
     options: ReadOptions
     filters: tuple[Filter, ...]
     val_ratio: float = 0  # above 0, a hash of each document decides its split
     validation: bool = False
-    keep: Mapping[str, pa.DataType] | None = None  # the fields that become columns
+    keep: KeptFields | None = None  # the fields that become columns
 
     @property
     def nbytes(self) -> int:
