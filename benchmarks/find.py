@@ -18,7 +18,7 @@ from benchmarks.build import build_command, saved_gpt2
 from benchmarks.corpus import ensure
 from benchmarks.harness import at_least, at_most, compare, run, run_parts, warm
 from tokenmill.formats.array import ArrayTokens
-from tokenmill.stream.replay import replay
+from tokenmill.stream.saved_run import open_saved_run
 from tokenmill.stream.visits import visits
 from tokenmill.tokens.compose import repeat
 
@@ -75,7 +75,7 @@ def steps(work: Path) -> None:
         packing={"chat": "best-fit"},
     )
     stream.skip(200, at=41_200)
-    order, pick = replay(data, stream.state_dict()).order, random.Random(0)
+    order, pick = open_saved_run(data, stream.state_dict()).order, random.Random(0)
     for name, tokens in data.items():
         seconds, found = [], 0
         for start in (pick.randrange(len(tokens) - 20) for _ in range(200)):

@@ -41,7 +41,7 @@ def test_an_index_that_was_edited_between_its_samples_is_packed_again(pair, tmp_
     assert spans() == [(77_778, 3)]
 
 
-@pytest.mark.parametrize("options", [{"context_size": []}, {"context_size": 8, "packing": None}])
+@pytest.mark.parametrize("options", [{"context_size": []}, {"context_size": 8, "packing": "tight"}])
 def test_wrong_options_are_refused(pair, options):
     with pytest.raises(tokenmill.UsageError):
         tokenmill.pack(pair, **options)

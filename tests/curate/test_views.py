@@ -60,6 +60,8 @@ def test_its_batches_are_its_copy_s_and_resume_on_other_world_sizes(bases, packi
     }
     with tempfile.TemporaryDirectory() as folder:
         view = tokenmill.select(base, f"{folder}/view", **flags)
+        if packing == "best-fit" and tokenmill.open_tokens(view).mask is not None:
+            options["overlong"] = "split"
         copy = tokenmill.build(view, f"{folder}/copy", shard_tokens=2000)
         ours, theirs = TokenStream(view, **options), TokenStream(copy, **options)
         steps = [*range(12), 1000]

@@ -24,7 +24,7 @@ def test_shards_keep_their_mask_by_any_path(data, tmp_path):
         tokens = open_tokens(path)
         assert tokens.mask[:].tolist() == whole.mask[: len(tokens)].tolist()
     assert open_tokens(data / "train").mask[:].tolist() == open_tokens(data).mask[:].tolist()
-    assert (TokenStream(data / "train/chat", 32, 8)[0]["targets"] == -100).any()
+    assert (TokenStream(data / "train/chat", 512, 2)[0]["targets"] == -100).any()
 
 
 def test_a_masked_shard_away_from_its_manifest_is_refused_even_as_a_partial_copy(data, tmp_path):

@@ -122,6 +122,7 @@ def surface():
 def open_growing(folder):
     """Over a view of data with columns and masks, with the options of version 2 of the state."""
     options = {"batch_tokens": 128, "max_context": 64, "max_passes": {"web": 3}}
+    options["overlong"] = "split"  # the upgrade step; a state of 0.2 keeps its own packing
     packing = {"chat": "best-fit"}
     return tokenmill.TokenStream(folder / "view", {0: 16, 9: 32}, packing=packing, **options)
 

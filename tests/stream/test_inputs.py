@@ -49,7 +49,7 @@ def test_a_dataset_that_a_remix_nests_continues_where_it_was(built, extra):
         places = [place for step in range(12) for place in stream.locate(step)]
         return [place.row for place in places if place.source == name]
 
-    first = TokenStream(built, 16, 8)
+    first = TokenStream(built, 16, 8, spread_sources=False)
     second = TokenStream({"old": built, "new": extra}, 16, 8, weights={"old": 1, "new": 1})
     second.load_state_dict(saved_at(first, 5), remix=True)
     assert plain(second[4])["targets"] == plain(first[4])["targets"]

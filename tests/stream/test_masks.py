@@ -30,6 +30,8 @@ def test_under_every_packing_a_target_is_ignored_just_where_the_mask_says(
     data, packing, boundaries
 ):
     options = {"packing": packing, "boundaries": boundaries, "ignore_index": -1}
+    if packing in ("documents", "best-fit"):
+        options["overlong"] = "split"
     plain = {name: tokenmill.open_tokens(data, source=name) for name in ("chat", "web")}
     stream, hidden = TokenStream(data, 32, 8, **options), 0
     for step in range(12):
@@ -61,8 +63,8 @@ def test_stored_rows_of_one_length_keep_their_mask(data, tmp_path):
     assert batch["targets"][0].tolist() == wanted.tolist()
 
 
-def test_evaluation_gives_each_target_once(data):
-    batches = list(tokenmill.eval_batches(data, 64, 4, "chat"))
+def test_evaluation_of_concatenated_rows_gives_each_target_once(data):
+    batches = list(tokenmill.eval_batches(data, 64, 4, "chat", packing="concat"))
     targets = np.concatenate([batch["targets"].ravel() for batch in batches])
     wanted = [i for row in labelled(masked_documents(data, "validation", "chat")) for i in row]
     assert targets[targets >= 0].tolist() == [i for i in wanted if i >= 0]
@@ -70,8 +72,8 @@ def test_evaluation_gives_each_target_once(data):
 
 
 @pytest.mark.parametrize("streaming", [False, True])
-@pytest.mark.parametrize(("columns", "ids"), [("hf", "input_ids"), ("default", "tokens")])
-def test_the_loader_gives_labels(data, load, columns, ids, streaming):
+@pytest.mark.parametrize("columns", ["hf", "default"])
+def test_the_loader_gives_labels(data, load, columns, streaming):
     def rows(config, **more):
         options = {"split": "train", "columns": columns, "streaming": streaming} | more
         return list(load("loaders/token_bin", config, data_dir=str(data), **options))
@@ -79,7 +81,7 @@ def test_the_loader_gives_labels(data, load, columns, ids, streaming):
     for source in ("chat", "web"):
         wanted = masked_documents(data, source=source)
         found = [row for row in rows("documents") if row["src"] == source]
-        assert [row[ids] for row in found] == [each for each, _ in wanted]
+        assert [row["input_ids"] for row in found] == [each for each, _ in wanted]
         assert [row["labels"] for row in found] == labelled(wanted)
         windows = [i for row in rows("512") if row["src"] == source for i in row["labels"]]
         assert windows == [i for row in labelled(wanted) for i in row][: len(windows)] != []
@@ -90,7 +92,9 @@ def test_a_push_keeps_the_mask_for_tokenmill_and_for_stock_datasets(data, hub, t
     rows = parquet_rows(hub.files(REPO), "documents", "train")
     wanted = masked_documents(data, source="chat")
     assert [row["labels"] for row in rows if row["src"] == "chat"] == labelled(wanted)
-    local, remote = (TokenStream(each, 32, 8, cache_dir=tmp_path)[3] for each in (data, pushed.url))
+    local, remote = (
+        TokenStream(each, 512, 2, cache_dir=tmp_path)[3] for each in (data, pushed.url)
+    )
     assert remote["targets"].tolist() == local["targets"].tolist()
     assert b"loss mask" in hub.files(REPO)["README.md"]
 

@@ -51,7 +51,7 @@ def built(two_sources):  # noqa: F811
 def test_the_blocks_of_large_data_are_pinned():
     def shape(tokens, context=1024, **options):
         stream = TokenStream(tokens, context, 2, **options)
-        (record,) = stream.state_dict()["sources"]
+        ((_, record),) = stream.state_dict()["sources"][0]["cuts"]
         rows = [place.row for place in stream.locate(10**6)]
         return record["block_rows"], record["window_blocks"], *rows
 

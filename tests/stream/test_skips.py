@@ -4,13 +4,21 @@ from copy import copy
 
 import pytest
 
-from tests.support.streams import counting, firsts, plain, saved_at, targets, three_sources
+from tests.support.streams import (
+    counting,
+    firsts,
+    plain,
+    saved_at,
+    targets,
+    three_sources,
+    unspread,
+)
 from tokenmill import TokenStream, UsageError
 
 
 def test_a_skip_passes_over_rows_and_leaves_steps_schedules_and_counts_alone():
     sizes = {0: 2, 10: 4, 12: 8}
-    stream, whole = TokenStream(three_sources(), 4, sizes), TokenStream(three_sources(), 4, 1)
+    stream, whole = unspread(three_sources(), 4, sizes), unspread(three_sources(), 4, 1)
     stream.seek(10)
     stream.skip(5)
     assert stream.step == 10 and stream.tokens_before(13) == 4 * 36

@@ -5,13 +5,21 @@ import random
 import numpy as np
 import pytest
 
-from tests.support.streams import counting, documents, firsts, plain, saved_at, three_sources
-from tokenmill import DataError, TokenmillError, TokenStream, UsageError
+from tests.support.streams import (
+    counting,
+    documents,
+    firsts,
+    plain,
+    saved_at,
+    three_sources,
+    unspread,
+)
+from tokenmill import DataError, TokenmillError, UsageError
 from tokenmill.stream.state import _checksum
 
 
 def make(data=None, **options):
-    return TokenStream(data or three_sources(), **{"context_size": 4, "batch_size": 12, **options})
+    return unspread(data or three_sources(), **{"context_size": 4, "batch_size": 12, **options})
 
 
 def loaded(state, data=None, remix=False, **options):
@@ -30,16 +38,22 @@ def alone(name, count):
 
 def test_the_format_of_a_state_is_pinned():
     stream = make({"web": counting(801)}, batch_size={0: 2, 3: 4}, shuffle="blocks", epochs=1.5)
-    assert saved_at(stream, 5) == {
+    cut = {"rows": 200, "block_rows": 1047267, "window_blocks": 2}
+    cut |= {"overlong": 0, "lost_tokens": 0, "lost_targets": 0}
+    state = saved_at(stream, 5)
+    assert state.pop("checksum") == _checksum(state)
+    assert state == {
         "format": "tokenmill-stream",
-        "version": 1,
+        "version": 3,
         "step": 5,
         "rows": 14,
-        "context_size": 4,
+        "context_size": [[0, 4]],
+        "longest_context": [[0, 4]],
+        "max_context": None,
         "seed": 0,
         "shuffle": "blocks",
         "split": "train",
-        "packing": None,
+        "ignore_index": -100,
         "epochs": "3/2",
         "boundaries": False,
         "dtype": None,
@@ -47,6 +61,9 @@ def test_the_format_of_a_state_is_pinned():
         "partial": False,
         "batch_size": [[0, 2], [3, 4]],
         "weights": [[0, ["1"]]],
+        "max_passes": [[0, [None]]],
+        "skips": [],
+        "spread_sources": [[0, False]],
         "remixed_at": 0,
         "sources": [
             {
@@ -55,15 +72,14 @@ def test_the_format_of_a_state_is_pinned():
                 "identity": "5973d3b0ac8e5901",
                 "tokens": 801,
                 "packing": "concat",
-                "rows": 200,
-                "block_rows": 1047267,
-                "window_blocks": 2,
+                "overlong": None,
+                "divisible": True,
+                "cuts": [[4, cut]],
                 "eos_id": None,
                 "revision": None,
                 "dropped": False,
             }
         ],
-        "checksum": "c733542a0fe38623",
     }
 
 
@@ -225,7 +241,7 @@ def test_what_is_no_state_or_a_newer_one_is_told_apart():
         with pytest.raises(UsageError, match="not the state"):
             loaded(wrong)
     with pytest.raises(DataError, match="Upgrade"):
-        loaded({**make().state_dict(), "version": 3})
+        loaded({**make().state_dict(), "version": 4})
     with pytest.raises(DataError, match="seek"):
         loaded({**make().state_dict(), "step": 2})
 
@@ -251,14 +267,13 @@ def mutated(state, rng):
         return state
 
 
-@pytest.fixture(scope="module", params=[1, 2])
+@pytest.fixture(scope="module", params=["plain", "growing"])
 def remixed(request):
     first = make(source="c", batch_size={0: 3, 2: 5})
-    if request.param == 2:
+    if request.param == "growing":
         first = make(source="c", batch_size=3, context_size={0: 1, 4: 2}, max_passes=0.9)
         first.skip(2, at=3)
     stream = loaded(saved_at(first, 9), remix=True)
-    assert stream.state_dict()["version"] == request.param
     return stream, saved_at(stream, 20)
 
 

@@ -154,7 +154,7 @@ def test_the_order_of_a_growing_run_is_pinned():
     stream.skip(2, at=6)
     assert firsts(stream, [4]) == [1000500, 5658, 1001337, 3050, 1000932, 7070, 1000729, 290]
     assert firsts(stream, [6, 9, 99]) == [1001492, 6964, 1000916, 2696, 1000688, 7216, 1568, 2816]
-    assert saved_at(stream, 7)["checksum"] == "0a87956245d0989c"
+    assert saved_at(stream, 7)["checksum"] == "d5452814b4013b04"
 
 
 def test_at_the_longest_context_the_order_is_that_of_a_plain_stream():
@@ -283,14 +283,14 @@ def test_any_step_of_a_long_run_is_reached_at_once():
         {"spread_sources": True},
     ],
 )
-def test_a_state_with_a_new_option_has_version_2_and_resumes(options):
+def test_a_state_with_a_new_option_resumes(options):
     options = (
         {"context_size": 4} | ({} if "batch_tokens" in options else {"batch_size": 4}) | options
     )
     stream = TokenStream(three_sources(), **options)
     state = saved_at(stream, 12)
     resumed = loaded(state, three_sources(), **options)
-    assert state["version"] == 2 and resumed.state_dict() == state
+    assert resumed.state_dict() == state
     assert plain(next(resumed)) == plain(stream[12])
 
 

@@ -2,11 +2,12 @@ import hashlib
 import pickle
 import subprocess
 import sys
+from itertools import islice
 
 import numpy as np
 import pytest
 
-from tests.support.streams import EOS, counting, documents, firsts, plain, three_sources
+from tests.support.streams import EOS, counting, documents, firsts, plain, three_sources, unspread
 from tokenmill import TokenStream, UsageError
 from tokenmill.formats.array import ArrayTokens
 
@@ -21,13 +22,13 @@ def fingerprint(stream, steps=(0, 1, 50, 10**9)):
 def test_the_order_of_a_stream_is_pinned():
     alone = firsts(TokenStream(counting(81), 8, 5), range(3))
     assert alone == [0, 32, 56, 24, 16, 64, 8, 40, 72, 48, 0, 56, 72, 8, 32]
-    mixed = TokenStream(three_sources(), 4, 3, seed=7, weights={"a": 0.5, "b": 0.3, "c": 0.2})
+    mixed = unspread(three_sources(), 4, 3, seed=7, weights={"a": 0.5, "b": 0.3, "c": 0.2})
     assert firsts(mixed, [0, 1]) == [768, 1000104, 424, 2000120, 268, 1000328]
     assert firsts(mixed, [10**9]) == [700, 1000324, 384]
-    assert fingerprint(TokenStream(three_sources(), 4, 8, shuffle="offsets")) == "80cf549f5f95f2da"
+    assert fingerprint(unspread(three_sources(), 4, 8, shuffle="offsets")) == "80cf549f5f95f2da"
     weights = {0: None, 20: {"a": 1, "c": 1}}
     assert (
-        fingerprint(TokenStream(three_sources(), 4, {0: 2, 9: 8}, weights=weights))
+        fingerprint(unspread(three_sources(), 4, {0: 2, 9: 8}, weights=weights))
         == "66ada96a9b7edb56"
     )
 
@@ -44,7 +45,7 @@ def test_the_rows_of_each_packing_are_pinned():
     crumbs = documents(np.arange(70_000) % 3 + 1)
     assert fingerprint(TokenStream(crumbs, 2048, 8, packing="best-fit")) == "a561de99f2e7f41e"
     large = TokenStream(documents([301] * 4096), 1024, 2, packing="best-fit", shuffle="blocks")
-    assert large.state_dict()["sources"][0]["block_rows"] == 5464
+    assert large.state_dict()["sources"][0]["cuts"][0][1]["block_rows"] == 5464
 
 
 def test_a_batch_is_contiguous_int64_with_targets_one_token_ahead():
@@ -82,7 +83,7 @@ def test_the_first_step_already_draws_from_the_whole_dataset():
 @pytest.mark.parametrize("shuffle", [True, False, "blocks", "offsets"])
 def test_row_n_depends_on_neither_batch_size_nor_rank(shuffle):
     def stream(size, rank=0, world_size=1):
-        return TokenStream(three_sources(), 4, size, 3, rank, world_size, shuffle=shuffle)
+        return unspread(three_sources(), 4, size, 3, rank, world_size, shuffle=shuffle)
 
     rows = firsts(stream(12), range(400))
     assert firsts(stream(5), range(960)) == rows
@@ -106,6 +107,29 @@ def test_epochs_give_whole_steps_on_every_rank(epochs, steps):
         assert len(stream) == len(list(stream)) == steps
         with pytest.raises(IndexError, match="Raise epochs"):
             stream[steps]
+
+
+@pytest.mark.parametrize("first_loop", [list, lambda s: list(zip(range(len(s)), s, strict=False))])
+def test_a_second_loop_over_a_finished_stream_is_refused_until_it_seeks(first_loop):
+    stream = TokenStream(counting(81), 4, 5, epochs=1)
+    assert len(first_loop(stream)) == 4
+    with pytest.raises(UsageError, match=r"epochs.*seek\(0\)"):
+        iter(stream)
+    stream.load_state_dict(stream.state_dict())
+    assert list(stream) == []  # a finished run that is started again has nothing left to do
+    with pytest.raises(UsageError, match="epochs"):
+        iter(stream)
+    stream.seek(0)
+    assert len(list(stream)) == 4
+
+
+def test_one_iterator_can_be_taken_in_slices_to_its_end():
+    batches = iter(TokenStream(counting(81), 4, 5, epochs=1))
+    assert [len(list(islice(batches, 3))) for _ in range(3)] == [3, 1, 0]
+
+
+def test_batch_tokens_is_read_as_a_context_is():
+    assert TokenStream(counting(10**5), "2k", batch_tokens="16k").batch_sizes == {0: 8}
 
 
 def test_without_epochs_it_has_no_end():
@@ -132,7 +156,7 @@ def test_shares_are_of_tokens_whatever_the_documents_are():
 
 def test_a_source_keeps_its_own_order_in_any_mix():
     alone = firsts(TokenStream(three_sources(), 4, 10, source="b"), range(30))
-    mixed = firsts(TokenStream(three_sources(), 4, 10, weights={"b": 1, "c": 1}), range(60))
+    mixed = firsts(unspread(three_sources(), 4, 10, weights={"b": 1, "c": 1}), range(60))
     assert [row for row in mixed if row // 10**6 == 1] == alone
     assert all(row >= 10**6 for row in mixed)
 
@@ -145,7 +169,7 @@ def test_the_order_of_a_dict_does_not_matter():
 
 
 def test_a_ramp_skips_and_repeats_no_row():
-    ramp = TokenStream(three_sources(), 4, {0: 2, 5: 4, 8: 16}, epochs=1)
+    ramp = unspread(three_sources(), 4, {0: 2, 5: 4, 8: 16}, epochs=1)
     assert [len(batch["source"]) for batch in ramp] == [2] * 5 + [4] * 3 + [16] * 20
     assert firsts(ramp, range(28)) == firsts(TokenStream(three_sources(), 4, 1), range(342))
     assert [ramp.tokens_before(step) for step in (0, 5, 9)] == [0, 40, 152]
@@ -154,7 +178,7 @@ def test_a_ramp_skips_and_repeats_no_row():
 
 def test_annealing_changes_the_shares_and_carries_each_cursor_on():
     weights = {0: {"a": 3, "b": 1}, 10: {"a": 1, "b": 2, "c": 1}}
-    stream = TokenStream(three_sources(), 4, 8, weights=weights)
+    stream = unspread(three_sources(), 4, 8, weights=weights)
     rows = np.array(firsts(stream, range(30)))
     assert np.bincount(rows[:80] // 10**6).tolist() == [60, 20]
     assert np.bincount(rows[80:] // 10**6).tolist() == [40, 80, 40]

@@ -14,7 +14,7 @@ from tokenmill.order.permutation import permute, subkeys, unpermute
 from tokenmill.stream import source
 from tokenmill.stream.packing import documents as pack_documents
 from tokenmill.stream.packing import grouped
-from tokenmill.stream.replay import replay
+from tokenmill.stream.saved_run import open_saved_run
 from tokenmill.stream.visits import Visit, visits
 from tokenmill.tokens.compose import as_samples, repeat
 
@@ -89,7 +89,7 @@ def test_visits_are_those_of_a_walk(tmp_path, monkeypatch, kind, seed):
     stream = loaded(saved_at(first, 20), data, remix=True, **options("cab"))
     stream.skip(2, at=40)
     monkeypatch.setenv("TOKENMILL_CACHE_DIR", str(tmp_path))
-    order, places, total = replay(data, saved_at(stream, 90)).order, walked(stream, 90), 0
+    order, places, total = open_saved_run(data, saved_at(stream, 90)).order, walked(stream, 90), 0
     for _ in range(25):
         name = rng.choice("abc")
         start = rng.randrange(len(data[name]))
@@ -104,7 +104,7 @@ def test_visits_are_those_of_a_walk(tmp_path, monkeypatch, kind, seed):
 def test_a_trillion_tokens_need_no_walk(tmp_path):
     data = repeat(tokenmill.open_tokens(write_counting(tmp_path / "a.bin", 10**8)), 10**4)
     stream = TokenStream(data, 4096, 512)
-    order = replay(data, stream.state_dict()).order
+    order = open_saved_run(data, stream.state_dict()).order
     found = visits(order, "default", 10**11 + 5, 10**11 + 25, 10**12 // (4096 * 512) * 3)
     assert len(found) == 3
     for step, row, _ in (vars(visit).values() for visit in found):
@@ -114,7 +114,7 @@ def test_a_trillion_tokens_need_no_walk(tmp_path):
 
 def test_an_endless_list_is_refused():
     data = counting(100)
-    order = replay(data, TokenStream(data, 8, 4).state_dict()).order
+    order = open_saved_run(data, TokenStream(data, 8, 4).state_dict()).order
     with pytest.raises(UsageError, match="too many to list"):
         visits(order, "default", 3, 5, 10**12)
 

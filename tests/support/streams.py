@@ -20,9 +20,29 @@ def documents(lengths, first=0):
     return counting(int(np.sum(lengths)), first, lengths=lengths, eos_id=EOS)
 
 
+class _Masked(ArrayTokens):
+    mask = None
+
+    def identity(self):
+        return f"{super().identity()} {self.mask.identity()}"
+
+
+def conversations(lengths, is_target=None):
+    """`documents` with a loss mask. By default every token is a target."""
+    count = int(np.sum(lengths))
+    tokens = _Masked(np.arange(count, dtype=np.int32), lengths=lengths, eos_id=EOS)
+    tokens.mask = ArrayTokens(np.asarray(np.ones(count) if is_target is None else is_target, "u1"))
+    return tokens
+
+
 def three_sources():
     """The millions of an id tell its source."""
     return {"a": counting(801), "b": counting(403, 10**6), "c": counting(205, 2 * 10**6)}
+
+
+def unspread(*arguments, **options):
+    """A stream whose rows stay in the order of the mix within each step."""
+    return TokenStream(*arguments, **{"spread_sources": False} | options)
 
 
 def firsts(stream, steps):

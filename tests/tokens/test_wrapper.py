@@ -42,7 +42,9 @@ def test_every_row_of_a_stream_goes_through_a_wrappers_read_into(
     data, source, packing, wrapper, factor
 ):
     tokens = open_tokens(data, source=source)
-    plain, changed = (TokenStream(t, 128, 4, packing=packing) for t in (tokens, wrapper(tokens)))
+    overlong = "split" if (source, packing) == ("chat", "best-fit") else None
+    options = {"packing": packing, "overlong": overlong}
+    plain, changed = (TokenStream(t, 128, 4, **options) for t in (tokens, wrapper(tokens)))
     for step in range(3):
         expected = plain[step]["targets"]
         assert (changed[step]["targets"] == np.where(expected < 0, -100, factor * expected)).all()

@@ -14,7 +14,7 @@ from tokenmill.search.needle import Needle
 from tokenmill.search.opening import open_looked_at
 from tokenmill.search.scan import Found, search
 from tokenmill.stream.inputs import Data
-from tokenmill.stream.replay import Saved
+from tokenmill.stream.saved_run import Saved
 from tokenmill.stream.visits import Visit, visits
 from tokenmill.tokenizer import TokenizerSpec, decode
 from tokenmill.tokens.vocabulary import tokenizer_of

@@ -17,8 +17,8 @@ from tokenmill.search.opening import open_looked_at
 from tokenmill.search.passages import Passage
 from tokenmill.search.step import Row, by_source, most_repetitive_first, read_step
 from tokenmill.storage import shown
-from tokenmill.stream.inputs import Data, Input
-from tokenmill.stream.replay import Saved
+from tokenmill.stream.inputs import Data, OpenedSource
+from tokenmill.stream.saved_run import Saved
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
 from tokenmill.tokens.compose import with_bounds
 
@@ -91,7 +91,7 @@ def show(
     return printable("\n".join([*lines, f"Wrote {shown(page)}."] if page else lines))
 
 
-def _tokenizer(inputs: list[Input], given: Any) -> TokenizerSpec | None:
+def _tokenizer(inputs: list[OpenedSource], given: Any) -> TokenizerSpec | None:
     if given is None:
         given = next((one.tokenizer for one in inputs if one.tokenizer), None)
     if given is None:
@@ -100,7 +100,7 @@ def _tokenizer(inputs: list[Input], given: Any) -> TokenizerSpec | None:
     return load_tokenizer(given, need_eos=False)
 
 
-def _document(inputs: list[Input], wanted: int) -> tuple[str, Passage, int]:
+def _document(inputs: list[OpenedSource], wanted: int) -> tuple[str, Passage, int]:
     """Its source, itself, and how many documents the sources before that one have.
 
     Documents and offsets count through the sources in name order, as in `open_tokens`.
@@ -115,7 +115,7 @@ def _document(inputs: list[Input], wanted: int) -> tuple[str, Passage, int]:
     raise OutOfRangeError(f"There is no document {wanted:,}: the data has {before:,}.")
 
 
-def _offset(inputs: list[Input], wanted: int, most: int | None) -> tuple[str, Passage, int]:
+def _offset(inputs: list[OpenedSource], wanted: int, most: int | None) -> tuple[str, Passage, int]:
     start, before = wanted, 0
     for one in inputs:
         tokens = one.tokens

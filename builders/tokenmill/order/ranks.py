@@ -1,45 +1,56 @@
-"""Which rows of a step belong to a data-parallel rank."""
+"""Which rows of a step belong to a data-parallel rank.
+
+A launcher's own rank is never adopted. Under tensor or pipeline parallelism it is not the
+data-parallel one, and in a sweep the tasks are separate runs. So where several processes were
+started, a stream that was given no rank is refused.
+"""
 
 import os
+import sys
 
 from tokenmill.counts import parse_count
 from tokenmill.errors import UsageError
-from tokenmill.report import log
 
-# How many tasks srun, Open MPI's mpirun and MPICH's mpiexec have started. SLURM_NTASKS would not
-# do: a batch script that runs one process has it too.
-_TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+# How many processes torchrun, srun, Open MPI's mpirun and MPICH's mpiexec have started.
+# SLURM_NTASKS would not do: a batch script that runs one process has it too.
+_PROCESS_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 
 
 def parse_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """This process's rank, and how many there are."""
-    if (launched := _processes("WORLD_SIZE")) > 1 and (rank is None or world_size is None):
-        # The launcher's numbers are not adopted: under tensor or pipeline parallelism they are
-        # not the data-parallel ones, and part of every batch would go unread.
-        raise UsageError(
-            f"WORLD_SIZE is {launched}, so pass both rank and world_size (the data-parallel ones): "
-            "without them every process would get the same batch. "
-            "If that is what you want, pass rank=0, world_size=1."
-        )
+    """Check this process's rank and the number of ranks, and return both."""
+    if rank is None or world_size is None:
+        for variable in _PROCESS_COUNTS:
+            value = os.environ.get(variable, "").strip()
+            if value.isdecimal() and int(value) > 1:
+                raise _same_batch_error(f"{variable} is {value}")
+        refuse_process_group()
     ranks = 1 if world_size is None else parse_count(world_size, "world_size")
     if rank is None and ranks > 1:
         raise UsageError(f"world_size is {ranks}, so pass rank too, from 0 to {ranks - 1}.")
     mine = 0 if rank is None else parse_count(rank, "rank", minimum=0)
     if mine >= ranks:
         raise UsageError(f"rank is {mine}; it must be below world_size, which is {ranks}.")
-    name = max(_TASK_COUNTS, key=_processes)
-    if rank is None and world_size is None and _processes(name) > 1:
-        # Not an error, because the tasks may be the separate runs of a sweep.
-        log.warning(
-            "%s is %d, but this stream has no rank, so every task gets the same batch. Pass "
-            "rank and world_size; if the tasks are separate runs, pass rank=0, world_size=1.",
-            *(name, _processes(name)),
-        )
     return mine, ranks
 
 
+def refuse_process_group() -> None:
+    """Refuse to go on if torch has a group of several processes, as under `mp.spawn`.
+
+    A stream with no rank also calls this for each batch, since it may be older than the group.
+    """
+    if (processes := process_group_size()) > 1:
+        raise _same_batch_error(f"torch.distributed has a group of {processes} processes")
+
+
+def process_group_size() -> int:
+    """Count the processes in torch's default group, without importing torch. 1 if it has none."""
+    dist = sys.modules.get("torch.distributed")
+    is_initialized = getattr(dist, "is_initialized", None)  # some builds of torch lack it
+    return int(dist.get_world_size()) if dist and is_initialized and is_initialized() else 1
+
+
 def rank_slice(batch_size: int, rank: int | None, world_size: int | None) -> slice:
-    """The `rank`-th of `world_size` equal, contiguous slices of a global batch."""
+    """Return the `rank`-th of `world_size` equal, contiguous slices of a global batch."""
     mine, ranks = parse_ranks(rank, world_size)
     rows, left_over = divmod(batch_size, ranks)
     if left_over:
@@ -50,6 +61,9 @@ def rank_slice(batch_size: int, rank: int | None, world_size: int | None) -> sli
     return slice(mine * rows, (mine + 1) * rows)
 
 
-def _processes(variable: str) -> int:
-    value = os.environ.get(variable, "").strip()
-    return int(value) if value.isdecimal() else 1
+def _same_batch_error(evidence: str) -> UsageError:
+    return UsageError(
+        f"{evidence}, so pass both rank and world_size (the data-parallel ones): without them "
+        "every process would get the same batch. If that is what you want, or the processes are "
+        "separate runs, pass rank=0, world_size=1."
+    )

@@ -9,13 +9,13 @@ import numpy as np
 from tokenmill.pages.writing import write_page
 from tokenmill.search.step import Row, by_source, most_repetitive_first
 from tokenmill.stream.plan import make_plan
-from tokenmill.stream.replay import Replay
+from tokenmill.stream.saved_run import SavedRun
 
 _STRETCHES = 100  # of steps, in the chart of the mix
 _FEWEST_ROWS = 200  # in a stretch; the shares of fewer would jump about
 
 
-def write_step_page(location: str, run: Replay, step: int, rows: list[Row]) -> None:
+def write_step_page(location: str, run: SavedRun, step: int, rows: list[Row]) -> None:
     state = run.order.state
     steps = min(max(state.step, step + 1), run.order.timeline.stop)
     names = sorted({record.name for record in state.sources})
@@ -33,7 +33,7 @@ def write_step_page(location: str, run: Replay, step: int, rows: list[Row]) -> N
     )
 
 
-def _mix(run: Replay, steps: int) -> list[dict[str, Any]]:
+def _mix(run: SavedRun, steps: int) -> list[dict[str, Any]]:
     """A box for each source in each stretch of steps. Its height is its share of the tokens."""
     state, boxes = run.order.state, []
     length = max(steps // _STRETCHES, _FEWEST_ROWS // min(state.spec.batch_size.values), 1)

@@ -2,8 +2,8 @@
 
 from tokenmill.errors import UsageError
 from tokenmill.splits import TRAIN
-from tokenmill.stream.inputs import Data, Input, open_inputs
-from tokenmill.stream.replay import Replay, Saved, replay
+from tokenmill.stream.inputs import Data, OpenedSource, open_inputs
+from tokenmill.stream.saved_run import Saved, SavedRun, open_saved_run
 from tokenmill.stream.spec import StreamSpec
 
 
@@ -15,7 +15,7 @@ def open_looked_at(
     dtype: str | None,
     eos_id: int | None,
     partial: bool,
-) -> tuple[list[Input], Replay | None]:
+) -> tuple[list[OpenedSource], SavedRun | None]:
     """With a state, all sources of the run are opened, whatever `source` is."""
     if state is None:
         spec = StreamSpec.parse(
@@ -24,5 +24,5 @@ def open_looked_at(
         return open_inputs(path, spec), None
     if split is not None or eos_id is not None or partial:
         raise UsageError("The state says how to open the data: drop --split, --eos-id, --partial.")
-    run = replay(path, state, dtype)
+    run = open_saved_run(path, state, dtype)
     return run.inputs, run

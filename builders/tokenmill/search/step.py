@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tokenmill.formats.protocol import Ids
 from tokenmill.search.passages import Passage
-from tokenmill.stream.replay import Replay
+from tokenmill.stream.saved_run import SavedRun
 from tokenmill.tokenizer import TokenizerSpec
 
 _GRAM, _FACTOR = 4, np.uint64(0x9E3779B97F4A7C15)
@@ -49,7 +49,7 @@ def repetition(ids: Ids) -> float:
     return int(np.count_nonzero(hashes[1:] == hashes[:-1])) / count
 
 
-def read_step(run: Replay, step: int, spec: TokenizerSpec | None, most: int | None) -> list[Row]:
+def read_step(run: SavedRun, step: int, spec: TokenizerSpec | None, most: int | None) -> list[Row]:
     tokens = {one.name: one.tokens for one in run.inputs}
     reader, ignore = run.order.reader(), run.order.state.spec.ignore_index
     places, targets = reader.locate(step), reader.read(step)["targets"]

@@ -17,6 +17,8 @@ from tokenmill.counts import parse_count, parse_passes
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Offsets, OutOfRangeError
 from tokenmill.order import Shuffle, derive_key, rank_slice
+from tokenmill.order.loops import second_loop_error
+from tokenmill.order.ranks import refuse_process_group
 from tokenmill.sparse.batch import check_pad_index
 from tokenmill.sparse.built import BLOCK_ROWS
 from tokenmill.sparse.files import Paths, as_list, open_positions
@@ -53,12 +55,14 @@ class SparseStream:
         reader, name = self._open(Naming.of(train_on_all))
         self._batch_size = parse_count(batch_size, f"The batch size for {name}")
         self._mine = rank_slice(self._batch_size, rank, world_size)
+        self._has_rank = rank is not None and world_size is not None
         self._pad_index = check_pad_index(pad_index)
         if not isinstance(seed, SupportsIndex):
             raise UsageError(f"seed is {seed!r}; it must be a whole number.")
         self._seed = operator.index(seed)
         self._shuffling, self._epochs = shuffle, epochs
         self._step = 0
+        self._has_ended = False  # whether a loop has reached the end, so another would be empty
         self._read_from(reader, name)
 
     def _read_from(self, reader: PositionSource, name: str) -> None:
@@ -100,6 +104,8 @@ class SparseStream:
         return self._shuffle.rows(np.arange(first + self._mine.start, first + self._mine.stop))
 
     def __getitem__(self, step: SupportsIndex) -> Arrays:
+        if not self._has_rank:
+            refuse_process_group()
         rows = self.locate(step)
         if (np.diff(rows) == 1).all():
             positions = self._reader.read(int(rows[0]), int(rows[-1]) + 1)
@@ -111,18 +117,23 @@ class SparseStream:
         return {"indices": indices, "values": values, "targets": targets_of(positions).copy()}
 
     def __iter__(self) -> Iterator[Arrays]:
-        return self
+        if self._has_ended:
+            raise second_loop_error(self._steps)
+        return iter(self.__next__, None)
 
     def __next__(self) -> Arrays:
         if self._steps is not None and self._step >= self._steps:
+            self._has_ended = True
             raise StopIteration
         batch = self[self._step]
         self._step += 1
+        self._has_ended = self._step == self._steps
         return batch
 
     def seek(self, step: SupportsIndex) -> None:
         """Make `step` the next batch that iterating yields."""
         self._step = self._checked(step, 1)
+        self._has_ended = self._has_ended and self._step == self._steps
 
     def _options(self) -> dict[str, Any]:
         self._identity = self._identity or identity(self._reader)
@@ -161,3 +172,4 @@ class SparseStream:
                 "was, or start it afresh."
             )
         self.seek(rows // self._batch_size)
+        self._has_ended = False

@@ -8,14 +8,14 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.zarr import blocks as zarr_blocks
 from tokenmill.report import log
 from tokenmill.storage.checksums import BLOCK
-from tokenmill.stream.source import Source
+from tokenmill.stream.source import SourceRows
 from tokenmill.tokens.labels import MaskInSign
 
 _SLACK = 1.25  # ranks do not leave a window at the same moment
 _INDEX_BLOCKS = 6  # a Megatron index has three tables, and a read of each may touch two blocks
 
 
-def check_cache(sources: list[Source], boundaries: bool, step_tokens: int) -> None:
+def check_cache(sources: list[SourceRows], boundaries: bool, step_tokens: int) -> None:
     """Refuse a disk cache that cannot hold the ids that these sources keep coming back to.
 
     One that holds those, but not all else that is in use, gets a warning. `step_tokens` is the
@@ -37,26 +37,26 @@ def check_cache(sources: list[Source], boundaries: bool, step_tokens: int) -> No
     log.warning("%s", message)
 
 
-def uses_disk_cache(source: Source) -> bool:
+def uses_disk_cache(source: SourceRows) -> bool:
     """Whether its rows are read from there. Those of compressed arrays are read from memory."""
     return source.tokens.info.remote and not source.tokens.info.block_tokens
 
 
-def has_room_for_next_windows(sources: Iterable[Source], boundaries: bool) -> bool:
+def has_room_for_next_windows(sources: Iterable[SourceRows], boundaries: bool) -> bool:
     cached, limit = _cached(source for source in sources if source.rows)
     whole = sum(_bytes(source, len(source.tokens)) for source in cached)
     in_use = sum(_ids_in_use(source) + _index_in_use(source, boundaries) for source in cached)
     return not limit or limit >= min(whole, 2 * in_use)
 
 
-def _cached(sources: Iterable[Source]) -> tuple[list[Source], int | None]:
+def _cached(sources: Iterable[SourceRows]) -> tuple[list[SourceRows], int | None]:
     """The sources that use the disk cache, and its limit."""
     cached = list(filter(uses_disk_cache, sources))
     limits = [s.tokens.info.cache_limit for s in cached if s.tokens.info.cache_limit]
     return cached, min(limits, default=None)
 
 
-def _enough(sources: list[Source], boundaries: bool, step_tokens: int) -> int:
+def _enough(sources: list[SourceRows], boundaries: bool, step_tokens: int) -> int:
     size = files = whole = 0
     for source in sources:
         ids, backing = _bytes(source, len(source.tokens)), source.tokens.backing()
@@ -72,7 +72,7 @@ def _enough(sources: list[Source], boundaries: bool, step_tokens: int) -> int:
     return storage.Cache.limit_for(min(size + steps, whole), files)
 
 
-def _ids_in_use(source: Source) -> int:
+def _ids_in_use(source: SourceRows) -> int:
     whole, order = _bytes(source, len(source.tokens)), source.order
     if order.mode is True:
         return whole
@@ -82,7 +82,7 @@ def _ids_in_use(source: Source) -> int:
     return min(whole, int(_SLACK * order.window * block))
 
 
-def _index_in_use(source: Source, boundaries: bool) -> int:
+def _index_in_use(source: SourceRows, boundaries: bool) -> int:
     """Only "concat" reads the index for each row. The other packings have done with it by then."""
     if not (boundaries and source.packing == "concat"):
         return 0
@@ -92,7 +92,7 @@ def _index_in_use(source: Source, boundaries: bool) -> int:
     return min(whole, share + stretches * _INDEX_BLOCKS * BLOCK)
 
 
-def _check_decoded(sources: list[Source]) -> None:
+def _check_decoded(sources: list[SourceRows]) -> None:
     held = sum(
         _bytes(s, s.tokens.info.block_tokens or 0) * s.order.window
         for s in sources
@@ -109,6 +109,6 @@ def _check_decoded(sources: list[Source]) -> None:
         )
 
 
-def _bytes(source: Source, tokens: int) -> int:
+def _bytes(source: SourceRows, tokens: int) -> int:
     data = source.tokens
     return tokens * (data.stored_width if isinstance(data, MaskInSign) else data.dtype.itemsize)

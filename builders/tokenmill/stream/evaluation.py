@@ -8,7 +8,7 @@ import operator
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import Any, Literal, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from tokenmill.counts import Count, parse_context
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.protocol import OutOfRangeError
-from tokenmill.order import rank_slice
+from tokenmill.order.ranks import rank_slice, refuse_process_group
 from tokenmill.storage.read_ahead import ReadAhead
 from tokenmill.stream.batches import (
     IGNORE,
@@ -24,12 +24,13 @@ from tokenmill.stream.batches import (
     add_sequence_lengths,
     empty_batch,
     fill,
-    parse_ignore_index,
 )
-from tokenmill.stream.inputs import Data, Input, Location, open_inputs
-from tokenmill.stream.packing.packers import default_packing, make_packer
+from tokenmill.stream.inputs import Data, Location, OpenedSource, open_inputs
+from tokenmill.stream.packing.conversations import Overlong
+from tokenmill.stream.packing.packers import Packing, make_packer
 from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces
-from tokenmill.stream.spec import StreamSpec, parse_batch_size
+from tokenmill.stream.spec import StreamSpec, options_among, parse_batch_size
+from tokenmill.stream.start import choose_packings
 
 
 def eval_batches(
@@ -41,8 +42,9 @@ def eval_batches(
     world_size: int | None = None,
     *,
     split: str | None = None,
-    packing: Literal["concat", "windows", "rows"] | None = None,
-    boundaries: bool = False,
+    packing: Packing | None = None,
+    overlong: Overlong | None = None,
+    boundaries: bool | None = None,
     ignore_index: int = IGNORE,
     tokenizer: Any = None,
     dtype: DTypeLike | None = None,
@@ -50,50 +52,43 @@ def eval_batches(
     partial: bool = False,
     cache_dir: Location | None = None,
     cache_limit: Count | None = None,
+    check: bool = True,
 ) -> "EvalBatches":
-    """The validation split as batches of `input_ids`, `targets` and `source`.
+    """Return the validation split as batches of `input_ids`, `targets` and `source`.
 
     Where the data has its tokenizer, or `tokenizer` names it, a batch also has `bytes`: how many
     bytes of text each target stands for (0 for padding and special tokens). A rank's part of a
     source's last batch may be all padding, so add losses up and divide once at the end.
 
-    `boundaries` and `ignore_index` are as in `TokenStream`.
+    `packing`, `overlong`, `boundaries` and `ignore_index` are as in `TokenStream`.
     """
-    context, size = parse_context(context_size), parse_batch_size(batch_size)
-    mine = rank_slice(size, rank, world_size)
-    if packing not in (None, "concat", "windows", "rows"):
-        raise UsageError(
-            f'packing is {packing!r}; for evaluation it is "concat", "windows" or "rows".'
-        )
-    ignore_index = parse_ignore_index(ignore_index)
-    spec = StreamSpec.parse(
-        boundaries=boundaries,
-        split=split,
-        source=source,
-        dtype=dtype,
-        eos_id=eos_id,
-        partial=partial,
-        cache_dir=cache_dir,
-        cache_limit=cache_limit,
-    )
+    context_size, batch_size = parse_context(context_size), parse_batch_size(batch_size)
+    spec = StreamSpec.parse(**options_among(locals()))
+    mine = rank_slice(batch_size, rank, world_size)
     inputs = open_inputs(data, spec)
-    packers = {one.name: _packer(one, context, packing, spec) for one in inputs}
-    if not any(packer.rows for packer in packers.values()):
+    packings, rules, settled = choose_packings(inputs, spec)
+    packers = {
+        one.name: _packer(one, packing, rule, settled)
+        for one, packing, rule in zip(inputs, packings, rules, strict=True)
+    }
+    if not sum(packer.rows for packer in packers.values()):
         raise UsageError("There is nothing to evaluate: the data holds no target.")
-    byte_table = _byte_table(inputs, tokenizer)
-    return EvalBatches(packers, size, mine, byte_table, spec.boundaries, ignore_index)
+    batches = EvalBatches(packers, settled, mine, _byte_table(inputs, tokenizer))
+    batches._has_rank = rank is not None and world_size is not None
+    batches._boundaries_by_default = boundaries is None
+    return batches
 
 
-def _packer(one: Input, context: int, packing: str | None, spec: StreamSpec) -> Packer:
-    packing = packing or default_packing(one.tokens)
+def _packer(one: OpenedSource, packing: str, overlong: str | None, spec: StreamSpec) -> Packer:
     packer = make_packer(
         one.name,
         one.tokens,
-        context,
+        spec.longest_context,
         packing,
         spec.cache,
-        boundaries=spec.boundaries,
+        boundaries=bool(spec.boundaries),
         remainders=True,
+        overlong=overlong,
     )
     if packing == "windows" and not one.tokens.info.row_length:
         raise UsageError(
@@ -104,18 +99,16 @@ def _packer(one: Input, context: int, packing: str | None, spec: StreamSpec) -> 
 
 
 class EvalBatches:
-    """The same batches every time that it is iterated. It has a length and can be indexed."""
+    """A sequence of batches, which gives the same ones every time that it is iterated."""
+
+    _has_rank = True  # whether the user gave `rank` and `world_size`
+    _boundaries_by_default = False  # whether the user left `boundaries` to the data
 
     def __init__(
-        self,
-        packers: dict[str, Packer],
-        batch_size: int,
-        mine: slice,
-        byte_table: Numbers | None,
-        boundaries: bool,
-        ignore_index: int,
+        self, packers: dict[str, Packer], spec: StreamSpec, mine: slice, byte_table: Numbers | None
     ) -> None:
-        self.boundaries, self.ignore_index = boundaries, ignore_index
+        self.boundaries, self.ignore_index = bool(spec.boundaries), spec.ignore_index
+        batch_size = spec.batch_size.at(0)
         self.sources, self._packers = list(packers), list(packers.values())
         rows_a_rank = mine.stop - mine.start
         self.rank, self.world_size = mine.start // rows_a_rank, batch_size // rows_a_rank
@@ -131,6 +124,8 @@ class EvalBatches:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: SupportsIndex) -> Batch:
+        if not self._has_rank:
+            refuse_process_group()
         step = operator.index(index)
         if not -len(self) <= step < len(self):
             raise OutOfRangeError(f"There is no batch {step:,}: there are {len(self):,}.")
@@ -157,14 +152,14 @@ class EvalBatches:
 
 
 def _locate_or_pad(packer: Packer, rows: Numbers, by_document: bool) -> Pieces:
-    """Rows past the source's last one get no piece."""
+    """Locate `rows`, and give no piece to those that lie past the source's last row."""
     real = rows[rows < packer.rows]
     pieces = packer.locate(real, by_document) if len(real) else Pieces.one_a_row(real, real, real)
     padded = np.full(len(rows) - len(real), pieces.firsts[-1])
     return pieces._replace(firsts=np.append(pieces.firsts, padded))
 
 
-def _byte_table(inputs: list[Input], given: Any) -> Numbers | None:
+def _byte_table(inputs: list[OpenedSource], given: Any) -> Numbers | None:
     own = next((one.tokenizer for one in inputs if one.tokenizer), None)
     if given is None and own is None:
         return None

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any, TypeVar
 
 from tokenmill.errors import StorageError, UsageError
+from tokenmill.formats.agreement import refuse_mixed_tokenizers
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.order.weights import check_sources, replace_weights, shares_of
@@ -24,7 +25,7 @@ Data = Entry | Mapping[str, Entry]
 
 
 @dataclass(frozen=True)
-class Input:
+class OpenedSource:
     """One source, as it was opened."""
 
     name: str
@@ -35,13 +36,13 @@ class Input:
     revision: str | None  # hf://datasets/OWNER/NAME@COMMIT
 
 
-def open_inputs(data: Data, spec: StreamSpec, revisions: Iterable[str] = ()) -> list[Input]:
+def open_inputs(data: Data, spec: StreamSpec, revisions: Iterable[str] = ()) -> list[OpenedSource]:
     """Every source in name order. A Hub repo that is among `revisions` opens at that commit."""
     entries = dict(data) if isinstance(data, Mapping) else {"": data}
     if isinstance(data, Mapping) and not (data and all(isinstance(k, str) and k for k in data)):
         raise UsageError('A dict of data needs a name for each entry, as in {"web": "data/web"}.')
     revisions = list(revisions)
-    inputs: dict[str, Input] = {}
+    inputs: dict[str, OpenedSource] = {}
     for entry, where in entries.items():
         corpus = _open(where, spec, revisions)
         found = corpus.sources(spec.split or _held_out(corpus))
@@ -53,13 +54,13 @@ def open_inputs(data: Data, spec: StreamSpec, revisions: Iterable[str] = ()) -> 
                 raise UsageError(f"Two sources would be called {name!r}. Rename one of them.")
             weight = corpus.weights.get(source, Fraction(0)) if corpus.weights else None
             revision = hub.root.url if hub and hub.revision else None
-            inputs[name] = Input(name, tokens, entry, weight, corpus.tokenizer, revision)
+            inputs[name] = OpenedSource(name, tokens, entry, weight, corpus.tokenizer, revision)
     chosen = [inputs[name] for name in sorted(inputs)]
     if spec.source is not None:
         chosen = _named(chosen, spec.source)
         if len(chosen) == 1:
             chosen = [dataclasses.replace(chosen[0], weight=None)]
-    _check_tokenizers(chosen)
+    refuse_mixed_tokenizers([(repr(one.name), one.tokens.info) for one in chosen])
     return chosen
 
 
@@ -69,7 +70,7 @@ def follows_a_branch(data: Data) -> bool:
 
 
 def shares(
-    inputs: list[Input], rows: Callable[[str], int], weights: Mapping[str, Fraction] | None
+    inputs: list[OpenedSource], rows: Callable[[str], int], weights: Mapping[str, Fraction] | None
 ) -> tuple[Fraction, ...]:
     """Each source's share of rows. Without `weights`: its manifest's, else by size.
 
@@ -96,7 +97,9 @@ def shares(
     return tuple(found.get(name, Fraction(0)) for name in names)
 
 
-def by_source(inputs: list[Input], given: T | Mapping[str, T | None] | None) -> list[T | None]:
+def by_source(
+    inputs: list[OpenedSource], given: T | Mapping[str, T | None] | None
+) -> list[T | None]:
     """Each source's value of an option that is one for all, or a dict by name.
 
     A value for a dataset goes to those of its sources that have none of their own.
@@ -109,7 +112,7 @@ def by_source(inputs: list[Input], given: T | Mapping[str, T | None] | None) -> 
     return [given.get(one.name, given.get(one.entry)) for one in inputs]
 
 
-def _named(inputs: list[Input], name: str) -> list[Input]:
+def _named(inputs: list[OpenedSource], name: str) -> list[OpenedSource]:
     """The source of this name, or else the sources nested under it."""
     found = [one for one in inputs if one.name == name]
     found = found or [one for one in inputs if name and one.entry == name]
@@ -144,18 +147,3 @@ def _open(where: Entry, spec: StreamSpec, revisions: list[str]) -> Corpus:
 def _held_out(corpus: Corpus) -> str:
     """A file that the user picked out is meant, whatever its name. A folder's train never is."""
     return str(getattr(corpus, "also", "validation"))
-
-
-def _check_tokenizers(inputs: list[Input]) -> None:
-    hashed = all(one.tokens.info.tokenizer for one in inputs)
-    # Other tools' files name no tokenizer, but what they do state may still give one away.
-    for field in ("tokenizer",) if hashed else ("tokenizer", "vocab_size", "eos_id"):
-        seen = {getattr(one.tokens.info, field): one.name for one in inputs}
-        seen.pop(None, None)
-        if len(seen) > 1:
-            (first, one), (second, other), *_ = seen.items()
-            raise UsageError(
-                f"The sources {one!r} and {other!r} come from different tokenizers ({field} "
-                f"{first} against {second}), so one id would stand for two things. "
-                "Build them with the same tokenizer."
-            )

@@ -6,6 +6,7 @@ from itertools import groupby, pairwise
 from typing import TypedDict
 
 from tokenmill.report import printable, table
+from tokenmill.stream.source import Cut
 from tokenmill.stream.state import StreamState
 from tokenmill.stream.timeline import Timeline
 
@@ -24,6 +25,9 @@ class PlanEntry(TypedDict):
     passed_over: int  # tokens, by the change of context at `start`
     new_pass: bool  # whether that change ended a pass early
     drops_out: int | None  # the first step that asks for a row past its `max_passes`
+    overlong: int  # conversations in the source that are longer than the context
+    lost_tokens: int  # tokens of a masked source that each pass leaves out
+    lost_targets: int  # targets among them
 
 
 class RunPlan(list[PlanEntry]):
@@ -98,6 +102,7 @@ def _entries(state: StreamState, timeline: Timeline, start: int, stop: int) -> l
     for slot, record in sorted(enumerate(state.sources), key=lambda pair: pair[1].name):
         begun = phase.cursors[slot] if start == phase.step else before[slot]
         if drawn[slot] or slot in drop_outs or begun.passed_over or begun.abandoned:
+            cut = record.cuts.get(record.shuffled_at(phase.context), Cut(0, None, None))
             entries.append(
                 PlanEntry(
                     start=start,
@@ -111,6 +116,9 @@ def _entries(state: StreamState, timeline: Timeline, start: int, stop: int) -> l
                     passed_over=begun.passed_over,
                     new_pass=bool(begun.abandoned),
                     drops_out=timeline.step_of(drop_outs[slot]) if slot in drop_outs else None,
+                    overlong=cut.overlong,
+                    lost_tokens=cut.lost_tokens,
+                    lost_targets=cut.lost_targets,
                 )
             )
     return entries
@@ -124,6 +132,12 @@ def _note(entry: PlanEntry) -> str:
         notes.append(f"passes over {entry['passed_over']:,} tokens")
     if entry["skipped"]:
         notes.append(f"skips {entry['skipped']:,} tokens")
+    if entry["overlong"]:
+        notes.append(f"{entry['overlong']:,} conversations are overlong")
+    if entry["lost_tokens"]:
+        notes.append(
+            f"a pass loses {entry['lost_tokens']:,} tokens and {entry['lost_targets']:,} targets"
+        )
     if entry["drops_out"] is not None:
         notes.append(f"drops out at step {entry['drops_out']:,}")
     return ", ".join(notes)

@@ -15,18 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenmill.formats.protocol import Ids, Tokens
+from tokenmill.memory import retain_freed_memory
 from tokenmill.report import log
 from tokenmill.storage.pool import Task
 from tokenmill.storage.read_ahead import ScatteredReads
 from tokenmill.stream.batches import IGNORE, Batch, add_sequence_lengths, empty_batch, fill
 from tokenmill.stream.packing.pieces import Numbers, Pieces
-from tokenmill.stream.read_ahead import Fetch, RowFetcher
-from tokenmill.stream.source import Source
+from tokenmill.stream.row_fetcher import Fetch, RowFetcher
+from tokenmill.stream.source import SourceRows
 
 _TOKENS_A_BUNDLE, _STEPS_A_BUNDLE = 1 << 19, 8  # more tokens would leave the processor's cache
 
 
-class _Span(NamedTuple):
+class _SpanFields(NamedTuple):
     document: int | None  # None where the data has no index
     start: int  # in the source
     stop: int
@@ -34,7 +35,7 @@ class _Span(NamedTuple):
     offset: int  # in that file, in tokens
 
 
-class Span(_Span):
+class Span(_SpanFields):
     """A run of a row's tokens from one document. It unpacks to the five values above."""
 
     _tokens: Tokens | None = None
@@ -69,7 +70,7 @@ class Picks(NamedTuple):
     slots: Numbers  # by step and row, like the next two
     ordinals: Numbers  # how many rows that source gave before
     rows: Numbers  # as its packer numbers them
-    sources: Mapping[int, Source]  # by slot, cut at the context of these steps
+    sources: Mapping[int, SourceRows]  # by slot, cut at the context of these steps
     numbers: Numbers  # by slot: what a batch's `source` holds
     ends: Sequence[int]  # by slot: no ordinal from this one on is read
 
@@ -84,7 +85,7 @@ class _Part(NamedTuple):
     last_ordinals: list[int]  # by step
 
 
-class _Share(NamedTuple):
+class _ReadRows(NamedTuple):
     """What one source gives to one step, read and ready for `fill`."""
 
     fetcher: RowFetcher
@@ -99,17 +100,17 @@ class _Bundle(NamedTuple):
 
     steps: range
     numbers: Numbers  # each batch's `source`
-    shares: Task[list[list[_Share]]]  # by step
+    shares: Task[list[list[_ReadRows]]]  # by step
 
 
-def _wait(parts: list[_Part], fetches: list[Fetch]) -> list[list[_Share]]:
-    shares: list[list[_Share]] = [[] for _ in parts[0].last_ordinals]
+def _wait(parts: list[_Part], fetches: list[Fetch]) -> list[list[_ReadRows]]:
+    shares: list[list[_ReadRows]] = [[] for _ in parts[0].last_ordinals]
     for (fetcher, _, edges, places, last_ordinals), fetch in zip(parts, fetches, strict=True):
         pieces, ids = fetch()
         for at, (own_pieces, own_ids) in enumerate(pieces.split(ids, edges)):
             if edges[at] < edges[at + 1]:
                 where = slice(None) if places is None else places[edges[at] : edges[at + 1]]
-                shares[at].append(_Share(fetcher, where, own_pieces, own_ids, last_ordinals[at]))
+                shares[at].append(_ReadRows(fetcher, where, own_pieces, own_ids, last_ordinals[at]))
     return shares
 
 
@@ -128,9 +129,7 @@ class BatchReader:
         self._boundaries, self._ignore_index = boundaries, ignore_index
         self._repeating: set[str] = set()
         self._reads = ScatteredReads()
-        # glibc keeps freed memory up to twice the largest block that it has seen freed. Without
-        # this one, it would give back and fault in again a batch's pages at nearly every step.
-        np.empty(16 << 20, np.uint8)
+        retain_freed_memory()
         # Threads may share a reader. These only save time, so a lost update does no harm.
         self._picks: tuple[Picks, ...] = ()
         self._fetchers: dict[int, RowFetcher] = {}  # by the id of the source, which each keeps

@@ -6,20 +6,53 @@ state. From there to the state's step, the stream's own schedules must agree wit
 
 import dataclasses
 import operator
+from collections.abc import Sequence
 from fractions import Fraction
 
 from tokenmill.errors import UsageError
 from tokenmill.report import log
 from tokenmill.splits import split_of
+from tokenmill.stream.inputs import by_source
+from tokenmill.stream.packing.conversations import UNSET
 from tokenmill.stream.schedule import Schedule
-from tokenmill.stream.source import SourceRecord, check_same_rows
+from tokenmill.stream.source import RowCutter, SourceRecord, check_same_rows
 from tokenmill.stream.spec import StreamSpec
 from tokenmill.stream.state import Caps, Shares, StreamState
 from tokenmill.stream.timeline import Timeline
 
 
-def with_planned_context(spec: StreamSpec, saved: StreamState) -> StreamSpec:
-    """A run that planned for other contexts keeps its longest one, if `spec` names none."""
+def adopt_options(
+    cutters: list[RowCutter], spec: StreamSpec, saved: StreamState
+) -> tuple[list[RowCutter], StreamSpec]:
+    """Take from a saved state each option that the user, whose options are `spec`, left open.
+
+    So a run goes on in its order even if a default has changed since it began.
+    """
+    inputs = [cutter.input for cutter in cutters]
+    slots = match_sources(saved.sources, [cutter.record() for cutter in cutters])
+    if spec.boundaries is None:
+        added = [cutter for number, cutter in enumerate(cutters) if number not in slots]
+        boundaries = saved.spec.boundaries or any(cutter.overlong for cutter in added)
+        spec = dataclasses.replace(spec, boundaries=boundaries)
+    if spec.spread_sources.values == (None,):
+        spread = Schedule.of({0: saved.spec.spread_sources.values[-1]})
+        spec = dataclasses.replace(spec, spread_sources=spread)
+    continuing = []
+    for number, packing in enumerate(by_source(inputs, spec.packing)):
+        cutter = cutters[number]
+        record = saved.sources[slots[number]] if number in slots else cutter.record()
+        continuing.append(cutter.continuing(record, spec, keep_packing=packing is not None))
+        if cutter.overlong not in (continuing[-1].overlong, UNSET):
+            log.warning(
+                'The source %r goes on with the packing "%s" of its saved state, to which '
+                "overlong does not apply.",
+                *(cutter.input.name, record.packing),
+            )
+    return continuing, _with_planned_context(spec, saved)
+
+
+def _with_planned_context(spec: StreamSpec, saved: StreamState) -> StreamSpec:
+    """Give `spec` the longest context that the saved run had planned for, if it names none."""
     longest = saved.longest.values[-1]
     planned = saved.spec.max_context or len(saved.spec.context_size.values) > 1
     fits = not any(longest % size for size in spec.context_size.values)
@@ -155,7 +188,7 @@ def _contexts(spec: StreamSpec, since: int) -> str:
     return f"context_size={sizes if len(sizes) > 1 else sizes[0]}{most}"
 
 
-def _spread(saved: StreamState, now: StreamSpec) -> Schedule[bool]:
+def _spread(saved: StreamState, now: StreamSpec) -> Schedule[bool | None]:
     old = saved.spec.spread_sources
     unchanged = old.values[-1] == now.spread_sources.values[-1]
     return old if unchanged else old.then(saved.step, now.spread_sources)
@@ -220,16 +253,19 @@ def _warn_of_repeats(state: StreamState) -> None:
         return
 
 
-def match_sources(saved: tuple[SourceRecord, ...], fresh: list[tuple[str, str]]) -> dict[int, int]:
-    """The place in `saved` of each (name, identity) that it holds, under that name if possible."""
+def match_sources(saved: Sequence[SourceRecord], fresh: Sequence[SourceRecord]) -> dict[int, int]:
+    """Map the number of each `fresh` source to the slot of the `saved` one with the same content.
+
+    Where several have that content, the one with the same name is preferred.
+    """
     slots: dict[int, int] = {}
     free = dict(sorted(enumerate(saved), key=lambda item: item[1].dropped))
     for by_name in (True, False):
-        for number, (name, identity) in enumerate(fresh):
+        for number, new in enumerate(fresh):
             if number in slots:
                 continue
             for slot, old in free.items():
-                if old.identity == identity and (old.name == name or not by_name):
+                if old.identity == new.identity and (old.name == new.name or not by_name):
                     slots[number] = slot
                     del free[slot]
                     break
@@ -240,7 +276,7 @@ def _merge_sources(
     saved: tuple[SourceRecord, ...], fresh: tuple[SourceRecord, ...], remix: bool
 ) -> tuple[tuple[SourceRecord, ...], list[int]]:
     """The sources of both, the old ones in their old places, and the place of each fresh one."""
-    slots = match_sources(saved, [(new.name, new.identity) for new in fresh])
+    slots = match_sources(saved, fresh)
     taken = set(slots.values())
     gone = {old.name: old for at, old in enumerate(saved) if at not in taken and not old.dropped}
     records = [dataclasses.replace(old, dropped=True) for old in saved]

@@ -4,7 +4,6 @@ They are worked out some thousands at a time, because NumPy's cost for 64 rows i
 for 4,096.
 """
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,21 +14,21 @@ from tokenmill.order import derive_key, rank_slice
 from tokenmill.order.permutation import subkeys
 from tokenmill.order.shuffle import Numbers
 from tokenmill.stream.reader import BatchReader, Picks
-from tokenmill.stream.source import Context, RowCutter, Source
+from tokenmill.stream.source import Context, RowCutter, SourceRows
 from tokenmill.stream.state import StreamState
 from tokenmill.stream.timeline import Timeline
 
 _ROWS_AT_A_TIME = 4096
 
 
-class _Sources(dict[int, Source]):
+class _RowsBySlot(dict[int, SourceRows]):
     """By slot, at one context. One that a remix dropped is missing, and cannot be read."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
         self.ends = [0] * len(names)  # by slot: at this context, no ordinal from here on is read
 
-    def __missing__(self, slot: int) -> Source:
+    def __missing__(self, slot: int) -> SourceRows:
         raise UsageError(
             f"That step reads the source {self._names[slot]!r}, which is not in the data given. "
             "Add the data that holds it."
@@ -46,12 +45,12 @@ class RowOrder:
         self.timeline, self._cutters = Timeline(state), cutters
         numbers = {cutter.input.name: number for number, cutter in enumerate(cutters)}
         self._numbers = np.array([-1 if s.dropped else numbers[s.name] for s in state.sources])
-        self._sources: dict[Context, _Sources] = {}
+        self._sources: dict[Context, _RowsBySlot] = {}
 
     def reader(self) -> BatchReader:
         spec, stop = self.state.spec, self.timeline.stop
         return BatchReader(
-            self.pick, stop, boundaries=spec.boundaries, ignore_index=spec.ignore_index
+            self.pick, stop, boundaries=bool(spec.boundaries), ignore_index=spec.ignore_index
         )
 
     def check_step(self, step: int, past_the_end: bool = False) -> None:
@@ -62,22 +61,12 @@ class RowOrder:
                 + (f" Raise {ended_by} for more." if ended_by and step > 0 else "")
             )
 
-    def state_at(self, step: int) -> StreamState:
-        state, records = self.state, list(self.state.sources)
-        if state.fits_version_1:  # which holds the rows of every source, even with weight 0
-            context = state.contexts.at(0)
-            for slot, record in enumerate(records):
-                if context.size not in record.cuts and not record.dropped:
-                    cuts = self._cutters[self._numbers[slot]].record([context]).cuts
-                    records[slot] = dataclasses.replace(record, cuts=cuts)
-        return dataclasses.replace(state, sources=tuple(records), step=step)
-
-    def sources(self, context: Context) -> _Sources:
+    def sources(self, context: Context) -> _RowsBySlot:
         """Those that are read at this context."""
         if context in self._sources:
             return self._sources[context]
         state, timeline = self.state, self.timeline
-        found = _Sources([record.name for record in state.sources])
+        found = _RowsBySlot([record.name for record in state.sources])
         for phase, cursors in timeline.phases_before(timeline.stop):
             if phase.context != context:
                 continue
@@ -95,7 +84,7 @@ class RowOrder:
         mine = np.arange(size)[rank_slice(size, self.rank, self.world_size)]
         count = min(_ROWS_AT_A_TIME // len(mine) + 1, timeline.steady_steps(step))
         firsts = timeline.drawn_before(step) + timeline.skipped_at(step) + np.arange(count) * size
-        if spec.spread_sources.at(step):
+        if self.state.is_spread_at(step):
             mine = (mine + self._turns(firsts, size)[:, None]) % size
         slots, ordinals = timeline.phase(step).pick((firsts[:, None] + mine).ravel())
         return slots.reshape(count, -1), ordinals.reshape(count, -1)
@@ -107,7 +96,7 @@ class RowOrder:
         if drawn < first:
             return None
         size = spec.batch_size.at(step)
-        turn = int(self._turns(np.array([first]), size)[0]) if spec.spread_sources.at(step) else 0
+        turn = int(self._turns(np.array([first]), size)[0]) if self.state.is_spread_at(step) else 0
         return step, (drawn - first - turn) % size
 
     def _turns(self, firsts: Numbers, size: int) -> Numbers:

@@ -14,8 +14,10 @@ from typing import NamedTuple
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Tokens
 from tokenmill.order import Shuffle, derive_key
-from tokenmill.stream.inputs import Input
-from tokenmill.stream.packing.packers import Packer, default_packing, make_packer
+from tokenmill.stream.inputs import OpenedSource
+from tokenmill.stream.packing.conversations import UNSET
+from tokenmill.stream.packing.packers import make_packer
+from tokenmill.stream.packing.pieces import Packer
 from tokenmill.stream.spec import StreamSpec
 
 # A block is at least 8 MiB, so the partly used cache blocks at its ends add an eighth at most.
@@ -38,6 +40,9 @@ class Cut(NamedTuple):
     rows: int  # in one pass
     block_rows: int | None  # these two are None unless blocks are shuffled
     window_blocks: int | None
+    overlong: int = 0  # these three are the packer's `Losses`
+    lost_tokens: int = 0
+    lost_targets: int = 0
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class SourceRecord:
     identity: str
     tokens: int
     packing: str
+    overlong: str | None  # None unless it is packed as conversations, which 0.2 never did
     eos_id: int | None  # where the rows depend on it
     revision: str | None
     dropped: bool  # by a remix; its cursor is kept in case it comes back
@@ -57,17 +63,23 @@ class SourceRecord:
     divisible: bool | None
     cuts: Mapping[int, Cut]  # by the context at which it is shuffled
 
+    @property
+    def has_overlong(self) -> bool:
+        """Whether the `overlong` rule has made a difference to its rows."""
+        return any(cut.overlong for cut in self.cuts.values())
+
     def shuffled_at(self, context: Context) -> int:
+        """Return the length of the rows that are shuffled, of which a step's rows may be parts."""
         return context.longest if self.divisible else context.size
 
     def rows(self, context: Context) -> int:
-        """In one pass. 0 if they were never counted."""
+        """Count the rows of one pass. The result is 0 if the source was never cut for `context`."""
         size = self.shuffled_at(context)
         return self.cuts[size].rows * (size // context.size) if size in self.cuts else 0
 
     def order(self, spec: StreamSpec, context: Context) -> Shuffle:
         size, key = self.shuffled_at(context), derive_key(spec.seed, "rows", self.first_name)
-        (rows, block_rows, window_blocks), parts = self.cuts[size], size // context.size
+        (rows, block_rows, window_blocks, *_), parts = self.cuts[size], size // context.size
         if block_rows and window_blocks:
             return Shuffle(rows, "blocks", key, block_rows, window_blocks, parts)
         if spec.shuffle == "offsets":
@@ -80,6 +92,8 @@ class SourceRecord:
 def check_same_rows(old: SourceRecord, new: SourceRecord) -> None:
     """Refuse `new` if, as far as both are known, it gives other rows than `old`."""
     fields = ["tokens", "packing", "eos_id"]
+    if old.has_overlong:
+        fields.append("overlong")
     if old.divisible is not None and new.divisible is not None:
         fields.append("divisible")
     pairs = [(field, getattr(old, field), getattr(new, field)) for field in fields]
@@ -95,7 +109,7 @@ def check_same_rows(old: SourceRecord, new: SourceRecord) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SourceRows:
     """A source's rows at one context, in order, ready to be read."""
 
     name: str
@@ -107,18 +121,34 @@ class Source:
 
 
 class RowCutter:
-    """Cuts one input into rows of any context. `packing` is None for the data's default."""
+    """Cuts one source into rows of any context. `overlong` is as `make_packer` takes it."""
 
-    def __init__(self, one: Input, packing: str | None, spec: StreamSpec) -> None:
-        self.input, self._spec = one, spec
+    def __init__(
+        self, one: OpenedSource, packing: str, overlong: str | None, spec: StreamSpec
+    ) -> None:
+        self.input, self.packing, self.overlong, self._spec = one, packing, overlong, spec
         self._anywhere = spec.shuffle == "offsets"
-        self._packing = packing or ("concat" if self._anywhere else default_packing(one.tokens))
         self._identity = one.tokens.identity()
         self._packers: dict[int, Packer] = {}
         self._packer(spec.longest_context)  # refuses a packing that this data cannot have
 
+    def continuing(self, saved: SourceRecord, spec: StreamSpec, keep_packing: bool) -> "RowCutter":
+        """Return a cutter for `spec` that packs a masked source as a saved state did.
+
+        With `keep_packing`, the packing is the user's own choice, and is not taken from the state.
+        """
+        packing, overlong = self.packing, self.overlong
+        if self.input.tokens.mask is not None and (packing == saved.packing or not keep_packing):
+            packing = saved.packing
+            if saved.overlong is None or overlong in (None, UNSET):
+                overlong = saved.overlong
+        is_same = (packing, overlong) == (self.packing, self.overlong)
+        if is_same and spec.boundaries == self._spec.boundaries:
+            return self
+        return RowCutter(self.input, packing, overlong, spec)
+
     def record(self, contexts: Iterable[Context] = ()) -> SourceRecord:
-        """With the source's rows counted for each of `contexts`."""
+        """Describe the source for a state, with its rows counted for each of `contexts`."""
         one, divisible, cuts = self.input, None, {}
         for context in contexts:
             divisible = self._packer(context.longest).shorter(context.size) is not None
@@ -129,16 +159,17 @@ class RowCutter:
             first_name=one.name,
             identity=self._identity,
             tokens=len(one.tokens),
-            packing=self._packing,
-            eos_id=None if self._packing == "concat" else one.tokens.eos_id,
+            packing=self.packing,
+            overlong=self.overlong,
+            eos_id=None if self.packing == "concat" else one.tokens.eos_id,
             revision=one.revision,
             dropped=False,
             divisible=divisible,
             cuts=cuts,
         )
 
-    def source(self, record: SourceRecord, spec: StreamSpec, context: Context) -> Source:
-        """As it is read in the run that `record` and `spec` belong to."""
+    def source(self, record: SourceRecord, spec: StreamSpec, context: Context) -> SourceRows:
+        """Put the source's rows in the order of the run that `record` and `spec` belong to."""
         check_same_rows(record, self.record([context]))
         packer = self._packer(record.shuffled_at(context))
         if packer.context != context.size:
@@ -146,7 +177,7 @@ class RowCutter:
             assert shorter is not None
             packer = shorter
         rows, order = record.rows(context), record.order(spec, context)
-        return Source(record.name, packer.tokens, self._packing, packer, rows, order)
+        return SourceRows(record.name, packer.tokens, self.packing, packer, rows, order)
 
     def _packer(self, size: int) -> Packer:
         if size not in self._packers:
@@ -154,10 +185,11 @@ class RowCutter:
                 self.input.name,
                 self.input.tokens,
                 size,
-                self._packing,
+                self.packing,
                 self._spec.cache,
                 anywhere=self._anywhere,
-                boundaries=self._spec.boundaries,
+                boundaries=bool(self._spec.boundaries),
+                overlong=self.overlong,
             )
         return self._packers[size]
 
@@ -166,12 +198,12 @@ class RowCutter:
         length, stored = len(self.input.tokens), self.input.tokens.info.block_tokens
         rows = max(length - 1, 0) // size if self._anywhere else packer.rows
         if not (shuffle == "blocks" or (shuffle is True and stored)):
-            return Cut(rows, None, None)
+            return Cut(rows, None, None, *packer.losses)
         block = stored or _BLOCK_TOKENS
         if packer.groups and not stored:
             block = max(block, _GROUPS_A_BLOCK * length // packer.groups)
         block_rows = max((2 * block * rows + length) // max(2 * length, 1), 1)
         if stored:
-            return Cut(rows, block_rows, max(_DECODED_WINDOW_TOKENS // stored, 1))
+            return Cut(rows, block_rows, max(_DECODED_WINDOW_TOKENS // stored, 1), *packer.losses)
         window = -(-rows // (block_rows * _WINDOWS_A_PASS))
-        return Cut(rows, block_rows, min(max(window, _MIN_WINDOW), _MAX_WINDOW))
+        return Cut(rows, block_rows, min(max(window, _MIN_WINDOW), _MAX_WINDOW), *packer.losses)

@@ -1,32 +1,49 @@
 """The state of a run that has not begun, and the checks that it can be trained on as asked."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from fractions import Fraction
 
-import numpy as np
-
 from tokenmill.errors import UsageError
 from tokenmill.report import log
 from tokenmill.stream.cache_size import check_cache
-from tokenmill.stream.inputs import Input, by_source, shares
+from tokenmill.stream.inputs import OpenedSource, by_source, shares
+from tokenmill.stream.packing.conversations import overlong_rule, refuse_unused_overlong
+from tokenmill.stream.packing.packers import default_packing
 from tokenmill.stream.row_order import RowOrder
 from tokenmill.stream.schedule import Schedule
 from tokenmill.stream.source import Context, RowCutter
 from tokenmill.stream.spec import StreamSpec
 from tokenmill.stream.state import Shares, StreamState
 
-# A rank is starved of a source if it gets none of its rows where it is due at least this many.
-_STARVED_OF = 8
-_ALWAYS_SERVED = 4  # a run of rows that is due this many of a source holds one, as `Mix` is even
+
+def make_cutters(
+    inputs: list[OpenedSource], spec: StreamSpec
+) -> tuple[list[RowCutter], StreamSpec]:
+    """Make each source's cutter. The spec that is returned says whether there are boundaries."""
+    packings, rules, spec = choose_packings(inputs, spec)
+    return [RowCutter(*each, spec) for each in zip(inputs, packings, rules, strict=True)], spec
 
 
-def make_cutters(inputs: list[Input], spec: StreamSpec) -> list[RowCutter]:
-    packings = by_source(inputs, spec.packing)
-    return [RowCutter(one, packing, spec) for one, packing in zip(inputs, packings, strict=True)]
+def choose_packings(
+    inputs: list[OpenedSource], spec: StreamSpec
+) -> tuple[list[str], list[str | None], StreamSpec]:
+    """Return each source's packing and `overlong` rule, and `spec` with `boundaries` decided."""
+    packings = [
+        given or ("concat" if spec.shuffle == "offsets" else default_packing(one.tokens))
+        for one, given in zip(inputs, by_source(inputs, spec.packing), strict=True)
+    ]
+    choices = zip(inputs, packings, by_source(inputs, spec.overlong), strict=True)
+    rules = [overlong_rule(one.tokens, packing, given) for one, packing, given in choices]
+    refuse_unused_overlong(spec.overlong, rules)
+    if spec.boundaries is None:
+        spec = dataclasses.replace(spec, boundaries=any(rules))
+    return packings, rules, spec
 
 
 def new_state(cutters: Sequence[RowCutter], spec: StreamSpec) -> StreamState:
+    """Make the state at step 0: count the rows of each source in use, and work out its share."""
     inputs, by_name = [one.input for one in cutters], {one.input.name: one for one in cutters}
     contexts = spec.context_size.map(lambda size: Context(size, spec.longest_context))
 
@@ -40,8 +57,11 @@ def new_state(cutters: Sequence[RowCutter], spec: StreamSpec) -> StreamState:
             by_size = weights is None and cutter.input.weight is None
             if (share or by_size or not any(mix)) and not rows(context, cutter.input.name):
                 fault = _too_short(cutter, context, spec)
-                if share or not any(mix):
-                    raise UsageError(fault + (", or give it weight 0." if 0 < share < 1 else "."))
+                if share == 1 or not any(mix):
+                    raise UsageError(f"{fault}.")
+                # Less than a row may be left out, as the end of any source is.
+                if share or len(cutter.input.tokens) > spec.longest_context:
+                    raise UsageError(f"{fault}, or give it weight 0.")
                 log.warning("%s, or it is left out.", fault)
         return context, mix
 
@@ -64,6 +84,11 @@ def _too_short(cutter: RowCutter, context: Context, spec: StreamSpec) -> str:
     record = cutter.record([context])
     size = record.shuffled_at(context)
     option = "max_context" if size == spec.max_context else "context_size"
+    if record.overlong:
+        return (
+            f"The source {record.name!r} has no conversation with a target that fits in a row of "
+            f"{size:,} tokens. Raise {option}"
+        )
     return (
         f"The source {record.name!r} is too short: its {record.tokens:,} tokens make no row of "
         f'{size:,} with packing="{record.packing}". Lower {option}'
@@ -71,6 +96,7 @@ def _too_short(cutter: RowCutter, context: Context, spec: StreamSpec) -> str:
 
 
 def check_length(order: RowOrder) -> None:
+    """Refuse a run that has too few rows for one batch."""
     state, timeline = order.state, order.timeline
     for context, size in state.contexts.combine(state.spec.batch_size, lambda *pair: pair).values:
         if (rows := timeline.epoch_rows(context)) < size:
@@ -86,16 +112,17 @@ def check_length(order: RowOrder) -> None:
 
 
 def check_caches(order: RowOrder, step: int) -> None:
-    """For every context from `step` on, so that a run does not fail when it has grown."""
+    """Check the cache's size for every context from `step` on, so that a run cannot fail late."""
     later = [phase.context for phase in order.timeline.phases if phase.step > step]
     state = order.state
     sizes = state.contexts.combine(state.spec.batch_size, lambda one, rows: one.size * rows)
     for context in dict.fromkeys([order.timeline.phase(step).context, *later]):
-        check_cache(list(order.sources(context).values()), state.spec.boundaries, max(sizes.values))
+        sources = list(order.sources(context).values())
+        check_cache(sources, bool(state.spec.boundaries), max(sizes.values))
 
 
 def warn_of_an_early_end(order: RowOrder) -> None:
-    """Caps can end a source with part of a pass unread, or the stream with a source unread."""
+    """Warn if `max_passes` ends a source in mid-pass, or the run before a source's turn."""
     state, timeline = order.state, order.timeline
     for phase in timeline.phases:
         for slot in phase.spent:
@@ -117,31 +144,3 @@ def warn_of_an_early_end(order: RowOrder) -> None:
                 *(timeline.stop, step, state.sources[waiting[0]].name),
             )
             return
-
-
-def warn_of_a_starved_rank(order: RowOrder) -> None:
-    """A mix that repeats with the batch, as 1:1 does on 8 ranks of a row each, deals every rank
-    the same sources at every step.
-    """
-    state, timeline = order.state, order.timeline
-    if order.world_size == 1 or state.spec.spread_sources.values[-1]:
-        return
-    for step in timeline.changes:
-        if step >= timeline.stop:
-            return
-        phase, mix = timeline.phase(step), state.shares.at(step)
-        mine = state.spec.batch_size.at(step) // order.world_size
-        if min(mix[slot] for slot in phase.slots) * mine >= _ALWAYS_SERVED:
-            continue
-        slots, _ = order.draw(step)
-        first = timeline.drawn_before(step)
-        before, after = phase.counts(first), phase.counts(first + slots.size * order.world_size)
-        for slot in sorted(set(phase.slots) - set(np.unique(slots).tolist())):
-            if after[slot] - before[slot] >= _STARVED_OF * order.world_size:
-                log.warning(
-                    "From step %d on, rank %d gets no row of the source %r, because the mix of "
-                    "sources repeats with the batch. Each step as a whole has the right mix. "
-                    "Pass spread_sources=True to give every rank every source.",
-                    *(step, order.rank, state.sources[slot].name),
-                )
-                return

@@ -1,8 +1,8 @@
 """A stream's saved state: how it is written and read back.
 
 A state is a step, and all that decides which rows came before it. It holds no cursor, because
-cursors follow from the schedules. It is written as version 1 unless it needs a field of version 2,
-which a release that knows only version 1 must refuse rather than overlook.
+cursors follow from the schedules. States are written as version 3. Those of versions 1 and 2 are
+read by filling in the fields that they lack.
 """
 
 import dataclasses
@@ -14,9 +14,9 @@ from typing import Any, TypeVar
 
 from tokenmill import storage
 from tokenmill.errors import DataError, UsageError
-from tokenmill.splits import VALIDATION
 from tokenmill.storage.checksums import digest
 from tokenmill.stream.batches import IGNORE
+from tokenmill.stream.packing.pieces import Losses
 from tokenmill.stream.schedule import Schedule
 from tokenmill.stream.source import Context, Cut, SourceRecord
 from tokenmill.stream.spec import StreamSpec
@@ -27,7 +27,7 @@ T = TypeVar("T")
 Shares = tuple[Fraction, ...]  # they add up to 1
 Caps = tuple[Fraction | None, ...]  # in passes
 
-FORMAT, VERSION = "tokenmill-stream", 2
+FORMAT, VERSION = "tokenmill-stream", 3
 
 _MAX_FILE_BYTES = 64 << 20
 
@@ -36,8 +36,8 @@ _OPTIONS = {
     "seed": int,
     "shuffle": bool | str,
     "split": str,
-    "packing": str | dict | None,
     "boundaries": bool,
+    "ignore_index": int,
     "dtype": str | None,
     "eos_id": int | None,
     "partial": bool,
@@ -48,9 +48,11 @@ _RECORD_FIELDS = {
     "identity": str,
     "tokens": int,
     "packing": str,
+    "overlong": str | None,
     "eos_id": int | None,
     "revision": str | None,
     "dropped": bool,
+    "divisible": bool | None,
 }
 
 
@@ -71,63 +73,43 @@ class StreamState:
     def contexts(self) -> Schedule[Context]:
         return self.spec.context_size.combine(self.longest, Context)
 
-    @property
-    def fits_version_1(self) -> bool:
-        spec = self.spec
-        return (
-            len(self.contexts.values) == len(self.caps.values) == 1
-            and spec.max_context is None
-            and self.longest.values == spec.context_size.values
-            and spec.batch_tokens is None
-            and not any(self.caps.values[0])
-            and not self.skips
-            and not isinstance(spec.packing, dict)
-            and spec.ignore_index == IGNORE
-            and not any(spec.spread_sources.values)
-        )
+    def is_spread_at(self, step: int) -> bool:
+        """Say whether the rows of `step` are rotated among the ranks."""
+        spread = self.spec.spread_sources.at(step)
+        return max(self.shares.at(step)) < 1 if spread is None else spread
 
 
 def write_state(state: StreamState, rows: int) -> dict[str, Any]:
-    """As JSON holds it. `rows`, those before the state's step, are there for people to read."""
-    spec, context = state.spec, state.spec.context_size.at(0)
-    sources = [{name: getattr(one, name) for name in _RECORD_FIELDS} for one in state.sources]
+    """Turn a state into plain JSON values. `rows`, those before its step, are only for people."""
+    spec = state.spec
     fields = {
         "format": FORMAT,
-        "version": 1,
+        "version": VERSION,
         "step": state.step,
         "rows": rows,
-        "context_size": context,
+        "context_size": _pairs(spec.context_size),
+        "longest_context": _pairs(state.longest),
+        "max_context": spec.max_context,
         **{name: getattr(spec, name) for name in _OPTIONS},
-        "split": VALIDATION if spec.split == "val" else spec.split,  # as version 1 spells it
         "epochs": _text(spec.epochs),
         "batch_size": _pairs(spec.batch_size),
         "weights": _pairs(state.shares, lambda shares: list(map(str, shares))),
+        "max_passes": _pairs(state.caps, lambda caps: list(map(_text, caps))),
+        "skips": [list(pair) for pair in sorted(state.skips.items())],
+        "spread_sources": _pairs(spec.spread_sources),
         "remixed_at": state.remixed_at,
-        "sources": sources,
+        "sources": list(map(_write_record, state.sources)),
     }
-    if state.fits_version_1 and all(context in one.cuts for one in state.sources):
-        for source, record in zip(sources, state.sources, strict=True):
-            source.update(record.cuts[context]._asdict())
-    else:
-        for source, record in zip(sources, state.sources, strict=True):
-            cuts = [[size, cut._asdict()] for size, cut in sorted(record.cuts.items())]
-            source.update(divisible=record.divisible, cuts=cuts)
-        fields |= {
-            "version": 2,
-            "context_size": _pairs(spec.context_size),
-            "longest_context": _pairs(state.longest),
-            "max_context": spec.max_context,
-            "max_passes": _pairs(state.caps, lambda caps: list(map(_text, caps))),
-            "skips": [list(pair) for pair in sorted(state.skips.items())],
-            "packing": dict(spec.packing) if isinstance(spec.packing, dict) else spec.packing,
-            "ignore_index": spec.ignore_index,
-            "spread_sources": _pairs(spec.spread_sources),
-        }
     return {**fields, "checksum": _checksum(fields)}
 
 
+def _write_record(record: SourceRecord) -> dict[str, Any]:
+    fields = {name: getattr(record, name) for name in _RECORD_FIELDS}
+    return fields | {"cuts": [[size, cut._asdict()] for size, cut in sorted(record.cuts.items())]}
+
+
 def read_state_file(location: str) -> Any:
-    """What a JSON file holds. A checkpoint of torch's is a pickle, which is never opened."""
+    """Read a state from a JSON file. A checkpoint of torch's is a pickle, and is never opened."""
     try:
         return json.loads(storage.read_bytes(location, 0, _MAX_FILE_BYTES))
     except (ValueError, RecursionError) as error:
@@ -151,7 +133,11 @@ def read_state(saved: object) -> StreamState:
         fields = dict(saved)
         if fields.pop("checksum") != _checksum(fields):
             raise ValueError("its checksum does not match")
-        state = _read_fields(_as_version_2(fields) if fields["version"] == 1 else fields)
+        if fields["version"] < 2:
+            fields = _as_version_2(fields)
+        if fields["version"] < 3:
+            fields = _as_version_3(fields)
+        state = _read_fields(fields)
         _check_consistent(state)
     except (KeyError, TypeError, ValueError, ZeroDivisionError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
@@ -176,11 +162,15 @@ def _as_version_2(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _as_version_3(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {"sources": [{**one, "overlong": None} for one in fields["sources"]]}
+
+
 def _read_fields(fields: Mapping[str, Any]) -> StreamState:
     spec = StreamSpec.parse(
         batch_size=dict(_schedule(fields["batch_size"], _whole).items()),
         epochs=_optional(fields["epochs"], _fraction),
-        **_checked(fields, {**_OPTIONS, "ignore_index": int}),
+        **_checked(fields, _OPTIONS),
     )
     return StreamState(
         # After a remix the contexts need not all divide the last longest one, as `parse` demands.
@@ -188,7 +178,7 @@ def _read_fields(fields: Mapping[str, Any]) -> StreamState:
             spec,
             context_size=_schedule(fields["context_size"], _positive),
             max_context=_optional(fields["max_context"], _positive),
-            spread_sources=_schedule(fields["spread_sources"], bool),
+            spread_sources=_schedule(fields["spread_sources"], lambda one: _optional(one, bool)),
         ),
         sources=tuple(map(_record, fields["sources"])),
         shares=_schedule(fields["weights"], _shares),
@@ -216,10 +206,11 @@ def _record(fields: Mapping[str, Any]) -> SourceRecord:
             _whole(cut["rows"]),
             _optional(cut["block_rows"], _positive),
             _optional(cut["window_blocks"], _positive),
+            *(_whole(cut.get(name, 0)) for name in Losses._fields),
         )
         for size, cut in fields["cuts"]
     }
-    return SourceRecord(**_checked(fields, {**_RECORD_FIELDS, "divisible": bool | None}), cuts=cuts)
+    return SourceRecord(**_checked(fields, _RECORD_FIELDS), cuts=cuts)
 
 
 def _checksum(state: dict[str, Any]) -> str:

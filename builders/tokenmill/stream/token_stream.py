@@ -6,27 +6,31 @@ step, `row_order` which rows this rank takes, and `reader` reads them.
 """
 
 import dataclasses
+import functools
 import operator
-from collections.abc import Mapping
-from typing import Any, Self, SupportsIndex
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any, SupportsIndex
 
 from numpy.typing import DTypeLike
 
 from tokenmill.counts import Count, Passes, parse_count
 from tokenmill.errors import UsageError
-from tokenmill.order.ranks import parse_ranks, rank_slice
+from tokenmill.order.loops import second_loop_error
+from tokenmill.order.ranks import parse_ranks, rank_slice, refuse_process_group
 from tokenmill.order.weights import Weights
 from tokenmill.report import log
 from tokenmill.splits import TRAIN
+from tokenmill.storage import pool
 from tokenmill.stream import start
 from tokenmill.stream.batches import IGNORE, Batch, micro_batches
 from tokenmill.stream.inputs import Data, Location, follows_a_branch, open_inputs
+from tokenmill.stream.packing.conversations import Overlong
 from tokenmill.stream.packing.packers import Packing
 from tokenmill.stream.plan import RunPlan, make_plan
 from tokenmill.stream.reader import RowPlace
-from tokenmill.stream.resume import resume, with_planned_context
+from tokenmill.stream.resume import adopt_options, resume
 from tokenmill.stream.row_order import RowOrder
-from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, Counts, ShuffleMode, StreamSpec
+from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, Counts, ShuffleMode, StreamSpec, options_among
 from tokenmill.stream.state import read_state, write_state
 
 
@@ -35,9 +39,12 @@ class TokenStream:
 
     `data` is a path or URL, a `Tokens`, or a dict of names to either. `batch_size` counts the rows
     of all ranks together. It, `batch_tokens`, `context_size` and `weights` may be schedules,
-    `{first step: value}`; `max_passes` and `packing` may be dicts by source. A batch holds
-    `input_ids`, `targets` (one token ahead, `ignore_index` where there is none) and each row's
-    `source`; `boundaries=True` adds `position_ids`, `document_ids` and `cu_seqlens`.
+    `{first step: value}`; `max_passes`, `packing` and `overlong` may be dicts by source. A batch
+    holds `input_ids`, `targets` (one token ahead, `ignore_index` where there is none) and each
+    row's `source`; `boundaries=True` adds `position_ids`, `document_ids` and `cu_seqlens`.
+
+    A source with a loss mask is packed as whole conversations, with boundaries. If some are longer
+    than the context, `overlong` must say whether to "drop", "truncate" or "split" them.
 
     Iterating goes on from `step` and advances it. Indexing leaves it alone.
     """
@@ -61,51 +68,35 @@ class TokenStream:
         max_context: Count | None = None,
         batch_tokens: Counts | None = None,
         max_passes: Passes | Mapping[str, Passes | None] | None = None,
-        boundaries: bool = False,
+        overlong: Overlong | Mapping[str, Overlong | None] | None = None,
+        boundaries: bool | None = None,
         ignore_index: int = IGNORE,
-        spread_sources: bool = False,
+        spread_sources: bool | None = None,
         source: str | None = None,
         dtype: DTypeLike | None = None,
         eos_id: int | None = None,
         partial: bool = False,
         cache_dir: Location | None = None,
         cache_limit: Count | None = None,
+        check: bool = True,
     ) -> None:
-        self._spec = StreamSpec.parse(
-            context_size=context_size,
-            batch_size=batch_size,
-            weights=weights,
-            seed=seed,
-            shuffle=shuffle,
-            epochs=epochs,
-            packing=packing,
-            max_context=max_context,
-            batch_tokens=batch_tokens,
-            max_passes=max_passes,
-            boundaries=boundaries,
-            ignore_index=ignore_index,
-            spread_sources=spread_sources,
-            split=split or TRAIN,  # in a spec, no split means the held-out one
-            source=source,
-            dtype=dtype,
-            eos_id=eos_id,
-            partial=partial,
-            cache_dir=cache_dir,
-            cache_limit=cache_limit,
-        )
+        split = split or TRAIN  # in a spec, no split means the held-out one
+        self._spec = StreamSpec.parse(**options_among(locals()))
         self.rank, self.world_size = parse_ranks(rank, world_size)
+        self._has_rank = rank is not None and world_size is not None
         for size in self._spec.batch_size.values:
             rank_slice(size, self.rank, self.world_size)
         self.ignore_index = self._spec.ignore_index
         self._data = data
-        self._cutters = start.make_cutters(open_inputs(data, self._spec), self._spec)
-        self._asked_skips: Mapping[int, int] = {}  # of this object, rather than by a loaded state
-        state = start.new_state(self._cutters, self._spec)
+        self._cutters, spec = start.make_cutters(open_inputs(data, self._spec), self._spec)
+        self._new_cutters = self._cutters  # as the options ask, whatever a loaded state says
+        self._asked_skips: Mapping[int, int] = {}  # by calls of `skip`, and not by a loaded state
+        self._has_ended = False  # whether a loop has reached the end, so another would be empty
+        state = start.new_state(self._cutters, spec)
         order = RowOrder(state, self._cutters, self.rank, self.world_size)
         start.check_length(order)
         start.check_caches(order, 0)
         start.warn_of_an_early_end(order)
-        start.warn_of_a_starved_rank(order)
         self._order, self._reader, self._step = order, order.reader(), 0
 
     @property
@@ -118,24 +109,29 @@ class TokenStream:
         return max(cutter.input.tokens.vocab_size or 0 for cutter in self._cutters) or None
 
     @property
+    def boundaries(self) -> bool:
+        """Whether batches say where documents begin."""
+        return bool(self._order.state.spec.boundaries)
+
+    @property
     def step(self) -> int:
         """The step that iterating gives next."""
         return self._step
 
     @property
     def steps(self) -> int | None:
-        """How many steps there are in all. None: it runs for ever."""
+        """The number of steps in all, or None if the stream runs for ever."""
         timeline = self._order.timeline
         return timeline.stop if timeline.ended_by else None
 
     @property
     def context_size(self) -> int:
-        """That of the next step."""
+        """The context of the next step."""
         return self.context_size_at(self._step)
 
     @property
     def context_sizes(self) -> dict[int, int]:
-        """By the step at which each begins."""
+        """The contexts, by the step at which each begins."""
         return dict(self._order.state.spec.context_size.items())
 
     @property
@@ -150,7 +146,7 @@ class TokenStream:
 
     @property
     def order_key(self) -> object:
-        """Another object after any skip or load, so that what was read ahead can be dropped."""
+        """An object that is replaced by any skip or load, which makes batches read ahead stale."""
         return self._order
 
     def __len__(self) -> int:
@@ -162,46 +158,84 @@ class TokenStream:
         return True
 
     def __getitem__(self, step: SupportsIndex) -> Batch:
+        if not self._has_rank:
+            refuse_process_group()
         return self._reader.read(operator.index(step))
 
-    def __iter__(self) -> Self:
-        return self
+    def __iter__(self) -> Iterator[Batch]:
+        if self._has_ended:
+            raise second_loop_error(self.steps)
+        return iter(self.__next__, None)
 
     def __next__(self) -> Batch:
-        if self.steps is not None and self._step >= self.steps:
+        if self._step == self.steps:
+            self._has_ended = True
             raise StopIteration
-        batch = self._reader.read(self._step)
-        self._step += 1
+        batch = self[self._step]
+        self._advance()
         return batch
 
+    def _advance(self) -> None:
+        self._step += 1
+        self._has_ended = self._step == self.steps
+
+    def _read_ahead(self, depth: int) -> Generator[Batch, None, None]:
+        """Iterate as `iter(self)` does, while threads read the next `depth` batches.
+
+        What was read is dropped if, between two batches, the stream seeks, skips or loads a state.
+        """
+        if self._has_ended:
+            raise second_loop_error(self.steps)
+        tasks: dict[int, pool.Task[Batch]] = {}
+        order = self._order
+        try:
+            while steps := self._steps_from(self._step)[: depth + 1]:
+                kept, order = tasks if self._order is order else {}, self._order
+                tasks = {
+                    step: kept.get(step) or pool.submit(functools.partial(self.__getitem__, step))
+                    for step in steps
+                }
+                batch = tasks.pop(steps[0]).result()
+                self._advance()
+                yield batch
+            self._has_ended = True
+        finally:
+            for task in tasks.values():
+                task.cancel()
+
+    def _steps_from(self, first: int, stride: int = 1) -> range:
+        return range(first, self._order.timeline.stop, stride)
+
     def seek(self, step: Count) -> None:
+        """Make `step` the next batch that iterating gives."""
         step = parse_count(step, "step", 0)
         self._order.check_step(step, past_the_end=True)
+        self._has_ended = self._has_ended and step == self.steps
         self._step = step
 
     def locate(self, step: Count) -> list[RowPlace]:
-        """The source, pass, files and documents of each of this rank's rows at `step`."""
+        """List the source, pass, files and documents of each of this rank's rows at `step`."""
         return self._reader.locate(parse_count(step, "step", 0))
 
     def batch_size_at(self, step: Count) -> int:
-        """The rows of `step`, on all ranks together."""
+        """Count the rows of `step`, on all ranks together."""
         return self._order.state.spec.batch_size.at(parse_count(step, "step", 0))
 
     def context_size_at(self, step: Count) -> int:
         return self._order.state.spec.context_size.at(parse_count(step, "step", 0))
 
     def tokens_before(self, step: Count) -> int:
-        """Rows times context in all steps before `step`, on all ranks. Padding counts."""
+        """Count the tokens of all steps before `step`, on all ranks, padding included."""
         return self._order.timeline.tokens_before(parse_count(step, "step", 0))
 
     def passes(self, steps: Count) -> dict[str, float]:
-        """How far the first `steps` steps get through each source, with what they pass over."""
+        """Say how far the first `steps` steps get through each source, skipped rows included."""
         cursors = self._order.timeline.cursors(parse_count(steps, "steps", 0))
         pairs = zip(self._order.state.sources, cursors, strict=True)
         return dict(sorted((one.name, cursor.progress) for one, cursor in pairs if not one.dropped))
 
     def plan(self, steps: Count | None = None) -> RunPlan:
-        """Tokens and passes by phase and source, in the first `steps` steps or in all there are."""
+        """Count tokens and passes by phase and source, in the first `steps` steps or in all."""
         if steps is None and self.steps is None:
             raise UsageError("This stream runs for ever, so say how many steps to plan.")
         timeline = self._order.timeline
@@ -232,9 +266,9 @@ class TokenStream:
         self._asked_skips = {**self._asked_skips, step: steps}
 
     def state_dict(self) -> dict[str, Any]:
-        """Small, JSON-safe, and the same on every rank."""
+        """Return the stream's state, which is small, JSON-safe, and the same on every rank."""
         rows = self._order.timeline.rows_before(self._step)
-        return write_state(self._order.state_at(self._step), rows)
+        return write_state(dataclasses.replace(self._order.state, step=self._step), rows)
 
     def load_state_dict(self, state: Mapping[str, Any], remix: bool = False) -> None:
         """Go on from a saved state, or raise an error that names what differs and change nothing.
@@ -243,7 +277,7 @@ class TokenStream:
         the state's step on. Each source that the state knows continues where it was, unless the
         run had not planned for the context, which begins a new pass.
         """
-        saved, cutters = read_state(state), self._cutters
+        saved, cutters = read_state(state), self._new_cutters
         at_hand = [cutter.record() for cutter in cutters]
         wanted = [one for one in saved.sources if one.revision and not one.dropped]
         if remix:  # the newer commit may hold the very sources that are being added
@@ -252,13 +286,15 @@ class TokenStream:
         revisions = {one.revision for one in wanted if one.revision}
         if revisions - {one.revision for one in at_hand} and follows_a_branch(self._data):
             inputs = open_inputs(self._data, self._spec, sorted(revisions))
-            cutters = start.make_cutters(inputs, self._spec)
-        fresh = start.new_state(cutters, with_planned_context(self._spec, saved))
+            cutters, _ = start.make_cutters(inputs, self._spec)
+        new_cutters = cutters
+        cutters, spec = adopt_options(cutters, self._spec, saved)
+        fresh = start.new_state(cutters, spec)
         fresh = dataclasses.replace(fresh, skips=self._asked_skips)
         order = RowOrder(resume(saved, fresh, remix), cutters, self.rank, self.world_size)
         order.check_step(saved.step, past_the_end=True)
         start.check_caches(order, saved.step)
         if remix and all(one.dropped for one in order.state.sources[: len(saved.sources)]):
             log.warning("None of the state's sources is in this stream: all begin from the start.")
-        self._cutters = cutters
+        self._cutters, self._new_cutters, self._has_ended = cutters, new_cutters, False
         self._order, self._reader, self._step = order, order.reader(), saved.step

@@ -167,10 +167,12 @@ def test_lightning_resumes_again_and_again(fit, loader, epochs):
 
 @pytest.mark.full
 @pytest.mark.parametrize("loader", LOADERS.values(), ids=LOADERS)
-def test_lightning_resumes_a_finished_run_and_its_own_epochs_repeat_nothing(fit, loader):
-    assert fit(loader(make(epochs=1)), max_epochs=2) == [*range(8)]
-    assert fit(loader(make(epochs=1)), 8, max_epochs=2) == []
-    assert fit(loader(make(epochs=1.5)), 8, max_epochs=2) == [*range(4)]
+def test_lightning_resumes_a_finished_run_and_its_own_second_epoch_is_refused(fit, loader):
+    assert fit(loader(make(epochs=1)), max_epochs=1) == [*range(8)]
+    assert fit(loader(make(epochs=1)), 8, max_epochs=1) == []
+    assert fit(loader(make(epochs=1.5)), 8, max_epochs=1) == [*range(4)]
+    with pytest.raises(UsageError, match="epochs"):
+        fit(loader(make(epochs=1)), max_epochs=2)
 
 
 @pytest.mark.full
@@ -190,7 +192,7 @@ def test_lightning_set_ups_that_would_repeat_or_hang_are_refused(fit):
     assert fit(make(epochs=1), max_epochs=1, estimates=True) == [*range(8)]
     with pytest.raises(UsageError, match="estimated_stepping_batches"):
         fit(LOADERS["workers"](make(epochs=1)), 3, max_epochs=1, estimates=True)
-    with pytest.raises(UsageError, match="empty epochs for ever"):
+    with pytest.raises(UsageError, match="max_epochs=1"):
         fit(make(epochs=1), max_steps=9)
     with pytest.raises(TypeError, match="no length"):
         len(make())

@@ -1,3 +1,4 @@
+import contextlib
 import json
 from importlib import import_module
 
@@ -109,7 +110,34 @@ def test_the_trainer_checks_the_checkpoints_data_and_can_remix(train):
     with pytest.raises(UsageError, match="remix=True"):
         train(more, 4, True)
     seen = train(more, 4, True, remix=True)
-    assert [row for row in seen if row[0] < 100] == rows(first, [12])
+    assert sorted(row for row in seen if row[0] < 100) == sorted(rows(first, [12]))
+
+
+def test_a_checkpoint_with_no_state_is_refused_until_the_stream_seeks(train, tmp_path):
+    train(TorchStream(counting(299), 4, 4), 2)
+    (tmp_path / "checkpoint-2" / "stream_state.json").unlink()
+    data = TorchStream(counting(299), 4, 4)
+    with pytest.raises(UsageError, match=r"data\.seek\(2\)"):
+        train(data, 3, True)
+    data.seek(2)
+    assert train(data, 3, True) == rows(data, [2])
+
+
+@pytest.mark.parametrize(("rank", "world_size"), [(2, 4), (0, 1), (0, 2), (1, 2)])
+def test_the_ranks_of_one_replica_must_get_the_same_rows(
+    example, tmp_path, monkeypatch, rank, world_size
+):
+    """This is process 2 of 4, and so in the second of two tensor-parallel replicas."""
+    args = TrainingArguments(tmp_path, max_steps=1, per_device_train_batch_size=2, use_cpu=True)
+    monkeypatch.setattr(TrainingArguments, "world_size", 4)
+    monkeypatch.setattr(TrainingArguments, "process_index", 2)
+    monkeypatch.setattr(StreamTrainer, "get_tp_size", lambda _: 2, raising=False)
+    args.tp_size = 2  # where older releases keep it
+    data = TorchStream(counting(299), 4, 2 * world_size, rank=rank, world_size=world_size)
+    model = example("tiny_gpt").tiny_gpt(300, 4, width=8)
+    refused = pytest.raises(UsageError, match="process_index // 2 and world_size=2")
+    with contextlib.nullcontext() if (rank, world_size) == (1, 2) else refused:
+        assert StreamTrainer(model, args, train_dataset=data).train_dataset is data
 
 
 def test_a_batch_size_that_the_trainer_would_not_make_is_refused(train):
@@ -128,7 +156,10 @@ def test_the_trainer_follows_growth_caps_and_a_callbacks_skip_across_a_resume(tr
 
     first, planned = data(), data()
     planned.skip(2, at=1)
-    seen = train(first, 2, callbacks=[Skip()], dataloader_num_workers=1) + train(data(), 99, True)
+    seen = train(first, 2, callbacks=[Skip()], dataloader_num_workers=1)
+    with pytest.raises(UsageError, match=f"max_steps={len(planned)},"):
+        train(data(), 99, True)
+    seen += train(data(), len(planned), True)
     assert 4 < len(planned) < 9 and first.stream.step == 0
     assert seen == rows(planned, range(len(planned))) != rows(data(), range(len(planned)))
 
@@ -138,8 +169,8 @@ def test_a_later_phase_that_accumulation_cannot_split_is_refused_at_the_start(tr
         train(TorchStream(counting(299), {0: 1, 50: 4}, batch_tokens=4), 51)
 
 
-def evaluating(example, built, folder, held_out, **options):
-    data = TorchStream(built, 16, 4)
+def evaluating(example, built, folder, held_out, boundaries=None, **options):
+    data = TorchStream(built, 16, 4, boundaries=boundaries)
     args = TrainingArguments(
         folder,
         max_steps=2,
@@ -188,6 +219,7 @@ def test_an_evaluation_that_cannot_be_right_is_refused_before_training(example, 
         (TorchStream(built, 16, 4, split="validation"), {}, "runs for ever"),
         (eval_batches(built, 16, 4, rank=1, world_size=2), {}, "rank 1 of 2"),
         (eval_batches(built, 16, 4), {"compute_metrics": dict}, "compute_metrics"),
+        (eval_batches(built, 16, 4), {"boundaries": True}, "boundaries=True"),
     ]:
         with pytest.raises(UsageError, match=message):
             evaluating(example, built, tmp_path, held_out, **options)

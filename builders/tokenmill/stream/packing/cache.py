@@ -32,6 +32,10 @@ _FOOTER = struct.Struct("<Q16s")  # the bytes of the body, and a checksum of tha
 _POLL_SECONDS = 0.1
 
 
+class DurableCache(storage.Cache):
+    """A cache for work that is done only to be kept, so a temporary folder is no substitute."""
+
+
 class SavedWork:
     """What `write` makes of `tokens`. It writes the body to a file, and returns the summary.
 
@@ -49,6 +53,7 @@ class SavedWork:
         key = f"{_VERSION} {purpose} {tokens.identity()} {len(tokens)} {tokens.backing().version}"
         self._key, self._write = digest(key.encode()), write
         self._folder = storage.join(cache.folder(), "packings", self._key)
+        self._must_keep = isinstance(cache, DurableCache)
         self._version = ""  # of the file that is open
         self.summary, self._words = self._open() or self._make()
 
@@ -122,7 +127,12 @@ class SavedWork:
                     log.info("Waiting for another process to finish %s.", self._path)
                 announced = True
                 time.sleep(_POLL_SECONDS)
-            except StorageError:
+            except StorageError as error:
+                if self._must_keep:
+                    raise StorageError(
+                        f"The packing cannot be saved. {error} Pass a --cache-dir that can be "
+                        "written to."
+                    ) from None
                 spare = storage.join(_temporary_folder().name, self._key)
                 if spare == self._folder:
                     raise

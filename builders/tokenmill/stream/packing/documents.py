@@ -9,8 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tokenmill.formats.masks import mask_of
+from tokenmill.formats.protocol import Tokens
 from tokenmill.stream.packing.best_fit import best_fit
-from tokenmill.stream.packing.pieces import Numbers, Pieces, running_total
+from tokenmill.stream.packing.conversations import KeptParts, kept_parts
+from tokenmill.stream.packing.pieces import Losses, Numbers, Pieces, running_total
 
 # These three decide which documents share a row, so saved states depend on them.
 _MIN_GROUP, _MAX_GROUP = 1 << 11, 1 << 16
@@ -18,42 +21,64 @@ _ROWS_A_GROUP = 128  # a group's last row is half empty on average
 
 
 @dataclass(frozen=True)
-class Rule:
-    """All that decides a packing, besides the lengths of the documents."""
+class PackingRule:
+    """All that decides a packing, besides the documents' lengths and their loss mask."""
 
     packing: str
     context: int
     group_size: int
+    overlong: str | None = None  # None unless the documents are packed as conversations
 
     @staticmethod
-    def of(packing: str, context: int, tokens: int, documents: int) -> "Rule":
+    def of(
+        packing: str, context: int, tokens: int, documents: int, overlong: str | None = None
+    ) -> "PackingRule":
         wanted = _ROWS_A_GROUP * context * documents // max(tokens, 1)
-        return Rule(packing, context, min(max(wanted, _MIN_GROUP), _MAX_GROUP))
+        return PackingRule(packing, context, min(max(wanted, _MIN_GROUP), _MAX_GROUP), overlong)
+
+
+def read_for_packing(
+    tokens: Tokens, first: int, last: int, rule: PackingRule
+) -> tuple[Numbers, PackingRule, KeptParts | None]:
+    """Read what `PackedDocuments` takes, for the documents `first` to `last - 1`."""
+    bounds = tokens.bounds(first, last)
+    if rule.overlong is None:
+        return bounds, rule, None
+    return bounds, rule, kept_parts(bounds, mask_of(tokens), rule.context, rule.overlong)
 
 
 class PackedDocuments:
     """The rows of the documents with these `bounds`, in memory that grows with the documents.
 
     It keeps an entry for each part of a document that begins a row or shares one. An entry that
-    fills several rows is cut when they are located.
+    fills several rows is cut when they are located. With `parts`, only those go into rows.
     """
 
-    def __init__(self, bounds: Numbers, rule: Rule) -> None:
+    def __init__(self, bounds: Numbers, rule: PackingRule, parts: KeptParts | None = None) -> None:
         context, size = rule.context, rule.group_size
         lengths = np.diff(bounds)
         edges = np.append(np.arange(0, len(lengths), size), len(lengths))
-        if rule.packing == "documents":
-            # A last token alone in a row would have no target, and a loss over none is NaN.
-            own = -(-np.maximum(lengths - 1, 0) // context)
+        # Each document has some rows of its own, and may have a tail that shares a row.
+        if parts is None:
+            if rule.packing == "documents":
+                # A last token alone in a row would have no target, and a loss over none is NaN.
+                own = -(-np.maximum(lengths - 1, 0) // context)
+            else:
+                own = lengths // context
+            own_before, documents = running_total(own), np.flatnonzero(own)
+            rows, starts, tails = own_before[documents], bounds[documents], lengths % context
         else:
-            own = lengths // context
-        own_before, documents = running_total(own), np.flatnonzero(own)
-        rows, starts = own_before[documents], bounds[documents]
+            rest = bounds[parts.documents + 1] - parts.starts
+            alone = (rest >= context) | (rule.packing == "documents")
+            documents, starts = parts.documents[alone], parts.starts[alone]
+            own_before = running_total(np.bincount(documents, minlength=len(lengths)))
+            rows, tails = np.arange(len(documents)), np.zeros_like(lengths)
+            tails[parts.documents[~alone]] = rest[~alone]
         shared_before = np.zeros(len(edges), np.int64)
 
         if rule.packing == "best-fit" and len(lengths):
             ends = np.zeros((len(edges) - 1, min(size, len(lengths))), np.int64)
-            ends.flat[: len(lengths)] = lengths % context
+            ends.flat[: len(lengths)] = tails
             bins = best_fit(ends, context)
             shared_before = running_total(bins.max(1) + 1)
             first_shared = own_before[edges[1:]] + shared_before[:-1]
@@ -65,8 +90,12 @@ class PackedDocuments:
             rows, starts = rows[order], starts[order]
             documents = np.append(documents, sharing)[order]
 
-        self.group_rows = own_before[edges] + shared_before  # each group's first, then the total
-        self.group_starts = bounds[edges]  # the same in tokens
+        # A row also reads the token after its last input, as that input's target. A window begins
+        # with an EOS instead, and the part of a conversation ends within its row.
+        self._longest = context + 1 if parts is None and rule.packing != "windows" else context
+        self.losses = Losses() if parts is None else parts.losses
+        self.group_rows = own_before[edges] + shared_before  # first rows, then the total
+        self.group_starts = bounds[edges]  # first tokens, then the total
         self._rule, self._bounds = rule, bounds
         self._rows, self._starts, self._documents = rows, starts, documents
 
@@ -78,12 +107,11 @@ class PackedDocuments:
         entries = np.arange(firsts[-1]) + np.repeat(stops - firsts[1:], counts)
         context, documents = self._rule.context, self._documents[entries]
         starts = self._starts[entries] + np.repeat(rows - begun, counts) * context
-        longest = context + (self._rule.packing != "windows")  # whose first input is an EOS
-        lengths = np.minimum(self._bounds[documents + 1] - starts, longest)
+        lengths = np.minimum(self._bounds[documents + 1] - starts, self._longest)
         return Pieces(starts, lengths, documents, firsts)
 
     def rows_near(self, group: int, start: int, stop: int) -> Numbers:
-        """Rows among which are all of one group's that hold any of these tokens."""
+        """List some rows of a group, including all of those that hold any of these tokens."""
         own = slice(*self._rows.searchsorted(self.group_rows[group : group + 2]))
         starts, context = self._starts[own], self._rule.context
         near = (starts < stop) & (self._bounds[self._documents[own] + 1] > start)

@@ -1,7 +1,7 @@
 """The packings that follow the document index: "documents", "best-fit" and uneven "windows".
 
-`pack_documents` decides the rows. A small source is packed in memory at every start. A large one is
-packed once, into a table in the cache folder (`pack_table`).
+`documents.py` decides the rows. A small source is packed in memory at every start. A large one is
+packed once, into a table in the cache folder (`table.py`).
 """
 
 import numpy as np
@@ -10,23 +10,41 @@ from tokenmill import storage
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Tokens
 from tokenmill.stream.packing.bounds import with_documents
-from tokenmill.stream.packing.documents import PackedDocuments, Rule
-from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces
+from tokenmill.stream.packing.conversations import UNSET, check_overlong
+from tokenmill.stream.packing.documents import PackedDocuments, PackingRule, read_for_packing
+from tokenmill.stream.packing.pieces import Losses, Numbers, Packer, Pieces
 from tokenmill.stream.packing.table import RowTable
+from tokenmill.tokens.labels import with_mask_in_sign
 
 _SAVED_FROM = 1 << 18  # documents; fewer are packed again in about a tenth of a second
+_SAVED_FROM_MASK = 1 << 26  # tokens; a shorter mask is scanned again in about as long
 
 
 class GroupedRows(Packer):
+    """The rows of the source `name`. With an `overlong` rule, its documents are conversations."""
+
     last_is_input = True
 
-    def __init__(self, tokens: Tokens, context: int, packing: str, cache: storage.Cache) -> None:
-        self._tokens, self.context, self._packing, self._cache = tokens, context, packing, cache
+    def __init__(
+        self,
+        name: str,
+        tokens: Tokens,
+        context: int,
+        packing: str,
+        cache: storage.Cache,
+        overlong: str | None,
+    ) -> None:
+        self._name, self._stored, self._signed = name, tokens, with_mask_in_sign(tokens)
+        self.context, self._packing, self._cache, self._overlong = context, packing, cache, overlong
         self.first_input = tokens.eos_id if packing == "windows" else None
 
     @property
     def tokens(self) -> Tokens:
-        return self._tokens
+        return self._signed
+
+    @property
+    def losses(self) -> Losses:
+        return self._packed.losses
 
     @property
     def rows(self) -> int:
@@ -54,9 +72,16 @@ class GroupedRows(Packer):
 
     @lazy
     def _packed(self) -> PackedDocuments | RowTable:
-        tokens = with_documents(self._tokens, self._cache)
+        tokens, overlong = with_documents(self._stored, self._cache), self._overlong
+        if overlong == UNSET:  # the rules give the same rows unless a conversation is too long
+            overlong = "split" if self._packing == "documents" else "drop"
         documents = tokens.num_documents or 0
-        rule = Rule.of(self._packing, self.context, len(tokens), documents)
-        if documents < _SAVED_FROM:
-            return PackedDocuments(tokens.bounds(0, documents), rule)
-        return RowTable(tokens, rule, self._cache)
+        rule = PackingRule.of(self._packing, self.context, len(tokens), documents, overlong)
+        packed: PackedDocuments | RowTable
+        if documents >= _SAVED_FROM or (overlong and len(tokens) >= _SAVED_FROM_MASK):
+            packed = RowTable(tokens, rule, self._cache)
+        else:
+            packed = PackedDocuments(*read_for_packing(tokens, 0, documents, rule))
+        if self._overlong == UNSET and (count := packed.losses.overlong):
+            check_overlong(self._name, self.context, self._packing, count, documents)
+        return packed

@@ -14,21 +14,27 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Tokens
 from tokenmill.storage.read_ahead import ScatteredReads
-from tokenmill.stream.batches import IGNORE
 from tokenmill.stream.packing.bounds import with_documents
 from tokenmill.stream.packing.grouped import GroupedRows
 from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces
 from tokenmill.tokens.labels import with_mask_in_sign
 
-__all__ = ["IGNORE", "PACKINGS", "Numbers", "Packer", "Packing", "default_packing", "make_packer"]
-
 Packing = Literal["concat", "windows", "documents", "best-fit", "rows"]
 PACKINGS: tuple[str, ...] = get_args(Packing)
 
 
+def parse_packing(packing: Packing | None) -> Packing | None:
+    if packing not in (None, *PACKINGS):
+        raise UsageError(f"packing is {packing!r}; it must be one of: {', '.join(PACKINGS)}.")
+    return packing
+
+
 def default_packing(tokens: Tokens) -> str:
+    """Choose the packing of a source for which the user has named none."""
     if tokens.info.rows_are_samples:
         return "rows"
+    if tokens.mask is not None:
+        return "best-fit"
     return "windows" if tokens.info.row_length else "concat"
 
 
@@ -42,13 +48,15 @@ def make_packer(
     anywhere: bool = False,
     boundaries: bool = False,
     remainders: bool = False,
+    overlong: str | None = None,
 ) -> Packer:
-    """The rows of the source `name`. Nothing is read until their number is asked for.
+    """Cut the source `name` into rows. Nothing is read until their number is asked for.
 
     With `anywhere`, a row starts at every token. With `boundaries`, rows will be located by
     document. With `remainders`, what is too short for a row is not dropped, but makes a short one.
+    `overlong` is what `conversations.overlong_rule` gave for the source.
     """
-    tokens = with_mask_in_sign(tokens)
+    stored, tokens = tokens, with_mask_in_sign(tokens)
     if packing == "concat":
         stride = 1 if anywhere else context
         return ConcatRows(tokens, context, stride, cache if boundaries else None, remainders)
@@ -67,7 +75,7 @@ def make_packer(
                 f'{name!r} has none. Use packing="concat" or "documents".'
             )
         return WindowRows(tokens, context, length, None, remainders)
-    return GroupedRows(tokens, context, packing, cache)
+    return GroupedRows(name, stored, context, packing, cache, overlong)
 
 
 class ConcatRows(Packer):

@@ -23,6 +23,14 @@ def running_total(counts: Numbers) -> Numbers:
     return totals
 
 
+class Losses(NamedTuple):
+    """What packing a masked source at one context leaves out of each pass."""
+
+    overlong: int = 0  # conversations that are longer than the context
+    lost_tokens: int = 0  # tokens that are in no row
+    lost_targets: int = 0  # targets among them
+
+
 class Pieces(NamedTuple):
     """Some rows, as ranges of tokens. No range is empty."""
 
@@ -126,6 +134,11 @@ class Packer(Protocol):
     def groups(self) -> int:
         """For "best-fit", whose rows read anywhere in a group of documents: how many groups."""
         return 0
+
+    @property
+    def losses(self) -> Losses:
+        """Count what is left out of a source that is packed as conversations."""
+        return Losses()
 
     def locate(self, rows: Numbers, by_document: bool = False) -> Pieces:
         """Where these rows lie. With `by_document`, no piece runs past its document's end."""

@@ -22,8 +22,9 @@ from tokenmill.report import progress
 from tokenmill.storage import pool
 from tokenmill.storage.read_ahead import ScatteredReads
 from tokenmill.stream.packing.cache import WORD, SavedWork
-from tokenmill.stream.packing.documents import PackedDocuments, Rule
-from tokenmill.stream.packing.pieces import Numbers, Pieces, running_total, start_reading
+from tokenmill.stream.packing.conversations import KeptParts
+from tokenmill.stream.packing.documents import PackedDocuments, PackingRule, read_for_packing
+from tokenmill.stream.packing.pieces import Losses, Numbers, Pieces, running_total, start_reading
 
 _PIECE = np.dtype([("place", "<u8"), ("length", WORD), ("checksum", WORD)])
 _PIECE_WORDS = _PIECE.itemsize // WORD.itemsize
@@ -39,11 +40,16 @@ _IF_ONE_DIES = (
 class RowTable:
     """Locates rows as `PackedDocuments` of all of `tokens` would."""
 
-    def __init__(self, tokens: Tokens, rule: Rule, cache: storage.Cache) -> None:
+    def __init__(self, tokens: Tokens, rule: PackingRule, cache: storage.Cache) -> None:
         self._tokens, self._rule, self._reads = tokens, rule, ScatteredReads()
         purpose = f"{rule.packing} {rule.context} {rule.group_size} {tokens.num_documents}"
+        if rule.overlong:
+            purpose += f" {rule.overlong}"
         self._saved = SavedWork(tokens, purpose, cache, self._write)
-        self._row_counts, self._piece_counts, token_counts = self._saved.summary.reshape(3, -1)
+        groups = -(-(tokens.num_documents or 0) // rule.group_size)
+        by_group, losses = np.split(self._saved.summary, [3 * groups])
+        self._row_counts, self._piece_counts, token_counts = by_group.reshape(3, -1)
+        self.losses = Losses(*losses.tolist())
         self.group_rows = running_total(self._row_counts)
         self.group_starts = running_total(token_counts)
         self._group_words = running_total(self._row_counts + 1 + _PIECE_WORDS * self._piece_counts)
@@ -100,28 +106,33 @@ class RowTable:
         workers = min(cores(), len(firsts) // _TASKS_A_PROCESS)
         # A daemon, such as a DataLoader's worker, may not start processes.
         is_parallel = workers > 1 and not multiprocessing.current_process().daemon
-        summaries = []
+        summaries, losses = [], np.zeros(len(Losses._fields), np.int64)
         with contextlib.ExitStack() as stack:
             advance = stack.enter_context(progress("packing documents", documents, "doc"))
             started = worker_processes(workers, way_out=_IF_ONE_DIES)
             processes = stack.enter_context(started) if is_parallel else None
 
-            def pack(first: int) -> tuple[bytes, Numbers]:
-                task = tokens.bounds(first, min(first + step, documents)), rule, first // size
+            def pack(first: int) -> tuple[bytes, Numbers, Losses]:
+                last = min(first + step, documents)
+                task = (*read_for_packing(tokens, first, last, rule), first // size)
                 return processes.submit(_encode, *task).result() if processes else _encode(*task)
 
             packed = pool.ahead(pack, firsts, workers + 1 if processes else 1)
             stack.enter_context(contextlib.closing(packed))
-            for first, (body, summary) in zip(firsts, packed, strict=True):
+            for first, (body, summary, lost) in zip(firsts, packed, strict=True):
                 file.write(body)
                 summaries.append(summary)
+                losses += lost
                 advance(min(step, documents - first))
-        return np.concatenate(summaries, axis=1).ravel()
+        by_group = np.concatenate(summaries, axis=1).ravel()
+        return np.append(by_group, losses) if rule.overlong else by_group
 
 
-def _encode(bounds: Numbers, rule: Rule, first_group: int) -> tuple[bytes, Numbers]:
-    """The table of some whole groups, and how many rows, pieces and tokens each one has."""
-    packed = PackedDocuments(bounds, rule)
+def _encode(
+    bounds: Numbers, rule: PackingRule, kept: KeptParts | None, first_group: int
+) -> tuple[bytes, Numbers, Losses]:
+    """Pack some whole groups. Return their table, their rows, pieces and tokens, and the losses."""
+    packed = PackedDocuments(bounds, rule, kept)
     edges, rows = packed.group_rows, np.arange(packed.group_rows[-1])
     starts, lengths, documents, firsts = packed.locate(rows)
     assert documents is not None and bounds[-1] < 1 << _START_BITS
@@ -135,13 +146,13 @@ def _encode(bounds: Numbers, rule: Rule, first_group: int) -> tuple[bytes, Numbe
     for first, stop in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
         parts.append((firsts[first : stop + 1] - firsts[first]).astype(WORD).tobytes())
         parts.append(pieces[firsts[first] : firsts[stop]].tobytes())
-    return b"".join(parts), np.diff([edges, firsts[edges], packed.group_starts])
+    return b"".join(parts), np.diff([edges, firsts[edges], packed.group_starts]), packed.losses
 
 
 def _checksums(
     pieces: NDArray[np.void], groups: Numbers, rows: Numbers, counts: Numbers
 ) -> NDArray[np.uint32]:
-    """One for each piece. `groups`, `rows` within them and `counts` of pieces are by row."""
+    """Compute each piece's checksum, from its row's group, number there and count of pieces."""
     of_row = subkeys(counts.astype(np.uint64) << np.uint64(48), groups << 32 | rows)
     of_piece = subkeys(np.repeat(of_row, counts) ^ pieces["place"], pieces["length"])
     return of_piece.astype(np.uint32)

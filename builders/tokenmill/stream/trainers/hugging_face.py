@@ -5,6 +5,7 @@ loader does not go through Accelerate, which would shard it again. Each checkpoi
 state, and resuming seeks rather than replays.
 """
 
+import copy
 import json
 import math
 import os
@@ -21,7 +22,6 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.report import log
 from tokenmill.stream.batches import IGNORE, micro_batches
 from tokenmill.stream.evaluation import EvalBatches
 from tokenmill.stream.state import read_state_file
@@ -42,6 +42,7 @@ class StreamTrainer(Trainer):
         super().__init__(*args, **kwargs)
         if not isinstance(self.train_dataset, TorchStream):
             raise UsageError("The train_dataset of a StreamTrainer must be a TorchStream.")
+        self._check_ranks()
         self._check_batch_size()
         held_out = self.eval_dataset
         for each in held_out.values() if isinstance(held_out, dict) else [held_out]:
@@ -54,23 +55,28 @@ class StreamTrainer(Trainer):
     def train(
         self, resume_from_checkpoint: Any = None, *args: Any, remix: bool = False, **kwargs: Any
     ) -> Any:
-        """As `Trainer.train`. `remix` is that of `TokenStream.load_state_dict`."""
+        """Train as `Trainer.train` does. `remix` is passed to `TokenStream.load_state_dict`."""
         stream = self.train_dataset.stream
         folder, self._origin = resume_from_checkpoint, stream.step
         if folder is True:
             folder = get_last_checkpoint(self.args.output_dir)
-        if folder and os.path.isfile(path := os.path.join(folder, STATE_FILE)):
-            self.train_dataset.load_state_dict(read_state_file(path), remix)
+        if folder:
             trained = TrainerState.load_from_json(os.path.join(folder, TRAINER_STATE_NAME))
+            if os.path.isfile(path := os.path.join(folder, STATE_FILE)):
+                self.train_dataset.load_state_dict(read_state_file(path), remix)
+            elif stream.step < trained.global_step:
+                raise UsageError(
+                    f"{folder} has no {STATE_FILE}, so nothing says which batches it was trained "
+                    "on. Resume from another checkpoint. Or, if the stream and its options are as "
+                    f"they were, call data.seek({trained.global_step}) first."
+                )
             self._origin = stream.step - trained.global_step
-        elif folder:
-            self._origin = 0
-            log.warning("%s has no %s: trusting that the data is as it was.", folder, STATE_FILE)
         if stream.steps is not None and self._origin + self.args.max_steps > stream.steps:
-            log.warning(
-                "The stream ends at step %d, before max_steps. Training stops there, with the "
-                "learning rate's schedule unfinished.",
-                stream.steps - self._origin,
+            raise UsageError(
+                f"The stream ends before max_steps, which is {self.args.max_steps:,}, so the "
+                "learning rate's schedule would be left unfinished. Pass "
+                f"max_steps={stream.steps - self._origin}, or raise the stream's epochs or "
+                "max_passes."
             )
         # The position follows the training, so that a callback's `skip(n)` means the next step.
         position = stream.step
@@ -125,15 +131,32 @@ class StreamTrainer(Trainer):
             )
         return inputs
 
+    def _check_ranks(self) -> None:
+        """Refuse a stream unless it gives one batch to the processes of each copy of the model."""
+        stream, args = self.train_dataset.stream, self.args
+        replicas = self._replicas()
+        replica = args.process_index // (args.world_size // replicas)
+        if (stream.rank, stream.world_size) != (replica, replicas):
+            raise UsageError(
+                f"The Trainer's {args.world_size} processes hold {replicas} copies of the model, "
+                "and each copy needs rows of its own, the same on all its processes. But the "
+                f"stream was made for rank {stream.rank} of {stream.world_size}. Make it after the "
+                f"TrainingArguments, with rank=args.process_index // {args.world_size // replicas} "
+                f"and world_size={replicas}."
+            )
+
+    def _replicas(self) -> int:
+        """Count the copies of the model. Under tensor parallelism, neighbouring ranks share one."""
+        args = self.args
+        if not hasattr(self, "get_total_train_batch_size"):  # as in transformers 4.50
+            return int(args.world_size // (getattr(args, "tp_size", 0) or 1))
+        rows = args.train_batch_size * args.gradient_accumulation_steps
+        return int(self.get_total_train_batch_size(args) // rows)
+
     def _check_batch_size(self) -> None:
         stream, args = self.train_dataset.stream, self.args
         parts = args.gradient_accumulation_steps * stream.world_size
         expected = args.train_batch_size * parts
-        if args.world_size > 1 and stream.world_size == 1 and not self._one_replica():
-            raise UsageError(
-                f"The Trainer runs on {args.world_size} processes, but the stream was made for "
-                "one, so all would get the same batch. Make it after the TrainingArguments."
-            )
         if expected not in (sizes := dict.fromkeys(stream.batch_sizes.values())):
             raise UsageError(
                 f"The stream's batch_size is {', then '.join(map(str, sizes))}, but an optimiser "
@@ -141,11 +164,6 @@ class StreamTrainer(Trainer):
                 f"{args.gradient_accumulation_steps} accumulation steps, times "
                 f"{stream.world_size} ranks. Make them equal."
             )
-
-    def _one_replica(self) -> bool:
-        """Whether all processes together hold one copy of the model, as in tensor parallelism."""
-        rows = self.args.train_batch_size * self.args.gradient_accumulation_steps
-        return bool(self.get_total_train_batch_size(self.args) == rows)
 
 
 class _MicroBatches(IterableDataset):
@@ -211,7 +229,7 @@ class _Evaluation(IterableDataset):
 
     @classmethod
     def of(cls, data: Any, trainer: StreamTrainer) -> "_Evaluation | None":
-        """None for an ordinary dataset, which the Trainer evaluates as usual."""
+        """Check and wrap held-out batches. Return None for an ordinary dataset."""
         batches = data.stream if isinstance(data, TorchStream) else data
         if not isinstance(batches, EvalBatches | TokenStream):
             return None
@@ -226,11 +244,19 @@ class _Evaluation(IterableDataset):
                 f"The eval_dataset is that of rank {batches.rank} of {batches.world_size}, but "
                 f"this is rank {stream.rank} of {stream.world_size}. Pass the training stream's."
             )
+        by_default = isinstance(batches, EvalBatches) and batches._boundaries_by_default
+        if by_default and stream.boundaries and not batches.boundaries:
+            raise UsageError(
+                "The model is trained with document boundaries, but would be evaluated without. "
+                "Pass boundaries=True to eval_batches, or False if you mean that."
+            )
         if trainer.compute_metrics is not None:
             raise UsageError(
                 "A StreamTrainer keeps no logits of these batches, so compute_metrics would never "
                 "be called. Leave it out, or evaluate on an ordinary dataset."
             )
+        batches = copy.copy(batches)
+        batches._has_rank = True  # sums over ranks are right even if all read every row
         return cls(batches, trainer.args.eval_batch_size)
 
     def __iter__(self) -> Iterator[Tensors]:
@@ -247,7 +273,7 @@ class _Evaluation(IterableDataset):
         self.rows += len(targets) * self._batches.world_size
 
     def metrics(self, prefix: str) -> dict[str, float]:
-        """Ranks that hold the same rows, as in tensor parallelism, cancel out of the ratios."""
+        """Add up the ranks' sums and divide. Ranks that hold the same rows cancel out."""
         sums = torch.tensor(gather_object([self._sums.tolist()]), dtype=torch.float64).sum(0)
         names = [prefix, *(f"{prefix}_{source}" for source in self._batches.sources)]
         metrics = {}

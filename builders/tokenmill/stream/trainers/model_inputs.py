@@ -107,7 +107,7 @@ def _refused(batch: Tensors, model: Any) -> Inputs:
         raise UsageError(
             f"In this release of transformers, {type(model).__name__} lets a document see those "
             'before it in its row. Upgrade transformers, use packing="documents", which gives '
-            "each its own row, or accept that and leave out boundaries=True."
+            "each its own row, or accept that and pass boundaries=False."
         )
     return {}
 

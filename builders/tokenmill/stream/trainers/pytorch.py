@@ -6,8 +6,6 @@ reads ahead. A state counts the batches handed out, never those read ahead.
 """
 
 import copy
-import functools
-import itertools
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,8 +16,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import UsageError
-from tokenmill.report import log
-from tokenmill.storage import pool
+from tokenmill.order.ranks import process_group_size
 from tokenmill.stream.batches import Batch, micro_batches
 from tokenmill.stream.inputs import Data
 from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, Counts
@@ -30,33 +27,16 @@ from tokenmill.stream.trainers import wrappers
 Tensors = dict[str, torch.Tensor]
 
 _ENDLESS = 10**9  # the length that Lightning is told
+_SECOND_LOOP = (
+    "DataLoader workers have read this dataset already, and a new loop would repeat their batches "
+    "or give none. For several passes, set epochs and loop once. Or call seek(step) on the "
+    "dataset before each loop, with the step to go on from."
+)
 
 
 def as_tensors(batch: Batch) -> Tensors:
-    """The same memory, as tensors."""
+    """Wrap a batch's arrays as tensors, without copying them."""
     return {name: torch.from_numpy(array) for name, array in batch.items()}
-
-
-def read_ahead(stream: TokenStream, depth: int) -> Iterator[Batch]:
-    """`iter(stream)`, with `depth` more batches being read.
-
-    What was read is dropped if, between two batches, the stream seeks, skips or loads a state.
-    """
-    tasks: dict[int, pool.Task[Batch]] = {}
-    order = stream.order_key
-    try:
-        while steps := list(itertools.islice(_steps(stream, stream.step, 1), depth + 1)):
-            kept, order = tasks if stream.order_key is order else {}, stream.order_key
-            tasks = {
-                step: kept.get(step) or pool.submit(functools.partial(stream.__getitem__, step))
-                for step in steps
-            }
-            batch = tasks.pop(steps[0]).result()
-            stream.seek(steps[0] + 1)
-            yield batch
-    finally:
-        for task in tasks.values():
-            task.cancel()
 
 
 class _Shared:
@@ -108,7 +88,6 @@ class TorchStream(IterableDataset):
         self._has_rank = by_hand or "rank" in options
         self._placed = False  # whether it was given a position
         self._loaded = 0  # how many states the original has loaded
-        self._under_lightning = False
         self._accelerate: Any = None  # the loader that `accelerator.prepare` made of this
         self._held = 0  # steps past the position that it has taken already
         self._share()
@@ -127,12 +106,15 @@ class TorchStream(IterableDataset):
         # Workers that reach the end tell their successors, which are fresh copies of the original,
         # and say whether they were in another order than its own.
         self._finished_at, self._other_order = _Shared(-1), _Shared()
+        # Whether such successors are due. Any other new loop after workers have read is refused.
+        self._successors_due = _Shared()
 
     def _copy_at(self, step: int) -> "TorchStream":
-        """An independent dataset at `step`, for a caller that has checked the ranks itself."""
+        """Make an independent dataset at `step`, for a caller that has checked the ranks itself."""
         other = copy.copy(self)
         other.stream, other._has_rank = copy.copy(self.stream), True
         other.stream.seek(step)
+        other.stream._has_rank = True
         other._share()
         return other
 
@@ -144,12 +126,11 @@ class TorchStream(IterableDataset):
         return self.stream.sources
 
     def __len__(self) -> int:
-        """All the steps, from step 0. Without a length, Lightning would read a batch ahead."""
+        """Count the steps from step 0. Lightning always gets a length, or it would read ahead."""
         self._check_ranks()
         if trainer := wrappers.lightning_trainer():
             placed = self._placed or self.stream.step > 0
             wrappers.check_lightning(trainer, self, self.stream, placed)
-            self._under_lightning = True
             return _ENDLESS if self.stream.steps is None else self.stream.steps
         return len(self.stream)
 
@@ -157,7 +138,7 @@ class TorchStream(IterableDataset):
         return True
 
     def set_epoch(self, epoch: int) -> None:
-        """The order does not depend on it. accelerate calls this as it starts to iterate."""
+        """Note that accelerate is starting a loop. The order does not depend on `epoch`."""
         if (loader := wrappers.accelerate_loader(self)) is not None:
             wrappers.check_accelerate(loader, self.stream)
         self._accelerate = loader
@@ -165,6 +146,8 @@ class TorchStream(IterableDataset):
     def __iter__(self) -> Iterator[Tensors]:
         if (worker := get_worker_info()) is None:
             self._check_ranks()
+            if self._workers_version.get() >= 0:
+                raise UsageError(_SECOND_LOOP)
             return self._in_this_process()
         if self._advanced:  # a persistent worker: what it had read ahead was thrown away
             if self._version.get() != self._copied_version():
@@ -184,12 +167,9 @@ class TorchStream(IterableDataset):
                 self.stream.seek(finished_at)
             self._origin = self.stream.step
             if worker.id == 0:
-                if self._workers_version.get() >= 0 > finished_at:
-                    log.warning(
-                        "New DataLoader workers start again from step %d, so batches repeat. "
-                        "Call seek(step) on the dataset first, or iterate only once.",
-                        self._origin,
-                    )
+                if self._workers_version.get() >= 0 and not self._successors_due.get():
+                    return _failing(_SECOND_LOOP)
+                self._successors_due.set(0)
                 self._workers_version.set(self._copied_version())
         behind = (self._origin + worker.id - self.stream.step) % worker.num_workers
         return self._in_worker(self.stream.step + behind, worker.num_workers)
@@ -201,9 +181,10 @@ class TorchStream(IterableDataset):
         self._version.set(self._own_version())
         self._workers_version.set(-1)
         self._finished_at.set(-1)
+        self._successors_due.set(0)
 
     def skip(self, n: Count, at: Count | None = None) -> None:
-        """As `TokenStream.skip`. Workers that are running cannot follow it."""
+        """Skip rows as `TokenStream.skip` does. It is refused while workers are running."""
         skipping = copy.copy(self.stream)
         skipping.seek(self.stream.step + self._held)
         skipping.skip(n, at)
@@ -216,7 +197,7 @@ class TorchStream(IterableDataset):
         self._version.set(self._own_version())
 
     def state_dict(self, step: int | None = None) -> dict[str, Any]:
-        """The stream's state. Under a plain `DataLoader` with workers, pass the next `step`."""
+        """Return the stream's state. Under a `DataLoader` with workers, pass the next `step`."""
         if get_worker_info() is not None:
             origin = self.stream.step if self._origin is None else self._origin
             return {"stream": self.stream.state_dict(), "origin": origin, "end": self.stream.steps}
@@ -253,7 +234,7 @@ class TorchStream(IterableDataset):
             self._note_progress()
 
     def _own_version(self) -> int:
-        """It changes whenever the order may have."""
+        """Return a number that changes whenever the order of batches may have changed."""
         return hash((self._loaded, *sorted(self.stream.skips.items()))) % 2**62
 
     def _copied_version(self) -> int:
@@ -262,8 +243,7 @@ class TorchStream(IterableDataset):
         return self._copied
 
     def _check_ranks(self) -> None:
-        ranks = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
-        if ranks > 1 and not self._has_rank:
+        if (ranks := process_group_size()) > 1 and not self._has_rank:
             raise UsageError(
                 f"This stream was made before the {ranks} processes formed their group, so all "
                 "would get the same batch. Make it afterwards (in Lightning, in "
@@ -271,12 +251,12 @@ class TorchStream(IterableDataset):
             )
 
     def _in_this_process(self) -> Iterator[Tensors]:
-        """Under accelerate, the position stays behind by what that has read ahead."""
+        """Give the batches. Under accelerate, the position lags by what it reads ahead."""
         loader, self._accelerate = self._accelerate, None
         behind = 0 if loader is None else wrappers.accelerate_lead(loader, self.stream)
         first = self.stream.step
         try:
-            for batch in read_ahead(self.stream, self._prefetch):
+            for batch in self.stream._read_ahead(self._prefetch):
                 following = self.stream.step
                 self.stream.seek(position := max(first, following - behind))
                 self._held = following - position
@@ -290,23 +270,19 @@ class TorchStream(IterableDataset):
 
     def _in_worker(self, first: int, stride: int) -> Iterator[Tensors]:
         self._advanced = True
-        for step in _steps(self.stream, first, stride):
+        for step in self.stream._steps_from(first, stride):
             batch = self.stream[step]
             self.stream.seek(step + 1)
             self._note_progress()
             yield as_tensors(batch)
 
     def _note_progress(self) -> None:
-        """torchdata replaces the workers of a finished state, and Lightning those of an epoch."""
-        end = self.stream.steps if self._under_lightning and self._end is None else self._end
-        if self.stream.step == end:
+        """Tell new workers where to begin, since torchdata replaces those of a finished state."""
+        if self._advanced and self.stream.step == self.stream.steps:
+            self._successors_due.set(0)
+        elif self.stream.step == self._end:
             self._finished_at.set(self.stream.step)
-
-
-def _steps(stream: TokenStream, first: int, stride: int) -> Iterator[int]:
-    if stream.steps is None:
-        return itertools.count(first, stride)
-    return iter(range(first, stream.steps, stride))
+            self._successors_due.set(1)
 
 
 def _same_order(original: TokenStream, loaded: TokenStream) -> bool:
@@ -317,7 +293,7 @@ def _same_order(original: TokenStream, loaded: TokenStream) -> bool:
 
 
 def _failing(message: str) -> Iterator[Tensors]:
-    """Fails when it is read: an error in `__iter__` itself would only kill the worker."""
+    """Make an iterator that fails when read. An error in `__iter__` would only kill the worker."""
     yield from ()
     raise UsageError(message)
 
@@ -332,6 +308,6 @@ def _states_in(state: object, depth: int = 6) -> Iterator[Mapping[str, Any]]:
 
 
 def _step_of(state: Mapping[str, Any]) -> float:
-    """A damaged step wins, so that loading it reports the damage."""
+    """Return a state's step. A damaged one sorts last, so it is the one loaded and reported."""
     step = state.get("step")
     return step if isinstance(step, int) else float("inf")

@@ -18,7 +18,6 @@ from torchtitan.components.data.loader import BaseDataLoader
 from tokenmill.errors import UsageError
 from tokenmill.stream.batches import Batch, micro_batches
 from tokenmill.stream.token_stream import TokenStream
-from tokenmill.stream.trainers.pytorch import read_ahead
 
 _SET_BY_TORCHTITAN = {"rank", "world_size", "batch_size", "ignore_index"}
 _PREFETCH = 2
@@ -30,7 +29,7 @@ class StreamDataLoader(BaseDataLoader):
     @dataclass(kw_only=True, slots=True)
     class Config(BaseDataLoader.Config):
         data: Any
-        """As in `TokenStream`."""
+        """The data to read, as `TokenStream` takes it."""
         batch_tokens: int | None = None
         """`training.num_tokens_per_train_step`. By default, a micro-batch on each rank."""
         options: dict[str, Any] = field(default_factory=dict)
@@ -38,7 +37,7 @@ class StreamDataLoader(BaseDataLoader):
         skips: dict[int, int] = field(default_factory=dict)
         """`{at: n}`, for `TokenStream.skip`."""
         remix: bool = False
-        """As in `TokenStream.load_state_dict`."""
+        """Whether a loaded state may have other sources or schedules than this config."""
         repeat: bool = True
         """False is one epoch. torchtitan's validator sets this."""
 
@@ -101,7 +100,7 @@ class StreamDataLoader(BaseDataLoader):
 
     def __iter__(self) -> Iterator[Any]:
         stream = self.stream
-        for batch in read_ahead(stream, _PREFETCH):
+        for batch in stream._read_ahead(_PREFETCH):
             parts = micro_batches(batch, self._size // batch["input_ids"].shape[1])
             stream.seek(stream.step - 1)  # until its last micro-batch is given
             for part in parts[self._given // self._size :]:
@@ -129,7 +128,7 @@ class StreamDataLoader(BaseDataLoader):
         )
 
     def state_dict(self) -> dict[str, Any]:
-        """The same on every rank, and one string, which a distributed checkpoint keeps whole."""
+        """Return the state as one string, which a distributed checkpoint keeps whole."""
         within = [self._given, self._size, self.stream.world_size] if self._given else None
         return {"tokenmill": json.dumps({"stream": self.stream.state_dict(), "within": within})}
 

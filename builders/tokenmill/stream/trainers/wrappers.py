@@ -9,13 +9,14 @@ import traceback
 from typing import Any
 
 from tokenmill.errors import UsageError
+from tokenmill.order.loops import second_loop_error
 from tokenmill.stream.token_stream import TokenStream
 
-_LIGHTNING = ("pytorch_lightning.", "lightning.pytorch.")
+_LIGHTNING = ("pytorch_lightning", "lightning.pytorch")
 
 
 def accelerate_loader(dataset: object) -> Any:
-    """The loader from `Accelerator.prepare` that is starting to iterate over `dataset`, if any."""
+    """Find the loader from `Accelerator.prepare` that is starting a loop over `dataset`, if any."""
     if (state := sys.modules.get("accelerate.state")) is None:
         return None
     loader = state.GradientState().active_dataloader
@@ -24,6 +25,7 @@ def accelerate_loader(dataset: object) -> Any:
 
 
 def check_accelerate(loader: Any, stream: TokenStream) -> None:
+    """Refuse a prepared loader that would lose rows on several processes."""
     if sys.modules["accelerate.state"].PartialState().num_processes == 1:
         return
     if stream.world_size > 1:
@@ -40,37 +42,41 @@ def check_accelerate(loader: Any, stream: TokenStream) -> None:
 
 
 def accelerate_lead(loader: Any, stream: TokenStream) -> int:
-    """How many steps the loader takes before it gives the loop the first of them."""
-    if stream.step == stream.steps:
-        raise UsageError(
-            f"The stream has given all its {stream.steps:,} steps, and accelerate cannot iterate "
-            "over an empty loader. Stop here, or give the stream more epochs."
-        )
+    """Count the steps that the loader takes before it gives the loop the first of them."""
+    if stream.step == stream.steps:  # accelerate cannot iterate over an empty loader
+        raise second_loop_error(stream.steps)
     if loader.use_stateful_dataloader:
         return 0  # it saves the position before it reads ahead
     return int(sys.modules["accelerate.state"].PartialState().num_processes)
 
 
 def lightning_trainer() -> Any:
-    """The Lightning `Trainer` that is calling, if one is."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        in_lightning = frame.f_globals.get("__name__", "").startswith(_LIGHTNING)
-        if in_lightning and hasattr(owner := frame.f_locals.get("self"), "fit_loop"):
-            return owner
+    """Find the Lightning `Trainer` that is calling, if one is.
+
+    Lightning gives a dataset no handle on its trainer, so this looks for one among the callers.
+    """
+    loaded = (sys.modules.get(name) for name in _LIGHTNING)
+    if kinds := tuple(module.Trainer for module in loaded if module is not None):
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if isinstance(owner := frame.f_locals.get("self"), kinds):
+                return owner
     return None
 
 
 def check_lightning(trainer: Any, dataset: object, stream: TokenStream, placed: bool) -> None:
-    """`placed` is whether the dataset was given a position, by a state or by `seek`."""
+    """Refuse a Lightning run that would repeat batches or never end.
+
+    `placed` is whether the dataset was given a position, by a state or by `seek`.
+    """
     loader = trainer.train_dataloader
     if getattr(loader, "dataset", loader) is not dataset or not trainer.training:
         return
-    callers = {frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe())}
-    if trainer.ckpt_path and not placed and {"estimated_stepping_batches", "setup_data"} <= callers:
+    # There is a checkpoint, but the trainer's own step has not been restored from it yet.
+    if trainer.ckpt_path and not trainer.global_step and not placed:
         raise UsageError(
             "estimated_stepping_batches starts the loader before Lightning has read its position "
             "from the checkpoint, so the batches would start again. Use trainer.max_steps, or the "
-            "stream's own `steps`."
+            "stream's own `steps`. If the checkpoint is from step 0, call data.seek(0) first."
         )
     resumed = trainer.ckpt_path and trainer.global_step
     if resumed and not placed and not hasattr(loader, "load_state_dict"):
@@ -85,6 +91,6 @@ def check_lightning(trainer: Any, dataset: object, stream: TokenStream, placed: 
     steps = -(-stream.steps // trainer.accumulate_grad_batches)
     if not trainer.reload_dataloaders_every_n_epochs and not 0 <= trainer.max_steps <= steps:
         raise UsageError(
-            f"The stream ends after {steps:,} optimiser steps, and Lightning would then run empty "
-            "epochs for ever. Pass max_epochs=1, lower max_steps, or give the stream more epochs."
+            f"The stream ends after {steps:,} optimiser steps, but Lightning would go on to "
+            "further epochs. Pass max_epochs=1, lower max_steps, or give the stream more epochs."
         )

@@ -12,7 +12,7 @@ from tokenmill.order.shuffle import Window
 from tokenmill.storage.read_ahead import ReadAhead, ScatteredReads, tokens_ahead
 from tokenmill.stream.cache_size import has_room_for_next_windows, uses_disk_cache
 from tokenmill.stream.packing.pieces import Numbers, Pieces, start_reading
-from tokenmill.stream.source import Source
+from tokenmill.stream.source import SourceRows
 
 Fetch = Callable[[], tuple[Pieces, Ids]]  # waits for rows that were asked for
 
@@ -24,10 +24,10 @@ class RowFetcher:
 
     def __init__(
         self,
-        source: Source,
+        source: SourceRows,
         end: int,
         by_document: bool,
-        sources: Mapping[int, Source],
+        sources: Mapping[int, SourceRows],
         reads: ScatteredReads,
     ) -> None:
         self.source, self._end, self._by_document = source, end, by_document

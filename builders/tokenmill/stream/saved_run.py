@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.stream.inputs import Data, Input, Location, open_inputs
+from tokenmill.stream.inputs import Data, Location, OpenedSource, open_inputs
 from tokenmill.stream.resume import match_sources
 from tokenmill.stream.row_order import RowOrder
 from tokenmill.stream.source import RowCutter, check_same_rows
@@ -21,29 +21,29 @@ from tokenmill.tokens.compose import concatenate
 Saved = Location | Mapping[str, Any]
 
 
-class Replay(NamedTuple):
+class SavedRun(NamedTuple):
     order: RowOrder  # of whole batches, the rows of all ranks
-    inputs: list[Input]  # the sources that were found, under the state's names
+    inputs: list[OpenedSource]  # the sources that were found, under the state's names
     stop: int  # the step at which the stream ends. `order` goes on past its `epochs`
 
 
-def replay(data: Data, saved: Saved, dtype: DTypeLike | None = None) -> Replay:
+def open_saved_run(data: Data, saved: Saved, dtype: DTypeLike | None = None) -> SavedRun:
     """Several paths are one source's shards, as a shell's glob gives them, or a dataset each."""
     state = read_state(saved if isinstance(saved, Mapping) else read_state_file(storage.pin(saved)))
     if not isinstance(data, list | tuple):
-        return _replay(data, state, dtype)
+        return _open(data, state, dtype)
     if len(data) > 1:
         with contextlib.suppress(TokenmillError):
-            joined = _replay(data, state, dtype)
+            joined = _open(data, state, dtype)
             if len(joined.inputs) == len(state.sources):
                 return joined
-    return _replay({str(number): path for number, path in enumerate(data)}, state, dtype)
+    return _open({str(number): path for number, path in enumerate(data)}, state, dtype)
 
 
-def _replay(data: Data, state: StreamState, dtype: DTypeLike | None) -> Replay:
+def _open(data: Data, state: StreamState, dtype: DTypeLike | None) -> SavedRun:
     stop = Timeline(state).stop
     width = StreamSpec.parse(dtype=dtype).dtype or state.spec.dtype
-    spec = dataclasses.replace(state.spec, dtype=width, epochs=None, boundaries=False)
+    spec = dataclasses.replace(state.spec, dtype=width, epochs=None)
     revisions = [record.revision for record in state.sources if record.revision]
     opened = open_inputs(data, spec, revisions)
     for entry in sorted({one.entry for one in opened}):  # the stream may have read `open_tokens`
@@ -51,17 +51,17 @@ def _replay(data: Data, state: StreamState, dtype: DTypeLike | None) -> Replay:
         if len(parts) > 1:
             joined = concatenate([one.tokens for one in parts])
             opened.append(dataclasses.replace(parts[0], tokens=joined))
-    identities = [(one.name, one.tokens.identity()) for one in opened]
+    at_hand = [RowCutter(one, "concat", None, spec).record() for one in opened]
     records = [dataclasses.replace(record, dropped=True) for record in state.sources]
     cutters: list[RowCutter] = []
     for slot, record in sorted(enumerate(state.sources), key=lambda pair: pair[1].dropped):
-        if not (found := match_sources((record,), identities)):
+        if not (found := match_sources([record], at_hand)):
             continue
         # A dropped source may have left its name to a newer one.
         taken = any(cutter.input.name == record.name for cutter in cutters)
         name = f"{record.name} (before the remix)" if taken else record.name
         one = dataclasses.replace(opened[min(found)], name=name)
-        cutters.append(RowCutter(one, record.packing, spec))
+        cutters.append(RowCutter(one, record.packing, record.overlong, spec))
         check_same_rows(record, cutters[-1].record())
         records[slot] = dataclasses.replace(record, name=name, dropped=False)
     if not cutters:
@@ -70,4 +70,4 @@ def _replay(data: Data, state: StreamState, dtype: DTypeLike | None) -> Replay:
             f"The state was saved with other data: none of its sources is here. They are: {names}."
         )
     state = dataclasses.replace(state, spec=spec, sources=tuple(records))
-    return Replay(RowOrder(state, cutters, 0, 1), [cutter.input for cutter in cutters], stop)
+    return SavedRun(RowOrder(state, cutters, 0, 1), [cutter.input for cutter in cutters], stop)
