@@ -1,13 +1,16 @@
 """The commands that scan data give the same result however they are spread."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
 import tokenmill
 from tests.support import builds
 from tests.support.kills import published
-from tokenmill.tokens import cutting
+from tokenmill.storage import Cache
+from tokenmill.tokens import cutting, verify, verify_units
 
 
 @pytest.fixture(scope="module")
@@ -33,3 +36,20 @@ def test_decontaminate_gives_one_view_on_any_workers_and_parts(data, tmp_path, m
     assert run("parts").report == whole.report
     assert published(tmp_path / "parts") == published(whole.path)
     assert not (tmp_path / "parts" / ".tokenmill").exists()
+
+
+def test_verify_gives_one_verdict_on_any_workers_and_parts(data, tmp_path, monkeypatch, cli):
+    whole, copy = tokenmill.verify(data), shutil.copytree(data, tmp_path / "copy")
+    assert "once more without --part" in cli("verify", copy, "--part", "0/2").stdout
+    assert tokenmill.verify(copy) == whole
+    monkeypatch.setattr(verify, "UNIT_TOKENS", 1000)
+    assert tokenmill.verify(copy, workers=2) == whole
+
+    (shard,) = copy.rglob("*.bin")
+    shard.write_bytes(shard.read_bytes()[::-1])
+    for part in range(2):
+        tokenmill.verify(copy, part=(part, 2))
+    monkeypatch.setattr(verify_units, "check_shard", lambda *_: None)
+    with pytest.raises(tokenmill.DataError, match="only its unit is redone"):
+        tokenmill.verify(copy)
+    assert not any(Path(Cache().folder()).glob("verify/*"))

@@ -13,18 +13,25 @@ DOCS = documents(300)
 IDS = np.array(flat(DOCS), np.uint16)
 
 
-@pytest.fixture(params=[None, 97], autouse=True)
+@pytest.fixture(params=[None, 97, 193], autouse=True)
 def step(request, monkeypatch):
-    """What is found must not depend on where the scan's steps fall."""
+    """What is found must not depend on where the scan's steps or units fall."""
     if request.param:
-        monkeypatch.setattr(verify, "scan", lambda tokens: compose.scan(tokens, request.param))
+        monkeypatch.setattr(verify, "scan", functools.partial(compose.scan, size=97))
         monkeypatch.setattr(compose, "_SCAN_DOCUMENTS", 7)
+    if request.param == 193:
+        monkeypatch.setattr(verify, "UNIT_TOKENS", 193)
+
+
+def check_content(*arguments, **options):
+    content = verify.Content(*arguments, **options)
+    return content.findings([content.scan(*span) for span in content.ranges()])
 
 
 def check(docs, indexed=True, made_from="other", **info):
     lengths = list(map(len, docs)) if indexed else None
     tokens = ArrayTokens(flat(docs), lengths, **{"dtype": "<u2", "eos_id": EOS} | info)
-    return verify.check_content(tokens, made_from, "train")
+    return check_content(tokens, made_from, "train")
 
 
 check_ids = functools.partial(check, indexed=False)
@@ -114,7 +121,7 @@ def test_every_damaged_block_of_an_array_is_named(tmp_path):
     path = write_array(tmp_path / "a", random_rows(16, 64), (4, 32))
     (path / "1.0").unlink()
     (path / "3.1").write_bytes(b"cut")
-    first, second = verify.check_content(open_tokens(path), "other", "train").problems
+    first, second = check_content(open_tokens(path), "other", "train").problems
     assert "1.0 is missing" in first
     assert "3.1 is damaged" in second
 
@@ -124,7 +131,7 @@ def test_a_document_that_lacks_the_stated_bos_is_found():
 
     def problems():
         tokens = ArrayTokens(flat(docs), list(map(len, docs)), dtype="<u2")
-        return verify.check_content(tokens, "text", "train", omits_eos=True, bos_id=7)
+        return check_content(tokens, "text", "train", omits_eos=True, bos_id=7)
 
     assert problems() == verify.Findings()
     docs[200][0] = 8

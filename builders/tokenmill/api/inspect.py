@@ -10,16 +10,18 @@ from numpy.typing import DTypeLike
 from tokenmill import storage
 from tokenmill.counts import Count, parse_count
 from tokenmill.errors import DataError, NotFoundError, TokenmillError, UsageError
-from tokenmill.formats.built_check import check_built
+from tokenmill.formats.built_check import check_small_files
 from tokenmill.formats.corpus import Corpus
 from tokenmill.pages.writing import page_file
+from tokenmill.parallel.units import Spread, part_is_done
 from tokenmill.report import log
 from tokenmill.splits import TRAIN
 from tokenmill.storage import shown
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.open import Data, open_corpus
 from tokenmill.tokens.summary import summarise
-from tokenmill.tokens.verify import MAX_PROBLEMS, MadeFrom, check_content
+from tokenmill.tokens.verify import MAX_PROBLEMS, Content, MadeFrom
+from tokenmill.tokens.verify_units import Verification, verification
 from tokenmill.tokens.view import check_view, drawn_from
 
 T = TypeVar("T")
@@ -90,11 +92,16 @@ def verify(
     vocab_size: Count | None = None,
     tokenizer: Any = None,
     partial: bool = False,
+    workers: Count | None = None,
+    ray: str | None = None,
+    part: str | tuple[int, int] | None = None,
 ) -> dict[str, Any]:
     """Read everything. Raise a `DataError` that lists the problems, or return what was checked.
 
-    `tokenizer` supplies `eos_id` and `vocab_size` for data that does not state them.
+    `tokenizer` supplies `eos_id` and `vocab_size` for data that does not state them. A `part`
+    passes no verdict, and returns only a `summary`: the last call, without `part`, reports for all.
     """
+    spread = Spread.parse(workers, ray, part)
     size = None if vocab_size is None else parse_count(vocab_size, "vocab_size")
     if tokenizer is not None:
         from tokenmill.tokenizer import load_tokenizer
@@ -108,6 +115,10 @@ def verify(
     if isinstance(corpus, str):
         from tokenmill.sparse import files
 
+        if spread != Spread():
+            raise UsageError(
+                "BINPACK is read by one process. Leave out --workers, --ray and --part."
+            )
         if problems := list(files.check(corpus)):
             raise VerifyError(problems)
         positions = files.describe(corpus)["documents"]
@@ -117,22 +128,28 @@ def verify(
             "checked": ["sizes", "targets"],
             "warnings": [],
         }
-    return _verify_tokens(_narrowed(corpus, split, source))
+    with verification(_narrowed(corpus, split, source), spread) as run:
+        problems, report = _verify_tokens(run)
+    if problems:
+        raise VerifyError(problems)
+    return report
 
 
-def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
-    manifest = corpus.origin
+def _verify_tokens(run: Verification) -> tuple[list[str], dict[str, Any]]:
+    """Return the problems, and a report of what was checked."""
+    corpus, manifest = run.corpus, run.corpus.origin
     made_from: MadeFrom = "other"
     problems, stored = list(corpus.problems), corpus
     if corpus.view:
         if damaged := list(check_view(corpus)):
-            raise VerifyError(damaged)
+            return damaged, {}
         stored = drawn_from(corpus)
     if manifest:
         made_from = "features" if manifest.targets else "copied" if manifest.verbatim else "text"
         kept = {s: {n: manifest.splits[s][n] for n in names} for s, names in stored.splits.items()}
         narrowed = dataclasses.replace(manifest, splits=kept)
-        problems += check_built(dataclasses.replace(stored, manifest=narrowed))
+        problems += check_small_files(stored.location, narrowed)
+        problems += run.shards(stored.location, narrowed)
     omits_eos, bos_id = (manifest.omits_eos, manifest.bos_id) if manifest else (False, None)
     files_are_whole = not problems
     parts = {
@@ -142,12 +159,16 @@ def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
     }
     warnings: list[str] = []
     largest, eos_checked = max(map(len, parts.values())), False
+    contents = []
     for label, tokens in parts.items():
         no_eos = omits_eos or tokens.mask is not None  # a conversation ends as its template says
+        contents.append(Content(tokens, made_from, label, len(tokens) == largest, no_eos, bos_id))
+    scans = run.scans(contents)
+    if run.spread.part:
+        return [], {"summary": part_is_done("checked")}
+    for content, own in zip(contents, scans, strict=True):
         try:
-            findings = check_content(
-                tokens, made_from, label, len(tokens) == largest, omits_eos=no_eos, bos_id=bos_id
-            )
+            findings = content.findings(own)
         except NotFoundError:
             if files_are_whole:
                 raise
@@ -162,7 +183,7 @@ def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
     for warning in warnings:
         log.warning("%s", warning)
     if problems:
-        raise VerifyError(problems)
+        return problems, {}
 
     first = next(iter(parts.values()))
     documents = [tokens.num_documents for tokens in parts.values()]
@@ -177,7 +198,7 @@ def _verify_tokens(corpus: Corpus) -> dict[str, Any]:
         "EOS": eos_checked,
         "targets": made_from == "features",
     }
-    return {
+    return [], {
         "tokens": sum(map(len, parts.values())),
         "documents": None if None in documents else sum(filter(None, documents)),
         "checked": [name for name, done in checked.items() if done],

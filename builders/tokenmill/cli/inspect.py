@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import tokenmill
-from tokenmill.cli.flags import Decorator, as_json, option, reading_tokens
+from tokenmill.cli.flags import Decorator, as_json, option, reading_tokens, spreading
 from tokenmill.report import printable, table
 from tokenmill.splits import TRAIN
 
@@ -54,6 +54,7 @@ def inspect(paths: Sequence[str], as_json: bool, **flags: Any) -> None:
 @click.command()
 @_reading
 @option("--vocab-size N", "For data that does not state its vocabulary.")
+@spreading
 def verify(paths: Sequence[str], **flags: Any) -> None:
     """Read all of the data, and report what is wrong.
 
@@ -61,6 +62,9 @@ def verify(paths: Sequence[str], **flags: Any) -> None:
     or URL.
     """
     found = tokenmill.verify(paths, **flags)
+    if flags["part"] is not None:
+        print(found["summary"])
+        return
     counts = [f"{found[noun]:,} {noun}" for noun in ("tokens", "documents") if found[noun]]
     print(f"ok: {' in '.join(counts)}. Checked: {', '.join(found['checked'])}.")
 

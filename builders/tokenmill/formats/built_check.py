@@ -24,20 +24,31 @@ def check_built(corpus: Corpus) -> Iterator[str]:
     """
     manifest = corpus.manifest
     assert manifest is not None
+    yield from check_small_files(corpus.location, manifest)
+    with progress("checksums", sum(shard.tokens for shard in manifest.shards())) as advance:
+        for shard in manifest.shards():
+            if problem := check_shard(corpus.location, manifest, shard):
+                yield problem
+            advance(shard.tokens)
+
+
+def check_small_files(folder: str, manifest: Manifest) -> Iterator[str]:
+    """Yield what is wrong with the files that belong to no shard, such as the tokenizer's."""
     for name, checksum in manifest.files.items():
         try:
-            if digest(storage.read_bytes(storage.join(corpus.location, name))) != checksum:
+            if digest(storage.read_bytes(storage.join(folder, name))) != checksum:
                 yield f"{name} fails its checksum. Delete it and run the build again."
         except NotFoundError:
             yield f"{name} is missing. Run the build again."
-    files = ShardFiles(corpus.location, manifest, storage.Cache())
-    with progress("checksums", sum(shard.tokens for shard in manifest.shards())) as advance:
-        for shard in manifest.shards():
-            problem = _check_files(corpus.location, manifest, shard)
-            problem = problem or _check_index(files, manifest, shard)
-            if problem:
-                yield f"{problem} Delete it and run the build again: only its unit is redone."
-            advance(shard.tokens)
+
+
+def check_shard(folder: str, manifest: Manifest, shard: Shard) -> str | None:
+    """Read one shard's files afresh, and return what is wrong with them, if anything."""
+    problem = _check_files(folder, manifest, shard)
+    problem = problem or _check_index(
+        ShardFiles(folder, manifest, storage.Cache()), manifest, shard
+    )
+    return problem and f"{problem} Delete it and run the build again: only its unit is redone."
 
 
 def _check_files(folder: str, manifest: Manifest, shard: Shard) -> str | None:

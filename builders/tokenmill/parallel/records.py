@@ -14,7 +14,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from tokenmill import storage
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, NotFoundError
 from tokenmill.storage.checksums import digest
 
 if TYPE_CHECKING:
@@ -42,14 +42,14 @@ class Record:
 
     def read(self, first: int = 0, last: int = 1) -> bytes:
         """Return sections `first` to `last - 1`, end to end. A damaged record is removed."""
-        header = storage.read_bytes(self.path, first * _ENTRY, last * _ENTRY)
+        header = self._bytes(first * _ENTRY, last * _ENTRY)
         if len(header) != (last - first) * _ENTRY:
             self._discard()
         entries = np.frombuffer(header, "<u8").reshape(-1, 3).tolist()
         low, high = entries[0][0], entries[-1][1]
         if not low <= high < 1 << 62:
             self._discard()
-        data = memoryview(content := storage.read_bytes(self.path, low, high))
+        data = memoryview(content := self._bytes(low, high))
         for start, end, checksum in entries:
             if xxh3_64_intdigest(data[start - low : end - low]) != checksum:
                 self._discard()
@@ -60,6 +60,12 @@ class Record:
         import pyarrow as pa
 
         return pa.ipc.open_stream(self.read()).read_all()
+
+    def _bytes(self, start: int, stop: int) -> bytes:
+        try:
+            return storage.read_bytes(self.path, start, stop)
+        except NotFoundError:  # another worker found the damage first
+            self._discard()
 
     def _discard(self) -> NoReturn:
         storage.remove(self.path)

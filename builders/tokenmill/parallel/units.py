@@ -76,6 +76,11 @@ class Step(Generic[T]):
     size_a_process: int = 1 << 27  # less work than this is done sooner than a process can start
     threads: bool = True  # False if the function holds the GIL, or is not safe on threads
 
+    def only(self, numbers: Sequence[int]) -> "Step[T]":
+        """Return the same step over some of its units."""
+        units, sizes = [self.units[n] for n in numbers], [self.sizes[n] for n in numbers]
+        return replace(self, units=units, sizes=sizes)
+
 
 def map_units(step: Step[Sections], records: Sequence[Record], spread: Spread) -> None:
     """Write each unit's result to its record, unless that exists.
@@ -85,10 +90,9 @@ def map_units(step: Step[Sections], records: Sequence[Record], spread: Spread) -
     share = spread.share(range(len(records)))
     missing = [number for number in share if not records[number].exists()]
     recorded: Step[Any] = replace(
-        step,
+        step.only(missing),
         function=functools.partial(_record, step.function),
         units=[(step.units[number], records[number]) for number in missing],
-        sizes=[step.sizes[number] for number in missing],
     )
     run_units(recorded, spread)
 

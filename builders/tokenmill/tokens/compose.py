@@ -105,15 +105,18 @@ def as_samples(tokens: Tokens, length: int) -> Tokens:
     return _EqualRows(tokens, info)
 
 
-def scan(tokens: Tokens, size: int = _SCAN_TOKENS) -> Iterator[tuple[int, Ids]]:
-    """Every token in order, as (offset, ids). Each step overwrites the ids of the one before."""
-    buffer = np.empty(min(size, len(tokens)), tokens.dtype)
-    ahead = ReadAhead(tokens)
-    for start in range(0, len(tokens), size):
-        ids = buffer[: len(tokens) - start]
-        tokens.read_into(ids, start)
-        ahead.reached(start + len(ids))
-        yield start, ids
+def scan(
+    tokens: Tokens, size: int = _SCAN_TOKENS, *, start: int = 0, stop: int | None = None
+) -> Iterator[tuple[int, Ids]]:
+    """Yield the tokens in order, as (offset, ids). Each step overwrites the ids of the last."""
+    stop = len(tokens) if stop is None else stop
+    buffer = np.empty(min(size, stop - start), tokens.dtype)
+    ahead = ReadAhead(tokens, stop)
+    for at in range(start, stop, size):
+        ids = buffer[: stop - at]
+        tokens.read_into(ids, at)
+        ahead.reached(at + len(ids))
+        yield at, ids
 
 
 def scan_bounds(

@@ -3,25 +3,27 @@
 Ids past the vocabulary, long runs of zeros, stretches of the wrong width, and EOS tokens that are
 doubled or absent. Real corpora hold the odd empty or cut document, so an EOS fault is a problem
 from one document in a hundred, and a warning below that.
+
+Any range of the ids can be scanned by itself. It gives a few tallies, which add up to the findings.
 """
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Literal
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats import width
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
-from tokenmill.report import progress
 from tokenmill.tokens.compose import scan, scan_bounds
 
 ZERO_RUN = 128  # a lost disk sector of 32-bit ids
 ANY_VOCABULARY = 1 << 24
 MAX_PROBLEMS = 20
+UNIT_TOKENS = 1 << 26
 
 _LAST_IDS = (50256, 100257, 199999)  # the EOS of GPT-2, cl100k and o200k: each its largest id
 _WIDTH_SAMPLE, _WIDTH_STRIDE = 1 << 10, 1 << 15
@@ -40,7 +42,7 @@ class Findings:
 
 
 def guess_eos(tokens: Tokens) -> tuple[int, str] | None:
-    """The likely EOS of data that states none, and why."""
+    """Return the likely EOS of data that states none, and the reason for thinking so."""
     if tokens.info.row_length:
         return None
     if (count := tokens.num_documents or 0) >= 8:
@@ -54,50 +56,75 @@ def guess_eos(tokens: Tokens) -> tuple[int, str] | None:
     return (largest, "the largest id, as in OpenAI's tokenizers") if largest in _LAST_IDS else None
 
 
-def check_content(
-    tokens: Tokens,
-    made_from: MadeFrom,
-    label: str,
-    expect_eos: bool = True,
-    *,
-    omits_eos: bool = False,
-    bos_id: int | None = None,
-) -> Findings:
-    """`expect_eos` is False for a small split, which may lie within one long document.
+@dataclass(frozen=True)
+class Content:
+    """One source of one split, and what is expected of its ids."""
 
-    With `omits_eos`, documents are known to end with none. Each must begin with a `bos_id`.
-    """
-    findings, done = Findings(), 0
-    try:
-        checks: list[_Check] = [_Range(tokens)]
-        if made_from in ("copied", "other"):
-            checks += [_Zeros(tokens), _Width(tokens)]
-        if bos_id is not None:
-            checks.append(_Bos(tokens, bos_id))
-        if made_from in ("text", "other") and not omits_eos:
-            checks.append(eos := _Eos(tokens, made_from == "text", expect_eos))
-            findings.eos_checked = eos.id is not None
-        with progress(f"checking {label}", len(tokens)) as advance:
-            for start, ids in scan(tokens):
+    tokens: Tokens
+    made_from: MadeFrom
+    label: str
+    expect_eos: bool = True  # False for a small split, which may lie within one long document
+    omits_eos: bool = False  # documents are known to end with none
+    bos_id: int | None = None  # with which each document must begin
+
+    def ranges(self) -> list[tuple[int, int]]:
+        """Cut the ids into units, of whole blocks where the format has them."""
+        block, size = self.tokens.info.block_tokens or 1, len(self.tokens)
+        step = max(UNIT_TOKENS // block, 1) * block
+        return [(start, min(start + step, size)) for start in range(0, size, step)]
+
+    def scan(self, start: int, stop: int) -> dict[str, Any]:
+        """Check one range. Return, as plain data, each check's tallies or what stopped the scan."""
+        done = start
+        try:
+            checks = self._checks()
+            for check in checks:
+                check.begin(start, stop)
+            for at, ids in scan(self.tokens, start=start, stop=stop):
                 for check in checks:
-                    check.feed(start, ids)
-                advance(len(ids))
-                done = start + len(ids)
-    except DataError as error:
-        findings.problems += dict.fromkeys([str(error), *_unreadable_blocks(tokens, done)])
+                    check.feed(at, ids)
+                done = at + len(ids)
+        except DataError as error:
+            return {"unreadable": [str(error), *_unreadable_blocks(self.tokens, done, stop)]}
+        except NotFoundError as error:
+            return {"missing": str(error)}
+        return {"tallies": [{k: astuple(v) for k, v in each.tallies.items()} for each in checks]}
+
+    def findings(self, scans: Sequence[dict[str, Any]]) -> Findings:
+        """Add up the scans of all the ranges, in order."""
+        if missing := next((each["missing"] for each in scans if "missing" in each), None):
+            raise NotFoundError(missing)
+        if unreadable := [problem for each in scans for problem in each.get("unreadable", ())]:
+            return Findings(list(dict.fromkeys(unreadable)))
+        findings = Findings()
+        for place, check in enumerate(self._checks()):
+            for each in scans:
+                for name, tally in each["tallies"][place].items():
+                    check.tallies[name].merge(_Tally(*tally))
+            findings.eos_checked |= isinstance(check, _Eos) and check.id is not None
+            for serious, text in check.report():
+                (findings.problems if serious else findings.warnings).append(
+                    f"{self.label}: {text}"
+                )
         return findings
-    for check in checks:
-        for serious, text in check.report():
-            (findings.problems if serious else findings.warnings).append(f"{label}: {text}")
-    return findings
+
+    def _checks(self) -> list["_Check"]:
+        checks: list[_Check] = [_Range(self.tokens)]
+        if self.made_from in ("copied", "other"):
+            checks += [_Zeros(self.tokens), _Width(self.tokens)]
+        if self.bos_id is not None:
+            checks.append(_Bos(self.tokens, self.bos_id))
+        if self.made_from in ("text", "other") and not self.omits_eos:
+            checks.append(_Eos(self.tokens, self.made_from == "text", self.expect_eos))
+        return checks
 
 
-def _unreadable_blocks(tokens: Tokens, start: int) -> Iterator[str]:
-    """The first fault of each later block, so that one run names all that must be fetched again."""
+def _unreadable_blocks(tokens: Tokens, start: int, stop: int) -> Iterator[str]:
+    """Yield the first fault of each block, so that one run names all that must be fetched again."""
     if not (size := tokens.info.block_tokens):
         return
     faults, row = 0, tokens.info.row_length or 1
-    for first in range(start - start % size, len(tokens), size):
+    for first in range(start - start % size, stop, size):
         try:
             tokens[first : first + row]  # one row touches every chunk of its block
         except DataError as error:
@@ -106,28 +133,39 @@ def _unreadable_blocks(tokens: Tokens, start: int) -> Iterator[str]:
                 return
 
 
+@dataclass
 class _Tally:
-    """How many places there are, and the first."""
+    """How many places there are of some kind, the first of them, and the length of the longest."""
 
-    def __init__(self) -> None:
-        self.count = self.first = 0
+    count: int = 0
+    first: int = 0
+    longest: int = 0
 
-    def add(self, offsets: Offsets) -> None:
-        if len(offsets) and not self.count:
-            self.first = int(offsets[0])
-        self.count += len(offsets)
+    def add(self, offsets: Offsets, longest: int = 0) -> None:
+        if len(offsets):
+            self.merge(_Tally(len(offsets), int(offsets[0]), longest))
+
+    def merge(self, later: "_Tally") -> None:
+        self.first = self.first if self.count else later.first
+        self.count, self.longest = self.count + later.count, max(self.longest, later.longest)
 
 
 class _Check:
+    """Looks for one kind of fault. All that it learns from the ids is in its `tallies`."""
+
     def __init__(self, tokens: Tokens) -> None:
         self.tokens = tokens
-        self.found = _Tally()
+        self.tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self.found = self.tallies["found"]
+
+    def begin(self, start: int, stop: int) -> None:
+        """Prepare to be fed this range, in order."""
 
     def feed(self, start: int, ids: Ids) -> None:
         raise NotImplementedError
 
     def report(self) -> Iterator[tuple[bool, str]]:
-        """Each finding, and whether it is a problem rather than a warning."""
+        """Yield each finding, and whether it is a problem rather than a warning."""
         raise NotImplementedError
 
     def place(self, offset: int) -> str:
@@ -154,59 +192,63 @@ class _Range(_Check):
 
 
 class _Zeros(_Check):
-    def __init__(self, tokens: Tokens) -> None:
-        super().__init__(tokens)
-        self._open: list[int] = []  # the start of a run that reaches the end of what was fed
-        self._longest = 0
-        self._padding = _Tally()
+    """A run belongs to the range in which it starts, and is followed past the end of that."""
+
+    def begin(self, start: int, stop: int) -> None:
+        self._start, self._stop = start, stop
+        # The start of a run that reaches the end of what was fed.
+        self._open = [start - 1] if start and self.tokens[start - 1] == 0 else []
+
+    def _end_of_run(self, at: int) -> int:
+        for start, ids in scan(self.tokens, start=at):
+            if ids.any():
+                return start + int((ids != 0).argmax())
+        return len(self.tokens)
 
     def feed(self, start: int, ids: Ids) -> None:
         zero = np.concatenate([[bool(self._open)], ids == 0])
         edges = np.flatnonzero(zero[1:] != zero[:-1]) + start
         edges = np.concatenate([np.array(self._open, np.int64), edges])
-        if len(edges) % 2 and start + len(ids) == len(self.tokens):
-            edges = np.append(edges, len(self.tokens))
+        if len(edges) % 2 and start + len(ids) == self._stop and edges[-1] >= self._start:
+            edges = np.append(edges, self._end_of_run(self._stop))
         self._open = edges[len(edges) // 2 * 2 :].tolist()
         runs = edges[: len(edges) // 2 * 2].reshape(-1, 2)
-        starts, stops = runs[runs[:, 1] - runs[:, 0] >= ZERO_RUN].T
+        starts, stops = runs[(runs[:, 1] - runs[:, 0] >= ZERO_RUN) & (runs[:, 0] >= self._start)].T
         if row := self.tokens.info.row_length:
             padding = (stops - starts < row) & ((stops % row == 0) | (starts % row == 0))
-            self._padding.add(starts[padding])
+            self.tallies["padding"].add(starts[padding])
             starts, stops = starts[~padding], stops[~padding]
-        self.found.add(starts)
-        self._longest = max(self._longest, int((stops - starts).max(initial=0)))
+        self.found.add(starts, int((stops - starts).max(initial=0)))
 
     def report(self) -> Iterator[tuple[bool, str]]:
         if self.found.count:
             text = (
-                f"long runs of zeros: {self.found.count:,}, of up to {self._longest:,} tokens. The "
-                f"first starts at {self.place(self.found.first)}. Space was set aside and never "
-                "written, or a copy was interrupted: make the file again."
+                f"long runs of zeros: {self.found.count:,}, of up to {self.found.longest:,} "
+                f"tokens. The first starts at {self.place(self.found.first)}. Space was set aside "
+                "and never written, or a copy was interrupted: make the file again."
             )
             yield True, text
-        if self._padding.count:
-            yield False, f"{self._padding.count:,} rows seem to be padded with zeros."
+        if padded := self.tallies["padding"].count:
+            yield False, f"{padded:,} rows seem to be padded with zeros."
 
 
 class _Width(_Check):
     """A header may be wrong, and `cat` joins files of any widths."""
 
-    _shown = 0
-
     def feed(self, start: int, ids: Ids) -> None:
         places = np.arange(0, len(ids), _WIDTH_STRIDE)
         verdicts = width.judge([ids[at : at + _WIDTH_SAMPLE].tobytes() for at in places])
         differs = verdicts.contradict(ids.dtype)
-        if differs.any() and not self.found.count:
-            self._shown = int(verdicts.widths[differs][0])
         self.found.add(places[differs] + start)
 
     def report(self) -> Iterator[tuple[bool, str]]:
         if self.found.count:
+            sample = self.tokens[self.found.first : self.found.first + _WIDTH_SAMPLE]
+            shown = int(width.judge([sample.tobytes()]).widths[0])
             text = (
                 f"wrong width: around {self.place(self.found.first)} the ids look like "
-                f"{width.DTYPES[self._shown]}, not {self.tokens.dtype} "
-                f"({width.REASONS[self._shown]}). Write the data again in one width."
+                f"{width.DTYPES[shown]}, not {self.tokens.dtype} "
+                f"({width.REASONS[shown]}). Write the data again in one width."
             )
             yield True, text
 
@@ -214,12 +256,12 @@ class _Width(_Check):
 class _IndexWalk:
     """Follows a scan through the document index."""
 
-    def __init__(self, tokens: Tokens) -> None:
-        self._index = scan_bounds(tokens)
+    def __init__(self, tokens: Tokens, start: int) -> None:
+        self._index = scan_bounds(tokens, tokens.document_at(start) if start else 0)
         self._bounds: Offsets = np.zeros(0, np.int64)
 
     def within(self, start: int, stop: int) -> Offsets:
-        """The distinct bounds from `start` to `stop` inclusive. This reads the whole index too."""
+        """Return the distinct bounds from `start` to `stop` inclusive. Reading checks them too."""
         while not len(self._bounds) or self._bounds[-1] <= stop:
             if (more := next(self._index, None)) is None:
                 break
@@ -232,7 +274,10 @@ class _IndexWalk:
 class _Bos(_Check):
     def __init__(self, tokens: Tokens, bos_id: int) -> None:
         super().__init__(tokens)
-        self._id, self._index = bos_id, _IndexWalk(tokens)
+        self._id = bos_id
+
+    def begin(self, start: int, stop: int) -> None:
+        self._index = _IndexWalk(self.tokens, start)
 
     def feed(self, start: int, ids: Ids) -> None:
         bounds = self._index.within(start, start + len(ids))
@@ -258,10 +303,13 @@ class _Eos(_Check):
         guess = guess_eos(tokens) if tokens.eos_id is None else None
         self.id = guess[0] if guess else tokens.eos_id
         self._indexed = tokens.num_documents is not None and not tokens.info.row_length
-        self._index = _IndexWalk(tokens)
-        self._previous = False
-        self._seen = self._documents = 0
-        self._unended, self._unbegun = _Tally(), _Tally()
+        self._seen, self._documents, self._unended, self._unbegun = (
+            self.tallies[name] for name in ("seen", "documents", "unended", "unbegun")
+        )
+
+    def begin(self, start: int, stop: int) -> None:
+        self._index = _IndexWalk(self.tokens, start if self._indexed else 0)
+        self._previous = bool(start and self.tokens[start - 1] == self.id)
 
     def feed(self, start: int, ids: Ids) -> None:
         stop = start + len(ids)
@@ -271,10 +319,10 @@ class _Eos(_Check):
         is_eos: NDArray[np.bool_] = np.concatenate([[self._previous], ids == self.id])
         self._previous = bool(is_eos[-1])
         places = np.flatnonzero(is_eos[1:])
-        self._seen += len(places)
+        self._seen.count += len(places)
         begins, ends = bounds[bounds < stop] - start, bounds[bounds > start] - start
         self.found.add(np.setdiff1d(places[is_eos[places]], begins, assume_unique=True) + start)
-        self._documents += len(begins)
+        self._documents.count += len(begins)
         self._unbegun.add(begins[~is_eos[begins + 1]] + start)
         self._unended.add(ends[~is_eos[ends]] + start - 1)
 
@@ -285,7 +333,7 @@ class _Eos(_Check):
                 yield False, "the EOS is not known, so it was not checked. Pass --eos-id."
             return
         eos = f"EOS ({self.id}{'' if stated else ', a guess'})"
-        documents = self._documents or self._seen - self.found.count
+        documents = self._documents.count or self._seen.count - self.found.count
         if self.found.count and not self._exact:
             common = self.found.count * (100 if stated else 2) >= documents
             text = (
@@ -306,6 +354,6 @@ class _Eos(_Check):
                     "A model cannot tell where those end."
                 )
                 yield self._exact or (stated and bare.count * 100 >= documents), text
-        elif not self._seen and not rows and self._expected:
+        elif not self._seen.count and not rows and self._expected:
             text = f"absent {eos}: it never occurs. The id is wrong, or documents run together."
             yield True, text
