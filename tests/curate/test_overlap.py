@@ -112,9 +112,9 @@ def test_documents_that_follow_their_delimiter_match_those_that_precede_it():
     assert [row[0] for row in found(stored([[3, 4], [9], [1, 2]]), delimiter_first)] == [0, 2]
 
 
-def test_a_wrong_eos_in_a_small_file_is_pointed_out(caplog):
-    assert found(stored([[1], [2]], indexed=False), stored([[1]]), eos_id=9) == []
-    assert "counts as one document" in caplog.text
+def test_a_wrong_eos_in_a_small_file_is_refused_and_not_taken_for_no_overlap():
+    with pytest.raises(DataError, match=r"no EOS \(id 9\).*--eos-id"):
+        found(stored([[1], [2]], indexed=False), stored([[1]]), eos_id=9)
 
 
 def test_a_wrong_eos_is_refused_rather_than_loading_the_whole_file(monkeypatch):

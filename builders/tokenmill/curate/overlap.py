@@ -6,9 +6,7 @@ the larger has too; the table is cut down to those, and the smaller side is scan
 Either way the matches come in order, and each has been confirmed id by id.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -42,24 +40,28 @@ class _Table(Protocol):
     def __len__(self) -> int: ...
 
     def keep(self, entries: Offsets) -> None:
-        """Drop all but these, which ascend and are then numbered from 0."""
+        """Drop all but `entries`, which ascend and are then numbered from 0."""
 
     def overlook(self, seen: NDArray[np.bool_]) -> None:
-        """A hint that these entries need not be found again before the next `keep`."""
+        """Allow the table not to find the entries in `seen` again, until the next `keep`."""
 
-    def places(self, entries: Offsets) -> Offsets: ...
+    def places(self, entries: Offsets) -> Offsets:
+        """Return the offset at which each entry lies in the table's side."""
 
     def first_matches(self, block: Block) -> _Pairs:
-        """The block's documents that match, and an entry for each."""
+        """Return the block's documents that match, and an entry for each."""
 
     def all_matches(self, block: Block, seen: NDArray[np.bool_]) -> _Pairs:
-        """Ascending offsets in the block, and the entry that each matches."""
+        """Return the ascending offsets in the block that match, and an entry for each."""
 
 
 def find_overlap(
     tokens: Tokens, against: Tokens, ngram: int | None = None, eos_id: int | None = None
 ) -> Iterator[Matches]:
-    """The arguments are checked at once; the work is done as the result is read."""
+    """Find the documents of `tokens` that `against` holds, or that share `ngram` ids with it.
+
+    The arguments are checked at once, and the work is done as the result is read.
+    """
     if ngram is not None and not 1 <= ngram <= MAX_NGRAM:
         raise UsageError(f"--ngram is {ngram}; it must be from 1 to {MAX_NGRAM:,}.")
     if len({tokens.eos_id, against.eos_id} - {None}) > 1:
@@ -74,7 +76,10 @@ def find_overlap(
             "The data has no document index and does not state its EOS. Pass --eos-id."
         )
     dtype = np.promote_types(tokens.dtype, against.dtype)
-    return _matches(Side(tokens, dtype, eos_id), Side(against, dtype, eos_id), ngram)
+    # The smaller side may be a passage. If the larger has no EOS, the id is wrong.
+    own = Side(tokens, dtype, eos_id, may_be_one_document=len(tokens) < len(against))
+    other = Side(against, dtype, eos_id, may_be_one_document=len(against) <= len(tokens))
+    return _matches(own, other, ngram)
 
 
 def _matches(own: Side, other: Side, ngram: int | None) -> Iterator[Matches]:
@@ -114,13 +119,9 @@ def _keep_shared(table: _Table, other: Side) -> Offsets:
 
 
 def _scan(side: Side, match: Callable[[Block], _Pairs]) -> Iterator[tuple[Block, _Pairs]]:
-    """Each block in order, with its matches, which threads work out a few blocks ahead."""
-    waiting: deque[tuple[Block, pool.Task[_Pairs]]] = deque()
+    """Yield each block in order, with its matches, which threads work out a few blocks ahead."""
+    matched = pool.ahead(lambda block: (block, match(block)), side.blocks(), _THREADS)
     with progress("scanning", len(side.tokens)) as advance:
-        for block in side.blocks():
-            waiting.append((block, pool.submit(partial(match, block))))
+        for block, pairs in matched:
             advance(len(block.ids))
-            if len(waiting) > _THREADS:
-                oldest, result = waiting.popleft()
-                yield oldest, result.result()
-        yield from ((block, result.result()) for block, result in waiting)
+            yield block, pairs

@@ -15,7 +15,7 @@ _FACTORS = np.array([xxh3_64_intdigest(bytes([i])) for i in range(_SHORT)], np.u
 
 
 def hash_bodies(block: Block) -> NDArray[np.uint64]:
-    """xxh3 of each long body. The short ones are hashed together, each as a weighted sum."""
+    """Hash each document's body: a long one by xxh3, and the short ones together, as sums."""
     lengths = block.stops - block.starts
     hashes = np.zeros(len(lengths), np.uint64)
     long = np.flatnonzero(lengths >= _SHORT)
@@ -54,7 +54,7 @@ class DocumentTable:
         self._rows = self._rows.take(entries, axis=1)
 
     def overlook(self, seen: NDArray[np.bool_]) -> None:
-        """A document costs one lookup either way."""
+        """Do nothing: a document costs one lookup whether or not it was seen."""
 
     def places(self, entries: Offsets) -> Offsets:
         found: Offsets = self._rows[1, entries]

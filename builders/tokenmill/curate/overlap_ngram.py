@@ -52,7 +52,7 @@ class RunHasher:
 
 
 def _runs(ids: Ids, n: int) -> NDArray[Any]:
-    """A view with one opaque item for each run, so that taking and comparing move whole runs."""
+    """View `ids` as one opaque item for each run, so that NumPy takes and compares whole runs."""
     shape = (max(0, len(ids) - n + 1),)
     return np.ndarray(shape, f"V{n * ids.itemsize}", ids.data, strides=(ids.itemsize,))
 
@@ -101,9 +101,10 @@ class RunTable:
         return (self._keys[entries] & self._low).view(np.int64)
 
     def first_matches(self, block: Block) -> tuple[Offsets, Offsets]:
-        """Each document that shares a run, and the entry of its first such run.
+        """Return each document that shares a run, and the entry of its first such run.
 
-        A copied document proposes all its runs, and one is enough: so ask in growing rounds.
+        All the runs of a copy pass the filter, and one match is enough. So a document's runs are
+        looked up in growing rounds.
         """
         found, runs = np.full(len(block.starts), -1), _runs(block.ids, self._n)
         for offsets, hashes in self._proposals(block):
@@ -120,7 +121,7 @@ class RunTable:
         return matched, found[matched]
 
     def all_matches(self, block: Block, seen: NDArray[np.bool_]) -> tuple[Offsets, Offsets]:
-        """The offset and entry of each run that the table holds, but for entries already `seen`."""
+        """Return the offset and entry of each run that the table holds and is not yet `seen`."""
         runs, pairs = _runs(block.ids, self._n), [np.empty((2, 0), np.int64)]
         for offsets, hashes in self._proposals(block):
             entries = self._look_up(runs, offsets, hashes, seen)
@@ -129,7 +130,7 @@ class RunTable:
         return offsets, entries
 
     def _inside(self, block: Block) -> NDArray[np.bool_]:
-        """Whether the run at each offset lies within one body."""
+        """Say whether the run at each offset lies within one body."""
         ends = np.maximum(block.stops - self._n + 1, block.starts)
         edges = np.append(np.column_stack([block.starts, ends]).ravel(), len(block.ids))
         return np.repeat(np.arange(len(edges)) % 2 == 1, np.diff(edges, prepend=0))
@@ -167,7 +168,7 @@ class RunTable:
         return bits
 
     def _proposals(self, block: Block) -> Iterator[tuple[Offsets, Hashes]]:
-        """The ascending offsets and the hashes of the runs that pass the filter, in slices."""
+        """Yield the ascending offsets and the hashes of the runs that pass the filter."""
         inside, step = self._inside(block), 1 << _SLICE_BITS
         for low in range(0, len(block.ids) - self._n + 1, step):
             offsets, passed = [], []
@@ -189,7 +190,7 @@ class RunTable:
         hashes: Hashes,
         seen: NDArray[np.bool_] | None = None,
     ) -> Offsets:
-        """The entry that holds each run, or -1."""
+        """Return the entry that holds each run, or -1."""
         packed = (hashes & ~self._low) | np.arange(len(hashes), dtype=np.uint64)
         packed.sort()
         asked, wanted = (packed & self._low).view(np.int64), packed & ~self._low

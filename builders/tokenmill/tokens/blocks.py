@@ -13,8 +13,8 @@ import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
-from tokenmill.report import log
 from tokenmill.storage.read_ahead import ReadAhead
+from tokenmill.tokenizer.decoding import body_ranges
 from tokenmill.tokens.compose import scan_bounds
 
 BLOCK_TOKENS = 1 << 20
@@ -32,18 +32,19 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
-    """One of the two sequences. `dtype` is the type in which both are compared."""
+    """A sequence to be compared with others, and read as the `dtype` that holds all their ids."""
 
     tokens: Tokens
     dtype: np.dtype[Any]
     eos_id: int | None
+    may_be_one_document: bool = False  # if it has no index, and no EOS either
 
     def read(self, start: int, stop: int) -> Ids:
         ids: Ids = self.tokens[start:stop].astype(self.dtype, copy=False)
         return ids
 
     def blocks(self, first: int = 0, last: int | None = None) -> Iterator[Block]:
-        """Of all documents or, if there is an index, of `first` to `last - 1`."""
+        """Yield all documents in blocks or, if there is an index, `first` to `last - 1`."""
         tokens = self.tokens
         offset = int(tokens.bounds(first, first)[0]) if first else 0
         ahead = ReadAhead(tokens, None if last is None else int(tokens.bounds(last, last)[0]))
@@ -53,17 +54,8 @@ class Side:
             yield self._block(first, offset, ids, bounds)
             first, offset = first + len(bounds) - 1, offset + len(ids)
 
-    def document(self, number: int) -> Block:
-        bounds = self.tokens.bounds(number, number + 1)
-        start, stop = bounds.tolist()
-        return self._block(number, start, self.read(start, stop), bounds - start)
-
     def _block(self, first: int, offset: int, ids: Ids, bounds: Offsets) -> Block:
-        starts, stops = bounds[:-1].copy(), bounds[1:].copy()
-        if self.eos_id is not None and len(ids):
-            stops -= (stops > starts) & (ids[stops - 1] == self.eos_id)
-            starts += (stops > starts) & (ids.take(starts, mode="clip") == self.eos_id)
-        return Block(first, offset, ids, bounds, starts, stops)
+        return Block(first, offset, ids, bounds, *body_ranges(ids, bounds, self.eos_id))
 
     def _by_index(self, first: int, last: int | None) -> Iterator[tuple[Ids, Offsets]]:
         for _, bounds in scan_bounds(self.tokens, first, last):
@@ -78,11 +70,8 @@ class Side:
             ids = self.read(offset, offset + size)
             ends = np.flatnonzero(ids == self.eos_id) + 1
             if offset + len(ids) == total and ids[-1] != self.eos_id:
-                if not offset and not len(ends):
-                    log.warning(
-                        "%s has no EOS (id %d), so it counts as one document. Check --eos-id.",
-                        *(self.tokens.locate(0).file, self.eos_id),
-                    )
+                if not offset and not len(ends) and not self.may_be_one_document:
+                    raise self._no_eos(0, total)
                 ends = np.append(ends, len(ids))
             if len(ends):
                 yield ids[: ends[-1]], np.append(0, ends)
@@ -90,8 +79,11 @@ class Side:
             elif size < MAX_UNDELIMITED:
                 size *= 2
             else:
-                file, start = self.tokens.locate(offset)
-                raise DataError(
-                    f"{file} has no EOS (id {self.eos_id}) in the {size:,} tokens from token "
-                    f"{start:,} on. Check --eos-id."
-                )
+                raise self._no_eos(offset, size)
+
+    def _no_eos(self, offset: int, size: int) -> DataError:
+        file, start = self.tokens.locate(offset)
+        return DataError(
+            f"{file} has no EOS (id {self.eos_id}) in the {size:,} tokens from token {start:,} on. "
+            "Pass the id that ends its documents as --eos-id."
+        )
