@@ -6,11 +6,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import tokenmill
-from tests.support import builds, chats, token_files, views
+from tests.support import token_files, views
 from tests.support.kills import kill_when, published
 from tests.support.views import removed
 from tokenmill import DataError, UsageError
-from tokenmill.curate import minhash
+from tokenmill.curate import buckets, comparing, minhash
+from tokenmill.tokens import cutting
 
 EOS = token_files.EOS
 
@@ -125,27 +126,26 @@ def test_a_preferred_source_keeps_its_copy_and_a_view_names_twins_as_its_base(tm
         dedup(data, tmp_path / "view", prefer="c")
 
 
-def test_a_conversation_is_compared_on_its_targets(tmp_path):
-    prompt, (one, other) = " ".join(builds.texts(40)), builds.texts(2, 1)
-    given = [chats.chat("Q", one, system=prompt), chats.chat("Q", other, system=prompt)]
-    given.append(chats.chat("Another question", one))
-    path = builds.write_jsonl(tmp_path / "chats.jsonl", given, "messages")
-    tokenizer = chats.chat_tokenizer(chats.CHATML)
-    data = tokenmill.build(path, tmp_path / "data", tokenizer, messages="messages", val_ratio=0)
-    assert jaccard(*views.ids(data)[:2]) > 0.8
-    view = tokenmill.dedup(data, tmp_path / "view")
-    assert chats.masked_documents(view) == chats.masked_documents(data)[:2]
+def test_masked_ids_go_only_with_an_equal_prompt_and_like_targets(tmp_path):
+    rng = random.Random(0)
+    system, one, other, answer = (fresh(rng, size)[:-1] for size in (900, 9, 9, 300))
+    pairs = [(one, answer), (other, answer), (one, fresh(rng, 300)), (one, edited(rng, answer, 1))]
+    ids = [system + prompt + targets for prompt, targets in pairs]
+    labels = [[-100] * 909 + targets for _, targets in pairs]
+    pq.write_table(pa.table({"input_ids": ids, "labels": labels}), tmp_path / "a.parquet")
+    data = tokenmill.build(tmp_path / "a.parquet", tmp_path / "data", val_ratio=0)
+    view = dedup(data, tmp_path / "view")
+    assert [(row["document"], row["twin_document"]) for row in removed(view)] == [(3, 0)]
+    assert "compared by their ids" in str(view)
 
 
 def test_pages_of_one_template_meet_the_cap_and_their_real_twins_still_go(tmp_path, monkeypatch):
     rng = random.Random(0)
     template = fresh(rng, 400)[:-1]
     pages = [template + fresh(rng, 60) for _ in range(400)]
-    compared, real = [], tokenmill.curate.shingles.similarities
-    monkeypatch.setattr(
-        "tokenmill.curate.duplicates.similarities",
-        lambda own, others: compared.append(len(others)) or real(own, others),
-    )
+    compared, real = [], comparing.similarity
+    monkeypatch.setattr(comparing, "similarity", lambda *pair: compared.append(1) or real(*pair))
+    monkeypatch.setattr(comparing, "LOT_DOCUMENTS", 50)
     view = dedup(stored(tmp_path, a=[*pages, edited(rng, pages[-1], 1)]), tmp_path / "view")
     assert views.ids(view) == pages and sum(compared) <= 32 * 401
     assert view.report["capped"] > 200 and "met the cap of 32" in str(view)
@@ -155,21 +155,27 @@ def test_files_with_no_index_are_cut_after_each_eos(tmp_path):
     docs = token_files.documents(50)
     path = token_files.write_raw(tmp_path / "a.bin", docs + docs[10:20])
     assert views.ids(dedup(path, tmp_path / "view", dtype="uint16")) == list(map(list, docs))
+    with pytest.raises(DataError, match="--eos-id"):
+        tokenmill.dedup(path, tmp_path / "wrong", dtype="uint16", eos_id=65_000)
 
 
 def test_any_units_workers_and_parts_give_the_same_view(planted, tmp_path, monkeypatch):
     data, folder = planted[0], tmp_path / "view"
     whole = published(dedup(data, folder).path)
-    monkeypatch.setattr(minhash, "UNIT_TOKENS", 7000)
+    monkeypatch.setattr(cutting, "UNIT_TOKENS", 7000)
+    monkeypatch.setattr(buckets, "RANGE_ENTRIES", 1000)
+    monkeypatch.setattr(comparing, "LOT_DOCUMENTS", 9)
     assert published(dedup(data, folder, workers=2).path) == whole
     for part in range(3):
-        assert "once more without --part" in str(dedup(data, folder, part=f"{part}/3"))
-    damaged = max((folder / ".tokenmill").rglob("0*0"), key=lambda path: path.is_file())
+        assert "hashed. When every part" in str(dedup(data, folder, part=f"{part}/3"))
+    assert "grouped. When every part" in str(dedup(data, folder, part="0/2"))
+    assert len(list(folder.glob(".tokenmill/buckets-*/*"))) == 4
+    damaged = max(folder.glob(".tokenmill/hashes-*/*"))
     damaged.write_bytes(damaged.read_bytes()[::-1])
     with pytest.raises(DataError, match="was damaged, and is removed"):
         dedup(data, folder)
-    written, real = [], minhash.write_unit
-    monkeypatch.setattr(minhash, "write_unit", lambda *a: written.append(a) or real(*a))
+    written, real = [], minhash.hash_unit
+    monkeypatch.setattr(minhash, "hash_unit", lambda *a: written.append(a) or real(*a))
     assert published(dedup(data, folder).path) == whole and len(written) == 1
     assert not (folder / ".tokenmill").exists()
 
@@ -179,7 +185,9 @@ def test_a_killed_run_resumes_to_the_same_view(tmp_path, cli):
     ids[1::100, :9900] = ids[::100, :9900]
     np.save(tmp_path / "a.npy", ids)
     command, out = ["dedup", tmp_path / "a.npy", "--out"], tmp_path / "killed"
-    assert kill_when([*command, out, "--workers", 2], lambda: any(out.glob(".tokenmill/*/*/0*")))
+    assert kill_when(
+        [*command, out, "--workers", 2], lambda: any(out.glob(".tokenmill/hashes-*/[!.]*"))
+    )
     with pytest.raises(tokenmill.TokenmillError):
         tokenmill.open_tokens(out)
     assert "20 (near duplicate)" in cli(*command, out).stdout

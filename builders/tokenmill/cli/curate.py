@@ -50,6 +50,7 @@ def select(**flags: Any) -> None:
 
 @click.command()
 @_to_a_view
+@option("--against PATH", "Also remove what this old data holds.", multiple=True)
 @switch("--exact", "Remove only documents that have the same ids.")
 @option("--threshold T", "The similarity at which a document goes; 0.8 by default.", type=float)
 @option("--prefer SOURCE", "Keep this source's copy.", multiple=True)
@@ -58,7 +59,8 @@ def select(**flags: Any) -> None:
 def dedup(**flags: Any) -> None:
     """Remove exact and near duplicates. Run it again to resume.
 
-    PATH is token data or a view. A training document that matches a validation one goes too.
+    PATH is token data or a view. Line ends, wrapping and case do not matter. A training document
+    that matches a held-out one goes too.
     """
     print(tokenmill.dedup(**flags))
 

@@ -1,176 +1,177 @@
-"""The first half of `dedup`: a file of hashes for each unit of documents. A rerun is a resume.
+"""The first step of `dedup`: a record of hashes for each unit of documents.
 
-A document's rank is its place in the order of who stays: held-out splits, preferred sources, and
-then the rest. A unit's file has two columns for a 128-bit hash of each body, and one for each band.
-Each column is followed by its checksum.
+A document gets one entry for its exact ids, and one for each band of its MinHash sketch. A record
+keeps its entries in sections by the top bits of their keys, so that the next step can read one
+range of keys from all records. A source's records depend on nothing but that source and the way of
+hashing, which is why `--against` can keep them.
 """
 
-import contextlib
-import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from tokenmill import storage
-from tokenmill.counts import cores
-from tokenmill.curate.shingles import BINS, SHINGLE, Bands, Hashes, bodies
-from tokenmill.errors import DataError
-from tokenmill.formats.manifest import WORK
-from tokenmill.formats.protocol import Tokens
-from tokenmill.parallel.processes import worker_processes
-from tokenmill.ragged import Ragged
-from tokenmill.report import progress
-from tokenmill.storage.checksums import digest
-from tokenmill.tokens.blocks import Side
+from tokenmill.curate.bands import Bands
+from tokenmill.formats.lazy import lazy
+from tokenmill.formats.protocol import Ids, Offsets, Tokens
+from tokenmill.parallel.records import Record, Sections, records_for
+from tokenmill.parallel.units import Spread, Step, map_units
+from tokenmill.tokenizer import TokenizerSpec
+from tokenmill.tokenizer.decoding import body_ranges
+from tokenmill.tokens.blocks import Block, Side
+from tokenmill.tokens.cutting import DocumentRange, fingerprint, scan_units
 
-UNIT_TOKENS, UNIT_DOCUMENTS = 1 << 23, 1 << 18
-EXACT_COLUMNS = 2
+# A band's key is odd, and an exact key is even. `check` is 32 more bits of the exact hash.
+ENTRY = np.dtype([("key", "<u8"), ("check", "<u4"), ("document", "<u4")])
+Entries = NDArray[np.void]
 
-_VERSION = 1
-_SKETCHED_TOGETHER = 1024  # documents
-_TOKENS_A_PROCESS = 1 << 24  # fewer are done sooner than a process can start
+_VERSION = 2  # of the entries; raise it with any change to a hash, to folding or to shingles
+_ENTRIES_A_SECTION, _MOST_SECTION_BITS = 1 << 10, 12
 
 
-class Unit(NamedTuple):
-    source: int  # its place in `Signatures.sources`
-    first: int
-    last: int
+class HashedSource(NamedTuple):
+    tokens: Tokens
+    tokenizer: TokenizerSpec | None  # None if documents are compared by their ids
+    folder: str  # in which its records are kept
+
+    def bodies(self, ids: Ids, bounds: Offsets) -> tuple[Offsets, Offsets]:
+        """Return the ranges of these documents that are shingled: all but their BOS and EOS."""
+        bos_id = self.tokenizer.bos_id if self.tokenizer else None
+        return body_ranges(ids, bounds, self.tokens.eos_id, bos_id)
+
+
+class HashedUnit(NamedTuple):
+    source: int  # its place in `Hashing.sources`
+    documents: DocumentRange
     rank: int  # of its first document
-    tokens: int
+    record: Record
 
 
 @dataclass(frozen=True)
-class Signatures:
-    """What a worker needs. `sources` are in the order of their ranks."""
+class Hashing:
+    """The documents to compare, and how.
 
-    sources: Sequence[Tokens]
-    dtype: np.dtype[Any]
+    A document's rank is its number through all of `sources`. Of two that are alike, the one of
+    lower rank stays. The first `fixed` sources are only compared with: none of theirs goes.
+    """
+
+    sources: Sequence[HashedSource]
+    fixed: int
     bands: Bands | None  # None if only exact copies are sought
-    folder: str
 
-    @classmethod
-    def plan(cls, sources: Sequence[Tokens], bands: Bands | None, out: str) -> "Signatures":
-        dtype = np.result_type(np.uint16, *(tokens.dtype for tokens in sources))
-        data = [(tokens.identity(), tokens.eos_id, tokens.backing().version) for tokens in sources]
-        settings = _VERSION, SHINGLE, BINS, UNIT_TOKENS, UNIT_DOCUMENTS, bands, dtype.name
-        key = digest(ascii((settings, data)).encode())
-        return cls(sources, dtype, bands, os.path.join(out, WORK, f"signatures-{key}"))
+    @lazy
+    def firsts(self) -> list[int]:
+        """The rank of each source's first document, and then the number of documents."""
+        return list(accumulate((s.tokens.num_documents or 0 for s in self.sources), initial=0))
 
     @property
-    def columns(self) -> int:
-        return EXACT_COLUMNS + (len(self.bands) if self.bands else 0)
+    def first_removable(self) -> int:
+        return self.firsts[self.fixed]
 
-    def units(self) -> list[Unit]:
-        units, rank = [], 0
-        for place, tokens in enumerate(self.sources):
-            count = tokens.num_documents or 0
-            firsts = map(tokens.document_at, range(UNIT_TOKENS, len(tokens), UNIT_TOKENS))
-            edges = sorted({*firsts, *range(0, count, UNIT_DOCUMENTS), count})
-            starts = {edge: int(tokens.bounds(edge, edge)[0]) for edge in edges}
-            units += [
-                Unit(place, a, b, rank + a, starts[b] - starts[a]) for a, b in pairwise(edges)
-            ]
-            rank += count
+    @property
+    def entries_a_document(self) -> int:
+        return 1 + (len(self.bands) if self.bands else 0)
+
+    @lazy
+    def keys(self) -> list[Any]:
+        """For each source, all that its records depend on."""
+        way = [_VERSION, self.bands and self.bands.rows, self.dtype.name]
+        return [
+            [*way, fingerprint(tokens), spec and [spec.identity, spec.bos_id]]
+            for tokens, spec, _ in self.sources
+        ]
+
+    @lazy
+    def dtype(self) -> np.dtype[Any]:
+        """The type in which ids are hashed, so that equal ones of any width have one hash."""
+        is_narrow = all(np.can_cast(s.tokens.dtype, np.uint16) for s in self.sources)
+        return np.dtype("<u2" if is_narrow else "<u4")
+
+    def units(self) -> list[HashedUnit]:
+        units = []
+        for place, source in enumerate(self.sources):
+            ranges = scan_units(source.tokens)
+            records = records_for(source.folder, "hashes", self.keys[place], ranges)
+            for documents, record in zip(ranges, records, strict=True):
+                rank = self.firsts[place] + documents.first
+                units.append(HashedUnit(place, documents, rank, record))
         return units
 
-    def side(self, source: int) -> Side:
-        return Side(self.sources[source], self.dtype, self.sources[source].eos_id)
+    def section_bits(self, unit: HashedUnit) -> int:
+        """Return how many top bits of a key choose its section in this unit's record."""
+        sections = unit.documents.documents * self.entries_a_document // _ENTRIES_A_SECTION
+        return min(sections.bit_length(), _MOST_SECTION_BITS)
 
-    def path(self, unit: Unit) -> str:
-        return os.path.join(self.folder, f"{unit.rank >> 28:04d}", f"{unit.rank:012d}")
-
-    def is_done(self, unit: Unit) -> bool:
-        file = storage.stat(self.path(unit))
-        return file is not None and file.size == 8 * self.columns * (unit.last - unit.first + 1)
-
-    def column(self, unit: Unit, number: int) -> Hashes:
-        """0 for a document that cannot be compared."""
-        size, path = 8 * (unit.last - unit.first + 1), self.path(unit)
-        words = np.frombuffer(storage.read_bytes(path, number * size, (number + 1) * size), "<u8")
-        if 8 * len(words) != size or words[-1] != xxh3_64_intdigest(words[:-1].data):
-            storage.remove(path)
-            raise DataError(f"{path} was damaged, and is removed. Run the same command again.")
-        return words[:-1]
+    def entries(self, unit: HashedUnit, low: int, high: int) -> Entries:
+        """Read the unit's entries with keys from `low` to `high`, both included."""
+        shift = 64 - self.section_bits(unit)
+        found = np.frombuffer(unit.record.read(low >> shift, (high >> shift) + 1), ENTRY)
+        if low % (1 << shift) or (high + 1) % (1 << shift):
+            return found.compress((found["key"] >= low) & (found["key"] <= high))
+        return found
 
 
-def write_unit(job: Signatures, unit: Unit) -> None:
-    side, parts = job.side(unit.source), []
-    for block in side.blocks(unit.first, unit.last):
-        found = bodies(block, side.tokens.mask)
-        for first in range(0, len(found), _SKETCHED_TOGETHER):
-            some = found.span(first, min(first + _SKETCHED_TOGETHER, len(found)))
-            parts.append(np.vstack([_exact(some), *([job.bands.of(some)] if job.bands else [])]))
-    with storage.atomic_write(job.path(unit)) as file:
-        for column in np.ascontiguousarray(np.hstack(parts), "<u8"):
-            file.write(column.data)
-            file.write(xxh3_64_intdigest(column.data).to_bytes(8, "little"))
+def hash_documents(job: Hashing, units: Sequence[HashedUnit], spread: Spread) -> None:
+    """Write the records of `units` that are missing."""
+    sizes = [unit.documents.tokens for unit in units]
+    step = Step("hashing", hash_unit, job, units, sizes)
+    map_units(step, [unit.record for unit in units], spread)
 
 
-def _exact(documents: Ragged) -> Hashes:
-    edges = documents.offsets.tolist()
-    rows = map(documents.values.data.__getitem__, map(slice, edges, edges[1:]))
-    hashes = np.frombuffer(b"".join(map(xxh3_128_digest, rows)), "<u8").reshape(-1, 2)
-    return np.asarray(hashes.T * (documents.lengths > 0))
+def hash_unit(job: Hashing, unit: HashedUnit) -> Sections:
+    tokens, spec, _ = source = job.sources[unit.source]
+    first, last = unit.documents.first, unit.documents.last
+    parts = []
+    for block in Side(tokens, job.dtype, tokens.eos_id).blocks(first, last):
+        start, stop = block.offset, block.offset + len(block.ids)
+        mask = None if tokens.mask is None else tokens.mask[start:stop]
+        parts.append(exact := _exact_entries(block, mask, spec))
+        if job.bands:
+            parts.append(bands := _band_entries(source, block, mask, job.bands, exact))
+            bands["document"] += block.first - first
+        exact["document"] += block.first - first
+    # NumPy moves entries several times as fast if it does not see their fields.
+    entries, bits = np.concatenate([part.view("V16") for part in parts]), job.section_bits(unit)
+    sections = entries.view("<u2")[3::8] >> (16 - bits)  # from the top 16 bits of each key
+    ends = np.cumsum(np.bincount(sections, minlength=1 << bits)) * ENTRY.itemsize
+    data = entries.take(np.argsort(sections, kind="stable")).view(np.uint8).data
+    return [data[start:stop] for start, stop in pairwise([0, *ends.tolist()])]
 
 
-_job: Signatures | None = None
+def _exact_entries(block: Block, mask: Ids | None, spec: TokenizerSpec | None) -> Entries:
+    """Hash the ids of each document that is not empty, and its mask if that hides any."""
+    (numbers,) = (block.stops > block.starts).nonzero()
+    edges = block.starts[numbers].tolist(), block.stops[numbers].tolist()
+    digests = b"".join(map(xxh3_128_digest, map(block.ids.data.__getitem__, map(slice, *edges))))
+    keys, checks = np.frombuffer(digests, "<u8").reshape(-1, 2).T.copy()
+    if mask is not None:
+        masks = map((mask != 0).tobytes().__getitem__, map(slice, *edges))
+        of_masks = np.array([xxh3_64_intdigest(m) if 0 in m else 0 for m in masks], np.uint64)
+        keys, checks = keys ^ of_masks, checks ^ of_masks
+    if spec is not None:  # the same ids are other text under another tokenizer
+        of_tokenizer = np.uint64(xxh3_64_intdigest(spec.identity.encode()))
+        keys, checks = keys ^ of_tokenizer, checks ^ of_tokenizer
+    entries = np.empty(len(numbers), ENTRY)
+    entries["key"], entries["check"], entries["document"] = keys & ~np.uint64(1), checks, numbers
+    return entries
 
 
-def _start(job: Signatures) -> None:
-    global _job
-    _job = job
+def _band_entries(
+    source: HashedSource, block: Block, mask: Ids | None, bands: Bands, exact: Entries
+) -> Entries:
+    """Sketch the first of each set of exact copies in the block, if it has a shingle."""
+    from tokenmill.curate.shingles import shingle
+    from tokenmill.curate.sketches import band_keys
 
-
-def _write(unit: Unit) -> None:
-    assert _job is not None
-    write_unit(_job, unit)
-
-
-Submit = Callable[[Unit], Future[None]]
-
-
-@contextlib.contextmanager
-def _executor(
-    job: Signatures, units: Sequence[Unit], workers: int | None, ray: str | None
-) -> Iterator[tuple[Submit, Callable[[], int]] | None]:
-    """How to start a unit, and how many are worth having in flight. None is this process."""
-    if ray:
-        from tokenmill.parallel import cluster
-
-        with cluster.connect(ray), cluster.ray_pool(job, workers) as pool:
-            cluster.check_nodes(os.path.dirname(job.folder))
-            yield (lambda unit: pool.submit(write_unit, unit)), (lambda: pool.slots)
-        return
-    work = sum(unit.tokens + BINS * (unit.last - unit.first) for unit in units)
-    usual = min(cores(), work // (_TOKENS_A_PROCESS * (1 if job.bands else 16)))
-    if (count := min(workers or usual, len(units))) <= 1:
-        yield None
-        return
-    with worker_processes(count, _start, (job,)) as processes:
-        yield (lambda unit: processes.submit(_write, unit)), (lambda: 2 * count)
-
-
-def write_missing(
-    job: Signatures, units: Sequence[Unit], workers: int | None, ray: str | None
-) -> None:
-    missing = deque(unit for unit in units if not job.is_done(unit))
-    total = sum(unit.tokens for unit in missing)
-    with _executor(job, missing, workers, ray) as executor, progress("hashing", total) as advance:
-        running: dict[Future[None], Unit] = {}
-        while missing and executor is None:
-            write_unit(job, missing[0])
-            advance(missing.popleft().tokens)
-        while executor and (missing or running):
-            submit, slots = executor
-            while missing and len(running) < slots():
-                running[submit(missing[0])] = missing[0]
-                missing.popleft()
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                future.result()
-                advance(running.pop(future).tokens)
+    firsts = exact[np.sort(np.unique(exact["key"], return_index=True)[1])]
+    starts, stops = (edges[firsts["document"]] for edges in source.bodies(block.ids, block.bounds))
+    found = shingle(source.tokenizer, block.ids, starts, stops, mask)
+    (wanted,) = (found.targets.lengths + found.prompts.lengths).nonzero()
+    entries = firsts[wanted].repeat(len(bands))
+    keys = band_keys(found.targets, found.prompts, bands)
+    np.bitwise_or(keys.take(wanted, 0).ravel(), np.uint64(1), out=entries["key"])
+    return entries

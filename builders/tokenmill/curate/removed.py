@@ -32,6 +32,7 @@ SCHEMA = pa.schema(
         ("item", pa.string()),
         ("offset", pa.int64()),
         ("stop", pa.int64()),
+        ("twin_path", pa.string()),
     ]
 )
 

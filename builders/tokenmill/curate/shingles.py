@@ -1,147 +1,192 @@
-"""What makes two documents alike: their bodies, shingles, Jaccard index and MinHash bands.
+"""What makes two documents alike: their shingles, and the similarity of two sets of them.
 
-A document's body is its ids less an EOS at either end and, under a loss mask, only its targets. Its
-shingles are the set of its runs of `SHINGLE` ids, each as a 64-bit hash.
+A document's shingles are its runs of 5 folded words or, if its tokenizer is not known, of 8 ids.
+Similarity is the Jaccard index of the shingles. Three kinds of document get a closer look, since
+they would otherwise pass for copies of documents that say something else:
 
-A sketch is "fast similarity sketching" (Dahlgaard, Knudsen and Thorup, 2017). In each round, every
-shingle is hashed into one of `BINS` bins, and a bin keeps the least hash of the first round that
-reaches it. One round fills the bins of a long document, so its sketch costs one hash a token.
+- One of a few words, or of more signs than letters, is compared with its punctuation.
+- Two that keep repeating their own shingles, as long strings of few symbols do, are also compared
+  by much longer runs.
+- A masked one has two parts, its targets and its prompt, which is all the other tokens. Both must
+  be alike, and the lines that two prompts share, such as a system prompt, count for nothing.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.formats.protocol import Ids, Offsets, Tokens
-from tokenmill.order.permutation import subkeys
+from tokenmill.curate.sketches import Hashes, count_shared, run_hashes
+from tokenmill.curate.word_hashes import hash_words
+from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.ragged import Ragged
-from tokenmill.tokens.blocks import Block
+from tokenmill.tokenizer import TokenizerSpec
+from tokenmill.tokenizer.decoding import check_ids, decoder_of
+from tokenmill.tokenizer.spec import backend
 
-Hashes = NDArray[np.uint64]
-
-SHINGLE, BINS = 8, 128
-
-_U64 = np.uint64
-_ODD = _U64(0x9E3779B97F4A7C15), _U64(0xD6E8FEB86659FD93)
-_HALF, _BIN_SHIFT, _ROUND_SHIFT = _U64(32), _U64(57), _U64(48)
-_VALUE, _EMPTY = _U64((1 << 48) - 1), _U64(2**64 - 1)
-_WINDOW = 1 << 15  # hashes at a time, which stay in the processor's cache
-_MOST_TRIES = 1 << 13  # hashes of one document that leave a bin empty only if its shingles repeat
-_MOST_MISSED = 0.02  # of the pairs that are just at the threshold
+WORDS, IDS = 5, 8  # in a shingle
+FEW_WORDS = 12
+LONG_RUN = 32  # shingles
 
 
-def bodies(block: Block, mask: Tokens | None) -> Ragged:
-    edges = np.stack([block.starts, block.stops], 1).ravel()
-    if mask is None:
-        return Ragged(block.ids, edges).even_rows()
-    is_target = mask[block.offset : block.offset + len(block.ids)] != 0
-    return Ragged(block.ids[is_target], np.append(0, np.cumsum(is_target))[edges]).even_rows()
+class Profile(NamedTuple):
+    """One document, ready to be compared. Its sets ascend and have no repeats."""
 
+    shingles: Hashes  # of the targets, if it is masked
+    long_runs: Hashes | None  # if most of its shingles are repeats
+    prompt: Hashes | None  # the prompt's shingles, if it is masked
+    lines: tuple[bytes, ...] | None  # the hashes of the prompt's words, by line, if it has words
 
-def _mixed(hashes: Hashes) -> Hashes:
-    """In place."""
-    hashes *= _ODD[0]
-    hashes ^= hashes >> _HALF
-    hashes *= _ODD[1]
-    return hashes
-
-
-def shingle_hashes(ids: Ids) -> Hashes:
-    """Of the run that starts at each id but the last few. Its bytes are read eight at a time."""
-    count, width = max(len(ids) - SHINGLE + 1, 0), ids.itemsize
-    ids, out = np.ascontiguousarray(ids), np.zeros(count, _U64)
-    for start in range(0, count, _WINDOW):
-        hashes = out[start : start + _WINDOW]
-        for byte in range(start * width, (start + SHINGLE) * width, 8):
-            hashes += np.ndarray(hashes.shape, _U64, ids, byte, (width,))
-            hashes *= _ODD[0]
-            hashes ^= hashes >> _HALF
-        hashes *= _ODD[1]
-    return out
-
-
-def shingle_set(body: Ids) -> Hashes:
-    """Sorted, and each once."""
-    hashes = shingle_hashes(body)
-    hashes.sort()
-    return np.compress(np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)], hashes)
-
-
-def similarities(own: Hashes, others: list[Hashes]) -> NDArray[np.float64]:
-    """The Jaccard index of one `shingle_set` with each of the others. None of them is empty."""
-    joined, sizes = np.concatenate(others), np.array(list(map(len, others)))
-    is_shared = own.take(own.searchsorted(joined), mode="clip") == joined
-    shared = np.add.reduceat(is_shared, sizes.cumsum() - sizes, dtype=np.int64)
-    return np.asarray(shared / (len(own) + sizes - shared))
+    @property
+    def nbytes(self) -> int:
+        sets = (self.shingles, self.long_runs, self.prompt)
+        lines = sum(len(line) + 48 for line in self.lines or ())
+        return sum(each.nbytes for each in sets if each is not None) + lines + 512
 
 
 @dataclass(frozen=True)
-class Bands:
-    """Two documents are compared if their sketches agree in all `rows` bins of any one band."""
+class Shingled:
+    """The shingles of some documents, a row for each, in the order of the text."""
 
-    rows: int
+    targets: Ragged
+    prompts: Ragged  # an empty row for a document that is not masked
+    lines: tuple[Ragged, Offsets] | None = None  # the prompts' words by line; each one's first line
 
-    @classmethod
-    def for_threshold(cls, threshold: float) -> "Bands":
-        """The longest bands that still bring nearly every pair at the threshold together."""
-        missed = {r: (1 - threshold**r) ** (BINS // r) for r in range(1, BINS + 1)}
-        return cls(max(rows for rows in missed if missed[rows] <= _MOST_MISSED))
-
-    def __len__(self) -> int:
-        return BINS // self.rows
-
-    def of(self, documents: Ragged) -> Hashes:
-        """A row for each band, with a hash for each document: 0 if it has no shingle."""
-        bins = sketches(documents)[:, : len(self) * self.rows]
-        terms = _mixed(bins + subkeys(0, np.arange(bins.shape[1])))
-        terms ^= terms >> _HALF
-        hashes = terms.reshape(len(bins), len(self), self.rows).sum(2, dtype=_U64) | _U64(1)
-        hashes[documents.lengths < SHINGLE] = 0
-        return np.asarray(hashes.T)
+    def profiles(self) -> Iterator[Profile]:
+        for number, prompt_size in enumerate(self.prompts.lengths.tolist()):
+            row, long_runs, prompt, lines = self.targets.row(number), None, None, None
+            if 2 * len(shingles := _distinct(row)) < len(row):
+                long_runs = _runs_of(row, LONG_RUN)
+            if prompt_size:
+                prompt = _distinct(self.prompts.row(number))
+            if prompt_size and self.lines:
+                words, firsts = self.lines
+                edges = words.offsets[firsts[number] : firsts[number + 1] + 1].tolist()
+                lines = tuple(words.values[a:b].tobytes() for a, b in pairwise(edges) if a < b)
+            yield Profile(shingles, long_runs, prompt, lines)
 
 
-def sketches(documents: Ragged) -> Hashes:
-    """A row of `BINS` for each document, which depends on its set of shingles alone."""
-    bins = np.full((len(documents) + 1, BINS), _EMPTY)  # the last row takes what is no shingle
-    hashes = shingle_hashes(documents.values)
-    counts = np.maximum(documents.lengths - SHINGLE + 1, 0)
-    # Each document's runs are followed by those that reach into the next.
-    starts = documents.offsets[:-1]
-    edges = np.append(np.stack([starts, starts + counts], 1), len(hashes)).clip(max=len(hashes))
-    rows = np.stack([np.arange(len(documents)), np.full(len(documents), len(documents))], 1).ravel()
-    for start in range(0, len(hashes), _WINDOW):
-        window = hashes[start : start + _WINDOW]
-        low, high = edges.searchsorted([start, start + len(window)], "right")
-        sizes = np.diff(edges[low - 1 : high + 1].clip(start, start + len(window)))
-        _deal(bins, np.repeat(rows[low - 1 : low - 1 + len(sizes)] * BINS, sizes), window, _U64(0))
-
-    waiting = np.flatnonzero((counts > 0) & (bins[:-1].max(1) == _EMPTY))
-    own = Ragged(hashes, edges).take(2 * waiting)
-    done = 1
-    while len(waiting):
-        own = _without_repeats(own, np.flatnonzero(own.lengths * done > _MOST_TRIES))
-        rounds = np.arange(done, done + -(-done // 2))
-        firsts, step = np.repeat(waiting * BINS, own.lengths), max(_WINDOW // len(rounds), 1)
-        for start in range(0, len(firsts), step):
-            again = _mixed(own.values[start : start + step] ^ subkeys(0, rounds)[:, None])
-            _deal(bins, firsts[start : start + step], again, rounds.astype(_U64)[:, None])
-        (unfilled,) = (bins[waiting].max(1) == _EMPTY).nonzero()
-        waiting, own, done = waiting[unfilled], own.take(unfilled), done + len(rounds)
-    return bins[:-1]
+def shingle(
+    spec: TokenizerSpec | None, ids: Ids, starts: Offsets, stops: Offsets, mask: Ids | None
+) -> Shingled:
+    """Shingle the documents `ids[start:stop]`, which ascend. `mask` is 1 at each target."""
+    nothing = Ragged(np.empty(0, np.uint64), np.zeros(len(starts) + 1, np.int64))
+    if mask is None or not (is_masked := _has_prompt(mask, starts, stops)).any():
+        return Shingled(_plain(spec, ids, starts, stops), nothing)
+    # Each kind is read with the documents of the other kind emptied.
+    plain = _plain(spec, ids, starts, np.where(is_masked, starts, stops))
+    masked = _masked(spec, ids, starts, np.where(is_masked, stops, starts), mask)
+    numbers = np.arange(len(starts))
+    targets = Ragged.concatenate([plain, masked.targets]).take(numbers + len(starts) * is_masked)
+    return Shingled(targets, masked.prompts, masked.lines)
 
 
-def _deal(bins: Hashes, firsts: Offsets, hashes: Hashes, rounds: Any) -> None:
-    """`firsts` is where the bins of each hash's document begin."""
-    places, values = (hashes >> _BIN_SHIFT).view(np.int64), (hashes >> _U64(9)) & _VALUE
-    places += firsts
-    values |= rounds << _ROUND_SHIFT
-    np.minimum.at(bins.reshape(-1), places.ravel(), values.ravel())
+def _has_prompt(mask: Ids, starts: Offsets, stops: Offsets) -> NDArray[np.bool_]:
+    others = np.flatnonzero(mask == 0)
+    return np.asarray(others.searchsorted(starts) < others.searchsorted(stops))
 
 
-def _without_repeats(hashes: Ragged, rows: Offsets) -> Ragged:
-    if not len(rows):
-        return hashes
-    distinct = [np.unique(hashes.row(row)) for row in rows.tolist()]
-    return hashes.replace(rows.tolist(), Ragged.from_rows(distinct))
+def _plain(spec: TokenizerSpec | None, ids: Ids, starts: Offsets, stops: Offsets) -> Ragged:
+    if spec is None:
+        return run_hashes(_ranges(ids, starts, stops), IDS)
+    texts = decoder_of(spec).utf8(ids, starts, stops)
+    words, letters, signs = hash_words(texts)
+    (closer,) = ((signs > 0) & ((words.lengths <= FEW_WORDS) | (signs > letters))).nonzero()
+    if len(closer):
+        words = words.replace(closer.tolist(), hash_words(texts.take(closer), signs=True).hashes)
+    return run_hashes(words, WORDS)
+
+
+def _ranges(ids: Ids, starts: Offsets, stops: Offsets) -> Ragged:
+    if not len(starts):
+        return Ragged(ids[:0], np.zeros(1, np.int64))
+    return Ragged(ids, np.stack([starts, stops], 1).ravel()).even_rows()
+
+
+def _masked(
+    spec: TokenizerSpec | None, ids: Ids, starts: Offsets, stops: Offsets, mask: Ids
+) -> Shingled:
+    """Cut documents into lines at each change of the mask, special token and line end."""
+    cuts = [starts, stops, np.flatnonzero(mask[1:] != mask[:-1]) + 1]
+    if spec is not None:
+        check_ids(spec, ids)
+        special = np.flatnonzero(_is_special(spec)[ids])
+        cuts += [special, special + 1]
+    edges = _distinct(np.concatenate(cuts))
+    owners = starts.searchsorted(edges[:-1], "right") - 1
+    (inside,) = ((owners >= 0) & (edges[:-1] < stops[owners])).nonzero()
+    begins, ends, owners = edges[inside], edges[inside + 1], owners[inside]
+    is_target = mask[begins] != 0
+    if spec is None:
+        lines = _ranges(ids, begins, ends)
+    else:
+        texts = decoder_of(spec).utf8(ids, begins, ends)
+        breaks = _distinct(np.append(texts.offsets, np.flatnonzero(texts.values == ord("\n"))))
+        pieces = texts.rows_at(breaks[:-1])
+        owners, is_target = owners[pieces], is_target[pieces]
+        lines = hash_words(Ragged(texts.values, breaks), signs=True).hashes
+
+    def part(wanted: NDArray[np.bool_]) -> tuple[Ragged, tuple[Ragged, Offsets]]:
+        own = lines.take(np.flatnonzero(wanted))
+        firsts = owners[wanted].searchsorted(np.arange(len(starts) + 1))
+        by_document = Ragged(own.values, own.offsets[firsts])
+        return run_hashes(by_document, WORDS if spec else IDS), (own, firsts)
+
+    (targets, _), (prompts, prompt_lines) = part(is_target), part(~is_target)
+    return Shingled(targets, prompts, prompt_lines if spec else None)
+
+
+@lru_cache(maxsize=4)
+def _is_special(spec: TokenizerSpec) -> NDArray[np.bool_]:
+    """Flag the added tokens, among which are a chat template's markers."""
+    flags = np.zeros(spec.vocab_size, np.bool_)
+    added = backend(spec.json, False).get_added_tokens_decoder()
+    flags[[i for i, token in added.items() if not token.content.isspace()]] = True
+    return flags
+
+
+def _distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """Do as `np.unique` does, several times as fast."""
+    values = np.sort(values)
+    is_new = np.ones(len(values), np.bool_)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    return values[is_new]
+
+
+def _runs_of(values: Hashes, width: int) -> Hashes:
+    return _distinct(run_hashes(Ragged(values, np.array([0, len(values)])), width).values)
+
+
+def _jaccard(one: Hashes, other: Hashes) -> float:
+    shared = count_shared(one, other)
+    return shared / (len(one) + len(other) - shared or 1)
+
+
+def similarity(one: Profile, other: Profile, threshold: float) -> float:
+    """Return how alike two documents are. A value below `threshold` may be too high."""
+    if (one.prompt is None) != (other.prompt is None):
+        return 0.0
+    shared = count_shared(one.shingles, other.shingles)
+    either = len(one.shingles) + len(other.shingles) - shared
+    found = shared / either if either else 1.0
+    if found >= threshold and one.long_runs is not None and other.long_runs is not None:
+        found = min(found, _jaccard(one.long_runs, other.long_runs))
+    if found < threshold or one.prompt is None or other.prompt is None:
+        return found
+    differing = len(one.prompt) + len(other.prompt) - 2 * count_shared(one.prompt, other.prompt)
+    if not differing:
+        return found
+    # A short answer, such as "B", says little. So what differs in the prompts must also be small
+    # beside the targets, however long an instruction the prompts have in common.
+    found = min(found, shared / (shared + differing))
+    if found < threshold:
+        return found
+    if one.lines is None or other.lines is None:  # in ids, a system prompt cannot be told apart
+        return 0.0
+    common = set(one.lines) & set(other.lines)
+    rests = (b"".join(x for x in lines if x not in common) for lines in (one.lines, other.lines))
+    return min(found, _jaccard(*(_runs_of(np.frombuffer(x, np.uint64), WORDS) for x in rests)))

@@ -113,5 +113,6 @@ def _removals(corpus: Corpus, spec: TokenizerSpec | None) -> dict[str, list[dict
         start = own.start + max((row["offset"] or 0) - _TOKENS_SHOWN // 10, 0)
         row["passage"] = Passage(own.tokens, start, own.stop, own.document, spec, _TOKENS_SHOWN)
         twin = row["twin_split"], row["twin_source"], row["twin_document"]
-        row["twin"] = None if twin[2] is None else passage(*twin)
+        is_elsewhere = twin[2] is None or row.get("twin_path")
+        row["twin"] = None if is_elsewhere else passage(*twin)
     return found

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from tokenmill.formats.protocol import Tokens
 
-UNIT_TOKENS, UNIT_DOCUMENTS = 1 << 22, 1 << 16
+UNIT_TOKENS, UNIT_DOCUMENTS = 1 << 22, 1 << 15
 
 _UNITS_WANTED = 4096  # a larger corpus gets larger units, so that their records stay few
-_MOST_GROWTH = 32
+_MOST_TOKENS, _MOST_DOCUMENTS = 1 << 27, 1 << 19
 
 
 class DocumentRange(NamedTuple):
@@ -47,8 +47,9 @@ def cut_documents(
 def scan_units(tokens: Tokens) -> list[DocumentRange]:
     """Return the units in which a cleaning command reads `tokens`. They depend on nothing else."""
     count = max(len(tokens) // UNIT_TOKENS, (tokens.num_documents or 0) // UNIT_DOCUMENTS)
-    growth = min(1 + count // _UNITS_WANTED, _MOST_GROWTH)
-    return cut_documents(tokens, growth * UNIT_TOKENS, growth * UNIT_DOCUMENTS)
+    growth = 1 + count // _UNITS_WANTED
+    sizes = min(growth * UNIT_TOKENS, _MOST_TOKENS), min(growth * UNIT_DOCUMENTS, _MOST_DOCUMENTS)
+    return cut_documents(tokens, *sizes)
 
 
 def fingerprint(tokens: Tokens) -> list[Any]:
