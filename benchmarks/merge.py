@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import harness
-from tokenmill.scripts.merge_expanded import EOS_ID, PUBLISHED
+from tokenmill.loaders.gollem_v5.parts import EOS_ID, PUBLISHED
 
 LOOP = """
 import json, os, sys

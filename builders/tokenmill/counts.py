@@ -37,7 +37,7 @@ def parse_count(value: Count, name: str, minimum: int = 1) -> int:
 
 
 def parse_context(value: Count, name: str = "context_size", most: int = MAX_CONTEXT_SIZE) -> int:
-    """A context size. As in the names of configs, and unlike in other counts, "2k" is 2,048."""
+    """Read a length in tokens. As in the names of configs, and unlike in counts, "2k" is 2,048."""
     if isinstance(value, str) and (match := _CONTEXT_IN_K.fullmatch(value.strip())):
         value = int(match[1]) * 1024
     if (size := parse_count(value, name)) > most:
@@ -46,7 +46,7 @@ def parse_context(value: Count, name: str = "context_size", most: int = MAX_CONT
 
 
 def parse_passes(passes: Passes | None, name: str) -> Fraction | None:
-    """Passes over data, as written: 0.1 is a tenth, not the nearest float. None is no limit."""
+    """Read a number of passes exactly: 0.1 is a tenth, not the nearest float. None is no limit."""
     if passes is None:
         return None
     try:
@@ -74,7 +74,7 @@ def format_bytes(size: float) -> str:
 
 
 def cores() -> int:
-    """Those that this process may use, by its affinity and its container's CPU quota."""
+    """Count the cores that this process may use, by its affinity and its container's CPU quota."""
     import loky
 
     return int(loky.cpu_count())

@@ -1,4 +1,4 @@
-"""Our errors. A message names the file, the place, the cause and a way out."""
+"""The errors that tokenmill raises. Each names the file, the place, the cause and a way out."""
 
 
 class TokenmillError(Exception):
@@ -18,7 +18,7 @@ class StorageError(TokenmillError):
 
 
 class NotFoundError(StorageError):
-    """The file is certainly absent. A server that merely failed to answer is never this."""
+    """The file is certainly absent. If a server fails to answer, that is a `StorageError`."""
 
 
 class ConversationError(DataError):

@@ -43,7 +43,7 @@ def progress(label: str, total: int | None, unit: str = "tok") -> Iterator[Calla
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Columns of text, indented: the first `left` are set left and the rest right."""
+    """Lay out an indented table, with the first `left` columns aligned left and the rest right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "".join(
@@ -55,7 +55,7 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 
 def plain(value: Any) -> Any:
-    """As JSON could hold it: an array or a tensor as a list, and a date or the like as text."""
+    """Convert a value for JSON: an array or a tensor to a list, and a date or the like to text."""
     if isinstance(value := value.tolist() if hasattr(value, "tolist") else value, dict):
         return {str(key): plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
@@ -68,5 +68,5 @@ def as_one_line(values: Any) -> str:
 
 
 def flag(name: str) -> str:
-    """How the command line spells a keyword."""
+    """Spell a keyword argument as its command-line flag."""
     return f"--{name.replace('_', '-')}"

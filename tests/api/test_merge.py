@@ -18,7 +18,7 @@ from tests.support.exports import (
 )
 from tokenmill import DataError, NotFoundError, UsageError, merge, merge_expanded
 from tokenmill.formats.array import ArrayTokens
-from tokenmill.scripts import merge_expanded as expanded
+from tokenmill.loaders.gollem_v5 import parts as expanded
 
 
 @pytest.fixture

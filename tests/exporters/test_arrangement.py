@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tokenmill.exporters import arrangement, copying
-from tokenmill.exporters.arrangement import Arrangement, in_order, shuffled
+from tokenmill.exporters.arrangement import DocumentOrder, in_order, shuffled
 from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens import compose
 
@@ -46,7 +46,7 @@ def test_the_order_equals_sorting_every_document_by_when_it_is_due(sizes, limit)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(compose, "_SCAN_DOCUMENTS", 4)
         patch.setattr(copying, "BUFFER_TOKENS", 17)
-        arranged = Arrangement({k: in_order(v) for k, v in sources.items()}, weights, limit)
+        arranged = DocumentOrder({k: in_order(v) for k, v in sources.items()}, weights, limit)
         ids = ids_of(arranged)
     assert ids == reference(sources, weights, limit)
     assert arranged.size == len(ids) == sum(map(sum, arranged.lengths()))
@@ -56,7 +56,7 @@ def test_any_stretch_holds_its_shares_whatever_the_document_lengths():
     rng = np.random.default_rng(0)
     sizes = {"tweets": rng.integers(1, 20, 90_000), "books": rng.integers(500, 2000, 900)}
     feeds = {name: shuffled(numbered(size), 0, name) for name, size in sizes.items()}
-    arranged = Arrangement(feeds, {"tweets": Fraction(3, 10), "books": Fraction(7, 10)})
+    arranged = DocumentOrder(feeds, {"tweets": Fraction(3, 10), "books": Fraction(7, 10)})
     is_book = np.concatenate([np.repeat(s.source, s.lengths) for s in arranged.spans()])
     drift = np.cumsum(is_book - 0.7)
     assert drift.max() - drift.min() < 2000
@@ -69,7 +69,7 @@ def test_without_weights_every_token_is_there_once_even_when_shuffled(sizes):
     sources = {f"s{i}": numbered(size, 1000 * i) for i, size in enumerate(sizes)}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrangement, "PAGE", 3)
-        arranged = Arrangement({k: shuffled(v, 1, k) for k, v in sources.items()})
+        arranged = DocumentOrder({k: shuffled(v, 1, k) for k, v in sources.items()})
         ids = ids_of(arranged)
     assert sorted(ids) == [i for tokens in sources.values() for i in tokens[:].tolist()]
     assert arranged.ran_out is None
@@ -77,7 +77,7 @@ def test_without_weights_every_token_is_there_once_even_when_shuffled(sizes):
 
 def test_a_weight_of_a_millionth_is_kept():
     feeds = {"a": in_order(numbered([1000] * 3000)), "b": in_order(numbered([1] * 50))}
-    arranged = Arrangement(feeds, {"a": Fraction(1), "b": Fraction(1, 10**6)})
+    arranged = DocumentOrder(feeds, {"a": Fraction(1), "b": Fraction(1, 10**6)})
     assert arranged.taken == {"a": 3_000_000, "b": 3}
 
 
@@ -87,5 +87,5 @@ def test_a_sample_is_the_start_of_the_whole_shuffle(sizes, limit):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {"_SAMPLE_SHARE": 0, "_FIRST_DRAW": 2, "_NEIGHBOURS": 4}.items():
             patch.setattr(arrangement, name, value)
-        sample = ids_of(Arrangement({"a": shuffled(tokens, 1, "a", limit)}, None, limit))
-    assert sample == ids_of(Arrangement({"a": shuffled(tokens, 1, "a")}, None, limit))
+        sample = ids_of(DocumentOrder({"a": shuffled(tokens, 1, "a", limit)}, None, limit))
+    assert sample == ids_of(DocumentOrder({"a": shuffled(tokens, 1, "a")}, None, limit))

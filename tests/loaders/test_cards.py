@@ -13,9 +13,9 @@ from tests.support.longcrawl import random_rows, write_array
 from tokenmill.counts import CONTEXTS, format_bytes
 from tokenmill.hf.config import LoaderConfig
 from tokenmill.hf.load import loader_builder, loader_names
+from tokenmill.loaders.gollem_v5 import parts as expanded
 from tokenmill.loaders.gpt_u import gpt_u
 from tokenmill.recipes import load_recipe
-from tokenmill.scripts import merge_expanded as expanded
 
 ROOT = Path(__file__).parents[2]
 

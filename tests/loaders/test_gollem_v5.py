@@ -6,7 +6,7 @@ import pytest
 
 import tokenmill
 from tests.support.loading import column, cut
-from tokenmill.scripts.merge_expanded import PUBLISHED
+from tokenmill.loaders.gollem_v5.parts import PUBLISHED
 
 NAMES = ["train.bin", "fineweb_edu_clean.bin", "openstax_clean.bin", "val.bin"]
 

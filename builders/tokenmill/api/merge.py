@@ -14,10 +14,10 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters.export import within_memory, write_merged
 from tokenmill.exporters.options import Written
 from tokenmill.exporters.selection import joined, refuse_lost_mask
+from tokenmill.loaders.gollem_v5.parts import OS_REPEAT, Parts, expanded
 from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import local_output
 from tokenmill.report import log
-from tokenmill.scripts.merge_expanded import OS_REPEAT, Parts, expanded
 from tokenmill.tokens import compose
 from tokenmill.tokens.open import open_corpus, pin_tokens
 

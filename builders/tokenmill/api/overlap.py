@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
-from tokenmill.counts import Count, parse_count
+from tokenmill.counts import Count, parse_context
 from tokenmill.curate.overlap import find_overlap
 from tokenmill.curate.ranges import header_line, range_lines
 from tokenmill.errors import UsageError
@@ -46,7 +46,7 @@ def overlap(
     line for each document found, which `merge` takes as `skip`.
     """
     target = local_output(out)
-    run = None if ngram is None else parse_count(ngram, "--ngram")
+    run = None if ngram is None else parse_context(ngram, "--ngram")
     sides = [os.fspath(side) if isinstance(side, os.PathLike) else side for side in (path, against)]
     data = [side for side in sides if side is not None]
     corpora = [open_corpus(side, dtype=dtype, eos_id=eos_id) for side in data]

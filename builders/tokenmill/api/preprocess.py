@@ -1,4 +1,4 @@
-"""`preprocess`: one text file to uint32 `train.bin` and `val.bin`."""
+"""`preprocess`: turn one text file into uint32 `train.bin` and `val.bin`."""
 
 import os
 
@@ -41,5 +41,5 @@ def preprocess_to_binary(
     val_ratio: float = 0.01,
     batch_size: Count = 4096,
 ) -> tuple[str, str]:
-    """`preprocess`, with the argument names of the script that it replaces."""
+    """Call `preprocess` with the argument names of the script that it replaces."""
     return preprocess(input_file, output_dir, tokenizer_name, val_ratio, batch_size)

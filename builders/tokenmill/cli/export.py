@@ -22,9 +22,9 @@ class _FormatOption(click.Option):
     """`--format`, whose help lists the writers. They are slow to import, so only the help does."""
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
-        from tokenmill.exporters.table import WRITERS
+        from tokenmill.exporters.table import OUTPUT_FORMATS
 
-        self.help = ", ".join(writer.name for writer in WRITERS) + "."
+        self.help = ", ".join(writer.name for writer in OUTPUT_FORMATS) + "."
         return super().get_help_record(ctx)
 
 

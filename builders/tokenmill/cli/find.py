@@ -47,7 +47,8 @@ def find(path: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     elif flags["limit"] is not None and count == parse_count(flags["limit"], "--limit"):
         click.echo(f"Stopped at the --limit of {count:,}. There may be more.")
     else:
-        click.echo(f"Found in {count:,} place{'s' * (count != 1)}." if count else "Not found.")
+        places = "place" if count == 1 else "places"
+        click.echo(f"Found in {count:,} {places}." if count else "Not found.")
 
 
 def _lines(hit: "Hit", has_state: bool) -> Iterator[str]:

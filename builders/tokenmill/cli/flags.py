@@ -9,7 +9,7 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
 def option(usage: str, help: str, **settings: Any) -> Decorator:
-    """`usage` is its spellings and then its value, as the help shows it: `--out DIR`."""
+    """Declare a flag that takes a value. `usage` is written as the help shows it: `--out DIR`."""
     *spellings, value = usage.split()
     return click.option(*spellings, metavar=value, help=help, show_default=True, **settings)
 
@@ -33,7 +33,7 @@ argument = option("--argument NAME=VALUE", "For the loader: partial=true.", mult
 
 
 def reading_tokens(command: Callable[..., None]) -> Callable[..., None]:
-    """The flags that say what other tools' token files do not."""
+    """Add the flags for the facts that other tools' token files may not state."""
     command = switch("--partial", "Use the complete row blocks of a partial zarr array.")(command)
     command = option("--eos-id ID", "For data that does not state its EOS.", type=int)(command)
     return option("--dtype D", "The width of a headerless file's ids.")(command)

@@ -90,7 +90,8 @@ def _tokens(found: dict[str, Any]) -> Iterator[str]:
         yield "\nMade by"
         yield from (f"  {command}" for command in view["commands"])
         rows = [[why, *(f"{n:,}" for n in gone.values())] for why, gone in view["removed"].items()]
-        yield from ["", table([["removed for", "documents", "tokens"], *rows])] * bool(rows)
+        if rows:
+            yield from ["", table([["removed for", "documents", "tokens"], *rows])]
     if columns := found.get("columns"):
         yield "\nColumns, with the first document's values"
         rows = [[name, one["type"], f"{one['first']!r:.60}"] for name, one in columns.items()]
@@ -128,7 +129,7 @@ def _counts(found: dict[str, Any]) -> str:
 
     trained = found["splits"].get(TRAIN, {}).get("sources", {})
     weights = found["weights"] or {}
-    if "view" in found:  # which keeps the weight of a source that it has emptied
+    if "view" in found:  # a view keeps the weight of a source that it has emptied
         weights = {name: weight for name, weight in weights.items() if name in trained}
     rows = []
     for split, counts in found["splits"].items():

@@ -21,7 +21,7 @@ def list_loaders(**flags: bool) -> None:
         (
             each["path"],
             each["kind"],
-            (each["license"] or "") + " (gated)" * each["gated"],
+            (each["license"] or "") + (" (gated)" if each["gated"] else ""),
             each["title"],
         )
         for each in loaders.values()

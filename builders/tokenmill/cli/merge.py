@@ -16,9 +16,9 @@ from tokenmill.cli.flags import option, switch
 @option("--skip PATH=RANGES.jsonl", "Leave these ranges out of an input.", multiple=True)
 @option("--repeat PATH=N", "Write an input N times.", multiple=True)
 @option("--expect-tokens N", "Write nothing unless the total is exactly this.")
-@option("--split NAME", "Of each input.")
-@option("--source NAME", "Of each input.")
-@option("--dtype D", "Of headerless inputs.")
+@option("--split NAME", "Take this split of each input.")
+@option("--source NAME", "Take only this source of each input.")
+@option("--dtype D", "The width of headerless inputs' ids.")
 @option("--eos-id ID", "Find the documents of inputs that have no index.", type=int)
 @drop_mask
 def merge(paths: Sequence[str], **flags: Any) -> None:

@@ -13,12 +13,12 @@ from tokenmill.report import printable
 @click.argument("path")
 @option("--out RANGES.jsonl", "Ranges that `merge --skip` takes.", required=True)
 @option("--against PATH", "By default, PATH's validation split.")
-@option("--ngram N", "Match on a shared run of N tokens, such as 13.", type=int)
+@option("--ngram N", "Match on a shared run of N tokens, such as 13.")
 @option("--eos-id ID", "Ends each document, if the data has no index.", type=int)
-@option("--split NAME", "Of PATH.")
-@option("--source NAME", "Of PATH.")
-@option("--against-split NAME", "Of the other side.")
-@option("--dtype D", "Of headerless inputs.")
+@option("--split NAME", "The split of PATH to compare.")
+@option("--source NAME", "Compare only this source of PATH.")
+@option("--against-split NAME", "The split of the other side to compare.")
+@option("--dtype D", "The width of headerless inputs' ids.")
 def overlap(**flags: Any) -> None:
     """Find the documents that also occur in other token data.
 

@@ -12,7 +12,7 @@ from tokenmill.report import printable, table
 @click.command()
 @click.argument("path", metavar="PATH...", nargs=-1, required=True)
 @option("--context-size N", "Tokens a row. May be repeated.", multiple=True, required=True)
-@option("--packing P", "Or documents, windows or concat.", default="best-fit")
+@option("--packing P", "best-fit, documents, windows or concat.", default="best-fit")
 @option("--overlong RULE", "drop, truncate or split: for conversations longer than a row.")
 @option("--cache-dir DIR", "Where the result is kept. Default: the usual cache.")
 @option("--split NAME", "Default: train.")

@@ -8,6 +8,7 @@ from tokenmill.errors import UsageError
 
 
 def grouped(flag: str, words: Sequence[str]) -> dict[str, list[str]]:
+    """Read NAME=VALUE words into a list of values for each name."""
     found: dict[str, list[str]] = {}
     for word in words:
         name, _, value = word.partition("=")
@@ -18,7 +19,7 @@ def grouped(flag: str, words: Sequence[str]) -> dict[str, list[str]]:
 
 
 def pairs(flag: str, words: Sequence[str]) -> dict[str, str]:
-    """As `grouped`, where a name may come only once."""
+    """Read NAME=VALUE words into a dict, and refuse a name that comes twice."""
     found = grouped(flag, words)
     for name, values in found.items():
         if len(values) > 1:
@@ -27,7 +28,7 @@ def pairs(flag: str, words: Sequence[str]) -> dict[str, str]:
 
 
 def typed_pairs(flag: str, words: Sequence[str]) -> dict[str, Any]:
-    """As `pairs`, with `3` a number and `true` a boolean."""
+    """Read NAME=VALUE words whose values may be JSON, so that `3` is a number."""
     return {name: _typed(value) for name, value in pairs(flag, words).items()}
 
 

@@ -22,7 +22,7 @@ from tokenmill.report import printable
 @option("--val_ratio --val-ratio R", "The share of tokens for val.bin.", default=0.01)
 @option("--batch_size --batch-size N", "Only recorded in preprocess_meta.txt.", default=4096)
 @option("--eos TOKEN", "Ends each document, if the tokenizer has no EOS.")
-@option("--encoding NAME", "Of the text, if it is not UTF-8 or UTF-16.")
+@option("--encoding NAME", "The text's encoding, if it is not UTF-8 or UTF-16.")
 def preprocess(**flags: Any) -> None:
     """Turn one text file into uint32 train.bin and val.bin."""
     print(printable("\n".join(tokenmill.preprocess(**flags))))

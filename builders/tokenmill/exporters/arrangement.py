@@ -119,11 +119,12 @@ def _look_up(tokens: Tokens, numbers: Offsets) -> Offsets:
     return np.concatenate(found, axis=1)
 
 
-class Arrangement:
-    """The output's documents. Without `weights`, every document is there once.
+class DocumentOrder:
+    """The documents of an output, in the order in which they are written.
 
-    With them, it ends when the first source runs out. With `limit`, it is the shortest run of
-    whole documents that reaches that many tokens. `without_eos` leaves out the last token of each.
+    Without `weights`, every document is there once. With them, the order ends when the first source
+    runs out. With `limit`, it is the shortest run of whole documents that reaches that many tokens.
+    `without_eos` leaves out the last token of each document.
     """
 
     def __init__(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill.errors import DataError
-from tokenmill.exporters.arrangement import Arrangement, Stretches
+from tokenmill.exporters.arrangement import DocumentOrder, Stretches
 from tokenmill.formats.protocol import Ids, Tokens
 from tokenmill.report import progress
 from tokenmill.storage.read_ahead import ReadAhead
@@ -30,7 +30,7 @@ def _joined(stretches: Stretches) -> Stretches:
     return Stretches(source[heads], starts[heads], np.add.reduceat(lengths, heads))
 
 
-def _bufferfuls(arrangement: Arrangement) -> Iterator[Stretches]:
+def _bufferfuls(arrangement: DocumentOrder) -> Iterator[Stretches]:
     """Cut the arrangement into parts that fit the buffer, prefetching long remote stretches."""
     for page in map(_joined, arrangement.spans()):
         ends, total = np.cumsum(page.lengths), int(page.lengths.sum())
@@ -113,7 +113,7 @@ def common_dtype(sources: Iterable[Tokens]) -> np.dtype[Any]:
     return np.result_type(*{source.dtype for source in sources})
 
 
-def read_ids(arrangement: Arrangement, dtype: np.dtype[Any]) -> Iterator[Ids]:
+def read_ids(arrangement: DocumentOrder, dtype: np.dtype[Any]) -> Iterator[Ids]:
     """Yield the arrangement's ids. Each array is valid only until the next is asked for."""
     buffer = np.empty(BUFFER_TOKENS, common_dtype(arrangement.sources))
     with progress("writing", arrangement.size) as advance:

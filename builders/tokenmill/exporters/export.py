@@ -37,7 +37,7 @@ def write_merged(view: Tokens, out: str, inputs: Inputs) -> Written:
         log.warning("An index is found only beside a .bin, so %s gets no document bounds.", out)
         indexed = False
     offer = arrangement.in_order(view) if indexed else arrangement.whole(view)
-    ids = arrangement.Arrangement({"": offer})
+    ids = arrangement.DocumentOrder({"": offer})
     narrow = view.dtype.itemsize <= 2
     dtype = np.dtype("<u2" if narrow else "<u4")
     files = (writers.write_pair if indexed else writers.write_ids)(out, ids, dtype, inputs)

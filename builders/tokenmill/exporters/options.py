@@ -17,7 +17,7 @@ _NAME = re.compile(r"\w[\w.+-]{0,99}")
 
 
 @dataclass(frozen=True)
-class Writer:
+class OutputFormat:
     """One output format: the function that writes it, and what its readers expect."""
 
     name: str
@@ -32,7 +32,7 @@ class Writer:
 class ExportOptions:
     """The fields are named as the keywords of `tokenmill.export` are."""
 
-    format: Writer
+    format: OutputFormat
     split: str | None = None
     source: str | None = None
     name: str | None = None

@@ -8,7 +8,7 @@ import numpy as np
 
 from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters import arrangement
-from tokenmill.exporters.arrangement import Arrangement, Offer
+from tokenmill.exporters.arrangement import DocumentOrder, Offer
 from tokenmill.exporters.options import ExportOptions
 from tokenmill.exporters.rescanned import Rescanned
 from tokenmill.formats.corpus import Corpus
@@ -188,7 +188,7 @@ def warn_of_slow_shuffle(sources: Iterable[Tokens]) -> None:
         log.warning("This will be slow: %s", _SLOW_SHUFFLE)
 
 
-def arrange(corpus: Corpus, options: ExportOptions, split: str) -> Arrangement:
+def arrange(corpus: Corpus, options: ExportOptions, split: str) -> DocumentOrder:
     sources, shuffle = chosen_sources(corpus, options, split), is_shuffled(corpus, options, split)
     if shuffle:
         warn_of_slow_shuffle(sources.values())
@@ -221,7 +221,7 @@ def _bos_is_eos(corpus: Corpus) -> bool:
 
 def interleave(
     corpus: Corpus, options: ExportOptions, split: str, offered: Mapping[str, Offer]
-) -> Arrangement:
+) -> DocumentOrder:
     """Mix the offered sources, and warn if the mix ends early."""
     weights = _shares(corpus, options, split)
     if weights and (empty := [name for name, offer in offered.items() if not offer.size]):
@@ -231,7 +231,7 @@ def interleave(
         )
     limit = token_limit(corpus, options, split)
     without_eos = options.format.name == "llmc" and _bos_is_eos(corpus)
-    result = Arrangement(offered, weights, limit, without_eos)
+    result = DocumentOrder(offered, weights, limit, without_eos)
     if result.ran_out:
         log.warning(
             "The source %s ran out, so the mix stops at %s tokens. The other sources have %s more; "

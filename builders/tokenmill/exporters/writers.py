@@ -17,7 +17,7 @@ import numpy as np
 
 from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters import selection
-from tokenmill.exporters.arrangement import Arrangement
+from tokenmill.exporters.arrangement import DocumentOrder
 from tokenmill.exporters.copying import ArrayFeed, read_ids
 from tokenmill.exporters.options import ExportOptions, Written
 from tokenmill.formats import datatrove, llmc, megatron, origin, raw
@@ -54,7 +54,7 @@ class Export:
         return names
 
     @functools.cached_property
-    def splits(self) -> Mapping[str, Arrangement]:
+    def splits(self) -> Mapping[str, DocumentOrder]:
         """The documents of each split, in the order in which they are written."""
         return {
             name: selection.arrange(self.corpus, self.options, name) for name in self.split_names
@@ -66,7 +66,7 @@ class Export:
         return selection.output_dtype(next(iter(sources.values())), self.options)
 
     @property
-    def main(self) -> Arrangement:
+    def main(self) -> DocumentOrder:
         return next(iter(self.splits.values()))
 
     @property
@@ -137,7 +137,7 @@ def _write_origin(
 @contextmanager
 def _land_tokens(
     path: str,
-    ids: Arrangement,
+    ids: DocumentOrder,
     dtype: np.dtype[Any],
     inputs: Inputs,
     companions: list[str],
@@ -152,7 +152,7 @@ def _land_tokens(
         _write_origin(stage, os.path.basename(path), info, ids.size, dtype)
 
 
-def write_ids(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs) -> list[str]:
+def write_ids(path: str, ids: DocumentOrder, dtype: np.dtype[Any], inputs: Inputs) -> list[str]:
     """Write one headerless file."""
     sidecars = [other for other in sidecars_of(path) if other != path + origin.SUFFIX]
     stale = [*sidecars, *_preprocess_meta(path)]
@@ -162,7 +162,7 @@ def write_ids(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs)
     return [path]
 
 
-def write_pair(path: str, ids: Arrangement, dtype: np.dtype[Any], inputs: Inputs) -> list[str]:
+def write_pair(path: str, ids: DocumentOrder, dtype: np.dtype[Any], inputs: Inputs) -> list[str]:
     """Write a headerless file and its Megatron index."""
     if ids.longest > megatron.MAX_LENGTH:
         raise DataError(
@@ -328,7 +328,7 @@ def write_llmc(export: Export) -> Written:
     return export.written(stage.paths)
 
 
-def _delimiter_first(export: Export, arrangement: Arrangement) -> Iterator[Ids]:
+def _delimiter_first(export: Export, arrangement: DocumentOrder) -> Iterator[Ids]:
     """Yield one EOS and then the ids. The shards end one token early, which drops the last EOS."""
     already = export.corpus.format == "llmc" and arrangement.sources[0].num_documents is None
     already |= arrangement.without_eos  # each document begins with a BOS that is the same token

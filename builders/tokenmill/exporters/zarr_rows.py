@@ -16,7 +16,7 @@ import numpy as np
 
 from tokenmill.errors import DataError
 from tokenmill.exporters import selection
-from tokenmill.exporters.arrangement import Arrangement, Offer, Stretches, drawn, shuffle_key
+from tokenmill.exporters.arrangement import DocumentOrder, Offer, Stretches, drawn, shuffle_key
 from tokenmill.exporters.copying import common_dtype, converted, read_stretches
 from tokenmill.exporters.options import ExportOptions, Written
 from tokenmill.exporters.writers import Export
@@ -81,7 +81,9 @@ def roll_shifts(rows: int, length: int, key: int) -> Offsets:
     return permute(np.arange(rows), 1 << 62, key) % length
 
 
-def _long_documents(corpus: Corpus, options: ExportOptions, split: str, length: int) -> Arrangement:
+def _long_documents(
+    corpus: Corpus, options: ExportOptions, split: str, length: int
+) -> DocumentOrder:
     offered: dict[str, Offer] = {}
     documents = longest = 0
     limit = selection.token_limit(corpus, options, split)

@@ -32,7 +32,7 @@ def _inode(path: str) -> tuple[int, int] | None:
 
 
 def _stored_in(tokens: Tokens) -> Iterator[str]:
-    """The files behind a view, by halving until a stretch runs forward within one file."""
+    """Find the files that hold `tokens`, by halving each stretch until it lies in one file."""
     stretches = deque([(0, len(tokens) - 1)] if len(tokens) else [])
     for _ in range(_MAX_STRETCHES):
         if not stretches:
@@ -62,6 +62,7 @@ class Inputs:
                     self._add_tokens(storage.pin(location))
 
     def _add_tokens(self, path: str) -> None:
+        """Note the files of a folder, glob or prefix, with their sidecars and a view's base."""
         found = [file.url for file in storage.list_files(path)]
         if os.path.isdir(path) and (inode := _inode(path)):
             self._folders[inode] = path
@@ -84,6 +85,7 @@ class Inputs:
                     self._homes[home] = file
 
     def refuse_file(self, path: str) -> None:
+        """Refuse an output file that is an input, or that the next run would read as one."""
         if (inode := _inode(path)) in self._files:
             raise UsageError(
                 f"The output {path} is also the input {self._files[inode]}, and writing would "
@@ -100,7 +102,7 @@ class Inputs:
                 )
 
     def refuse_folder(self, folder: str) -> None:
-        """An interrupted run marks its whole folder incomplete, inputs and all."""
+        """Refuse a folder that holds an input, since an interrupted run marks it all incomplete."""
         self._refuse_inside(folder, folder)
         if (inode := _inode(folder)) in self._homes:
             raise UsageError(

@@ -35,7 +35,7 @@ class _Folder:
         there = NewFile.copy_of(file.name, file.url, file.size)
         return file.size == item.size and there.hash("sha256") == item.hash("sha256")
 
-    def apply(self, step: sync.Step) -> None:
+    def apply(self, step: sync.PushStep) -> None:
         with progress("Writing", len(step.changes), "files") as advance:
             for change in step.changes:
                 commit.apply(self.name, [change])

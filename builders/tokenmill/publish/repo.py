@@ -34,7 +34,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 
 from tokenmill import storage
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
-from tokenmill.publish.sync import Step
+from tokenmill.publish.sync import PushStep
 from tokenmill.report import log, progress
 from tokenmill.storage import HubAddress
 from tokenmill.storage.commit import NewFile
@@ -192,7 +192,7 @@ class HubRepo:
             if any(file.name != ".gitattributes" for file in storage.list_files(self.url)):
                 raise self._moved()
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: PushStep) -> None:
         title, changes, together = step
         operations: list[Any] = []
         staged: list[Any] = []

@@ -35,7 +35,7 @@ _PUBLISH = "Publish the dataset"
 _NOTICE = b"tokenmill has not finished writing this dataset. Run the same command again.\n"
 
 
-class Step(NamedTuple):
+class PushStep(NamedTuple):
     title: str
     changes: list[Upload]
     together: bool = False  # they must be one commit, where there are commits
@@ -59,7 +59,7 @@ class PushTarget(Protocol):
     def holds(self, item: NewFile) -> bool:
         """Tell whether the file of this name, which exists, has the item's bytes."""
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: PushStep) -> None:
         """Make the changes in order."""
 
 
@@ -70,7 +70,7 @@ class Difference:
     removed: list[str]
     unchanged: int
     card: str
-    steps: list[Step]
+    steps: list[PushStep]
 
 
 def _differing(
@@ -173,7 +173,7 @@ def compare(named: Publication, target: PushTarget, prune: bool = False) -> Diff
     unmark = [INCOMPLETE] if INCOMPLETE in present else []
     final: list[Upload] = [*last, *late, *_differing(target, [ledger()], present), *unmark]
     if len(early) + len(data) + len(final) <= target.atomic and _is_small(data):
-        steps = [Step(_PUBLISH, [*early, *data, *final], together=True)]
+        steps = [PushStep(_PUBLISH, [*early, *data, *final], together=True)]
     else:
         claimed = frozenset(owned - {INCOMPLETE} | ours)
         claim = Ledger(claimed, _either(old.metadata, metadata), untouched)
@@ -190,11 +190,13 @@ def compare(named: Publication, target: PushTarget, prune: bool = False) -> Diff
         claiming = _differing(target, [NewFile.of_bytes(LEDGER, claim.to_bytes())], present)
         cut = len(changes) - len(closing) - 1
         steps = [
-            Step("Upload data; the dataset is incomplete", [*claiming, *changes[:cut]]),
-            Step(_PUBLISH, changes[cut:], together=True),
+            PushStep("Upload data; the dataset is incomplete", [*claiming, *changes[:cut]]),
+            PushStep(_PUBLISH, changes[cut:], together=True),
         ]
         if not at_once:
-            steps.append(Step("Remove Parquet files that are no longer used", [*late, ledger()]))
+            steps.append(
+                PushStep("Remove Parquet files that are no longer used", [*late, ledger()])
+            )
     return Difference(
         added=sorted(written - present),
         replaced=sorted(written & present),

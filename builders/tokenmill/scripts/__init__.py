@@ -1,1 +1,1 @@
-"""Stand-ins for the old one-off scripts, which write the bytes that those wrote."""
+"""A stand-in for the old one-off `preprocess` script, which writes the same tokens."""

@@ -17,7 +17,7 @@ from tokenmill.errors import DataError
 SEPARATOR = "<|endoftext|>"
 MAX_DOCUMENT_BYTES = 1 << 30
 
-# What `str.strip` removes. U+3000 is the last of them.
+# The characters that `str.strip` removes, of which U+3000 is the highest.
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _SPACE = pa.scalar(" ", pa.large_string())
 

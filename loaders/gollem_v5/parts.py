@@ -51,7 +51,7 @@ class Parts:
 
 
 def open_part(location: str) -> Tokens:
-    """One headerless uint16 file. It has no documents: EOS also occurs inside them."""
+    """Open one headerless uint16 file, with no document bounds: an EOS may lie inside one."""
     try:
         tokens = open_tokens(location, dtype="uint16")
     except WidthError as error:
@@ -64,7 +64,7 @@ def open_part(location: str) -> Tokens:
 
 
 def expanded(parts: Parts, os_repeat: int = OS_REPEAT, strict: bool = False) -> Tokens:
-    """Counts other than the published ones give a warning, or an error if `strict`."""
+    """Join the parts. Counts other than the published ones warn, or raise if `strict`."""
     os_repeat = parse_count(os_repeat, "os_repeat", minimum=0)
     corpus, fineweb, openstax = map(open_part, (parts.corpus, parts.fineweb, parts.openstax))
     kept = compose.skip(fineweb, read_ranges(parts.overlap, fineweb))
