@@ -39,3 +39,7 @@ def test_a_value_that_looks_like_its_flag_is_no_repeat(tmp_path):
     with pytest.raises(UsageError, match="--tokens is '--tokens', not a count"):
         words = ["export", "data", "--format", "raw", "--out", str(tmp_path / "a.bin")]
         app.main([*words, "--tokens", "--tokens"], standalone_mode=False)
+
+
+def test_a_commands_short_help_flag_works_and_lists_the_formats(cli):
+    assert "raw, nanogpt, llmc" in cli("export", "-h").stdout

@@ -39,9 +39,9 @@ _SECTIONS: dict[str, list[click.Command]] = {
 }
 
 
-def _refuse_repeats(command: click.Command, words: list[str]) -> None:
+def _refuse_repeats(ctx: click.Context, command: click.Command, words: list[str]) -> None:
     """Refuse a flag that takes one value and is given twice, of which click would keep the last."""
-    parser = command.make_parser(click.Context(command, resilient_parsing=True))
+    parser = command.make_parser(click.Context(command, ctx, resilient_parsing=True))
     _, _, given = parser.parse_args(list(words))
     for option, count in Counter(given).items():
         takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
@@ -57,7 +57,7 @@ class _Program(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, words = super().resolve_command(ctx, args)
         if command is not None and not ctx.resilient_parsing:
-            _refuse_repeats(command, words)
+            _refuse_repeats(ctx, command, words)
         return name, command, words
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
