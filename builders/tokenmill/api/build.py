@@ -44,7 +44,10 @@ def build(
     file_splits: Any = None,
     text_field: str | None = None,
     messages: str | None = None,
+    prompt: str | Sequence[str] | None = None,
+    completion: str | None = None,
     chat_template: Path | None = None,
+    allow_dropped: str | Sequence[str] | None = None,
     allow_special: str | Sequence[str] | None = None,
     keep: str | Sequence[str] | Mapping[str, str] | None = None,
     separator: str | None = None,
@@ -108,9 +111,8 @@ def prepare(spec: BuildSpec, out: str, revisions: Mapping[str, str] | None = Non
 
 def _omits_bos(ready: Build) -> bool:
     """Whether text is stored without the BOS that the tokenizer's template would add."""
-    has_text = any(feed.is_text and not feed.is_chat for feed in ready.feeds)
     in_template = bool(ready.tokenizer and ready.tokenizer.template_start)
-    return has_text and in_template and not ready.spec.bos
+    return ready.adds_delimiters and in_template and not ready.spec.bos
 
 
 def inputs_and_recipe(inputs: Any, recipe: Path | None) -> tuple[list[Any], Path | None]:
@@ -147,6 +149,10 @@ def _command(ready: Build) -> list[str]:
         words += ["--keep", field if name == field and "=" not in field else f"{name}={field}"]
     for token in spec.allow_special:
         words += ["--allow-special", token]
+    for name in spec.allow_dropped:
+        words += ["--allow-dropped", name]
+    for name in spec.reading.prompt or ():
+        words += ["--prompt", name]
     paths = {"recipe": spec.recipe, "data_dir": spec.data_dir, "file_splits": spec.file_splits}
     paths["chat_template"] = spec.chat_template
     flags: dict[str, Any] = {
@@ -163,6 +169,9 @@ def _command(ready: Build) -> list[str]:
         **asdict(spec.reading),
         **spec.sharding(),
         "allow_special": None,
+        "prompt": None,
+        "messages": None if spec.reading.prompt else spec.reading.messages,
+        "completion": spec.reading.messages if spec.reading.prompt else None,
         "bos": spec.bos or None,
         "no_bos": _omits_bos(ready) or None,
     }

@@ -45,10 +45,18 @@ class Build:
     key: str = ""  # a work record counts only if it bears this
 
     @property
-    def chat_settings(self) -> dict[str, str]:
-        if (template := self.chat_template) is None:
-            return {"chat_template": NO_TEMPLATE} if self.spec.chat_template else {}
-        return {"chat_template": template.identity}
+    def chat_settings(self) -> dict[str, Any]:
+        """What a rerun must not change about how conversations are rendered."""
+        settings: dict[str, Any] = {}
+        if template := self.chat_template:
+            settings["chat_template"] = template.identity
+        elif self.spec.chat_template:
+            settings["chat_template"] = NO_TEMPLATE
+        # It changes no ids, only which conversations are errors, and so which ones are skipped.
+        skips = any(feed.settings.get("on_error") == "skip" for feed in self.feeds)
+        if skips and self.spec.allow_dropped:
+            settings["allow_dropped"] = self.spec.allow_dropped
+        return settings
 
     @property
     def adds_delimiters(self) -> bool:
@@ -126,8 +134,12 @@ def _adds_delimiters(spec: BuildSpec, feeds: Sequence[Feed]) -> bool:
 
 def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
     has_chat = any(feed.is_chat for feed in feeds)
-    if spec.chat_template and not has_chat:
-        raise UsageError("--chat-template is for conversations. Name their field with --messages.")
+    for name in ("chat_template", "allow_dropped"):
+        if getattr(spec, name) and not has_chat:
+            raise UsageError(
+                f"{flag(name)} is for conversations. Name their field with --messages, or with "
+                "--prompt and --completion."
+            )
     if _adds_delimiters(spec, feeds):
         return
     why = "These inputs are ids, which are copied as they are"
@@ -147,7 +159,7 @@ def _with_chat(build: Build, named: Any) -> Build:
     assert tokenizer is not None
     is_bare = spec.chat_template == NO_TEMPLATE
     template = None if is_bare else load_chat_template(named, tokenizer, spec.chat_template)
-    render = ChatRenderer(tokenizer, template, spec.allow_special)
+    render = ChatRenderer(tokenizer, template, spec.allow_special, spec.allow_dropped)
     feeds = [
         replace(feed, units=[u.rendering(render) for u in feed.units]) if feed.is_chat else feed
         for feed in build.feeds

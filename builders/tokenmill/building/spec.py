@@ -59,7 +59,8 @@ class BuildSpec:
     no_bos: bool = False
     no_eos: bool = False
     add_eos: bool = False  # to documents that come as ids
-    chat_template: str | None = None  # a file
+    chat_template: str | None = None  # a file, or "none"
+    allow_dropped: Sequence[str] = ()  # what a conversation may lose: fields, roles, "reasoning"
     allow_special: Sequence[str] = ()
     dtype: Any = None
     shard_tokens: int = SHARD_TOKENS
@@ -76,11 +77,10 @@ class BuildSpec:
         for name in ("source", "weight", "argument"):
             if not isinstance(given.get(name), Mapping | None):
                 raise UsageError(f"`{name}` is a dict by name, not a {type(given[name]).__name__}.")
-        reading = {
-            each.name: given.pop(each.name) for each in fields(ReadOptions) if each.name in given
-        }
+        names = ["completion", *(each.name for each in fields(ReadOptions))]
+        reading = {name: given.pop(name) for name in names if name in given}
         values = {name: value for name, value in given.items() if value is not None}
-        values.setdefault("reading", ReadOptions(**reading))
+        values.setdefault("reading", ReadOptions.from_flags(**reading))
         for name in values.keys() & {"tokens", "val_tokens", "shard_tokens", "workers"}:
             values[name] = parse_count(values[name], flag(name))
         for name in values.keys() & {"recipe", "data_dir", "chat_template"}:
@@ -89,7 +89,8 @@ class BuildSpec:
             values[name] = bool(values[name])
         values["val_ratio"] = check_val_ratio(given.get("val_ratio", VAL_RATIO))
         values["keep"] = parse_keep(values.get("keep", ()))
-        values["allow_special"] = _parse_tokens(values.get("allow_special", ()))
+        for name in ("allow_special", "allow_dropped"):
+            values[name] = _parse_strings(values.get(name, ()), flag(name))
         if values.get("no_bos"):
             values.setdefault("bos", False)
         if "part" in values:
@@ -142,10 +143,8 @@ def check_val_ratio(ratio: object) -> float:
     return float(ratio)
 
 
-def _parse_tokens(given: Any) -> Sequence[str]:
-    tokens = given if isinstance(given, list | tuple | set | frozenset) else [given]
-    if not all(isinstance(token, str) for token in tokens):
-        raise UsageError(
-            f"--allow-special is {given!r:.100}; it must be a token, or a list of them."
-        )
-    return sorted(set(tokens)) or ()
+def _parse_strings(given: Any, name: str) -> Sequence[str]:
+    strings = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    if not all(isinstance(each, str) for each in strings):
+        raise UsageError(f"{name} is {given!r:.100}; it must be a string, or a list of them.")
+    return sorted(set(strings)) or ()

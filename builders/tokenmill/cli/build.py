@@ -40,7 +40,10 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @file_splits
 @option("--text-field F", "The field of text or ids, if not `text`: a.b.")
 @option("--messages FIELD", "The field of conversations, in place of text.")
-@option("--chat-template FILE", "A Jinja template; the tokenizer's by default.")
+@option("--prompt FIELD", "A field of the prompt, which is not trained on.", multiple=True)
+@option("--completion FIELD", "The field of the answer to --prompt.")
+@option("--chat-template FILE|none", "A Jinja template; the tokenizer's by default.")
+@option("--allow-dropped NAME", "Accept that conversations lose this.", multiple=True)
 @option("--allow-special TOKEN", "Store this token as its id, wherever it is spelt.", multiple=True)
 @option("--keep [NAME=]FIELD", "Store a field as a column of the documents.", multiple=True)
 @separator

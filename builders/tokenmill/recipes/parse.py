@@ -41,7 +41,8 @@ _SOURCE: Keys = {
     "train_on_all": ((bool,), "true or false"),
     "weight": ((int, float, str), "a number"),
     "filters": ((list,), 'a list such as [{ field = "language", equals = "en" }]'),
-    **dict.fromkeys(_READING + _PLAIN, _TEXT),
+    **dict.fromkeys((*_READING, "completion", *_PLAIN), _TEXT),
+    "prompt": _GLOBS,
 }
 _FILTER: Keys = {
     "field": _TEXT,
@@ -133,7 +134,8 @@ def _source(name: str, table: Any, keep: Any) -> Source:
     if "domain" in table:
         check_name(table["domain"], f"domain in {where}")
     try:
-        options = ReadOptions(**{key: table[key] for key in _READING if key in table})
+        keys = (*_READING, "prompt", "completion")
+        options = ReadOptions.from_flags(**{key: table[key] for key in keys if key in table})
         filters = parse_filters(table.get("filters", []))
     except UsageError as error:
         raise UsageError(f"{where}: {error}") from None

@@ -78,6 +78,8 @@ class Recipe:
             for name, value in dataclasses.asdict(options or _NO_OPTIONS).items()
             if value != getattr(_NO_OPTIONS, name)
         }
+        if "messages" in flags:  # the flags then say whether that field has a prompt
+            flags.setdefault("prompt", None)
         sources = tuple(
             dataclasses.replace(
                 source,
