@@ -90,11 +90,12 @@ class RowParser:
 
     def _prompt(self, prompts: Sequence[object], row: Mapping[str, Any]) -> list[Any]:
         """List the messages before the completion: Alpaca's `history`, then the prompt's fields."""
-        for name in row.keys() & _PROMPT_FIELDS - self._allowed:
-            raise ConversationError(
-                f"the row's `{name}` would be left out of its prompt",
-                f"Add --prompt {name}, or pass --allow-dropped {name}",
-            )
+        for name in _PROMPT_FIELDS:
+            if name in row and name not in self._allowed:
+                raise ConversationError(
+                    f"the row's `{name}` would be left out of its prompt",
+                    f"Add --prompt {name}, or pass --allow-dropped {name}",
+                )
         if row.get("label") is False:
             cause = "the row's `label` is false, which marks a completion as a bad one"
             refuse_dropped(self._allowed, ["label"], cause)
