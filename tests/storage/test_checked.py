@@ -190,3 +190,9 @@ def test_nothing_serves_or_copies_a_flipped_bit(originals, tmp_path, opened, dam
     for name in commands.split():
         with pytest.raises(DataError, match=rf"{file.name} fails its checksum"):
             COMMANDS[name](copy / opened, tmp_path / name)
+
+
+def test_a_stream_with_checks_off_hashes_nothing(originals, tmp_path, hashed):
+    copy = shutil.copytree(originals / "data", tmp_path / "copy")
+    assert list(TokenStream(copy, 64, 2, epochs=1, check=False))
+    assert not hashed

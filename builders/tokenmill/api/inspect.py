@@ -52,7 +52,7 @@ def inspect(
     partial: bool = False,
     html: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """The format and how it was decided, counts by split and source, lengths and a sample.
+    """Describe token data: its format, counts by split and source, lengths and a sample.
 
     With `eos_id`, data that has no index is scanned to count its documents. `html` is a file to
     write a page to, which also has the columns' values, more samples and what a view removed.
@@ -207,7 +207,7 @@ def _verify_tokens(run: Verification) -> tuple[list[str], dict[str, Any]]:
 
 
 def _unless_binpack(path: Data, open_it: Callable[[], T]) -> T | str:
-    """The result of `open_it`, or the location if that failed because the files are BINPACK."""
+    """Call `open_it`. If that fails because the files are BINPACK, return their location."""
     try:
         return open_it()
     except (DataError, NotFoundError) as error:

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class _Blobs(dict[int, storage.Blob]):
-    """Each part's file, asked for when it is first read."""
+    """The file of each part by its number, opened when it is first read."""
 
     def __init__(self, parts: Sequence[Tokens]) -> None:
         self._parts = parts
@@ -38,7 +38,10 @@ class _Blobs(dict[int, storage.Blob]):
 
 
 class Concat(Tokens):
-    """`identity` is a hash, or a function that gives one, to use instead of asking every part."""
+    """The `parts` end to end.
+
+    `identity` is a hash, or a function that gives one, to use instead of asking every part.
+    """
 
     def __init__(
         self, parts: Sequence[Tokens], identity: str | Callable[[], str] | None = None
@@ -84,7 +87,7 @@ class Concat(Tokens):
                 out[direct] = found
 
     def _gather_others(self, rows: Offsets, starts: Offsets, numbers: Offsets, out: Ids) -> None:
-        """The rows that cross from one part into the next, or lie in a part that is no file."""
+        """Read the rows that cross from one part into the next, or whose part is no plain file."""
         crossing = starts[rows] + out.shape[1] > self._edges[numbers[rows] + 1]
         for row in rows[crossing].tolist():
             self.read_into(out[row], int(starts[row]))
@@ -97,7 +100,10 @@ class Concat(Tokens):
 
     @lazy
     def _files(self) -> tuple["_Blobs", Offsets, Offsets]:
-        """For parts that are plain files: the file, what to add to a byte offset, and the end."""
+        """Each part's file, with its shift (added to a joint byte offset) and its end.
+
+        The end is -1 for a part that is not a plain file, so that no read goes to it directly.
+        """
         dtype = self.dtype
         headers = np.array(
             [
@@ -131,7 +137,7 @@ class Concat(Tokens):
             super().prefetch_ranges(starts[~direct], lengths[~direct])
 
     def _in_bytes(self, starts: Offsets, lengths: Offsets) -> tuple[NDArray[np.bool_], ByteRanges]:
-        """Which ranges lie inside one plain file, and where those are."""
+        """Find which ranges lie inside one plain file, and the bytes that those take there."""
         blobs, shifts, limits = self._files
         numbers = self._edges[1:].searchsorted(starts, "right")
         direct = starts + lengths <= limits[numbers]
@@ -179,7 +185,7 @@ class Concat(Tokens):
         return out
 
     def document_ranges(self, first: int, last: int) -> Iterator[tuple[int, int, int]]:
-        """Each part that holds some of these documents, with their range in its own numbering."""
+        """Yield each part that holds some of these documents, with their numbers in that part."""
         return _overlaps(self._firsts, first, last) if self._firsts else iter(())
 
     def column_table(self, first: int, last: int, names: Names = None) -> "pa.Table | None":
@@ -211,7 +217,7 @@ class Concat(Tokens):
 
 
 def joint_info(infos: Iterable[TokenInfo]) -> TokenInfo:
-    """What holds for all of them. The dtype is wide enough for each."""
+    """Combine `infos` into what holds for all, with a dtype that is wide enough for each."""
     distinct = list({id(info): info for info in infos}.values())
     if len(distinct) == 1:
         return distinct[0]
@@ -232,7 +238,10 @@ def joint_info(infos: Iterable[TokenInfo]) -> TokenInfo:
 
 
 def joined_columns(runs: Sequence[tuple["pa.Table | None", int]]) -> "pa.Table | None":
-    """Runs of documents' columns, each with its length. A column is null where a run lacks it."""
+    """Join tables of columns, each given with its number of documents.
+
+    A column is null for the documents of a table that lacks it.
+    """
     if (some := next((table for table, _ in runs if table is not None), None)) is None:
         return None
     import pyarrow as pa
@@ -267,7 +276,7 @@ def _only(values: set[T]) -> T | None:
 
 
 def _overlaps(edges: list[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Each part that the range touches, with the range in the part's own numbering."""
+    """Yield each part that a range touches, with the range in that part's own numbering."""
     while start < stop:
         number = bisect.bisect_right(edges, start) - 1
         end = min(stop, edges[number + 1])

@@ -46,7 +46,7 @@ def is_shard_file(name: str) -> bool:
 
 
 def blocks(size: int) -> int:
-    """How many entries of a `.sum` cover `size` bytes."""
+    """Count the entries of a `.sum` that cover `size` bytes."""
     return -(-size // BLOCK)
 
 
@@ -60,7 +60,7 @@ class Shard(NamedTuple):
     target_tokens: int | None = None  # None if all are targets. It then has no mask file.
 
     def sizes(self, width: int, columns: Collection[str] = ()) -> dict[str, int]:
-        """The size of each file by suffix, in the order that the `.sum` covers; then its own."""
+        """Return each file's size by suffix, in the order of the `.sum`, and then its own."""
         sizes = {".bin": self.tokens * width, ".idx": 42 + 20 * self.documents}
         for name, (suffix, dtype) in COLUMN_FILES.items():
             if name in columns:
@@ -96,7 +96,7 @@ class Source:
 
 
 def add_histograms(*histograms: Sequence[int]) -> list[int]:
-    """The `Source.lengths` of several shards or sources together."""
+    """Add up the histograms of document lengths of several shards or sources."""
     return list(map(sum, zip_longest(*histograms, fillvalue=0)))
 
 
@@ -171,7 +171,7 @@ class Manifest:
                 yield from source.shards
 
     def shard_files(self) -> dict[str, int]:
-        """The size of every file of every shard, by relative name."""
+        """Return the size of every file of every shard, by relative name."""
         return {
             shard.path + suffix: size
             for shard in self.shards()
@@ -205,7 +205,7 @@ def _plain(value: Any) -> Any:
 
 
 def _layout(value: Any, indent: str) -> str:
-    """JSON in which a container that holds no other stays on one line."""
+    """Write JSON in which a container that holds no other stays on one line."""
     items = value.values() if isinstance(value, dict) else value
     if not isinstance(value, dict | list) or {dict, list}.isdisjoint(map(type, items)):
         return json.dumps(value)
@@ -218,12 +218,6 @@ def _layout(value: Any, indent: str) -> str:
 
 def _checksum(values: dict[str, Any]) -> str:
     return digest(json.dumps(values, sort_keys=True, separators=(",", ":")).encode())
-
-
-def parse_manifest(data: bytes, location: str) -> Manifest | None:
-    """None if this is some other tool's `manifest.json`."""
-    values = _parse_values(data, location)
-    return None if values is None else manifest_of(values, location)
 
 
 def _parse_values(data: bytes, location: str) -> dict[str, Any] | None:
@@ -269,7 +263,7 @@ def _typed(values: dict[str, Any]) -> Manifest:
 
 
 def _checked(manifest: Manifest) -> Manifest:
-    """A checksum shows only that the writer meant it, and the writer may be anyone."""
+    """Refuse impossible values. A valid checksum shows only that the writer meant them."""
     if manifest.dtype not in ("uint16", "uint32"):
         raise ValueError(f"its dtype is {manifest.dtype!r}")
     for name in ("vocab_size", "eos_id", "bos_id", "row_length"):
@@ -307,13 +301,13 @@ def check_weights(weights: dict[str, str] | None) -> None:
 
 
 def read_manifest(folder: str) -> Manifest | None:
-    """The manifest in `folder`, or None if it has none of ours. The marker is not consulted."""
+    """Read the manifest in `folder`, finished or not. Return None if it has none of ours."""
     values = read_values(folder)
     return None if values is None else manifest_of(values, storage.join(folder, MANIFEST))
 
 
 def read_values(folder: str) -> dict[str, Any] | None:
-    """The same as plain values, be it a built dataset's or a view's."""
+    """Read the manifest of a built dataset or a view as plain values, or return None."""
     location = storage.join(folder, MANIFEST)
     file = storage.stat(location)
     if file is None:

@@ -32,7 +32,7 @@ class Block(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
-    """A sequence to be compared with others, and read as the `dtype` that holds all their ids."""
+    """One of two sequences that are compared, with the `dtype` in which both are read."""
 
     tokens: Tokens
     dtype: np.dtype[Any]
@@ -44,7 +44,7 @@ class Side:
         return ids
 
     def blocks(self, first: int = 0, last: int | None = None) -> Iterator[Block]:
-        """Yield all documents in blocks or, if there is an index, `first` to `last - 1`."""
+        """Yield the blocks of all documents or, if there is an index, of `first` to `last - 1`."""
         tokens = self.tokens
         offset = int(tokens.bounds(first, first)[0]) if first else 0
         ahead = ReadAhead(tokens, None if last is None else int(tokens.bounds(last, last)[0]))

@@ -18,7 +18,7 @@ _MOST, _BYTES_A_READ = 1 << 17, 32 << 20  # in one read
 def columns_at(
     tokens: Tokens, documents: Offsets, names: Sequence[str] | None = None
 ) -> "pa.Table | None":
-    """As `column_table`, with a row for each of `documents`, in the order given."""
+    """Read the kept columns of `documents`, which may be in any order, as one row each."""
     if not len(documents) or tokens.num_documents is None:
         return None
     return rows_at(lambda first, last: tokens.column_table(first, last, names), documents)
@@ -53,7 +53,7 @@ def take(table: "pa.Table", rows: Offsets) -> "pa.Table":
 
 
 def conformed(table: "pa.Table | None", fields: Sequence["pa.Field"], rows: int) -> "pa.Table":
-    """Just these columns, in these types. One that `table` lacks is null."""
+    """Give `table` exactly these `fields`, in their types. A column that it lacks is null."""
     import pyarrow as pa
 
     present = () if table is None else table.column_names
@@ -65,17 +65,17 @@ def conformed(table: "pa.Table | None", fields: Sequence["pa.Field"], rows: int)
 
 
 def first_columns(tokens: Tokens) -> "pa.Table | None":
-    """Those of the first document, which show the names and types of all."""
+    """Read the columns of the first document, which show the names and types of all."""
     return tokens.column_table(0, 1) if tokens.num_documents else None
 
 
 def column_schema(sources: Iterable[Tokens]) -> "pa.Schema | None":
-    """Every column that any of `sources` has, in a type that holds them all."""
+    """List every column that any of `sources` has, in a type that holds all its values."""
     table = joined_columns([(first, 1) for first in map(first_columns, sources) if first])
     return table and table.schema
 
 
 def column_values(tokens: Tokens, documents: Sequence[int]) -> list[dict[str, Any]]:
-    """What `tokens.columns` gives for each of `documents`."""
+    """Read the kept columns of each of `documents` as a dict."""
     table = columns_at(tokens, np.array(documents, np.int64))
     return [{} for _ in documents] if table is None else list(table.to_pylist())

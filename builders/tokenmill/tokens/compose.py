@@ -31,19 +31,19 @@ _SCAN_DOCUMENTS = 1 << 18
 
 
 def concatenate(parts: Sequence[Tokens]) -> Tokens:
-    """The parts end to end, in a dtype that holds them all."""
+    """Join `parts` end to end, in a dtype that holds them all. Their tokenizers must agree."""
     refuse_mixed_tokenizers((f"Entry {n + 1}", part.info) for n, part in enumerate(parts))
     return parts[0] if len(parts) == 1 else Concat(parts)
 
 
 def span(tokens: Tokens, start: int, stop: int) -> Tokens:
-    """Tokens `start` to `stop - 1`."""
+    """Take tokens `start` to `stop - 1`."""
     ranges = _checked(tokens, [(start, stop)])
     return tokens if stop - start == len(tokens) else _Excerpt(tokens, ranges[:, 0], ranges[:, 1])
 
 
 def skip(tokens: Tokens, ranges: Iterable[tuple[int, int]] | Offsets) -> Tokens:
-    """All but the half-open `ranges`, which may touch, overlap and come in any order."""
+    """Leave out the half-open `ranges`, which may touch, overlap and come in any order."""
     cuts = _checked(tokens, ranges if isinstance(ranges, np.ndarray) else list(ranges))
     cuts = cuts[cuts[:, 0] < cuts[:, 1]]
     if not len(cuts):
@@ -60,9 +60,9 @@ def repeat(tokens: Tokens, times: int) -> Tokens:
 
 
 def with_bounds(tokens: Tokens, eos_id: int | None = None) -> Tokens:
-    """`tokens` if it has an index. Else one scan ends a document after each EOS, at 8 bytes each.
+    """Give documents to tokens that have no index, by one scan that ends each after an EOS.
 
-    What follows the last EOS is a document too.
+    What follows the last EOS is a document too. The bounds take 8 bytes a document.
     """
     if tokens.num_documents is not None:
         return tokens
@@ -77,7 +77,7 @@ def with_bounds(tokens: Tokens, eos_id: int | None = None) -> Tokens:
 
 
 def eos_bounds(tokens: Tokens, eos_id: int) -> Iterator[Offsets]:
-    """The bounds that `with_bounds` finds, some at a time."""
+    """Scan `tokens`, and yield in pieces the bounds of documents that end after each EOS."""
     yield np.zeros(1, np.int64)
     with progress("finding documents", len(tokens)) as advance:
         for start, ids in scan(tokens):
@@ -88,12 +88,12 @@ def eos_bounds(tokens: Tokens, eos_id: int) -> Iterator[Offsets]:
 
 
 def with_info(tokens: Tokens, info: TokenInfo) -> Tokens:
-    """The same tokens with more known about them, such as their EOS."""
+    """Return the same tokens with more known about them, such as their EOS."""
     return tokens if info == tokens.info else Restated(tokens, info)
 
 
 def as_samples(tokens: Tokens, length: int) -> Tokens:
-    """Rows of `length` tokens that are each one training sample. No index is read to find them."""
+    """Treat each run of `length` tokens as one training sample, without reading any index."""
     rows, rest = divmod(len(tokens), length)
     if rest or tokens.num_documents not in (None, rows):
         raise DataError(
@@ -108,7 +108,7 @@ def as_samples(tokens: Tokens, length: int) -> Tokens:
 def scan(
     tokens: Tokens, size: int = _SCAN_TOKENS, *, start: int = 0, stop: int | None = None
 ) -> Iterator[tuple[int, Ids]]:
-    """Yield the tokens in order, as (offset, ids). Each step overwrites the ids of the last."""
+    """Yield every token in order, as (offset, ids). Each step overwrites the last one's ids."""
     stop = len(tokens) if stop is None else stop
     buffer = np.empty(min(size, stop - start), tokens.dtype)
     ahead = ReadAhead(tokens, stop)
@@ -122,7 +122,7 @@ def scan(
 def scan_bounds(
     tokens: Tokens, start: int = 0, stop: int | None = None
 ) -> Iterator[tuple[int, Offsets]]:
-    """The index in order, as (first document, bounds): all of it, or of some documents."""
+    """Yield the index of documents `start` to `stop - 1` in pieces, as (first, bounds)."""
     count = tokens.num_documents or 0 if stop is None else stop
     for first in range(start, count, _SCAN_DOCUMENTS):
         yield first, tokens.bounds(first, min(first + _SCAN_DOCUMENTS, count))
@@ -140,7 +140,7 @@ def _checked(tokens: Tokens, ranges: ArrayLike) -> Offsets:
 
 
 def _documents_at(tokens: Tokens, offsets: Offsets) -> Offsets:
-    """`document_at` for ascending offsets: by bisection if they are few, else in one pass."""
+    """Find the document at each ascending offset: by bisection if few, else in one pass."""
     if len(offsets) * 10_000 < (tokens.num_documents or 0):
         return np.array([tokens.document_at(offset) for offset in offsets.tolist()], np.int64)
     found = np.empty(len(offsets), np.int64)
@@ -166,7 +166,7 @@ class _Excerpt(Tokens):
         return int(self._edges[-1])
 
     def _pieces(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
-        """The ranges of `base` that make up a range of this view."""
+        """Yield the ranges of `base` that make up tokens `start` to `stop - 1` of this excerpt."""
         number = int(self._edges.searchsorted(start, "right")) - 1
         while start < stop:
             low = int(self._starts[number] + start - self._edges[number])
@@ -294,4 +294,4 @@ class _EqualRows(Restated):
         return offset // self._row_length
 
     def column_table(self, first: int, last: int, names: Names = None) -> None:
-        """A row is not a document of `base`."""
+        """Give no columns, since a row is not a document of `base`."""

@@ -48,7 +48,7 @@ def last_name(location: str) -> str:
 
 
 def named_files(location: str) -> list[storage.File]:
-    """The files of a name, a prefix or a glob; none for a folder."""
+    """List the token files that a file's name or a glob means. A folder gives none."""
     if file := storage.stat(location):
         if names.is_index_cache(location):
             raise DataError(
@@ -78,7 +78,7 @@ def named_files(location: str) -> list[storage.File]:
 
 
 def by_prefix(location: str) -> list[storage.File]:
-    """Megatron's way to name `data.bin` and `data.idx` is `data`; llm.c's shards share a start."""
+    """List the files of a prefix: `data` is `data.bin`, or else shards like `data_001.bin`."""
     folder, name = storage.parent(location), last_name(location)
     for suffix in SUFFIXES:
         if file := storage.stat(storage.join(folder, name + suffix)):
@@ -90,7 +90,7 @@ def by_prefix(location: str) -> list[storage.File]:
 
 
 def of_files(files: list[storage.File], naming: Naming, picked: bool = True) -> TokenFiles:
-    """Files that the user chose: one whose name gives no split is for training."""
+    """Give splits to files that the user chose. One whose name says nothing is for training."""
     for folder in {_marked_folder(file.url) for file in files if not is_signed(file.url)}:
         refuse_incomplete(folder)
     named = [file.name for file in files]
@@ -109,7 +109,7 @@ def of_files(files: list[storage.File], naming: Naming, picked: bool = True) -> 
 
 
 def of_folder(folder: str, naming: Naming) -> TokenFiles | None:
-    """The token files anywhere below `folder`, or None if there are none."""
+    """Find the token files anywhere below `folder`. Return None if there are none."""
     listing = {file.name: file for file in storage.list_files(folder)}
     if not listing and storage.is_remote(folder):  # a server need not show its folders
         probes = (storage.stat(storage.join(folder, name)) for name in ("train.bin", "val.bin"))
@@ -175,7 +175,7 @@ def _marked_folder(url: str) -> str:
 
 
 def is_signed(url: str) -> bool:
-    """A signature in the query opens one file, so the server would refuse any other."""
+    """Tell whether `url` has a query, whose signature would open no other file."""
     return storage.is_web(url) and "?" in url
 
 

@@ -59,7 +59,7 @@ def open_tokens(
     cache_limit: Count | None = None,
     train_on_all: bool = False,
 ) -> Tokens:
-    """One split as a random-access sequence. Without `source`, all of them in name order.
+    """Open one split as a random-access sequence: one `source`, or all in name order.
 
     `path` is a file, prefix, folder, glob or URL, or a list of them. `dtype` is for headerless
     files whose width does not show. With `eos_id`, data that has no index gets documents, by one
@@ -89,7 +89,7 @@ def open_corpus(
     cache: storage.Cache = _DEFAULT_CACHE,
     naming: Naming = Naming.SPLITS,
 ) -> Corpus:
-    """Every split and source. What the caller states fills gaps, and may contradict nothing."""
+    """Open every split and source. The options fill gaps, and may not contradict the data."""
     options = OpenOptions(
         parse_dtype(dtype),
         parse_id(eos_id, "eos_id"),
@@ -132,7 +132,7 @@ def _open_any(path: Data, options: OpenOptions) -> Corpus:
 
 
 class _CutOnDemand(Restated):
-    """`with_bounds(base)`, whose scan waits until a document is asked for."""
+    """Tokens whose documents end after each EOS, found by a scan when one is first asked for."""
 
     @lazy
     def _cut(self) -> Tokens:
@@ -157,7 +157,7 @@ class _Chosen(Corpus):
 
     @classmethod
     def of(cls, corpus: Corpus) -> "_Chosen":
-        """`corpus` must have one split."""
+        """Mark `corpus`, which must have a single split, as picked by the user."""
         ((also, sources),) = corpus.splits.items()
         values: dict[str, Any] = vars(corpus) | {"splits": {TRAIN: sources}, "also": also}
         return cls(**values)
@@ -168,7 +168,7 @@ class _Chosen(Corpus):
 
 
 def under_own_split(corpus: Corpus, split: str | None) -> tuple[Corpus, str | None]:
-    """Chosen data under the split that `split`, or else its name, gives it; and that split.
+    """File a path that the user picked under the split that `split`, or else its name, says.
 
     `val.bin` opens as the default split too, but must not be written out as training data.
     """
@@ -183,12 +183,12 @@ def under_own_split(corpus: Corpus, split: str | None) -> tuple[Corpus, str | No
 
 
 def pin_tokens(path: Path) -> str:
-    """As `storage.pin`, but the name of a bundled loader stays as it is."""
+    """Pin a path as `storage.pin` does, but leave the name of a bundled loader as it is."""
     return os.fspath(path) if catalogue.bundled_name(path) else storage.pin(path)
 
 
 def open_location(location: str, options: OpenOptions) -> Corpus:
-    """`open_corpus` for one pinned location, with options that are already checked."""
+    """Open one pinned location, with options that are already checked."""
     if open_data := catalogue.corpus_opener(location):
         return _completed(open_data(options), options)
     if files.last_name(location) in (MANIFEST, litdata.INDEX, *METADATA_FILES):
@@ -258,7 +258,7 @@ def _open_files(
     is_asked_for: Callable[[str], bool],
     whole_folder: bool = False,
 ) -> Corpus:
-    """`is_asked_for` tells whether the user's path would have taken a file at some location."""
+    """Open token files. `is_asked_for` tells whether the user's path would take a location."""
     loose = LooseShards(found.beside, options)
     listable = [file for file in found.files if not files.is_signed(file.url)]
     shards = {file.url: shard for file in listable if (shard := loose.open(file)) is not None}
@@ -310,7 +310,7 @@ def _open_files(
 
 
 def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
-    """In the order given. Files are judged together, since one alone may not show its width."""
+    """Open locations in order. Files are judged together, as one may not show its width."""
     if not locations:
         raise UsageError("The list of paths is empty.")
     if len(locations) == 1:

@@ -30,7 +30,7 @@ _SCANNED = 1 << 20  # tokens, for the lengths of documents that no index gives
 
 
 def summarise(corpus: Corpus, tokenizer: Any = None) -> dict[str, Any]:
-    """Plain values, ready for JSON. `tokenizer` decodes the sample instead of the data's own."""
+    """Describe `corpus` in plain values for JSON. `tokenizer` decodes the sample, if given."""
     parts = [tokens for split in corpus.splits for tokens in corpus.sources(split).values()]
     info, manifest = joint_info(part.info for part in parts), corpus.origin
     guess = guess_eos(parts[0]) if info.eos_id is None and not manifest else None
@@ -67,14 +67,14 @@ def summarise(corpus: Corpus, tokenizer: Any = None) -> dict[str, Any]:
 
 
 def _stored(corpus: Corpus, split: str, name: str) -> Source | ViewSource | None:
-    """What a manifest says of one source."""
+    """Look one source up in the manifest, if there is one."""
     if corpus.view and split in corpus.view.splits:
         return corpus.view.splits[split][name]
     return corpus.origin.splits[split][name] if corpus.origin else None
 
 
 def _target_share(mask: Tokens, stored: Source | ViewSource | None) -> float:
-    """Exact for a built source or a small one, and otherwise that of a sample."""
+    """Return the share of tokens that are targets: from the manifest, or else from a sample."""
     if isinstance(stored, Source):
         return stored.target_tokens / (stored.tokens or 1)
     size = min(len(mask), _SCANNED * 16 // _RUNS)
@@ -84,7 +84,7 @@ def _target_share(mask: Tokens, stored: Source | ViewSource | None) -> float:
 
 
 def _columns(parts: Sequence[Tokens]) -> dict[str, Any]:
-    """Each kept column's type, and its value in the first document that has it."""
+    """Give each kept column's type, and its value in the first document that has it."""
     columns: dict[str, Any] = {}
     for table in filter(None, map(first_columns, parts)):
         for field, value in zip(table.schema, table.to_pylist()[0].values(), strict=True):
@@ -138,7 +138,7 @@ def _notes(corpus: Corpus, parts: Sequence[Tokens]) -> list[str]:
 
 
 def _lengths(corpus: Corpus, parts: Sequence[Tokens], eos_id: int | None) -> dict[str, Any] | None:
-    """Documents by length, in powers of two."""
+    """Count documents by length, in powers of two."""
     basis = "all documents"
     stored = [_stored(corpus, s, name) for s in corpus.splits for name in corpus.splits[s]]
     if None not in stored:
@@ -165,7 +165,7 @@ def _lengths(corpus: Corpus, parts: Sequence[Tokens], eos_id: int | None) -> dic
 
 
 def _indexed_lengths(tokens: Tokens) -> tuple[list[int], bool]:
-    """Entry k counts the lengths of k bits. Also whether every document was counted."""
+    """Count documents by the bit length of their size. Also say whether all were counted."""
     count = tokens.num_documents or 0
     if row := tokens.info.row_length:
         return [0] * row.bit_length() + [count], True

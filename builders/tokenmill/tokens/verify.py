@@ -42,7 +42,7 @@ class Findings:
 
 
 def guess_eos(tokens: Tokens) -> tuple[int, str] | None:
-    """Return the likely EOS of data that states none, and the reason for thinking so."""
+    """Guess the EOS of data that states none, and give the reason."""
     if tokens.info.row_length:
         return None
     if (count := tokens.num_documents or 0) >= 8:
@@ -120,7 +120,7 @@ class Content:
 
 
 def _unreadable_blocks(tokens: Tokens, start: int, stop: int) -> Iterator[str]:
-    """Yield the first fault of each block, so that one run names all that must be fetched again."""
+    """Yield the first fault of each later block, so that one run names all to fetch again."""
     if not (size := tokens.info.block_tokens):
         return
     faults, row = 0, tokens.info.row_length or 1
@@ -135,7 +135,7 @@ def _unreadable_blocks(tokens: Tokens, start: int, stop: int) -> Iterator[str]:
 
 @dataclass
 class _Tally:
-    """How many places there are of some kind, the first of them, and the length of the longest."""
+    """Counts the places where a fault occurs, and keeps the first."""
 
     count: int = 0
     first: int = 0
@@ -233,7 +233,7 @@ class _Zeros(_Check):
 
 
 class _Width(_Check):
-    """A header may be wrong, and `cat` joins files of any widths."""
+    """Finds stretches of another width, as from a wrong header or a `cat` of unlike files."""
 
     def feed(self, start: int, ids: Ids) -> None:
         places = np.arange(0, len(ids), _WIDTH_STRIDE)
@@ -261,7 +261,7 @@ class _IndexWalk:
         self._bounds: Offsets = np.zeros(0, np.int64)
 
     def within(self, start: int, stop: int) -> Offsets:
-        """Return the distinct bounds from `start` to `stop` inclusive. Reading checks them too."""
+        """Return the distinct bounds from `start` to `stop` inclusive, reading the index on."""
         while not len(self._bounds) or self._bounds[-1] <= stop:
             if (more := next(self._index, None)) is None:
                 break
@@ -294,7 +294,7 @@ class _Bos(_Check):
 
 
 class _Eos(_Check):
-    """`found` counts an EOS that follows another in the same document."""
+    """Finds absent and doubled EOS. `found` counts each that follows another in one document."""
 
     def __init__(self, tokens: Tokens, exact: bool, expected: bool) -> None:
         super().__init__(tokens)
