@@ -46,6 +46,12 @@ def test_shards_keep_their_columns_and_the_identity_that_saved_states_know(tmp_p
     )
     tokens = open_tokens(tmp_path / "data/train")
     assert [tokens.columns(n)["n"] for n in range(50)] == list(range(50))
+    then, now = (
+        TokenStream(tmp_path / path, 32, 2, packing="documents") for path in ("pairs", "data/train")
+    )
+    next(then)
+    now.load_state_dict(then.state_dict())
+    assert (next(now)["targets"] == next(then)["targets"]).all()
     for glob in "*.bin", "*-00000.bin":
         ours = open_tokens(tmp_path / "data/train/default/0000" / glob)
         assert ours.identity() == open_tokens(tmp_path / "pairs" / glob).identity()

@@ -91,7 +91,10 @@ class SourceRecord:
 
 def check_same_rows(old: SourceRecord, new: SourceRecord) -> None:
     """Refuse `new` if, as far as both are known, it gives other rows than `old`."""
-    fields = ["tokens", "packing", "eos_id"]
+    fields = ["tokens", "packing"]
+    # Rows that were cut with no EOS need one only as padding, so it may become known later.
+    if old.eos_id is not None:
+        fields.append("eos_id")
     if old.has_overlong:
         fields.append("overlong")
     if old.divisible is not None and new.divisible is not None:
