@@ -22,6 +22,7 @@ BENCHMARKS = [
     "longcrawl",
     "remote",
     "views",
+    "export_view",
     "chat",
     "cleaning",
     "find",

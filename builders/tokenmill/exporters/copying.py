@@ -18,7 +18,7 @@ from tokenmill.storage.read_ahead import ReadAhead
 
 BUFFER_TOKENS = 1 << 20
 
-_LONG_STRETCH = 2048  # from this mean length on, a call for each costs less than a second copy
+_LONG_STRETCH = 1 << 16  # from this mean length on, a call for each costs less than a second copy
 
 
 def _joined(stretches: Stretches) -> Stretches:
@@ -55,7 +55,7 @@ def read_stretches(sources: Sequence[Tokens], stretches: Stretches, out: Ids) ->
     """Fill `out` from its start with stretches, none of them empty. Return the filled part."""
     out = out[: stretches.lengths.sum()]
     is_long = len(out) >= _LONG_STRETCH * len(stretches.starts)
-    if is_long or any(source.dtype != out.dtype for source in sources):
+    if is_long or len(out) > BUFFER_TOKENS or any(source.dtype != out.dtype for source in sources):
         _read_each(sources, stretches, out)
         return out
     order = np.lexsort((stretches.starts, stretches.source))  # as stored, so that reads can merge
