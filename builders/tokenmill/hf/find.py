@@ -5,6 +5,7 @@
 
 import importlib
 import inspect
+import json
 import os
 import pickle
 import uuid
@@ -31,7 +32,7 @@ def is_loader(value: object) -> bool:
 
 
 def loader_name(value: Any) -> str:
-    """What a card or a message may call it: never a path that is private to this machine."""
+    """Name a loader for a card or a message: never by a path that is private to this machine."""
     if inspect.isclass(value):
         return str(value.__name__)
     if name := catalogue.spelled_name(value):
@@ -41,24 +42,31 @@ def loader_name(value: Any) -> str:
 
 
 def loader_builder(
-    value: Any, config: str | None = None, *, trust_remote_code: Any = False, **arguments: Any
+    value: Any, config: str | None = None, /, *, trust_remote_code: Any = False, **arguments: Any
 ) -> Any:
-    """The builder. Arguments that are None keep their defaults."""
+    """Make a loader's builder. Arguments that are None keep their defaults."""
     from tokenmill.hf.builder import LoaderBuilder
 
     given = {key: each for key, each in arguments.items() if each is not None}
+    if "config_name" in given and config is None:  # the builders' own word for it
+        config = given.pop("config_name")
+    if "config" in given or "config_name" in given:
+        raise UsageError("Name the config once, by name= or as the second argument, not config=.")
     kind, own = builder_class(value, trust_remote_code)
     if issubclass(kind, LoaderBuilder):
         return kind(config_name=config, **own | given)
     from tokenmill.hf.plain import plain_builder
 
-    return plain_builder(kind, config, own | given)
+    script = None if inspect.isclass(value) else scripts.script_at(value)
+    # A folder that is named as its script is the script's own, as a cloned repo is.
+    folder = str(script.parent) if script and script.stem == script.parent.name else None
+    return plain_builder(kind, config, own | given, folder)
 
 
 def loader_input(
-    value: Any, config: str | None = None, *, trust_remote_code: Any = False, **arguments: Any
+    value: Any, config: str | None = None, /, *, trust_remote_code: Any = False, **arguments: Any
 ) -> Any:
-    """What a build reads: a `Corpus`, a `TextInput`, a `RowInput`, or a plain script's splits."""
+    """Open what a build reads: a `Corpus`, `TextInput` or `RowInput`, or a script's splits."""
     builder = loader_builder(value, config, trust_remote_code=trust_remote_code, **arguments)
     if hasattr(builder, "build_input"):
         return builder.build_input()
@@ -68,7 +76,7 @@ def loader_input(
 
 
 def builder_class(value: Any, trusted: Any) -> tuple[Any, dict[str, Any]]:
-    """The class, and the arguments that come from where it was found."""
+    """Find a loader's class, and the arguments that follow from where it was found."""
     if not isinstance(trusted, bool | None):
         raise UsageError(f"trust_remote_code is {trusted!r}; it must be True or False.")
     if _is_builder_class(value):
@@ -81,7 +89,10 @@ def builder_class(value: Any, trusted: Any) -> tuple[Any, dict[str, Any]]:
     copy = catalogue.edited_copy(name) if name else None
     if name and not copy:
         if os.path.isdir(value) and not scripts.script_at(value) and os.listdir(value):
-            log.warning("The folder ./loaders/%s is not read: that is a bundled loader.", name)
+            raise UsageError(
+                f"loaders/{name} is both a bundled loader and a folder here. For the files, "
+                "give its absolute path. For the loader, rename the folder or run from elsewhere."
+            )
         module = importlib.import_module(catalogue.script_module(name))
         return _main_class(module, value), {"hash": __version__}
     script = _trusted_script(value, bool(trusted), copy)
@@ -115,7 +126,7 @@ def _trusted_script(value: Any, trusted: bool, edited: Path | None) -> Path:
 
 
 def _main_class(module: ModuleType, where: object) -> Any:
-    """As in `datasets`: the module's first builder that is not abstract, else an imported one."""
+    """Choose the module's own builder that is not abstract, or else one that it imports."""
     kinds = [k for k in vars(module).values() if _is_builder_class(k) and not inspect.isabstract(k)]
     own = [kind for kind in kinds if kind.__module__ == module.__name__]
     # A builder that another one here extends is a base, whatever it can do alone.
@@ -127,18 +138,25 @@ def _main_class(module: ModuleType, where: object) -> Any:
             "tokenmill.TextBuilder, tokenmill.TokensBuilder or datasets.GeneratorBasedBuilder."
         )
     if len(leaves) > 1:
-        log.warning("%s has several builders. The first, %s, is used.", where, leaves[0].__name__)
+        if any(hasattr(kind, "build_input") for kind in leaves):
+            raise UsageError(
+                f"{where} has several builders: {', '.join(kind.__name__ for kind in leaves)}. "
+                "Give each a script of its own, or import the one you mean and pass the class."
+            )
+        # An old script was written for `datasets`, which took the first.
+        log.info("%s has several builders. The first, %s, is used.", where, leaves[0].__name__)
     return leaves[0]
 
 
 def _class_hash(kind: type) -> str:
-    """Of the file that defines the class, and for a notebook's, which has none, of its code."""
+    """Hash the file that defines a class, and the class too, since a notebook's has no file."""
     from datasets.fingerprint import Hasher
 
     from tokenmill.hf.builder import LoaderBuilder
 
     if issubclass(kind, LoaderBuilder):  # its prepared copies are filed under the rows they hold
-        code = ascii([(name, getattr(kind, name, None)) for name in _STATED])
+        stated = {name: getattr(kind, name, None) for name in _STATED}
+        code = json.dumps(stated, default=str)
     else:
         try:
             code = Hasher.hash(kind)

@@ -34,6 +34,7 @@ _USED = {
         "ArrowBasedBuilder._generate_tables",
         "ArrowBasedBuilder._prepare_split_single",
     ),
+    "datasets.filesystems.compression": ("BaseCompressedFileFileSystem._open",),
     "datasets.inspect": ("dataset_module_factory",),
     "datasets.iterable_dataset": (
         "BufferShuffledExamplesIterable",
@@ -52,6 +53,7 @@ _USED = {
     ),
     "datasets.load": ("DatasetModule", "dataset_module_factory", "load_dataset_builder"),
     "datasets.streaming": ("extend_module_for_streaming",),
+    "datasets.utils.file_utils": ("NonStreamableDatasetError",),
 }
 _BUILDER_ATTRIBUTES = ("_cache_dir", "_cache_dir_root", "_output_dir", "config_id")
 _HOOK_LOCK = threading.RLock()
@@ -129,7 +131,7 @@ def slices_of(split: Any) -> list[Slice]:
 
 
 class ExamplesIterable(datasets.iterable_dataset._BaseExamplesIterable):
-    """What lies under an `IterableDataset`. `datasets` saves and restores `state` in place."""
+    """What gives an `IterableDataset` its rows. `datasets` saves and restores `state` in place."""
 
     _sleep_on_threads_shutdown = False
     _state_dict: dict[str, Any]
@@ -167,15 +169,15 @@ class ArrowBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
     @abc.abstractmethod
     def iterable(self, **gen_kwargs: Any) -> ExamplesIterable:
-        """The stream of one split."""
+        """Make the examples iterable of one split."""
 
     @abc.abstractmethod
     def check_room(self, folder: str) -> None:
-        """Called before anything is written to `folder`."""
+        """Refuse to begin if the prepared copy would not fit in `folder`."""
 
     @abc.abstractmethod
     def defer_preparing(self) -> None:
-        """Called when stock `load_dataset` has made this builder."""
+        """Put off preparing until the split is known. Stock `load_dataset` needs this."""
 
     @property
     def cache_root(self) -> str:
@@ -221,6 +223,7 @@ class ArrowBuilder(datasets.ArrowBasedBuilder, datasets.GeneratorBasedBuilder):
 
 
 def keep_downloads_apart(builder: Any, folder: str) -> None:
+    """Make the builder download and unpack into this subfolder of its usual place."""
     if not hasattr(builder, "_cache_downloaded_dir"):
         raise _gone("DatasetBuilder._cache_downloaded_dir")
     builder._cache_downloaded_dir = os.path.join(builder._cache_downloaded_dir, folder)
@@ -260,7 +263,10 @@ def streaming_patches(kind: type, wanted: bool = True) -> Iterator[None]:
 
 
 def teach_stock_loading(find: Callable[[Any], tuple[str, str] | None]) -> None:
-    """`find` gives the module and hash of the script behind a path, or None to pass it on."""
+    """Make stock `load_dataset` ask `find` for the module and hash of the script behind a path.
+
+    Where `find` returns None, the path is `datasets`' own business.
+    """
     stock_factory = datasets.load.dataset_module_factory
     stock_builder = datasets.load.load_dataset_builder
     if getattr(stock_factory, "knows_tokenmill", False):

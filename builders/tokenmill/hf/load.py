@@ -9,7 +9,6 @@ from tokenmill.catalogue import loader_names, no_such_loader
 from tokenmill.errors import UsageError
 from tokenmill.hf import scripts
 from tokenmill.hf.find import is_loader, loader_builder, loader_input, loader_name
-from tokenmill.report import log
 
 __all__ = [
     "is_loader",
@@ -23,6 +22,8 @@ __all__ = [
 ]
 
 _FOR_PREPARING = ("download_config", "download_mode", "verification_mode", "num_proc")
+# The modes that `datasets` has by default, which other tools pass on, and those that do less.
+_ASK_FOR_NOTHING = ("reuse_dataset_if_exists", "basic_checks", "no_checks")
 
 
 def load_dataset(path: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -50,7 +51,7 @@ def load_dataset(path: Any, *arguments: Any, **keywords: Any) -> Any:
     builder = loader_builder(path, name, **_with_login(given, preparing["download_config"]))
     if streaming:
         modes = {key: preparing[key] for key in ("download_mode", "verification_mode")}
-        _warn_of_unused(modes | {"keep_in_memory": in_memory}, "a stream is not prepared")
+        _refuse_unused(modes | {"keep_in_memory": in_memory}, "a stream is not prepared")
         return builder.as_streaming_dataset(split=split)
     if isinstance(builder, LoaderBuilder):
         return builder.prepared(split, bool(in_memory), **preparing)
@@ -66,20 +67,23 @@ def load_dataset_builder(path: Any, *arguments: Any, **keywords: Any) -> Any:
         return datasets.load_dataset_builder(path, *arguments, **keywords)
     given = _by_name(datasets.load_dataset_builder, arguments, keywords)
     mode = {"download_mode": given.pop("download_mode", None)}
-    _warn_of_unused(mode, "pass it to the builder's download_and_prepare")
+    _refuse_unused(mode, "it is an argument of the builder's download_and_prepare")
     name, download_config = given.pop("name", None), given.pop("download_config", None)
     return loader_builder(path, name, **_with_login(given, download_config))
 
 
 def _with_login(given: dict[str, Any], download_config: Any) -> dict[str, Any]:
-    """`token` and `storage_options` may also come in a `DownloadConfig`."""
-    names = [name for name in ("token", "storage_options") if given.get(name) is None]
-    return given | {name: getattr(download_config, name, None) for name in names}
+    """Add the `token` and `storage_options` of a `DownloadConfig` to the given arguments."""
+    options = dict(getattr(download_config, "storage_options", None) or {})
+    options.pop("hf", None)  # where `datasets` itself has copied the token
+    others = {"token": getattr(download_config, "token", None), "storage_options": options or None}
+    return given | {name: value for name, value in others.items() if given.get(name) is None}
 
 
-def _warn_of_unused(arguments: dict[str, Any], reason: str) -> None:
-    for name in filter(arguments.get, arguments):
-        log.warning("%s is not used: %s.", name, reason)
+def _refuse_unused(arguments: dict[str, Any], reason: str) -> None:
+    for name, value in arguments.items():
+        if value and getattr(value, "value", value) not in _ASK_FOR_NOTHING:
+            raise UsageError(f"{name} is not used: {reason}. Leave it out.")
 
 
 def register() -> None:
@@ -110,7 +114,7 @@ def _is_ours(path: Any) -> bool:
 
 
 def _by_name(stock: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-    """The arguments after the path, under the names that the stock function gives them."""
+    """Return the arguments after the path, under the names that the stock function gives them."""
     given = inspect.signature(stock).bind(None, *arguments, **keywords).arguments
     given.update(given.pop("config_kwargs", {}))
     del given["path"]

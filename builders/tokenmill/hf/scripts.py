@@ -30,7 +30,7 @@ _imported: dict[str, str] = {}  # by package: the hash of its modules when they 
 
 
 def script_at(path: object) -> Path | None:
-    """The file that `path` names if it is `x.py`, or a folder `x` that holds `x.py`."""
+    """Return the file that `path` names if it is `x.py`, or a folder `x` that holds `x.py`."""
     if not isinstance(path, str | os.PathLike) or storage.is_remote(os.fspath(path)):
         return None
     place = Path(os.path.abspath(os.path.expanduser(path)))
@@ -39,7 +39,7 @@ def script_at(path: object) -> Path | None:
 
 
 def is_loader_script(script: Path) -> bool:
-    """Other Python files are text like any other."""
+    """Tell a loader from other Python files, which are text like any other, without running it."""
     if script.parent.parent.name == "loaders" and script.stem == script.parent.name:
         return True
     with script.open("rb") as file:
@@ -47,7 +47,7 @@ def is_loader_script(script: Path) -> bool:
 
 
 def import_script(script: Path) -> ModuleType:
-    """Run it, unless it has run before and neither it nor a neighbour it imports has changed."""
+    """Import the script, or import it again if it or a neighbour that it imports has changed."""
     package = _PACKAGE + digest(os.fsencode(script))
     name = _module_name(package, script)
     with _IMPORT_LOCK:
@@ -61,7 +61,7 @@ def import_script(script: Path) -> ModuleType:
 
 
 def open_package(package: str, script: str) -> None:
-    """Called as the script's package is imported, in this process or in a worker."""
+    """Run the script as a module of `package`. The stub calls this, here or in a worker."""
     from tokenmill.hf import old_scripts
 
     sys.modules[package].__path__ = [os.path.dirname(script)]
@@ -77,6 +77,9 @@ def open_package(package: str, script: str) -> None:
     except BaseException:
         del sys.modules[name]
         raise
+    else:
+        # `dill`, which sends a builder to other processes, looks for the module here.
+        setattr(sys.modules[package], name.partition(".")[2], module)
     finally:
         sys.dont_write_bytecode = before
 
@@ -86,7 +89,7 @@ def _module_name(package: str, script: Path) -> str:
 
 
 def modules_of_script(name: str) -> list[str]:
-    """The module `name`, if it is a script, and the neighbours that it has imported."""
+    """List the module `name`, if it is a script, and the neighbours that it has imported."""
     package = name.partition(".")[0]
     if not package.startswith(_PACKAGE):
         return []
@@ -94,7 +97,7 @@ def modules_of_script(name: str) -> list[str]:
 
 
 def code_hash(name: str) -> str:
-    """Of the files behind the module `name`, as they are now."""
+    """Hash the files of the module `name` and of its neighbours, as they are now."""
     modules = [sys.modules.get(each) for each in modules_of_script(name) or [name]]
     files = [Path(getattr(module, "__file__", None) or "") for module in modules]
     return digest(b"\0".join(file.read_bytes() for file in files if file.is_file()))
