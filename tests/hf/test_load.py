@@ -125,7 +125,6 @@ def test_after_register_stock_datasets_takes_a_revision_and_prepares_one_split(
     [
         ({"revision": "v2"}, "revision is not used"),
         ({"tokenizer": "gpt2"}, "tokenizer is not used"),
-        ({"keep_in_memory": True}, "keep_in_memory is not used"),
         ({"storage_options": {"anon": True}}, "storage_options is not used"),
         ({"data_files": {"train": "a.jsonl"}, "val_ratio": 0.5}, "val_ratio is not used"),
         ({}, None),

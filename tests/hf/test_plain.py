@@ -1,7 +1,10 @@
 """Loading scripts that were written for `datasets` 3 and before."""
 
+import functools
 import gzip
+import http.server
 import sys
+import threading
 import zipfile
 from pathlib import Path
 
@@ -133,3 +136,14 @@ def test_a_folder_with_the_name_of_a_bundled_loader_is_not_passed_over():
     Path("loaders/text_corpus/a.txt").write_text("mine")
     with pytest.raises(UsageError, match="absolute path"):
         rows("loaders/text_corpus", data_dir="loaders/text_corpus")
+
+
+def test_a_build_downloads_a_zip_whose_server_sends_only_whole_files(small_tokenizer, tmp_path):
+    write_zip("all.zip", "Once.", "Twice.")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        path = script(IN_A_ZIP.replace("all.zip", f"http://127.0.0.1:{server.server_port}/all.zip"))
+        built = tokenmill.build(path, "out", small_tokenizer, trust_remote_code=True, val_ratio=0)
+        server.shutdown()
+    assert tokenmill.open_tokens(built).num_documents == 2

@@ -81,10 +81,22 @@ def _split_generators(
 
 def plain_splits(builder: Any) -> Any:
     """Return every split, streamed if the script and its server allow it, and else prepared."""
-    try:
+    if _can_stream(builder):
         return builder.as_streaming_dataset()
-    except (NotImplementedError, datasets.utils.file_utils.NonStreamableDatasetError):
-        # It unpacks a tar archive, or seeks in a file whose server sends only whole ones.
-        log.info("%s cannot be streamed, so it is prepared first.", type(builder).__name__)
+    log.info("%s cannot be streamed, so it is prepared first.", type(builder).__name__)
     builder.download_and_prepare()
     return builder.as_dataset()
+
+
+def _can_stream(builder: Any) -> bool:
+    """Try for a row. That fails if a tar is unpacked, or if a zip's server sends no ranges."""
+    try:
+        for split in builder.as_streaming_dataset().values():
+            next(iter(split), None)
+    except (NotImplementedError, datasets.utils.file_utils.NonStreamableDatasetError):
+        return False
+    except ValueError as error:
+        if "range requests" in str(error):  # `fsspec` has no type for it
+            return False
+        raise
+    return True
