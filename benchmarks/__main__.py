@@ -25,6 +25,7 @@ BENCHMARKS = [
     "export_view",
     "chat",
     "cleaning",
+    "passages",
     "find",
     "merge",
     "overlap",

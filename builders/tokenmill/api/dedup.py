@@ -3,16 +3,17 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from numpy.typing import DTypeLike
 
 from tokenmill import storage
-from tokenmill.counts import Count
+from tokenmill.counts import Count, parse_count
 from tokenmill.curate.bands import MAX_CANDIDATES, Bands
 from tokenmill.curate.candidates import Candidates, Path
 from tokenmill.curate.choice import Selection
 from tokenmill.curate.duplicates import do_part, find_duplicates
-from tokenmill.curate.ranking import Ranking, kept_hashes
+from tokenmill.curate.ranking import Ranking, kept_hashes, ranked_sources, refuse_other_ids
 from tokenmill.curate.view_output import command_words, view_output
 from tokenmill.curate.writing import write_view
 from tokenmill.errors import DataError, UsageError
@@ -23,8 +24,10 @@ from tokenmill.parallel.units import Spread, part_is_done
 from tokenmill.parallel.work import resumable
 from tokenmill.splits import TRAIN
 from tokenmill.tokens.open import open_corpus
+from tokenmill.tokens.vocabulary import tokenizer_of
 
 THRESHOLD, _LEAST_THRESHOLD = 0.8, 0.3
+MIN_TOKENS, _WINDOWS = 50, range(8, 4097)
 
 
 def dedup(
@@ -35,10 +38,14 @@ def dedup(
     exact: bool = False,
     threshold: float | None = None,
     prefer: str | Sequence[str] | None = None,
+    passages: bool = False,
+    min_tokens: Count | None = None,
+    spare: str | Sequence[str] | None = None,
     workers: Count | None = None,
     ray: str | None = None,
     part: str | tuple[int, int] | None = None,
     overwrite: bool = False,
+    tokenizer: Any = None,
     dtype: DTypeLike | None = None,
     eos_id: int | None = None,
     partial: bool = False,
@@ -48,26 +55,47 @@ def dedup(
     A training document goes if it is at least `threshold` (0.8) like one that stays, or with
     `exact` if it has the same ids. The first copy stays, or that of a source in `prefer`. Held-out
     documents always stay, as does all of the old data in `against`, which the view does not hold.
+
+    With `passages`, it cuts out instead each run of `min_tokens` (50) that occurred earlier, but
+    not from the sources in `spare`. `tokenizer` is for data that does not hold its own.
     """
     least, spread = _threshold(threshold, exact), Spread.parse(workers, ray, part)
     preferred = [prefer] if isinstance(prefer, str) else list(prefer or ())
+    spared = [spare] if isinstance(spare, str) else list(spare or ())
+    window = _window(passages, min_tokens, exact or threshold is not None)
+    if not passages and (spared or min_tokens is not None or tokenizer is not None):
+        raise UsageError("--min-tokens, --spare and --tokenizer are for --passages. Pass that too.")
     candidates = Candidates.open(path, dtype, eos_id, partial)
-    check_sources(preferred, candidates.sources)
+    check_sources([*preferred, *spared], candidates.sources)
     _check_eos(candidates)
     inputs = [against] if isinstance(against, str | os.PathLike) else against or ()
     old = [open_corpus(each, dtype=dtype, eos_id=eos_id, partial=partial) for each in inputs]
     names = [os.path.basename(corpus.location) for corpus in old]
     command = command_words(
-        "dedup", against=names, exact=bool(exact), threshold=threshold, prefer=preferred
+        "dedup",
+        against=names,
+        exact=bool(exact),
+        threshold=threshold,
+        prefer=preferred,
+        passages=bool(passages),
+        min_tokens=None if window == MIN_TOKENS else window,
+        spare=spared,
     )
     output = view_output(out, candidates, command, overwrite)
     for corpus in old:
         _check_old(corpus, candidates.corpus, output.folder)
 
     work = os.path.join(output.folder, WORK)
-    bands = None if exact else Bands.for_threshold(least)
-    ranking = Ranking.of(candidates, old, preferred, bands, work)
     with resumable(work, spread.part), spread.connected(work, *([kept_hashes()] if old else [])):
+        if passages:
+            from tokenmill.curate.passages.command import cut_passages  # it imports Numba
+
+            refuse_other_ids([candidates.corpus, *old])
+            spec = tokenizer_of(candidates.tokens, candidates.corpus.tokenizer, tokenizer)
+            ranked = ranked_sources(candidates, old, preferred)
+            return cut_passages(candidates, ranked, spared, window, spec, output, work, spread)
+        bands = None if exact else Bands.for_threshold(least)
+        ranking = Ranking.of(candidates, old, preferred, bands, work)
         if spread.part:
             summary = part_is_done(do_part(ranking.job, work, spread))
             return Selection(output.folder, {}, {}, {}, {}, summary)
@@ -82,6 +110,18 @@ def dedup(
             "each, as pages of one template do. A few may have a twin that was not compared."
         )
     return replace(view, summary="\n".join(lines), report={"capped": found.capped})
+
+
+def _window(passages: bool, min_tokens: Count | None, compares_documents: bool) -> int:
+    if passages and compares_documents:
+        raise UsageError(
+            "--exact and --threshold compare whole documents, and --passages cuts runs out of "
+            "them. Run `dedup` twice, with --passages last."
+        )
+    window = MIN_TOKENS if min_tokens is None else parse_count(min_tokens, "--min-tokens")
+    if window not in _WINDOWS:
+        raise UsageError(f"--min-tokens is {window}; it must be from 8 to {_WINDOWS[-1]:,}.")
+    return window
 
 
 def _threshold(given: float | None, exact: bool) -> float:

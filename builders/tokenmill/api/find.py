@@ -17,6 +17,7 @@ from tokenmill.stream.inputs import Data
 from tokenmill.stream.saved_run import Saved
 from tokenmill.stream.visits import Visit, visits
 from tokenmill.tokenizer import TokenizerSpec, decode
+from tokenmill.tokens.document_parts import part_columns
 from tokenmill.tokens.vocabulary import tokenizer_of
 
 _TOKENS_AROUND = 12
@@ -93,7 +94,7 @@ def hits(
                 eos_id = spec.eos_id if tokens.eos_id is None else tokens.eos_id
                 for found in search(tokens, needle, eos_id, advance):
                     document, start, stop, _ = found
-                    columns = {} if tokens.num_documents is None else tokens.columns(document or 0)
+                    columns = part_columns(tokens, document, start, start + 1)
                     rows = visits(run.order, one.name, start, stop, last) if run else []
                     around = _around(tokens, found, spec)
                     yield Hit(one.name, document, start, stop, columns, around, rows)

@@ -75,7 +75,8 @@ def show(
         passage = dataclasses.replace(passage, spec=spec, most=most)
         if json:
             return {"source": name, **passage.as_plain()}
-        return printable(f"=== source {name}\n{_passage(passage, before)}")
+        parts = (_passage(part, before) for part in passage.parts)
+        return printable("\n".join([f"=== source {name}", *parts]))
 
     check_sources([] if source is None else [source], [one.name for one in inputs])
     number = max(run.order.state.step - 1, 0) if step is None else parse_count(step, "--step", 0)

@@ -14,7 +14,7 @@ from typing import Any
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Input, Manifest
 
-SQL_FLAGS = ("--where", "--group-by", "--order-by", "--concat-by", "--repeat")
+SQL_FLAGS = ("--where", "--group-by", "--order-by", "--concat-by", "--repeat", "--on")
 HIDDEN = "..."
 
 

@@ -54,6 +54,10 @@ def select(**flags: Any) -> None:
 @switch("--exact", "Remove only documents that have the same ids.")
 @option("--threshold T", "The similarity at which a document goes; 0.8 by default.", type=float)
 @option("--prefer SOURCE", "Keep this source's copy.", multiple=True)
+@switch("--passages", "Cut repeated passages out of documents, instead of removing duplicates.")
+@option("--min-tokens N", "The shortest run that counts as a repeat; 50 by default.")
+@option("--spare SOURCE", "Cut no passage from this source.", multiple=True)
+@_TOKENIZER
 @spreading
 @reading_tokens
 def dedup(**flags: Any) -> None:

@@ -30,12 +30,56 @@ COPIES = "copies"
 _RESERVE = "held-out"  # stands for the split of a held-out document that no split stores
 
 
-class _Name(NamedTuple):
+class SourceName(NamedTuple):
     """How `removed.parquet` names the source of a twin."""
 
     path: str | None  # of old data
     split: str
     source: str | None  # None in the reserve
+
+
+class RankedSource(NamedTuple):
+    name: SourceName
+    corpus: Corpus
+    tokens: Tokens  # with its documents
+
+
+def ranked_sources(
+    candidates: Candidates, old: Sequence[Corpus], preferred: Sequence[str]
+) -> list[RankedSource]:
+    """List every source to compare, in the order of who stays. The candidates' come last."""
+    ranked = []
+    for corpus in (candidates.corpus, *old):
+        path = None if corpus is candidates.corpus else storage.shown(corpus.location)
+        ranked += [RankedSource(n, corpus, with_bounds(t)) for n, t in _fixed(path, corpus)]
+    for source in dict.fromkeys([*preferred, *candidates.sources]):
+        name = SourceName(None, TRAIN, source)
+        ranked.append(RankedSource(name, candidates.corpus, candidates.sources[source]))
+    return ranked
+
+
+def refuse_other_ids(corpora: Sequence[Corpus]) -> None:
+    """Refuse to compare by ids if the data comes from different tokenizers."""
+    refuse_mixed_tokenizers(
+        (storage.shown(corpus.location), tokens.info)
+        for corpus in corpora
+        for tokens in corpus.sources(TRAIN).values()
+    )
+
+
+def twin_columns(names: Sequence[SourceName], places: Offsets, numbers: Offsets) -> dict[str, Any]:
+    """Make the columns of `removed.parquet` that name twins, given their sources' places."""
+    paths, splits, sources = (
+        arrays.take(arrays.from_bytes([w and w.encode(errors="replace") for w in column]), places)
+        for column in zip(*names, strict=True)
+    )
+    buffers = [sources.buffers()[0], pa.py_buffer(numbers)]  # null where the source is
+    return {
+        "twin_path": paths,
+        "twin_split": splits,
+        "twin_source": sources,
+        "twin_document": pa.Array.from_buffers(pa.int64(), len(places), buffers),
+    }
 
 
 def kept_hashes() -> str:
@@ -47,7 +91,7 @@ def kept_hashes() -> str:
 class Ranking:
     candidates: Candidates
     job: Hashing
-    names: Sequence[_Name]  # of each of the job's sources
+    names: Sequence[SourceName]  # of each of the job's sources
 
     @classmethod
     def of(
@@ -62,24 +106,18 @@ class Ranking:
         corpora = [candidates.corpus, *old]
         by_words = bands is not None and all(corpus.tokenizer for corpus in corpora)
         if not by_words:
-            refuse_mixed_tokenizers(
-                (storage.shown(corpus.location), tokens.info)
-                for corpus in corpora
-                for tokens in corpus.sources(TRAIN).values()
-            )
-        specs = [load_tokenizer(c.tokenizer, need_eos=False) if by_words else None for c in corpora]
-        ranked = []
-        for corpus, spec in zip(corpora, specs, strict=True):
-            path = None if corpus is candidates.corpus else storage.shown(corpus.location)
-            folder = work if path is None else kept_hashes()
-            for name, tokens in _fixed(path, corpus):
-                ranked.append((name, HashedSource(with_bounds(tokens), spec, folder)))
-        fixed = len(ranked)
-        for source in dict.fromkeys([*preferred, *candidates.sources]):
-            own = HashedSource(candidates.sources[source], specs[0], work)
-            ranked.append((_Name(None, TRAIN, source), own))
-        names, sources = zip(*ranked, strict=True)
-        return cls(candidates, Hashing(sources, fixed, bands), names)
+            refuse_other_ids(corpora)
+        specs = {
+            id(corpus): load_tokenizer(corpus.tokenizer, need_eos=False) if by_words else None
+            for corpus in corpora
+        }
+        ranked = ranked_sources(candidates, old, preferred)
+        sources = [
+            HashedSource(tokens, specs[id(corpus)], kept_hashes() if name.path else work)
+            for name, corpus, tokens in ranked
+        ]
+        job = Hashing(sources, len(ranked) - len(candidates.sources), bands)
+        return cls(candidates, job, [each.name for each in ranked])
 
     @property
     def by_words(self) -> bool:
@@ -108,7 +146,7 @@ class Ranking:
         # A twin among the candidates is named as the base has it, whose sources may be others.
         names = [
             *self.names[:fixed],
-            *(_Name(None, TRAIN, n) for n in candidates.base.splits[TRAIN]),
+            *(SourceName(None, TRAIN, n) for n in candidates.base.splits[TRAIN]),
         ]
         places, numbers = self._numbered(twins)
         is_own = places >= fixed
@@ -116,39 +154,28 @@ class Ranking:
             candidates.base_numbers(numbers[is_own])
         )
         places[is_own] = fixed + in_base
-        paths, splits, sources = (
-            arrays.from_bytes([word and word.encode(errors="replace") for word in column])
-            for column in zip(*names, strict=True)
-        )
 
         def evidence(removed: Offsets) -> dict[str, Any]:
             rows = gone.searchsorted(removed)
-            source = arrays.take(sources, places[rows])
-            buffers = [source.buffers()[0], pa.py_buffer(numbers[rows])]  # null where that is
-            return {
-                "twin_path": arrays.take(paths, places[rows]),
-                "twin_split": arrays.take(splits, places[rows]),
-                "twin_source": source,
-                "twin_document": pa.Array.from_buffers(pa.int64(), len(rows), buffers),
-                "similarity": similarities[rows],
-            }
+            columns = twin_columns(names, places[rows], numbers[rows])
+            return columns | {"similarity": similarities[rows]}
 
         return evidence
 
 
-def _fixed(path: str | None, corpus: Corpus) -> Iterator[tuple[_Name, Tokens]]:
+def _fixed(path: str | None, corpus: Corpus) -> Iterator[tuple[SourceName, Tokens]]:
     """Yield the sources that are only compared with: the held-out ones, and all of old data."""
     base = corpus.base or corpus
     for split in sorted(base.splits.keys() - {TRAIN}):
         for name, tokens in base.sources(split).items():
-            yield _Name(path, split, name), tokens
+            yield SourceName(path, split, name), tokens
     in_splits = set(map(id, base.all_tokens()))
     for tokens in held_out_tokens(corpus):
         if id(tokens) not in in_splits:
-            yield _Name(path, _RESERVE, None), tokens
+            yield SourceName(path, _RESERVE, None), tokens
     if path is not None:
         for name, tokens in corpus.sources(TRAIN).items():
-            yield _Name(path, TRAIN, name), tokens
+            yield SourceName(path, TRAIN, name), tokens
 
 
 def _copies(candidates: Candidates, gone: Offsets, twins: Offsets) -> NewColumns:

@@ -33,6 +33,7 @@ SCHEMA = pa.schema(
         ("offset", pa.int64()),
         ("stop", pa.int64()),
         ("twin_path", pa.string()),
+        ("twin_offset", pa.int64()),
     ]
 )
 

@@ -56,7 +56,8 @@ def read_step(run: SavedRun, step: int, spec: TokenizerSpec | None, most: int | 
     rows = []
     for number, (source, passes, _, spans) in enumerate(places):
         own = tokens[source]
-        passages = [Passage(own, s.start, s.stop, s.document, spec, most) for s in spans]
+        whole = (Passage(own, s.start, s.stop, s.document, spec, most) for s in spans)
+        passages = [part for passage in whole for part in passage.parts]
         ids = np.concatenate([own[span.start : span.stop] for span in spans])
         rows.append(
             Row(number, source, passes, passages, targets[number] != ignore, repetition(ids))

@@ -139,15 +139,22 @@ def _checked(tokens: Tokens, ranges: ArrayLike) -> Offsets:
     return pairs.astype(np.int64)
 
 
-def _documents_at(tokens: Tokens, offsets: Offsets) -> Offsets:
-    """Find the document at each ascending offset: by bisection if few, else in one pass."""
+def documents_at(tokens: Tokens, offsets: Offsets) -> tuple[Offsets, Offsets]:
+    """Return the number and the start of the document that holds each of the ascending `offsets`.
+
+    A few are found by bisection, and many in one pass over the index.
+    """
+    numbers, starts = np.empty((2, len(offsets)), np.int64)
     if len(offsets) * 10_000 < (tokens.num_documents or 0):
-        return np.array([tokens.document_at(offset) for offset in offsets.tolist()], np.int64)
-    found = np.empty(len(offsets), np.int64)
+        for place, offset in enumerate(offsets.tolist()):
+            numbers[place] = number = tokens.document_at(offset)
+            starts[place] = tokens.bounds(number, number + 1)[0]
+        return numbers, starts
     for first, bounds in scan_bounds(tokens):
         inside = slice(*offsets.searchsorted(bounds[[0, -1]]))
-        found[inside] = first + bounds.searchsorted(offsets[inside], "right") - 1
-    return found
+        places = bounds.searchsorted(offsets[inside], "right") - 1
+        numbers[inside], starts[inside] = first + places, bounds[places]
+    return numbers, starts
 
 
 class _Excerpt(Tokens):
@@ -202,7 +209,7 @@ class _Excerpt(Tokens):
     def _documents(self) -> tuple[list[int], list[int]]:
         """Each range's first document in `base`, and in this view, where the total follows."""
         ends = np.stack([self._starts, self._stops - 1], axis=1)
-        first, last = _documents_at(self._base, ends.ravel()).reshape(-1, 2).T
+        first, last = documents_at(self._base, ends.ravel())[0].reshape(-1, 2).T
         return first.tolist(), [0, *np.cumsum(last - first + 1).tolist()]
 
     @property

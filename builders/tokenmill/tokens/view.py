@@ -19,6 +19,7 @@ from tokenmill.formats.view import (
     parse_view,
     table_bytes,
 )
+from tokenmill.splits import Naming
 from tokenmill.storage import shown
 from tokenmill.storage.checksums import BLOCK, block_sums, digest, file_digest
 from tokenmill.tokens.view_columns import OwnColumns
@@ -102,8 +103,16 @@ def _base(folder: str, view: View, cache: storage.Cache, open_base: OpenBase) ->
     stated, paths = view.base, base_paths(folder, view)
     options = OpenOptions(parse_dtype(stated.dtype), stated.eos_id, None, stated.partial, cache)
     subject = f"{shown(folder)} is a view of {shown(paths[0])}"
+    then = {(s, n): one.identity for s, of in stated.splits.items() for n, one in of.items()}
+
+    def identities(base: Corpus) -> dict[tuple[str, str], str]:
+        return {(s, n): one.identity() for s, of in base.splits.items() for n, one in of.items()}
+
     try:
         base = open_base(paths, options)
+        if identities(base) != then and not base.manifest:
+            # Release 0.2 told the splits of other tools' files apart by an older rule.
+            base = open_base(paths, replace(options, naming=Naming.AS_IN_0_2))
     except NotFoundError as error:
         raise NotFoundError(
             f"{subject}, its base, which is missing: {error} A view holds no tokens, so move or "
@@ -111,8 +120,7 @@ def _base(folder: str, view: View, cache: storage.Cache, open_base: OpenBase) ->
         ) from None
     except TokenmillError as error:
         raise DataError(f"{subject}, its base, which cannot be opened: {error}") from None
-    then = {(s, n): one.identity for s, of in stated.splits.items() for n, one in of.items()}
-    now = {(s, n): one.identity() for s, of in base.splits.items() for n, one in of.items()}
+    now = identities(base)
     for split, source in sorted(then.keys() | now.keys()):
         if then.get((split, source)) != now.get((split, source)):
             raise DataError(
