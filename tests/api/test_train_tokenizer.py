@@ -8,6 +8,7 @@ import pytest
 
 import tokenmill
 from tests.support import tokenizers as made
+from tests.support.builds import is_validation
 from tests.support.gpt_u import REPOS, write_gpt_u
 from tokenmill import DataError, UsageError, documents, recipes
 from tokenmill.api import tokenizer_sample
@@ -89,7 +90,7 @@ def test_the_same_input_gives_the_same_files(corpus, tmp_path):
 
 def test_validation_documents_are_measured_and_never_trained_on(tmp_path):
     def on_side(texts, side):
-        held = documents.is_validation(pa.array(texts), 0.5)
+        held = is_validation(texts, 0.5)
         return [text for text, is_held in zip(texts, held, strict=True) if is_held == side]
 
     held = on_side(words("xyz", 500), True)

@@ -10,7 +10,6 @@ from tests.support import builds
 from tests.support.builds import inodes, stored
 from tests.support.kills import published
 from tokenmill import DataError, TokenmillError, UsageError, storage
-from tokenmill.building.plan import load_plan, save_plan
 from tokenmill.documents import limits
 
 
@@ -142,18 +141,15 @@ def test_parts_and_a_last_plain_run_give_a_local_builds_bytes(build, options):
     assert {n: made for n, made in inodes(out).items() if n.startswith("train")} == before
 
 
-def test_another_bos_is_refused_but_a_plan_that_names_none_resumes(build, tok, tmp_path):
+def test_another_bos_is_refused(build, tok, tmp_path):
     own = shutil.copytree(tok, tmp_path / "own")
     config = own / "tokenizer_config.json"
     config.write_text(json.dumps({"eos_token": builds.EOS, "bos_token": "a"}))
-    before = inodes(out := build(tokenizer=own, bos=True))
-    saved = load_plan(str(out))
+    before = inodes(build(tokenizer=own, bos=True))
     config.write_text(json.dumps({"eos_token": builds.EOS, "bos_token": "b"}))
     with pytest.raises(UsageError, match="the BOS id was"):
         build(tokenizer=own, bos=True)
     config.write_text(json.dumps({"eos_token": builds.EOS, "bos_token": "a"}))
-    del saved.settings["bos_id"]
-    save_plan(str(out), saved)
     assert inodes(build(tokenizer=own, bos=True)) == before
 
 

@@ -63,7 +63,7 @@ def test_columns_of_ids_are_split_as_token_files_are(tmp_path, suffix):
         else:
             path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     out = tokenmill.build(folder, tmp_path / "out")
-    assert [stored(out, s) for s in ("train", "validation", "test")] == [DOCS, HELD, DOCS[:2]]
+    assert [stored(out, s) for s in ("train", "validation", "test")] == [DOCS[2:], HELD, DOCS[:2]]
 
 
 def test_token_files_can_be_named_as_sources(tmp_path):
@@ -98,9 +98,8 @@ def test_ids_with_no_index_are_cut_at_the_tokenizers_eos(build, tok, docs, tmp_p
     assert stored(build(inputs=raw, dtype="uint16")) == ids
     with pytest.raises(UsageError, match="--eos-id"):
         build("unsaid", raw, tokenizer=None, dtype="uint16")
-    with caplog.at_level(logging.WARNING):
+    with caplog.at_level(logging.WARNING), pytest.raises(UsageError, match=r"id 9999.*--eos-id"):
         build("whole", raw, tokenizer=None, dtype="uint16", eos_id=9999, separator="x")
-    assert "9999 never occurs" in caplog.text
     assert "--separator has no effect" in caplog.text
 
 
@@ -127,3 +126,20 @@ def test_ids_beside_text_or_cut_short_are_refused(build, corpus, tmp_path):
         build(inputs=[corpus, tmp_path / "missing"])
     with pytest.raises(UsageError, match="--eos-id"):
         build(eos_id=0)
+
+
+def test_an_edit_between_the_samples_of_a_token_file_is_seen_and_a_touch_is_not(tmp_path):
+    ids = np.tile(np.arange(1000, dtype="<u2"), 2000)
+    ids.tofile(path := tmp_path / "web.bin")
+
+    def run(**options):
+        return tokenmill.build(path, tmp_path / "out", dtype="uint16", eos_id=999, **options)
+
+    run()
+    path.touch()
+    assert "is up to date" in str(run())
+    ids[20_001] = 7
+    ids.tofile(path)
+    with pytest.raises(UsageError, match=r"has changed.*--overwrite"):
+        run()
+    assert tokenmill.open_tokens(run(overwrite=True))[20_001] == 7

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 
-import numpy as np
 import pyarrow as pa
 import pytest
 import xxhash
@@ -21,12 +20,13 @@ from tests.support.documents import (
 )
 from tokenmill import DataError, StorageError, storage
 from tokenmill.documents import (
+    Documents,
     ReadOptions,
     ReadReport,
     data_files,
-    is_validation,
     plan_units,
     read_documents,
+    split_by_hash,
 )
 
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
@@ -84,11 +84,14 @@ def test_what_is_clearly_not_data_is_passed_over():
 
 def test_validation_is_pinned_to_a_hash_of_the_content():
     texts = [f"document {n}" for n in range(10_000)]
-    held = is_validation(pa.array(texts, pa.large_string()), 0.01)
-    assert held.tolist() == [xxhash.xxh3_64_intdigest(t.encode()) < 0.01 * 2**64 for t in texts]
-    assert np.flatnonzero(held)[:5].tolist() == [7, 21, 241, 351, 402]
-    assert is_validation(pa.array(texts)[500:], 0.01).tolist() == held[500:].tolist()
-    assert not is_validation(pa.array(texts), 0).any()
+    whole = Documents.from_texts(pa.array(texts, pa.large_string()))
+    kept, held = (part.texts.to_pylist() for part in split_by_hash(whole, 0.01))
+    assert held == [t for t in texts if xxhash.xxh3_64_intdigest(t.encode()) < 0.01 * 2**64]
+    assert held[:5] == [texts[n] for n in (7, 21, 241, 351, 402)]
+    assert sorted(kept + held) == sorted(texts)
+    later = split_by_hash(whole.span(403, len(whole)), 0.01)[1]
+    assert later.texts.to_pylist() == held[5:]
+    assert not len(split_by_hash(whole, 0)[1])
 
 
 def test_a_file_that_shrinks_after_listing_is_never_skipped(tmp_path):
@@ -165,7 +168,7 @@ for file in storage.list_files(sys.argv[1]):
     tests = (Filter("text", "not_in", ("x",)),) * (file.name != "b.txt")
     (unit,) = plan_units([file], options)
     left_open.append(read_documents(unit, options, ReadReport(), {"": tests}))
-    is_validation(next(left_open[-1])[""].texts, 0.5)
+    split_by_hash(next(left_open[-1])[""], 0.5)
 print(len(left_open), {"pandas", "pyarrow.dataset", "fsspec", "yaml"} & set(sys.modules))
 """
     done = subprocess.run(

@@ -5,10 +5,8 @@ import random
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+import xxhash
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
-
-from tokenmill.documents import is_validation
 
 EOS = "<|endoftext|>"
 WORDS = ["the", "of", "a", "mill", "token", "grain", "stone", "river", "wheel", "flour", "42"]
@@ -54,9 +52,13 @@ def encode(folder, documents):
     return [[*e.ids, eos] for e in tokenizer.encode_batch(documents, add_special_tokens=False)]
 
 
+def is_validation(documents, ratio):
+    return [xxhash.xxh3_64_intdigest(text.encode()) < ratio * 2**64 for text in documents]
+
+
 def reference(folder, documents, val_ratio=0.01, tokens=None):
     """The documents of each split, one by one until `tokens` is reached."""
-    held = is_validation(pa.array(documents, pa.large_string()), val_ratio)
+    held = is_validation(documents, val_ratio)
     splits, total = {"train": [], "validation": []}, 0
     for ids, is_held in zip(encode(folder, documents), held, strict=True):
         if tokens is not None and total >= tokens:

@@ -121,7 +121,7 @@ def test_a_list_may_mix_formats_and_kinds(tmp_path):
         {"train.bin": "train", "val.bin": "validation", "test.bin": "test"},
         {"train_mix_val_000000.bin": "validation", "valkyrie_train_000001.bin": "train"},
         {"validation/train_like.bin": "validation", "Train/0.bin": "train"},
-        {"interval.bin": None, "pretrain.bin": None, "test.bin": None, "dev_docs.bin": None},
+        {"interval.bin": None, "pretrain.bin": None, "test.bin": "test", "dev_docs.bin": None},
     ],
 )
 def test_a_split_is_a_whole_word_of_a_name(expected):

@@ -115,8 +115,9 @@ def _draw_group(
         with closing(batches):
             for batch in batches:
                 for name, found in batch.items():
-                    is_held = documents.is_validation(found.texts, val_ratio)
-                    held, texts = found.keep(is_held).content, found.keep(~is_held).content
+                    texts, held = (
+                        part.content for part in documents.split_by_hash(found, val_ratio)
+                    )
                     if not any(skip.values()):
                         samples[name].unseen.add(held)
                     fresh = texts.span(min(len(texts), max(0, skip[name] - seen[name])), len(texts))

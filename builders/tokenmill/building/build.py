@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.building.delimiters import refuse_undelimited
 from tokenmill.building.feed import Caps, Feed, Shares, plan_feeds
+from tokenmill.building.held_out import HeldOut
 from tokenmill.building.spec import BuildSpec
 from tokenmill.building.task import Task
 from tokenmill.errors import TokenmillError, UsageError
@@ -31,7 +33,7 @@ class Build:
     spec: BuildSpec
     feeds: Sequence[Feed]
     verbatim: bool  # the input is ids, which are copied as they are
-    info: TokenInfo  # of the shards to be
+    info: TokenInfo  # describes the shards that will be written
     tokenizer: TokenizerSpec | None
     weights: dict[str, str] | None  # exact fractions, such as "9/20"
     bos_id: int | None = None  # only if every document starts with it
@@ -40,9 +42,11 @@ class Build:
     reads: Sequence[str] = ()  # locations that it reads besides the feeds' files
     passed_over: Sequence[str] = ()  # files among the inputs that are not data
     notes: Sequence[str] = ()  # which of the input went to which split
-    command: Sequence[str] = ()  # that makes it again
+    command: Sequence[str] = ()  # the command line that makes the same dataset
     folder: str = ""  # where its shards go: the output, or a place beside it until they are whole
     key: str = ""  # a work record counts only if it bears this
+    stamp: str | None = None  # changes when a file of stored tokens among the inputs is written
+    held_out: HeldOut = field(default_factory=HeldOut)
 
     @property
     def chat_settings(self) -> dict[str, Any]:
@@ -66,21 +70,20 @@ class Build:
         return storage.join(self.folder, name)
 
     def task(self, index: int, number: int, caps: Caps | None = None) -> Task:
-        """Unit `number` of feed `index`, under `caps` or else those of the whole feed."""
+        """Make the task for unit `number` of feed `index`, under `caps` or else the feed's."""
         feed = self.feeds[index]
-        hashed = feed.hashed_validation and feed.split == TRAIN
         return Task(
             index,
             number,
             feed.units[number],
             feed.split,
             dict(caps or feed.caps),
-            self.spec.val_ratio if hashed else 0,
+            feed.val_ratio,
             feed.in_memory,
         )
 
     def for_workers(self) -> "Build":
-        """Without the inputs, which may be large or unfit to pickle. Each task brings its unit."""
+        """Drop the inputs, which may be large or unfit to pickle. Each task brings its unit."""
         spec = BuildSpec(**self.spec.sharding())
         return replace(self, spec=spec, feeds=(), tokenizer_files={}, passed_over=())
 
@@ -92,7 +95,10 @@ def make_build(
     own_tokenizer: Any = None,
     known: TokenInfo = _UNKNOWN,
 ) -> Build:
-    """`own_tokenizer` is one that the input names, and `known` what its ids say of themselves."""
+    """Plan the feeds and load the tokenizer.
+
+    `own_tokenizer` is one that the input names, and `known` is what the input says of its ids.
+    """
     verbatim = not any(feed.is_text for feed in feeds)
     feeds = plan_feeds(feeds, weights, spec)
     _refuse_unused(spec, feeds)
@@ -108,7 +114,10 @@ def make_build(
     elif spec.eos is not None:
         raise UsageError("--eos names a token of the tokenizer, so it needs --tokenizer.")
     else:
-        info = replace(known, dtype=_dtype_for_ids(known, spec.dtype))
+        eos_id = None if spec.no_eos else known.eos_id
+        info = replace(known, dtype=_dtype_for_ids(known, spec.dtype), eos_id=eos_id)
+    if verbatim:
+        _check_delimiters(spec, feeds, known, info, tokenizer)
     bos = tokenizer and _adds_delimiters(spec, feeds) and wants_bos(tokenizer, spec.bos)
     spec = replace(spec, bos=bool(bos))
     build = Build(
@@ -132,6 +141,25 @@ def _adds_delimiters(spec: BuildSpec, feeds: Sequence[Feed]) -> bool:
     return any(feed.is_text and (is_bare or not feed.is_chat) for feed in feeds)
 
 
+def _check_delimiters(
+    spec: BuildSpec,
+    feeds: Sequence[Feed],
+    known: TokenInfo,
+    info: TokenInfo,
+    tokenizer: TokenizerSpec | None,
+) -> None:
+    """Refuse ids whose documents would run together, unless a flag has settled that."""
+    if spec.add_eos and (info.eos_id is None or info.row_length):
+        raise UsageError(
+            "--add-eos needs documents, not rows of one length, and an EOS: pass --tokenizer."
+        )
+    omits_eos = known.tokenizer is not None and known.eos_id is None  # as its own build chose
+    if info.eos_id is not None and not (spec.add_eos or spec.exact or omits_eos):
+        for feed in feeds:
+            if feed.split == TRAIN:
+                refuse_undelimited(feed, info.eos_id, tokenizer.bos_id if tokenizer else None)
+
+
 def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
     has_chat = any(feed.is_chat for feed in feeds)
     for name in ("chat_template", "allow_dropped"):
@@ -140,13 +168,15 @@ def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
                 f"{flag(name)} is for conversations. Name their field with --messages, or with "
                 "--prompt and --completion."
             )
+    if spec.add_eos and any(feed.is_text for feed in feeds):
+        raise UsageError("--add-eos applies to ids. Text gets its EOS anyway, so leave it out.")
     if _adds_delimiters(spec, feeds):
         return
     why = "These inputs are ids, which are copied as they are"
     if has_chat:
         why = "A conversation has the tokens that its template gives, and no others"
-    unused = ["bos", "no_bos", "no_eos"]
-    for name in unused if has_chat else [*unused, "allow_special"]:
+    unused = ["bos", "no_bos"]
+    for name in [*unused, "no_eos" if has_chat else "allow_special"]:
         if getattr(spec, name):
             raise UsageError(f"{flag(name)} applies to text. {why}.")
 
@@ -210,7 +240,7 @@ def _info_with_tokenizer(spec: BuildSpec, tokenizer: TokenizerSpec, known: Token
 
 
 def _dtype_for_ids(known: TokenInfo, asked: Any) -> np.dtype[Any]:
-    """Every id is checked against it as it is copied."""
+    """Choose the width of copied ids. Every id is checked against it as it is copied."""
     if asked is None:
         narrow = (known.vocab_size or 1 << 8 * known.dtype.itemsize) <= 1 << 16
         return np.dtype("<u2" if narrow else "<u4")

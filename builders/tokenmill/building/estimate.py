@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from tokenmill import storage
 from tokenmill.building.build import Build
-from tokenmill.building.feed import Destination
+from tokenmill.building.feed import Destination, is_reserve
+from tokenmill.building.held_out import HeldOut
 from tokenmill.building.summary import BuildResult
 from tokenmill.building.worker import Worker
 from tokenmill.counts import format_bytes
@@ -19,18 +20,18 @@ _INDEX_BYTES = 20  # a document
 
 
 @dataclass
-class _Sample:
+class _Measured:
     consumed: int = 0  # input bytes
     fetched: int = 0
     tokens: Counter[Destination] = field(default_factory=Counter)
     documents: Counter[Destination] = field(default_factory=Counter)
 
 
-def _sample(index: int, worker: Worker) -> _Sample:
-    sample, seen = _Sample(), 0
+def _sample(index: int, worker: Worker) -> _Measured:
+    sample, seen = _Measured(), 0
     for number in range(min(len(worker.build.feeds[index].units), _SAMPLE_UNITS)):
         consumed, fetched = sample.consumed, sample.fetched
-        with closing(worker.build.task(index, number).read()) as batches:
+        with closing(worker.build.task(index, number).read(HeldOut())) as batches:
             for batch in batches:
                 for dest, documents in batch.destinations.items():
                     sample.tokens[dest] += int(worker.tokenise(documents, Counter()).lengths.sum())
@@ -60,11 +61,14 @@ def estimate(build: Build, out: str) -> BuildResult:
         }
         if any(storage.is_remote(file.url) for file in feed.files):
             needed = max(shares[dest] for dest in shares if dest.split == feed.split)
-            download += sample.fetched * scale * needed
+            reads = 2 if is_reserve(feed.split) else 1  # to hash it, and to store it
+            download += sample.fetched * scale * needed * reads
         for dest, cap in feed.caps.items():
             taken = offered[dest] * min(shares[dest], shares[Destination(feed.split, dest.source)])
             count = taken * sample.documents[dest] / (sample.tokens[dest] or 1)
             disk += taken * build.info.dtype.itemsize + count * _INDEX_BYTES
+            if is_reserve(dest.split):
+                continue
             result.tokens.setdefault(dest.split, {})[dest.source] = round(taken)
             result.documents.setdefault(dest.split, {})[dest.source] = round(count)
             enough = "" if cap is None else "yes" if offered[dest] >= cap else "NO"

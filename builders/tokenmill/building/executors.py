@@ -60,10 +60,14 @@ class _Threads:
 _worker: Worker | None = None
 
 
+def _identity(build: Build) -> tuple[str, str, str | None]:
+    return build.folder, build.key, build.held_out.identity
+
+
 def _run_in_process(build: Build, task: Task, processes: int, threads: int) -> Outcome:
     """Run a task in a long-lived process, which keeps its tokenizer for the next task."""
     global _worker
-    if _worker is None or (_worker.build.folder, _worker.build.key) != (build.folder, build.key):
+    if _worker is None or _identity(_worker.build) != _identity(build):
         _worker = Worker(build, processes, threads=threads)
     return _worker.run(task)
 

@@ -6,6 +6,7 @@ much of each feed is wanted, and in what order it is read.
 A destination is one split of one source: a folder of shards. A feed has a main destination for each
 of its sources, and text may send a share of its documents to the validation split beside it. Every
 unit writes its own shards in each destination, so units need nothing from each other.
+Held-out documents that no split stores in full also go to a split of the reserve (`reserve.py`).
 """
 
 from collections.abc import Generator, Mapping, Sequence
@@ -25,13 +26,25 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import Input, InputFile
 from tokenmill.order import derive_key, permute
 from tokenmill.order.weights import divide
-from tokenmill.splits import TRAIN, VALIDATION
+from tokenmill.splits import TRAIN, VALIDATION, is_held_out
 from tokenmill.storage import File
+from tokenmill.tokens.held_out import RESERVE
 
 Shares = Mapping[str, Fraction]
 
 
+def in_reserve(split: str) -> str:
+    """Name a split of the reserve. The name is its folder's path, as that of any split is."""
+    return f"{RESERVE}/{split}"
+
+
+def is_reserve(split: str) -> bool:
+    return split.startswith(RESERVE)
+
+
 class Destination(NamedTuple):
+    """One split of one source: a folder of shards."""
+
     split: str
     source: str
 
@@ -47,14 +60,14 @@ class Unit(Protocol):
 
     @property
     def size(self) -> int:
-        """Input bytes."""
+        """The number of input bytes that it covers."""
 
     @property
     def key(self) -> str:
-        """Says which slice of the input this is. Work records hash it, so it may not change."""
+        """A name for this slice of the input. Work records hash it, so it may not change."""
 
     def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
-        """Documents by source, a few MB at a time."""
+        """Yield documents by source, a few MB at a time."""
 
     @property
     def files(self) -> Sequence[str]:
@@ -62,19 +75,19 @@ class Unit(Protocol):
         return ()
 
     def hashes(self) -> list[InputFile]:
-        """A hash for each piece of a file that it covers."""
+        """Hash each piece of a file that the unit covers."""
         return []
 
     def for_task(self) -> "Unit":
-        """Itself, with whatever only the driver can tell it. It is about to be handed out."""
+        """Return this unit with the facts that a worker cannot look up, such as line numbers."""
         return self
 
     def rendering(self, render: Render) -> "Unit":
-        """Itself, with the means to make documents of its conversations."""
+        """Return this unit, set to turn its conversations into text with `render`."""
         return self
 
     def prefetch(self) -> None:
-        """Hint that all of it will be read next. It returns at once."""
+        """Start fetching the whole unit in the background, since it will be read next."""
         return
 
 
@@ -95,7 +108,9 @@ class Feed:
     in_memory: bool = False  # a Python object: it stays in this process, and may change unseen
     revisions: Mapping[str, str] = field(default_factory=dict)  # that a rerun must keep to
     hashed_validation: bool = False  # its sources have no validation data of their own
-    caps: Caps = field(default_factory=dict)  # of every destination; set by `plan_feeds`
+    # `plan_feeds` sets these.
+    caps: Caps = field(default_factory=dict)  # of every destination
+    val_ratio: float = 0  # the share of its documents that a hash takes out of training
 
     @property
     def size(self) -> int:
@@ -107,23 +122,25 @@ class Feed:
 
 
 def keep_settings(keep: Keep, types: Mapping[str, pa.DataType]) -> dict[str, Any]:
-    """What a rerun must not change about kept fields. `types` are by column."""
+    """Describe the kept fields, which a rerun must not change. `types` are by column."""
     return {"keep": [f"{name}={field} ({types[name]})" for name, field in keep]} if keep else {}
 
 
 def mask_settings(fields: Sequence[str]) -> dict[str, Any]:
-    """The same of the masks that ids come with, which release 0.1.0 did not read."""
+    """Describe the mask fields that ids come with, which a rerun must not change."""
     return {"masks": list(fields)} if fields else {}
 
 
 def by_split(feeds: Sequence[Feed]) -> list[Feed]:
-    """Those of one split together. Work records are filed under a feed's place in this order."""
+    """Group feeds by split. Work records are filed under a feed's place in this order."""
     splits = list(dict.fromkeys(feed.split for feed in feeds))
     return sorted(feeds, key=lambda feed: splits.index(feed.split))
 
 
 def plan_feeds(feeds: Sequence[Feed], weights: Shares | None, spec: BuildSpec) -> list[Feed]:
     """Give each feed its caps and its order. Under a budget, every split is bounded."""
+    reserve = [feed for feed in feeds if is_reserve(feed.split)]
+    feeds = [feed for feed in feeds if not is_reserve(feed.split)]
     splits = dict.fromkeys(feed.split for feed in feeds)
     if spec.tokens and TRAIN not in splits:
         raise UsageError(
@@ -131,26 +148,37 @@ def plan_feeds(feeds: Sequence[Feed], weights: Shares | None, spec: BuildSpec) -
             "Leave it out, or name the split train."
         )
     shares = {split: _shares(feeds, split, weights) for split in splits}
+    # A document that one source holds out by its hash may lie in any other too.
+    by_hash = any(feed.split == TRAIN and feed.hashed_validation for feed in feeds)
     planned = []
     for feed in feeds:
         if feed.split == TRAIN:
             caps = _caps(feed, TRAIN, spec.tokens, shares[TRAIN])
-            if feed.hashed_validation and spec.val_ratio:
-                caps |= _caps(feed, VALIDATION, spec.val_tokens, shares[TRAIN])
+            if by_hash and spec.val_ratio:
+                feed = replace(feed, val_ratio=spec.val_ratio)
+                if feed.hashed_validation:
+                    caps |= _caps(feed, VALIDATION, spec.val_tokens, shares[TRAIN])
+                if spec.val_tokens or not feed.hashed_validation:
+                    caps |= _caps(feed, in_reserve("by.hash"), None, {})
             feed = replace(feed, units=_in_reading_order(feed, spec))
         elif feed.split == VALIDATION and not spec.val_ratio:
+            reserve.append(replace(feed, split=in_reserve(feed.split)))
             continue
         elif feed.is_text and feed.files:  # a holdout file may be huge, so it is always bounded
             caps = _caps(feed, feed.split, spec.val_tokens or VAL_TOKENS, shares[TRAIN])
         else:
             total = spec.val_tokens or (VAL_TOKENS if spec.tokens else None)
             caps = _caps(feed, feed.split, total, shares[feed.split])
-        planned.append(replace(feed, caps=caps))
-    return planned
+        planned.append(feed := replace(feed, caps=caps))
+        if feed.capped and is_held_out(feed.split):
+            reserve.append(replace(feed, split=in_reserve(feed.split)))
+    if spec.exact or TRAIN not in splits:
+        return planned
+    return planned + [replace(feed, caps=_caps(feed, feed.split, None, {})) for feed in reserve]
 
 
 def _shares(feeds: Sequence[Feed], split: str, weights: Shares | None) -> Shares:
-    """Each source's weight in a split, or else the size of its input."""
+    """Give each source's weight in a split, or else the size of its input."""
     found: dict[str, Fraction] = {}
     for feed in feeds:
         if feed.split == split:
@@ -168,7 +196,7 @@ def _caps(
 
 
 def _in_reading_order(feed: Feed, spec: BuildSpec) -> Sequence[Unit]:
-    """Shuffled under a budget, because the first files of a crawl are a biased sample."""
+    """Shuffle the units under a budget, because the first files of a crawl are a biased sample."""
     count = len(feed.units)
     if spec.tokens is None or spec.in_order or feed.fixed_order or not count:
         return feed.units

@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from tokenmill import documents, storage
-from tokenmill.building.feed import Feed, Unit, by_split, keep_settings, mask_settings
+from tokenmill.building.feed import Feed, Unit, by_split, in_reserve, keep_settings, mask_settings
 from tokenmill.documents import Filter, ReadOptions, ReadReport
 from tokenmill.documents.documents import MASK, TURNS, Documents
 from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, PLACES, Keep, wide_type
@@ -106,15 +106,17 @@ def stated_weights(groups: Sequence[Group]) -> dict[str, Fraction] | None:
 def file_feeds(groups: Sequence[Group]) -> list[Feed]:
     fields = [documents.id_field(g.train[0], g.options) if g.train else None for g in groups]
     if not any(fields):
-        return [feed for group in groups for feed in _text_feeds(group)]
+        return [feed for group in groups for feed in _text_feeds(group) + _unused(group, None)]
     if not all(fields):
         raise UsageError("Some of these sources hold text and some hold ids. Build them apart.")
     pairs = zip(groups, fields, strict=True)
-    return by_split([feed for group, field in pairs for feed in _id_feeds(group, field)])
+    return by_split(
+        [feed for group, field in pairs for feed in _id_feeds(group, field) + _unused(group, field)]
+    )
 
 
 def _text_feeds(group: Group) -> list[Feed]:
-    """Sources that share their files are read together, once."""
+    """Make a feed for each split. Sources that share their files are read together, once."""
     types = _kept_types(group)
     feeds = [_feed(group, TRAIN, group.train, group.selections, None, types)]
     if group.holdout:
@@ -122,8 +124,21 @@ def _text_feeds(group: Group) -> list[Feed]:
     return feeds
 
 
+def _unused(group: Group, id_field: str | None) -> list[Feed]:
+    """Make a feed for the reserve of the held-out files that no split takes, such as test files.
+
+    Their documents are held out whatever the filters say, and need none of the kept fields.
+    """
+    if not group.unused_held_out:
+        return []
+    source, bare = next(iter(group.selections)), replace(group, keep=())
+    return [
+        _feed(bare, in_reserve("other.files"), group.unused_held_out, {source: ()}, id_field, {})
+    ]
+
+
 def _id_feeds(group: Group, field: str | None) -> list[Feed]:
-    """Files of ids are split by their names, as token files are."""
+    """Make a feed for each source and split. Names divide the files, as they do token files."""
     if any(group.selections.values()):
         raise UsageError(
             f"{group.name!r} holds ids, which are copied as they are. Remove its filters."

@@ -26,6 +26,7 @@ from tokenmill.report import log
 from tokenmill.storage import commit
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import INCOMPLETE, Change, Move, NewFile
+from tokenmill.tokens.held_out import RESERVE
 
 CARD = "README.md"
 ASIDE = f"{WORK}/next"
@@ -47,7 +48,7 @@ def _read(folder: str, name: str) -> bytes | None:
 
 
 def last_manifest(folder: str) -> Manifest | None:
-    """That of the last build to finish here, whatever has begun since."""
+    """Read the manifest of the last build to finish here, whatever has begun since."""
     try:
         return read_manifest(folder)
     except DataError:
@@ -55,7 +56,7 @@ def last_manifest(folder: str) -> Manifest | None:
 
 
 def is_claimed(folder: str) -> bool:
-    """Whether a build has been here. Any one sign will do, since the others may be damaged."""
+    """Tell whether a build has been here. One sign will do, since the others may be damaged."""
     manifest = storage.join(folder, MANIFEST)
     return (
         storage.stat(storage.join(folder, PLAN)) is not None
@@ -65,7 +66,7 @@ def is_claimed(folder: str) -> bool:
 
 
 def refuse_strangers(folder: str, names: Iterable[str], extras: Mapping[str, bytes]) -> None:
-    """In a folder that no build has claimed, a file with one of our names is somebody else's."""
+    """Refuse an unclaimed folder that has somebody else's file under one of our names."""
     clashes = [name for name in names if name in (*_TOP, INCOMPLETE) or is_shard_file(name)]
     same = [name for name in clashes if name in extras and _read(folder, name) == extras[name]]
     commit.refuse_foreign(folder, clashes, same)
@@ -127,7 +128,7 @@ def publish(folder: str, manifest: Manifest, extras: Mapping[str, bytes]) -> Non
                 f"{storage.join(folder, name)} was removed or changed during the build. "
                 "Run the same command again."
             )
-    # Units that ran ahead of a budget and were not needed.
+    # Remove the shards of units that ran ahead of a budget and were not needed.
     destinations = _destinations(folder, manifest)
     surplus = [name for name in found if name not in wanted and _is_shard(name, destinations)]
     files = {**extras, CARD: render_card(manifest).encode()}
@@ -140,7 +141,7 @@ def publish(folder: str, manifest: Manifest, extras: Mapping[str, bytes]) -> Non
 
 
 def _destinations(folder: str, manifest: Manifest | None) -> set[str]:
-    """Where builds here have put shards. A copy such as `train.bak/` is not ours to delete."""
+    """List the folders of our shards. A copy such as `train.bak/` is not ours to delete."""
     plan, splits = load_plan(folder), manifest.splits if manifest else {}
     return {
         *(plan.destinations if plan else ()),
@@ -152,8 +153,8 @@ def _is_shard(name: str, destinations: Collection[str]) -> bool:
     return is_shard_file(name) and name.rsplit("/", 2)[0] in destinations
 
 
-def _is_record(name: str) -> bool:
-    return name.startswith(f"{RECORDS}/")
+def _is_work_file(name: str) -> bool:
+    return name.startswith((f"{RECORDS}/", f"{RESERVE}/"))
 
 
 def has_work(names: Iterable[str]) -> bool:
@@ -163,11 +164,11 @@ def has_work(names: Iterable[str]) -> bool:
 def release(folder: str) -> None:
     """Give up a folder in which nothing was built."""
     storage.remove_temporaries(folder)
-    commit.apply(folder, [*filter(_is_record, sizes(folder)), PLAN, INCOMPLETE])
+    commit.apply(folder, [*filter(_is_work_file, sizes(folder)), PLAN, INCOMPLETE])
 
 
 def _contents(aside: str) -> list[str]:
-    """The plan, by which a rerun judges the rest, comes last."""
+    """List a folder's files. The plan comes last, since a rerun judges the rest by it."""
     return sorted(sizes(aside), key=lambda name: name == PLAN)
 
 
@@ -176,12 +177,12 @@ def clear(aside: str) -> None:
 
 
 def _clearing(folder: str, aside: str) -> list[Change]:
-    """The manifest and the plan say what is ours, so they go last."""
+    """List the changes that remove the old dataset. Its manifest and plan go last."""
     old, names = last_manifest(folder), sizes(folder)
     coming = {name: _read(aside, name) for name in (CARD, *TOKENIZER_FILES)}
     coming = {name: data for name, data in coming.items() if data or (old and name in old.files)}
     destinations = _destinations(folder, old) | _destinations(aside, None)
-    work = [name for name in names if _is_shard(name, destinations) or _is_record(name)]
+    work = [name for name in names if _is_shard(name, destinations) or _is_work_file(name)]
     return [*_keep_edits(folder, coming), *work, *coming, MANIFEST, PLAN]
 
 
@@ -196,7 +197,7 @@ def is_swapping(folder: str) -> bool:
 
 
 def finish_swap(folder: str) -> bool:
-    """Whether there was a swap to finish."""
+    """Finish a swap that has begun, and return whether there was one."""
     step = _read(folder, _SWAP)
     if step is None:
         return False

@@ -5,16 +5,18 @@ files if their names say so, or if listing them finds no documents. Otherwise th
 """
 
 import os
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tokenmill import catalogue, recipes, storage
 from tokenmill.building.build import Build, make_build
+from tokenmill.building.feed import is_reserve
 from tokenmill.building.file_feeds import file_feeds, stated_weights
 from tokenmill.building.spec import BuildSpec
 from tokenmill.building.token_feeds import corpus_rows, token_feeds
-from tokenmill.building.token_inputs import open_sources, opens_as_tokens
+from tokenmill.building.token_inputs import open_sources, opens_as_tokens, stamp_of
 from tokenmill.errors import UsageError
 from tokenmill.formats.built import chat_files
 from tokenmill.formats.corpus import Corpus
@@ -171,7 +173,9 @@ def _from_groups(
 
 def _noting_splits(build: Build, how: str) -> Build:
     """Add a note if some of the input is stored apart from train. `how` tells how to avoid it."""
-    apart = dict.fromkeys(feed.split for feed in build.feeds if feed.split != TRAIN)
+    apart = dict.fromkeys(
+        feed.split for feed in build.feeds if feed.split != TRAIN and not is_reserve(feed.split)
+    )
     note = f"The input's own {' and '.join(apart)} data is stored apart, and not trained on. {how}"
     return replace(build, notes=[note]) if apart else build
 
@@ -211,7 +215,7 @@ def _from_loader(
     if isinstance(offered, Corpus):
         return from_corpus(spec, offered, loader.name)
     if isinstance(offered, RowInput):
-        return _from_rows(spec, offered)
+        return _from_rows(replace(spec, exact=True), offered)  # they are rows, not documents
     as_offered = replace(spec, data_dir=offered.data_dir, file_splits=offered.file_splits)
     groups = _resolve(as_offered, offered.recipe, out, revisions)
     return _from_groups(spec, offered.recipe, groups, offered.tokenizer)
@@ -219,17 +223,27 @@ def _from_loader(
 
 def _from_tokens(spec: BuildSpec, sources: Mapping[str, Any], name: str) -> Build:
     _warn_unused(spec, "token data", "config", "subset", "file_splits")
-    build = from_corpus(spec, open_sources(spec, sources), name)
+    build = from_corpus(spec, corpus := open_sources(spec, sources), name)
     paths = [path for each in sources.values() if isinstance(each, list) for path in each]
+    if paths and not corpus.view:
+        build = replace(build, stamp=stamp_of(corpus, paths))
+    elif not paths and not any(tokens.info.remote for tokens in corpus.all_tokens()):
+        build = replace(build, stamp=uuid.uuid4().hex)  # an object has no mtime: always reread it
     return _noting_splits(replace(build, reads=[*build.reads, *paths]), TRAIN_ON_ALL)
 
 
-def from_corpus(spec: BuildSpec, corpus: Corpus, name: str) -> Build:
-    """Plan a copy of stored tokens, which keeps their sources, weights and tokenizer."""
+def from_corpus(spec: BuildSpec, corpus: Corpus, name: str, exact: bool = False) -> Build:
+    """Plan a copy of stored tokens, which keeps their sources, weights and tokenizer.
+
+    An `exact` copy has every document, even one of train that is held out too.
+    """
+    spec = replace(spec, exact=exact or spec.exact)
     build = _from_rows(spec, corpus_rows(corpus, name), corpus.weights, corpus.tokenizer)
     if spec.tokenizer is None and spec.eos is None and (files := chat_files(corpus)):
         build = replace(build, tokenizer_files=files)
-    if corpus.origin and corpus.origin.omits_eos:
+    if corpus.location and not spec.exact:
+        build = replace(build, stamp=stamp_of(corpus, [(corpus.base or corpus).location]))
+    if corpus.origin and corpus.origin.omits_eos and not spec.add_eos:
         build = replace(build, info=replace(build.info, eos_id=None), bos_id=corpus.origin.bos_id)
     if corpus.base:
         bos_id = corpus.origin.bos_id if corpus.origin else None
@@ -243,6 +257,8 @@ def _from_rows(
     if spec.keep or spec.reading.messages:
         given = "--keep" if spec.keep else "--messages"
         raise UsageError(f"{given} names fields of rows, and token data has none. Leave it out.")
+    if rows.info.row_length:  # a window that is in two splits is no document
+        spec = replace(spec, exact=True)
     if spec.train_on_all:
         rows = _all_in_train(rows)
     _warn_unused(spec, "token data", "text_field", *_FOR_TEXT_FILES)

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 from tokenmill import storage
 from tokenmill.building.build import Build
+from tokenmill.building.feed import is_reserve
 from tokenmill.building.records import load_record, read_checked, record_path, write_checked
 from tokenmill.building.task import Task
 from tokenmill.formats.manifest import WORK
@@ -14,7 +16,8 @@ from tokenmill.report import flag
 from tokenmill.storage.checksums import digest
 
 PLAN = f"{WORK}/plan.json"
-VERSION = 2
+VERSION = 3
+RELEASED_VERSION = 2  # of release 0.2, which kept neither held-out hashes nor a reserve
 
 # For messages. Any other setting is called by its flag.
 _CALLED = {
@@ -32,18 +35,20 @@ _CALLED = {
 @dataclass(frozen=True)
 class Plan:
     settings: dict[str, Any]  # all that decides a unit's shards, by field name
-    inputs: dict[str, dict[str, Any]]  # the same, of each input
-    key: str  # that the work records bear: a hash of those two, as the first run had them
+    inputs: dict[str, dict[str, Any]]  # such settings of each input
+    key: str  # a hash of the first run's settings and inputs, which work records must bear
     files: list[list[tuple[str, int, str]]]  # name, size and mtime or ETag, for each feed
     destinations: list[str]  # the folders that it may write shards in
     tokens: int | None
     on_error: str
     revisions: dict[str, str]
     version: int = VERSION
+    stamp: str | None = None  # changes when a file of stored tokens is written
 
 
 def make_plan(build: Build) -> Plan:
     spec, info, feeds = build.spec, build.info, build.feeds
+    shown = [feed for feed in feeds if not is_reserve(feed.split)]  # the reserve's come last
     settings = {
         "tokenizer": info.tokenizer,
         "eos_id": info.eos_id,
@@ -53,10 +58,10 @@ def make_plan(build: Build) -> Plan:
         **{name: value for name, value in spec.sharding().items() if name != "tokens"},
         "bos_id": build.bos_id,
         **build.chat_settings,
-        "feeds": [(feed.origin.name, feed.split) for feed in feeds],
+        "feeds": [(feed.origin.name, feed.split) for feed in shown],
     }
     inputs: dict[str, dict[str, Any]] = {}
-    for feed in feeds:
+    for feed in shown:
         own = {name: value for name, value in feed.settings.items() if name != "on_error"}
         inputs.setdefault(feed.origin.name, {}).update(own, revision=feed.origin.revision)
     settings, inputs = json.loads(json.dumps([settings, inputs]))  # as they will be read back
@@ -70,6 +75,7 @@ def make_plan(build: Build) -> Plan:
         tokens=spec.tokens,
         on_error="skip" if skips else "fail",
         revisions={repo: commit for feed in feeds for repo, commit in feed.revisions.items()},
+        stamp=build.stamp,
     )
 
 
@@ -82,25 +88,21 @@ def save_plan(folder: str, plan: Plan) -> None:
 
 
 def load_plan(folder: str) -> Plan | None:
-    """None if it is missing, damaged, or from a later release."""
+    """Load a folder's plan. Return None if it is missing, damaged, or of an unknown version."""
     values = read_checked(storage.join(folder, PLAN))
-    if values is not None and "version" not in values:
-        from tokenmill.building.migration import upgrade_plan
-
-        values = upgrade_plan(values)
-    if values is None or values["version"] != VERSION:
+    if values is None or values.get("version") not in (RELEASED_VERSION, VERSION):
         return None
     values["files"] = [list(map(tuple, files)) for files in values["files"]]
     return Plan(**values)
 
 
 def continuing(old: Plan | None, new: Plan) -> Plan:
-    """`new`, with the key of the work that was done under `old`, if that work is of use to it."""
+    """Give `new` the key of the work that was done under `old`, if it can use that work."""
     return replace(new, key=old.key) if old and not _other_setting(old, new) else new
 
 
 def difference(old: Plan, new: Plan, finished: bool) -> str | None:
-    """Why `new` cannot continue `old`, if it cannot."""
+    """Say why `new` cannot continue `old`, or return None if it can."""
     if why := _other_setting(old, new):
         return why
     if (old.tokens is None) != (new.tokens is None) or (new.tokens or 0) < (old.tokens or 0):
@@ -108,7 +110,8 @@ def difference(old: Plan, new: Plan, finished: bool) -> str | None:
     # Units that met no error are the same under `skip`, so a stopped build may take that advice.
     if old.on_error != new.on_error and (finished or old.on_error == "skip"):
         return _was("--on-error", old.on_error, new.on_error)
-    for old_files, new_files in zip(old.files, new.files, strict=True):
+    compared = new.files[: len(old.files)] if old.version == RELEASED_VERSION else new.files
+    for old_files, new_files in zip_longest(old.files, compared, fillvalue=()):
         before, now = [f[:2] for f in old_files], [f[:2] for f in new_files]
         if before != now:
             return _file_difference(dict(before), dict(now))
@@ -116,9 +119,8 @@ def difference(old: Plan, new: Plan, finished: bool) -> str | None:
 
 
 def _other_setting(old: Plan, new: Plan) -> str | None:
-    """A setting that one of them lacks counts as not given, so new options keep old plans valid."""
-    assumed = {"bos_id": new.settings["bos_id"]}  # which the first builds did not record
-    pairs = [("", assumed | old.settings, new.settings)]
+    """Name a setting that differs. One that a plan lacks counts as not given."""
+    pairs = [("", old.settings, new.settings)]
     pairs += [(f" of {name}", old.inputs.get(name, {}), now) for name, now in new.inputs.items()]
     for of_what, before, now in pairs:
         for name in [*now, *before]:
@@ -147,11 +149,11 @@ def _file_difference(before: dict[str, int], now: dict[str, int]) -> str:
 def review_touched(build: Build, old: Plan) -> tuple[str | None, list[Task]]:
     """Look into the files whose mtime or ETag is new, since a mere copy changes it.
 
-    Gives the first real change, and the tasks whose records prove nothing either way because only
+    Return the first real change, and the tasks whose records prove nothing either way because only
     a part of their file was ever hashed.
     """
     doubtful = []
-    for index, feed in enumerate(build.feeds):
+    for index, feed in enumerate(build.feeds[: len(old.files)]):
         versions = zip(feed.files, old.files[index], strict=True)
         touched = {file.name for file, (_, _, version) in versions if file.version != version}
         unproven: set[str] = set()

@@ -15,7 +15,8 @@ from tokenmill.building.build import Build
 from tokenmill.building.feed import Destination
 from tokenmill.building.task import Drops, Task
 from tokenmill.errors import NotFoundError
-from tokenmill.formats.manifest import TARGET, InputFile, Shard
+from tokenmill.formats.manifest import InputFile, Shard
+from tokenmill.splits import TRAIN
 from tokenmill.storage.checksums import digest
 
 END = 1 << 62  # a position after every document
@@ -59,7 +60,8 @@ class Progress:
 class Record:
     destinations: dict[Destination, Progress]
     drops: list[Drops] = field(default_factory=list)
-    hashes: list[InputFile] | None = None
+    hashes: list[InputFile] | None = None  # None until the unit is finished
+    held_out: str | None = None  # the identity of the held-out documents that it dropped
 
 
 def record_path(build: Build, task: Task) -> str:
@@ -76,6 +78,7 @@ def save_record(build: Build, task: Task, record: Record) -> None:
         "lanes": {str(dest): progress for dest, progress in record.destinations.items()},
         "drops": record.drops,
         "hashes": record.hashes,
+        "held_out": record.held_out,
     }
     write_checked(record_path(build, task), values)
 
@@ -86,7 +89,7 @@ def write_checked(location: str, values: object) -> None:
 
 
 def read_checked(location: str) -> Any:
-    """What `write_checked` wrote, or None if it is missing or damaged."""
+    """Read what `write_checked` wrote. Return None if it is missing or damaged."""
     try:
         body, _, checksum = storage.read_bytes(location).rpartition(b"\n")
     except NotFoundError:
@@ -95,7 +98,7 @@ def read_checked(location: str) -> Any:
 
 
 def checkpointer(build: Build, task: Task, record: Record) -> Callable[[], None]:
-    """What to call after each shard. A record is rewritten whole, so a long one waits a second."""
+    """Make the function that saves the record after a shard: a long one, once a second."""
     saved = time.monotonic()
 
     def checkpoint() -> None:
@@ -109,24 +112,36 @@ def checkpointer(build: Build, task: Task, record: Record) -> Callable[[], None]
 
 
 def load_record(build: Build, task: Task) -> Record:
-    """The record as it was saved, without a look at its shards."""
+    """Load the record as it was saved, without checking its shards."""
     record = Record({dest: Progress() for dest in task.caps})
     values = read_checked(record_path(build, task))
     if values is None or values["key"] != _key(build, task):
         return record
-    for dest in task.caps:
-        saved = values["lanes"][str(dest)]
-        record.destinations[dest] = Progress(list(map(_stored, saved["shards"])), saved["covered"])
+    try:
+        found = {
+            name: Progress(list(map(_stored, saved["shards"])), saved["covered"])
+            for name, saved in values["lanes"].items()
+        }
+    except TypeError:  # its fields are those of another release
+        return record
+    record.destinations = {dest: found.get(str(dest), Progress()) for dest in task.caps}
+    record.held_out = values.get("held_out")
     record.drops = [Drops(**drops) for drops in values["drops"]]
     if values["hashes"] is not None:
         record.hashes = [InputFile(*entry) for entry in values["hashes"]]
     return record
 
 
+def usable_record(build: Build, task: Task) -> Record:
+    """Load the record, or start a new one if it was made with other held-out documents."""
+    record = load_record(build, task)
+    held_out = build.held_out.identity if task.split == TRAIN else None
+    if record.held_out == held_out:
+        return record
+    return Record({dest: Progress() for dest in task.caps}, held_out=held_out)
+
+
 def _stored(values: dict[str, Any]) -> Stored:
-    if "seal" in values:  # as release 0.1.0 spelt these two
-        values["input_hash"] = values.pop("seal")
-        values["columns"] = [TARGET] if values.pop("targets") else []
     return Stored(Shard(*values.pop("shard")), **values)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tokenmill.building.build import Build
-from tokenmill.building.feed import Destination
+from tokenmill.building.feed import Destination, is_reserve
 from tokenmill.building.task import Drops
 from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, Source, add_histograms
 from tokenmill.splits import TRAIN
@@ -28,7 +28,7 @@ class Outcome:
         return sum(shard.tokens for shard in self.shards[dest])
 
     def add(self, other: "Outcome") -> None:
-        """`work` is left to the caller, since it counts attempts that were not kept too."""
+        """Add another outcome, except its `work`, which also counts discarded attempts."""
         for dest, shards in other.shards.items():
             self.shards.setdefault(dest, []).extend(shards)
             self.lengths[dest] = add_histograms(self.lengths.get(dest, []), other.lengths[dest])
@@ -39,12 +39,14 @@ class Outcome:
 
 
 def make_manifest(build: Build, outcomes: Sequence[Outcome]) -> Manifest:
-    """`outcomes` has one entry for each feed."""
+    """Describe the dataset, given an outcome for each feed. The reserve is no part of it."""
+    feeds = [feed for feed in build.feeds if not is_reserve(feed.split)]  # its feeds come last
+    build, outcomes = replace(build, feeds=feeds), outcomes[: len(feeds)]
     found = {
         dest: Source(shards, outcome.lengths[dest])
         for outcome in outcomes
         for dest, shards in outcome.shards.items()
-        if shards
+        if shards and not is_reserve(dest.split)
     }
     splits: dict[str, dict[str, Source]] = {}
     for dest in sorted(found):
@@ -94,7 +96,7 @@ def _inputs(build: Build, outcomes: Sequence[Outcome]) -> list[Input]:
 
 
 def _whole_files(pieces: Sequence[InputFile]) -> list[InputFile]:
-    """A file that was read in several pieces gets a hash of their hashes."""
+    """Give one hash for each file. That of a file read in pieces is a hash of theirs."""
     found: dict[tuple[str, int], list[str]] = {}
     for name, size, value in pieces:
         found.setdefault((name, size), []).append(value)

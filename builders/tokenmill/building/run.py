@@ -5,10 +5,11 @@ import time
 from dataclasses import replace
 
 from tokenmill import storage
-from tokenmill.building import folder
+from tokenmill.building import folder, reserve
 from tokenmill.building.build import Build
 from tokenmill.building.executors import executor_for
 from tokenmill.building.plan import (
+    RELEASED_VERSION,
     Plan,
     continuing,
     difference,
@@ -18,15 +19,17 @@ from tokenmill.building.plan import (
     review_touched,
     save_plan,
 )
-from tokenmill.building.replay import ChangedInputError, confirm_objects
+from tokenmill.building.rereading import ChangedInputError, confirm_unchanged
 from tokenmill.building.results import Outcome, make_manifest
 from tokenmill.building.schedule import run_feeds, run_part
 from tokenmill.building.summary import BuildResult, summarise, summarise_part
+from tokenmill.building.task import COPIES
 from tokenmill.errors import DataError, TokenmillError, UsageError
 from tokenmill.formats.manifest import WORK, Manifest
 from tokenmill.formats.view import ROWS
 from tokenmill.parallel import cluster
 from tokenmill.parallel.work import locked
+from tokenmill.splits import TRAIN, TRAIN_ON_ALL
 from tokenmill.storage.commit import is_incomplete
 
 
@@ -39,7 +42,7 @@ def resume_swap(out: str) -> bool:
 
 
 def pinned_revisions(out: str, overwrite: bool) -> dict[str, str]:
-    """The commits that the build in `out` began on, which a rerun must keep to."""
+    """Return the commits that the build in `out` began on, which a rerun must keep to."""
     plan = load_plan(storage.join(out, folder.ASIDE)) if overwrite else load_plan(out)
     if plan is None and overwrite and is_incomplete(out):
         plan = load_plan(out)
@@ -47,7 +50,7 @@ def pinned_revisions(out: str, overwrite: bool) -> dict[str, str]:
 
 
 def run_build(build: Build, out: str, swapped: bool) -> BuildResult:
-    """`swapped` says that this command has just put an overwrite in place, so it needs no other."""
+    """Build into `out`. If `swapped`, this command has just finished an earlier overwrite."""
     began, spec, feeds = time.monotonic(), build.spec, build.feeds
     folder.refuse_inputs_inside(out, [*build.reads, *(f.url for feed in feeds for f in feed.files)])
     if (spec.ray or spec.part) and any(feed.in_memory for feed in feeds):
@@ -63,25 +66,36 @@ def run_build(build: Build, out: str, swapped: bool) -> BuildResult:
             target = _choose_folder(build, plan, out, swapped)
             return summarise_part(out, _build_part(build, plan, target, *spec.part))
         target = _choose_folder(build, plan, out, folder.finish_swap(out) or swapped)
-        for fallbacks in (2, 1, 0):  # from `out` to the work aside, and from that to nothing
-            try:
-                manifest, outcomes = _build_whole(build, plan, target)
-                break
-            except ChangedInputError:
-                if not (spec.overwrite and fallbacks):
-                    raise
-                if target != out:
-                    folder.clear(target)
-                target = _aside(build, plan, out)
-        if target != out:
-            folder.swap_in(out)
+        manifest, outcomes = _build_or_replace(build, plan, out, target)
     return summarise(build, out, manifest, outcomes, time.monotonic() - began)
 
 
+def _build_or_replace(
+    build: Build, plan: Plan, out: str, target: str
+) -> tuple[Manifest, list[Outcome]]:
+    """Build in `target`, which is `out` or the place aside, and leave the dataset in `out`.
+
+    If the work there proves to be from other input, `--overwrite` gives it up: first the work in
+    `out` for any that lies aside, and then that for a fresh start.
+    """
+    try:
+        built = _build_whole(build, plan, target)
+    except ChangedInputError:
+        if not build.spec.overwrite:
+            raise
+        if target == out:
+            return _build_or_replace(build, plan, out, _aside(build, plan, out))
+        folder.clear(target)
+        built = _build_whole(build, plan, target)
+    if target != out:
+        folder.swap_in(out)
+    return built
+
+
 def _obstacle(build: Build, plan: Plan, target: str) -> str | None:
-    """Why the build cannot go on from what `target` holds. If it can, the folder is made ready."""
+    """Say why the build cannot go on from what `target` holds, or make the folder ready."""
     if (old := load_plan(target)) is None:
-        return "its work records are gone or damaged, so it cannot be compared with this command"
+        return "its work records are gone or damaged, or are from another release"
     finished = not is_incomplete(target)
     last = None if finished else folder.last_manifest(target)
     if last and old.tokens and last.options.get("tokens") == plan.tokens:
@@ -117,8 +131,17 @@ def _choose_folder(build: Build, plan: Plan, out: str, swapped: bool) -> str:
         raise UsageError(
             f"{out} holds {'an unfinished' if is_incomplete(out) else 'a'} dataset from another "
             f"command: {why}. Pass --overwrite to replace it, or choose another --out."
+            + _if_named_apart(build, out)
         )
     return _aside(build, plan, out)
+
+
+def _if_named_apart(build: Build, out: str) -> str:
+    """Explain a likely cause: release 0.2 trained on files that are now held out by name."""
+    is_old = (old := load_plan(out)) is not None and old.version == RELEASED_VERSION
+    if is_old and any(TRAIN_ON_ALL in note for note in build.notes):
+        return f" An older release built it, and may have trained on held-out files. {TRAIN_ON_ALL}"
+    return ""
 
 
 def _aside(build: Build, plan: Plan, out: str) -> str:
@@ -131,7 +154,7 @@ def _aside(build: Build, plan: Plan, out: str) -> str:
 
 def _build_whole(build: Build, plan: Plan, target: str) -> tuple[Manifest, list[Outcome]]:
     plan = continuing(old := load_plan(target), plan)
-    build = replace(build, folder=target, key=plan.key)
+    build = reserve.with_held_out(replace(build, folder=target, key=plan.key))
     if manifest := _up_to_date(build, old, plan):
         return manifest, []
     try:
@@ -142,18 +165,24 @@ def _build_whole(build: Build, plan: Plan, target: str) -> tuple[Manifest, list[
         manifest = make_manifest(build, outcomes)
         if not manifest.splits:
             raise DataError(_nothing_found(build, manifest))
+        if TRAIN not in manifest.splits and COPIES in manifest.dropped:
+            raise DataError(
+                "Every training document is a copy of a held-out one, so none is left. Check the "
+                f"inputs. {TRAIN_ON_ALL}"
+            )
     except TokenmillError:
         if not folder.has_work(folder.sizes(target)):
             folder.release(target)
         raise
+    reserve.publish_reserve(build, outcomes)
     folder.publish(target, manifest, build.tokenizer_files)
     return manifest, outcomes
 
 
 def _build_part(build: Build, plan: Plan, target: str, part: int, parts: int) -> int:
-    """How many units the part has made sure of."""
+    """Build one part's units, and return how many they are."""
     plan = continuing(old := load_plan(target), plan)
-    build = replace(build, folder=target, key=plan.key)
+    build = reserve.with_held_out(replace(build, folder=target, key=plan.key))
     if _up_to_date(build, old, plan):
         return 0
     folder.mark(target)
@@ -163,16 +192,35 @@ def _build_part(build: Build, plan: Plan, target: str, part: int, parts: int) ->
 
 
 def _up_to_date(build: Build, old: Plan | None, plan: Plan) -> Manifest | None:
-    """The manifest of the dataset in the build's folder, if that needs no more work."""
+    """Return the manifest of the dataset in the build's folder, if that needs no more work."""
     target = build.folder
-    if old is None or is_incomplete(target) or not (manifest := folder.last_manifest(target)):
+    if old is None:
         return None
-    confirm_objects(build)
-    if old.tokens != plan.tokens or not folder.is_whole(target, manifest, build.tokenizer_files):
+    was_touched = old.stamp != plan.stamp
+    manifest = None if is_incomplete(target) else folder.last_manifest(target)
+    if (manifest or was_touched) and (doubtful := confirm_unchanged(build, was_touched)):
+        folder.mark(target)
+        forget(build, doubtful)
+        return None
+    if not manifest or old.tokens != plan.tokens:
+        return None
+    if not folder.is_whole(target, manifest, build.tokenizer_files):
+        return None
+    if old.version == RELEASED_VERSION:
+        _adopt(build, manifest)
+    elif not reserve.reserve_is_whole(build):
         return None
     if old != plan:
         save_plan(target, plan)  # the new mtimes
     return manifest
+
+
+def _adopt(build: Build, manifest: Manifest) -> None:
+    """Give a finished build of release 0.2 its reserve, and refuse it if it holds a leak."""
+    with executor_for(missing := reserve.only_reserve(build)) as executor:
+        reserve.publish_reserve(build, run_feeds(missing, executor))
+    if build.held_out.identity:
+        reserve.refuse_leaks(build, manifest)
 
 
 def _nothing_found(build: Build, manifest: Manifest) -> str:

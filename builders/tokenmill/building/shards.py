@@ -17,13 +17,14 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.building.build import Build
-from tokenmill.building.feed import Destination
+from tokenmill.building.feed import Destination, is_reserve
 from tokenmill.building.records import Progress, Stored
-from tokenmill.building.replay import InputHash
+from tokenmill.building.rereading import InputHash
 from tokenmill.building.task import POSITION, SPELLS_SPECIAL, Task, positions
 from tokenmill.documents.documents import MASK, Documents
 from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.formats import manifest
+from tokenmill.formats.built import record_as_checked
 from tokenmill.formats.manifest import COLUMN_FILES, KEPT, shard_path
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.formats.shard_writer import MAX_SHARD_DOCUMENTS, ShardWriter
@@ -35,7 +36,7 @@ from tokenmill.storage.locations import TEMPORARY
 MAX_SHARDS = 100_000  # of one unit in one destination: the names have five digits for them
 MAX_OPEN_SHARDS = 32  # of one unit. Three units run at once, and macOS allows 256 open files.
 _COPY = 16 * BLOCK
-_WORTH_A_THREAD = range(BLOCK, 64 * BLOCK)  # a huge document must not stay on beside the next
+_WORTH_A_THREAD = range(BLOCK, 64 * BLOCK)  # bytes; more would hold two huge documents
 
 # The columns of a shard's table, which has a row for each document. Trimming needs it.
 _TOKENS, _TEXT_BYTES, _POSITION, _SPELLS_SPECIAL = range(4)
@@ -51,7 +52,7 @@ class _OpenShard:
             )
         path = shard_path(*dest, task.number, part)
         capped = any(cap is not None for cap in task.caps.values())
-        self._stem = build.path(path)
+        self._stem, self._build = build.path(path), build
         self._table_path = _table_path(build, task, dest, part) if capped else None
         self.stack = ExitStack()
         if len(task.caps) > MAX_OPEN_SHARDS:
@@ -64,7 +65,7 @@ class _OpenShard:
         self._tables: list[Offsets] = []
 
     def write(self, ids: Ids) -> None:
-        """`ids` must not change afterwards. A failure may surface at the next call."""
+        """Append ids, which must not change afterwards. A failure may come at the next call."""
         self._wait()
         if ids.nbytes in _WORTH_A_THREAD:
             self._writing = pool.submit(partial(self.writer.write, ids))
@@ -85,6 +86,7 @@ class _OpenShard:
         shard, files, lengths, columns = self.writer.finish()
         for suffix, data in files.items():
             storage.write_bytes(self._stem + suffix, data)
+        record_as_checked(self._build.folder, shard, self._build.info.dtype.itemsize, columns)
         table, table_hash = np.concatenate(self._tables), None
         if self._table_path:
             storage.write_bytes(self._table_path, table.tobytes())
@@ -95,7 +97,7 @@ class _OpenShard:
 
 @contextmanager
 def _without_holding_open(location: str) -> Iterator[Callable[[memoryview], object]]:
-    """As `atomic_write`, through a scratch file that is open only while it is appended to."""
+    """Write atomically, through a scratch file that is open only while it is appended to."""
     folder = None if storage.is_remote(location) else storage.parent(location)
     with _scratch_errors(location):
         if folder:
@@ -133,7 +135,7 @@ def _scratch_errors(location: str) -> Iterator[None]:
 
 
 def _table_path(build: Build, task: Task, dest: Destination, part: int) -> str:
-    return build.path(f"{task.stem}-{dest.split}-{dest.source}-{part}.table")
+    return build.path(f"{task.stem}-{str(dest).replace('/', '-')}-{part}.table")
 
 
 class ShardSeries:
@@ -148,6 +150,7 @@ class ShardSeries:
         checkpoint: Callable[[], None],
     ) -> None:
         self._progress, self._checkpoint = progress, checkpoint
+        self._keeps_columns = not is_reserve(dest.split)
         self._shard_tokens = build.spec.shard_tokens
         self._open = partial(_OpenShard, build, task, dest)
         self._shard: _OpenShard | None = None
@@ -175,6 +178,8 @@ class ShardSeries:
             text_bytes = source.lengths if source.is_text else np.zeros(count, np.int64)
             columns = {name: values for name, values in head.columns.items() if name != POSITION}
             spells = np.asarray(columns.pop(SPELLS_SPECIAL, np.zeros(count, np.int64)))
+            if not self._keeps_columns:
+                columns = {MASK: columns[MASK]} if MASK in columns else {}
             shard.write(head.content.values)
             table = np.stack([head.lengths, text_bytes, positions(head), spells], 1)
             shard.describe(table, columns)
@@ -182,7 +187,7 @@ class ShardSeries:
             self.tokens += len(head.content.values)
 
     def _fitting(self, shard: ShardWriter, documents: Documents) -> int:
-        """Rows of no ids join the shard beside them, even an overfull one: none is left empty."""
+        """Count the documents that fit. Those of no ids always do, so no shard is left empty."""
         room = max(self._shard_tokens - shard.tokens, 0)
         count = int(np.searchsorted(documents.content.offsets[1:], room, "right"))
         if not shard.tokens:
@@ -197,7 +202,7 @@ class ShardSeries:
 
 
 def reaching(lengths: Offsets, wanted: int | None) -> int:
-    """How many documents make the shortest run with `wanted` tokens; all, if there is none."""
+    """Count the first documents that add up to `wanted` tokens, or all if they fall short."""
     if wanted is None:
         return len(lengths)
     if wanted <= 0:
@@ -243,8 +248,7 @@ def _table(location: str, stored: Stored) -> Offsets | None:
         return None
     if digest(data) != stored.table:
         return None
-    table = np.frombuffer(data, np.int64).reshape(stored.shard.documents, -1)
-    return np.pad(table, [(0, 0), (0, _SPELLS_SPECIAL + 1 - table.shape[1])])  # 0.1.0 had one fewer
+    return np.frombuffer(data, np.int64).reshape(stored.shard.documents, -1)
 
 
 class _Damaged(Exception):

@@ -51,6 +51,7 @@ class BuildSpec:
     val_ratio: float = VAL_RATIO
     val_tokens: int | None = None
     train_on_all: bool = False
+    exact: bool = False  # copy every document, even one that is held out too; it has no flag
 
     # How to store it.
     tokenizer: Any = None

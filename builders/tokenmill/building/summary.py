@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tokenmill.building.build import Build
+from tokenmill.building.feed import is_reserve
 from tokenmill.building.results import Outcome
+from tokenmill.building.task import BY_HASH, COPIES
 from tokenmill.counts import format_bytes
 from tokenmill.formats.manifest import Manifest
 from tokenmill.report import log, printable, table
@@ -18,6 +20,8 @@ _DROPPED = {
     "filtered": "rows were dropped by filters",
     "surrogates": "lone surrogates were replaced by U+FFFD",
     "padding": "ids were dropped as padding, by their attention_mask",
+    COPIES: "copies of held-out documents were dropped from train",
+    BY_HASH: "documents were kept out of train by the hash that makes another source's validation",
 }
 
 
@@ -48,7 +52,7 @@ def summarise_part(out: str, units: int) -> BuildResult:
 def summarise(
     build: Build, out: str, manifest: Manifest, outcomes: Sequence[Outcome], seconds: float
 ) -> BuildResult:
-    """There are no `outcomes` if the dataset was up to date."""
+    """Describe a finished build. There are no `outcomes` if the dataset was up to date."""
     splits = manifest.splits
     rows = [
         [split, name, f"{source.tokens:,}", f"{source.documents:,}", f"{len(source.shards):,}"]
@@ -84,7 +88,9 @@ def summarise(
 
 def _how(manifest: Manifest, work: Counter[str]) -> str:
     if manifest.verbatim:
-        dropped = "" if "padding" in manifest.dropped else ", nothing dropped"
+        if "add_eos" in manifest.options:
+            return f"The ids were copied, with EOS {manifest.eos_id} added where it was missing."
+        dropped = "" if manifest.dropped else ", nothing dropped"
         return f"The ids were copied as they are: no EOS added{dropped}."
     bos = "" if manifest.bos_id is None else f"BOS {manifest.bos_id}, "
     eos = "no EOS" if manifest.eos_id is None else f"EOS {manifest.eos_id}"
@@ -121,15 +127,21 @@ def _spelling(documents: int) -> list[str]:
 
 
 def _some(title: str, items: Sequence[str], between: str) -> list[str]:
-    items = list(dict.fromkeys(items))
-    more = [f"and {len(items) - _SHOWN:,} more"] * (len(items) > _SHOWN)
-    return [f"{title}:{between.lstrip(',')}{between.join([*items[:_SHOWN], *more])}"] * bool(items)
+    """Make a line that lists the first few items, or no line if there are none."""
+    distinct = list(dict.fromkeys(items))
+    shown = distinct[:_SHOWN]
+    if len(distinct) > _SHOWN:
+        shown.append(f"and {len(distinct) - _SHOWN:,} more")
+    after_title = between.lstrip(",")
+    return [f"{title}:{after_title}{between.join(shown)}"] if shown else []
 
 
 def _shortfalls(build: Build, manifest: Manifest) -> list[str]:
     found = []
     for feed in build.feeds:
         for dest, cap in feed.caps.items():
+            if is_reserve(dest.split):
+                continue
             source = manifest.splits.get(dest.split, {}).get(dest.source)
             tokens = source.tokens if source else 0
             if source and tokens and not source.target_tokens:

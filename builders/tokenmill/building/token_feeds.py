@@ -64,11 +64,21 @@ def _columns(tokens: Tokens, first: int, last: int) -> dict[str, pa.Array]:
 
 
 def _cut(tokens: Tokens, kept: Mapping[str, pa.DataType]) -> list[RowUnit]:
-    """Units of whole documents, and of whole blocks where the format has them."""
+    """Cut units of whole documents, and of whole blocks where the format has them."""
     return [
         _DocumentRange(tokens, unit.first, unit.last, unit.tokens * tokens.dtype.itemsize, kept)
         for unit in cut_documents(tokens, UNIT_TOKENS)
     ]
+
+
+def documents_of(tokens: Tokens) -> Iterator[Documents]:
+    """Yield all the documents of a sequence, a batch at a time."""
+    return _DocumentRange(tokens, 0, tokens.num_documents or 0, 0, _column_types(tokens)).read()
+
+
+def _column_types(tokens: Tokens) -> dict[str, pa.DataType]:
+    columns = _columns(tokens, 0, 1) if tokens.num_documents else {}
+    return {name: column.type for name, column in columns.items()}
 
 
 def corpus_rows(corpus: Corpus, name: str) -> RowInput:
@@ -77,9 +87,7 @@ def corpus_rows(corpus: Corpus, name: str) -> RowInput:
     if len({tokens.info.row_length for tokens in parts}) > 1:
         info = replace(info, row_length=None)
     kept = {
-        source: {name: column.type for name, column in _columns(tokens, 0, 1).items()}
-        if tokens.num_documents
-        else {}
+        source: _column_types(tokens)
         for sources in corpus.splits.values()
         for source, tokens in sources.items()
     }

@@ -1,17 +1,20 @@
 """Open the token files that a build was given as one corpus, cut into documents."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from tokenmill import storage
+from tokenmill import catalogue, storage
 from tokenmill.building.spec import BuildSpec
 from tokenmill.errors import NotFoundError, UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.width import UnknownWidthError
 from tokenmill.recipes.token_data import named_as_tokens
-from tokenmill.report import log
+from tokenmill.splits import Naming
+from tokenmill.storage.checksums import digest
+from tokenmill.storage.stamps import listed_stamps
 from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokens import names
 from tokenmill.tokens.compose import concatenate, with_bounds
@@ -61,7 +64,13 @@ def open_sources(spec: BuildSpec, sources: Mapping[str, Any]) -> Corpus:
 
 
 def _open(spec: BuildSpec, data: Sequence[str] | Tokens) -> Corpus:
-    open_data = partial(open_corpus, data, eos_id=spec.eos_id, partial=spec.partial)
+    open_data = partial(
+        open_corpus,
+        data,
+        eos_id=spec.eos_id,
+        partial=spec.partial,
+        naming=Naming.of(spec.train_on_all),
+    )
     try:
         corpus = open_data()
     except UnknownWidthError:  # --dtype is the shards' width, and here the input's too
@@ -83,15 +92,16 @@ def _with_documents(spec: BuildSpec, corpus: Corpus) -> Corpus:
     if named and any(t.num_documents is None and t.eos_id is None for t in parts):
         eos_id = load_tokenizer(named, spec.eos).eos_id
 
-    def cut(tokens: Tokens) -> Tokens:
-        bounded = with_bounds(tokens, eos_id if tokens.eos_id is None else None)
-        if bounded is not tokens and bounded.num_documents == 1 and bounded[-1] != bounded.eos_id:
-            log.warning(
-                "The id %s never occurs in these %s tokens, so they are stored as one document. "
-                "If another id ends each document, pass it as --eos-id.",
-                bounded.eos_id,
-                f"{len(tokens):,}",
-            )
-        return bounded
+    return corpus.map(lambda tokens: with_bounds(tokens, eos_id if tokens.eos_id is None else None))
 
-    return corpus.map(cut)
+
+def stamp_of(corpus: Corpus, paths: Sequence[str]) -> str | None:
+    """Hash the sizes and mtimes of the files behind `paths`, so that a rerun sees an edit.
+
+    A built dataset needs no stamp, since its checksums are in its identity. A remote zarr array
+    gets none, since listing its chunks could take longer than the build.
+    """
+    if corpus.origin or (corpus.format == "zarr" and storage.is_remote(corpus.location)):
+        return None
+    files = listed_stamps([storage.pin(path) for path in paths if not catalogue.bundled_name(path)])
+    return digest(json.dumps(sorted((f.name, f.size, f.version) for f in files)).encode())

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tokenmill.building.build import Build
+from tokenmill.building.delimiters import with_eos
 from tokenmill.building.feed import Destination
 from tokenmill.building.task import SPELLS_SPECIAL, Routed
 from tokenmill.documents.documents import MASK, TURNS, Documents
@@ -33,7 +34,7 @@ Done = dict[Destination, Documents]
 
 
 class Tokeniser:
-    """That of one of `processes`, whose engine may use `threads`. Threads may share it."""
+    """Tokenises for one worker process, with its share of the cores. Threads may share it."""
 
     def __init__(self, build: Build, processes: int, threads: int | None) -> None:
         self._build, self._threads = build, threads
@@ -44,10 +45,18 @@ class Tokeniser:
         self._chat_encoder: ChatEncoder | None = None
 
     def __call__(self, documents: Documents, work: Counter[str]) -> Documents:
-        """`work` gains the count of these documents, under the engine that made them."""
+        """Turn documents into ids, and count them in `work` under the engine that did it."""
         if not documents.is_text:
             work["copied"] += len(documents)
-            return documents.with_ids(self._checked_ids(documents.content))
+            copied, eos_id = (
+                documents.with_ids(self._checked_ids(documents.content)),
+                self._build.info.eos_id,
+            )
+            return (
+                with_eos(copied, eos_id)
+                if self._build.spec.add_eos and eos_id is not None
+                else copied
+            )
         is_chat = TURNS in documents.columns
         with self._lock:
             encoder = self._for_chat().encoder if is_chat else self._for_text(documents)
@@ -63,7 +72,7 @@ class Tokeniser:
     def overlapped(
         self, batches: Iterator[Routed], work: Counter[str]
     ) -> Generator[tuple[Routed, Done], None, None]:
-        """Each batch with its documents tokenised, if it was worth starting on them early."""
+        """Yield each batch with its ids, tokenising one batch ahead. A huge one has none yet."""
 
         def run(batch: Routed) -> tuple[Routed, Done, Counter[str]]:
             own: Counter[str] = Counter()

@@ -14,6 +14,7 @@ from typing import BinaryIO, NamedTuple
 
 from tokenmill import storage
 from tokenmill.building.build import Build
+from tokenmill.building.reserve import with_held_out, without_reserve
 from tokenmill.building.results import Outcome, make_manifest
 from tokenmill.building.schedule import run_feeds
 from tokenmill.building.task import Task
@@ -79,8 +80,8 @@ class _ScratchExecutor:
 
 
 def as_if_built(build: Build, scratch: str) -> tuple[Manifest, list[NewFile]]:
-    """The files come unit by unit, so that writing them in order makes each unit once more."""
-    build = replace(build, folder=scratch)
+    """Return the manifest and the files, which are made again as they are written in order."""
+    build = without_reserve(with_held_out(replace(build, folder=scratch)))
     executor = _ScratchExecutor(build)
     manifest = make_manifest(build, run_feeds(build, executor))
     if not manifest.splits:

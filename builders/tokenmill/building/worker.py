@@ -12,16 +12,16 @@ from contextlib import ExitStack, closing
 from copy import deepcopy
 
 from tokenmill.building.build import Build
-from tokenmill.building.feed import Destination
+from tokenmill.building.feed import Destination, is_reserve
 from tokenmill.building.records import (
     END,
     Record,
     checkpointer,
     forget_lost_shards,
-    load_record,
     save_record,
+    usable_record,
 )
-from tokenmill.building.replay import Skipper
+from tokenmill.building.rereading import Skipper
 from tokenmill.building.results import Outcome
 from tokenmill.building.shards import ShardSeries, reaching, trim
 from tokenmill.building.task import Drops, Routed, Task, positions
@@ -34,9 +34,9 @@ Watch = Callable[[int, int], None]  # is told input bytes and training tokens so
 
 
 class Worker:
-    """One to a process. Units take turns to read, and to tokenise, and flush side by side.
+    """Runs tasks in one process. Units take turns to read and tokenise, and flush side by side.
 
-    It is one of `processes`, and its tokenizer may use `threads`.
+    The build has `processes` workers in all, and this one's tokenizer may use `threads`.
     """
 
     def __init__(self, build: Build, processes: int = 1, threads: int | None = None) -> None:
@@ -45,7 +45,7 @@ class Worker:
 
     def run(self, task: Task, watch: Watch | None = None) -> Outcome:
         build, outcome = self.build, Outcome()
-        record = load_record(build, task)
+        record = usable_record(build, task)
         saved = deepcopy(record)
         forget_lost_shards(build, record)
         if task.in_memory:  # nothing but reading it again shows that it is unchanged
@@ -61,10 +61,12 @@ class Worker:
         for dest, progress in record.destinations.items():
             outcome.shards[dest] = [stored.shard for stored in progress.shards]
             outcome.lengths[dest] = add_histograms(*(stored.lengths for stored in progress.shards))
+            if is_reserve(dest.split):
+                continue
             outcome.columns.update(*(stored.columns for stored in progress.shards))
             outcome.spelling += sum(stored.spelling for stored in progress.shards)
         outcome.hashes = record.hashes
-        # Only what a build that stopped exactly at the cap would have met.
+        # Count only the drops that a build which stopped exactly at the cap would have met.
         limits = _limits(task, record)
         outcome.drops = [d for d in record.drops if any(d.seen[s] < limits[s] for s in limits)]
         return outcome
@@ -112,8 +114,7 @@ class Worker:
                         # Every read of a unit meets the same drops in order, so the longer list
                         # holds the shorter.
                         record.drops = max(drops, record.drops, key=len)
-                    for dest in batch.destinations:
-                        seen[dest.source] += len(batch.destinations[dest])
+                    seen |= _seen(batch)
                     for dest in destinations:
                         if dest in done:
                             writers[dest].add(batch.destinations[dest], done.pop(dest))
@@ -134,14 +135,14 @@ class Worker:
                 progress.covered = max(progress.covered, reached.get(dest, END))
 
     def _takes_all(self, task: Task, record: Record, destinations: list[Destination]) -> bool:
-        """Whether every document of the unit will be tokenised, whatever the ones before give."""
+        """Tell whether every document will be tokenised, so that batches can start early."""
         return not self.build.verbatim and all(
             cap is None and dest in destinations and not record.destinations[dest].shards
             for dest, cap in task.caps.items()
         )
 
     def _in_turn(self, task: Task, watch: Watch | None) -> Generator[Routed, None, None]:
-        """The unit's batches. Its turn ends with its input, so the next one's reading overlaps.
+        """Yield the unit's batches when its turn comes. The next unit reads while it flushes.
 
         Only the unit that is next may prefetch, and only if no cap can stop it early: a stored
         token takes a byte or more, so a unit's size bounds its tokens.
@@ -154,14 +155,14 @@ class Worker:
         try:
             if watch:  # the build may have been stopped while this unit waited
                 watch(0, 0)
-            yield from task.read()
+            yield from task.read(self.build.held_out)
         finally:
             self._turn.release()
 
     def _fill(
         self, writer: ShardSeries, documents: Documents, cap: int | None, work: Counter[str]
     ) -> int | None:
-        """Store documents up to `cap`. If it is reached, the position after the last of them."""
+        """Store documents up to `cap`. If it is reached, return the position after the last."""
         while len(documents):
             wanted = None if cap is None else cap - writer.tokens
             # Text has some four bytes a token: near the cap, tokenise little more than is needed.
@@ -174,12 +175,21 @@ class Worker:
         return None
 
 
+def _seen(batch: Routed) -> dict[str, int]:
+    """Count the documents of each of the batch's sources, from the unit's start to its end."""
+    seen: dict[str, int] = {}
+    for dest, documents in batch.destinations.items():
+        if len(documents):
+            seen[dest.source] = max(seen.get(dest.source, 0), int(positions(documents)[-1]) + 1)
+    return seen
+
+
 def _limits(task: Task, record: Record) -> dict[str, int]:
     return {dest.source: _end(task, record, dest.source) for dest in task.main_destinations}
 
 
 def _end(task: Task, record: Record, source: str) -> int:
-    """The position at which a source's main destination reached its cap, or END."""
+    """Find the position at which a source's main destination reached its cap, or END."""
     main = Destination(task.split, source)
     cap, progress = task.caps[main], record.destinations[main]
     if cap is None or progress.tokens < cap:

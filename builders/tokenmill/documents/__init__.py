@@ -5,7 +5,7 @@
 """
 
 from tokenmill.documents.documents import Documents
-from tokenmill.documents.filters import Filter, is_validation
+from tokenmill.documents.filters import Filter
 from tokenmill.documents.kinds import data_files
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.prefetch import read_ahead
@@ -14,6 +14,7 @@ from tokenmill.documents.reader import read_documents, read_lines
 from tokenmill.documents.reading import EncodingError
 from tokenmill.documents.survey import field_types
 from tokenmill.documents.units import UNIT_BYTES, Piece, PieceRun, plan_units
+from tokenmill.documents.validation import split_by_hash
 
 __all__ = [
     "UNIT_BYTES",
@@ -27,12 +28,12 @@ __all__ = [
     "data_files",
     "field_types",
     "id_field",
-    "is_validation",
     "mask_fields",
     "plan_units",
     "read_ahead",
     "read_documents",
     "read_lines",
+    "split_by_hash",
 ]
 
 Unit = PieceRun

@@ -1,4 +1,4 @@
-"""Choose documents: by the value of a field, or for validation by a hash of their text.
+"""Choose documents by the value of a field.
 
 `Filter.passes` is the whole meaning. A column is judged by asking it once for each distinct value.
 """
@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
-from tokenmill.documents.arrays import integers, offsets_of
+from tokenmill.documents.arrays import integers
 from tokenmill.errors import UsageError
 
 Value = bool | int | float | str
@@ -114,18 +113,3 @@ class Filter:
         coded = column.dictionary_encode(null_encoding="encode")
         verdicts = np.array([self.passes(value) for value in coded.dictionary.to_pylist()])
         return verdicts[integers(coded.indices)]  # type: ignore[no-any-return]
-
-
-def is_validation(texts: pa.Array, ratio: float) -> NDArray[np.bool_]:
-    """Mark the documents whose UTF-8 bytes have an xxh3-64 below ratio * 2**64.
-
-    So duplicates fall on one side, and a document keeps its side as the corpus grows.
-    """
-    if not 0 < ratio < 1 or not len(texts):
-        return np.full(len(texts), ratio >= 1)
-    if texts.type != pa.large_string():
-        texts = texts.cast(pa.large_string())
-    data, cuts = memoryview(texts.buffers()[2]), offsets_of(texts).tolist()
-    documents = map(data.__getitem__, map(slice, cuts, cuts[1:]))
-    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, documents), np.uint64, len(texts))
-    return hashes < np.uint64(int(ratio * 2**64))

@@ -20,9 +20,9 @@ from tokenmill.hf.config import LoaderConfig, files_by_split
 from tokenmill.hf.iterable import TablesIterable
 from tokenmill.hf.prepared import PreparingBuilder, check_split, is_split_name
 from tokenmill.hf.rows.protocol import SplitTables
-from tokenmill.hf.rows.stamps import listed_stamps
 from tokenmill.report import log
 from tokenmill.storage.checksums import digest
+from tokenmill.storage.stamps import listed_stamps
 
 # What `datasets` passes to every builder.
 _STOCK_ARGUMENTS = {

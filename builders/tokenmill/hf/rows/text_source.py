@@ -20,9 +20,9 @@ from tokenmill.documents import (
     PieceRun,
     ReadOptions,
     ReadReport,
-    is_validation,
     read_ahead,
     read_documents,
+    split_by_hash,
 )
 from tokenmill.documents.kept import KeptFields
 from tokenmill.formats.protocol import Ids, Offsets
@@ -165,9 +165,9 @@ def _batches(source: TextSource, first: int, skip: int) -> Generator[tuple[int, 
         with contextlib.closing(batches):
             for batch in batches:
                 documents = batch.get(source.name, _NO_DOCUMENTS)
-                if len(documents) and source.val_ratio:
-                    held_out = is_validation(documents.texts, source.val_ratio)
-                    documents = documents.keep(held_out == source.validation)
+                if source.val_ratio:
+                    kept, held = split_by_hash(documents, source.val_ratio)
+                    documents = held if source.validation else kept
                 passed = min(skip, len(documents))
                 skip -= passed
                 if passed < len(documents):

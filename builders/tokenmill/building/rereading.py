@@ -1,21 +1,25 @@
 """Read input again and hold it to the shards that were made from it, without tokenising."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
 from tokenmill.building.build import Build
+from tokenmill.building.feed import Destination
+from tokenmill.building.held_out import HeldOut
 from tokenmill.building.records import END, Record, Stored, load_record
 from tokenmill.building.task import Task
 from tokenmill.documents.documents import Documents
 from tokenmill.errors import UsageError
 from tokenmill.ragged import Ragged
+from tokenmill.splits import VALIDATION
 
 
 class ChangedInputError(UsageError):
-    """Only reading the input could show that the work in the folder is not made from it."""
+    """The shards in the folder were made from other input, which only rereading it showed."""
 
 
 def _changed(what: str) -> ChangedInputError:
@@ -80,20 +84,36 @@ class Skipper:
             raise _changed(f"it ends before the documents of {self.left[-1].shard.path}.bin do")
 
 
-def confirm_objects(build: Build) -> None:
-    """A Python object has no size or mtime to compare, so it is read again."""
+def confirm_unchanged(build: Build, everything: bool) -> list[Task]:
+    """Read finished units again, and raise `ChangedInputError` if one gives other documents.
+
+    Those of a Python object are always read, since it has no size or mtime to compare. Return the
+    tasks that cannot be confirmed, because a shard was trimmed and so has no hash of its input.
+    """
+    doubtful = []
     for index, feed in enumerate(build.feeds):
-        for number in range(len(feed.units) if feed.in_memory else 0):
+        for number in range(len(feed.units) if everything or feed.in_memory else 0):
             task = build.task(index, number)
-            if (record := load_record(build, task)).hashes is not None:
-                _confirm_unchanged(task, record)
+            if (record := load_record(build, task)).hashes is None:
+                continue
+            if record.held_out not in (None, build.held_out.identity):
+                raise _changed("it holds out other documents")
+            _confirm_unit(task, record, build.held_out if record.held_out else HeldOut())
+            shards = (stored for each in record.destinations.values() for stored in each.shards)
+            if everything and any(stored.input_hash is None for stored in shards):
+                doubtful.append(task)
+    return doubtful
 
 
-def _confirm_unchanged(task: Task, record: Record) -> None:
-    """The unit must still give just what the record holds."""
+def _confirm_unit(task: Task, record: Record, held_out: HeldOut) -> None:
+    if (
+        record.held_out is None
+        and Destination(VALIDATION, task.main_destinations[0].source) not in task.caps
+    ):
+        task = replace(task, val_ratio=0)  # release 0.2 hashed only sources that lacked validation
     skips = {dest: Skipper(progress.shards, task) for dest, progress in record.destinations.items()}
     whole = {dest for dest, progress in record.destinations.items() if progress.covered == END}
-    with closing(task.read()) as batches:
+    with closing(task.read(held_out)) as batches:
         for batch in batches:
             for dest, documents in batch.destinations.items():
                 if len(skips[dest].rest(documents)) and dest in whole:

@@ -4,10 +4,12 @@ from pathlib import Path
 import pytest
 
 import tokenmill
-from tests.building.released_builds import ARCHIVE, CASES
+from tests.building.released_builds import ARCHIVE, CASES, WITH_TEST_FILES
 from tests.support.builds import inodes
 from tests.support.kills import published
 from tokenmill import UsageError
+from tokenmill.tokens.held_out import held_out_tokens
+from tokenmill.tokens.open import open_corpus
 
 
 @pytest.fixture(autouse=True)
@@ -27,13 +29,11 @@ def test_a_finished_build_of_the_release_is_up_to_date(name):
     assert (inodes(out), published(out)) == before
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {"dataset"}))
 def test_an_unfinished_build_of_the_release_resumes_past_its_shards(name):
     out = Path("unfinished", name)
     assert (out / "INCOMPLETE").exists()
     done = {file: made for file, made in inodes(out).items() if file.endswith("-00000.bin")}
-    if name == "dataset":  # only full shards are kept, since a Python object may have grown
-        done = {f: made for f, made in done.items() if (out / f.replace("0.bin", "1.bin")).exists()}
     assert done
     CASES[name](out)
     assert done.items() <= inodes(out).items()
@@ -61,3 +61,28 @@ def test_a_budget_of_the_release_can_be_raised(name, tokens):
 def test_a_build_of_the_release_still_refuses_other_options_by_name(change, words):
     with pytest.raises(UsageError, match=words):
         CASES["text"]("unfinished/text", **change)
+
+
+def test_a_build_with_test_files_is_up_to_date_and_gains_its_reserve():
+    out = Path("finished/apart")
+    before = inodes(out), published(out)
+    for _ in range(2):
+        assert "is up to date" in str(WITH_TEST_FILES["apart"](out))
+    assert (inodes(out), published(out)) == before
+    assert sorted(tokens.num_documents for tokens in held_out_tokens(open_corpus(out))) == [4, 5, 5]
+
+
+def test_a_build_that_trains_on_held_out_documents_is_refused_with_its_ways_out():
+    for _ in range(2):
+        with pytest.raises(UsageError, match=r"copies of held-out.*--overwrite"):
+            WITH_TEST_FILES["leaky"]("finished/leaky")
+    rebuilt = WITH_TEST_FILES["leaky"]("finished/leaky", overwrite=True)
+    assert rebuilt.documents["train"] == {"default": 80}
+    with pytest.raises(UsageError, match=r"--overwrite.*--train-on-all"):
+        WITH_TEST_FILES["glob"]("finished/glob")
+    assert "is up to date" in str(WITH_TEST_FILES["glob"]("finished/glob", train_on_all=True))
+
+
+def test_an_unfinished_build_is_finished_without_the_copies_that_it_may_hold():
+    resumed = CASES["dataset"]("unfinished/dataset")
+    assert published(resumed) == published(CASES["dataset"]("fresh"))
