@@ -16,7 +16,7 @@ from tokenmill.errors import UsageError
 from tokenmill.report import log, printable
 
 _VOCAB_SIZE = 8192
-_ROW_LENGTH = 4096
+_ROW_LENGTH = 16_384
 _MARK = ".tokenmill-demo"
 _STEPS = 40
 _QUIZ_FILE = "benchmark/quiz.jsonl"
@@ -35,7 +35,7 @@ def _code() -> Iterator[tuple[str, str]]:
 
 
 def _docs() -> Iterator[tuple[str, str]]:
-    """The topics of `help()`, cut at their paragraphs into pages of a few kB."""
+    """Yield the topics of `help()`, cut at their paragraphs into pages of a few kB."""
     from pydoc_data.topics import topics
 
     for topic, text in sorted(topics.items()):
@@ -57,6 +57,15 @@ def _write_text(folder: Path) -> dict[str, Path]:
         storage.write_bytes(folder / f"{name}.jsonl", data)
     storage.write_bytes(folder / "corpus.jsonl", b"".join(lines.values()))
     return {name: folder / f"{name}.jsonl" for name in lines}
+
+
+def _write_long_rows(data: Path, array: Path) -> None:
+    """Write an array in LongCrawl64's layout. Few documents are so long, so rows are windows."""
+    with tempfile.TemporaryDirectory() as folder:
+        windows = tokenmill.build(
+            "loaders/token_bin", Path(folder, "rows"), config="16k", data_dir=data, workers=1
+        )
+        tokenmill.export(windows, format="zarr", out=array, row_length=_ROW_LENGTH)
 
 
 def demo(out: str | os.PathLike[str] = "tokenmill-demo") -> str:
@@ -86,7 +95,7 @@ def demo(out: str | os.PathLike[str] = "tokenmill-demo") -> str:
         workers=1,
     )
     tokenmill.verify(data)
-    tokenmill.export(data, format="zarr", out=array, row_length=_ROW_LENGTH)
+    _write_long_rows(data, array)
 
     log.info("Cleaning them")
     unique = tokenmill.dedup(data, folder / "unique", workers=1)
@@ -110,7 +119,7 @@ def demo(out: str | os.PathLike[str] = "tokenmill-demo") -> str:
             )
             for name, size, path in (
                 ("loaders/token_bin", "1k", data),
-                ("loaders/longcrawl64", "4k", array),
+                ("loaders/longcrawl64", "16k", array),
             )
         )
     batch = _look_at_a_step(folder)
@@ -134,7 +143,7 @@ def _total(by_source: dict[str, int]) -> str:
 
 
 def _look_at_a_step(folder: Path) -> dict[str, Any]:
-    """Save a run's state, draw one of its steps, and give that step's batch."""
+    """Save a run's state, draw one of its steps, and return that step's batch."""
     weights = {0: {"code": 4, "docs": 1}, 24: {"code": 1, "docs": 1}}
     stream = tokenmill.TokenStream(
         folder / "clean",
