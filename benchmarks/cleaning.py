@@ -1,22 +1,27 @@
 """`dedup` and `decontaminate`, on the corpus with planted cases.
 
-`python -m benchmarks.cleaning [exactness|speed|scale|leaks]...`. `exactness` holds `dedup` to
-Python's sets. `speed` races it against datatrove and dupekit, which get a file for each core.
-`scale` runs it on random documents, copies and templated pages. `leaks` races `decontaminate`
-against decon, which needs a `python3.12` on the PATH.
+`python -m benchmarks.cleaning [PART]...`. `exactness` holds `dedup` to Python's sets. `speed` races
+it against datatrove and dupekit, which get a file for each core. `scale` runs it on random
+documents, copies and templated pages, `short` on short documents and long ones, and `memory` on one
+of 100 MB. `against` compares `dedup --against` with a `dedup` of both. `leaks` races
+`decontaminate` against decon, which needs a `python3.12` on the PATH.
+
+`TOKENMILL_BENCH_SHARE=0.05` runs the parts on that share of their data, to try them out.
 """
 
 import json
+import os
 import random
 import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import tokenmill
@@ -24,6 +29,7 @@ from benchmarks.build import PEERS, build_command, datatrove_python, remove, sav
 from benchmarks.corpus import ensure
 from benchmarks.harness import (
     TOKENMILL,
+    Runs,
     at_least,
     at_most,
     compare,
@@ -33,6 +39,10 @@ from benchmarks.harness import (
     warm,
 )
 from tokenmill.counts import cores
+from tokenmill.curate.folding import words
+from tokenmill.tokenizer import decode, load_tokenizer
+
+SHARE = float(os.environ.get("TOKENMILL_BENCH_SHARE", 1))
 
 SPELLINGS = [
     lambda text: text,
@@ -45,7 +55,7 @@ SPELLINGS = [
 
 def _corpus() -> list[str]:
     with ensure("corpus.jsonl").open(encoding="utf-8") as lines:
-        return [json.loads(line)["text"] for line in lines]
+        return [json.loads(line)["text"] for line in islice(lines, 0, None, round(1 / SHARE))]
 
 
 def _write(work: Path, texts: list[str]) -> Path:
@@ -70,9 +80,12 @@ def _with_twins(texts: list[str], count: int, rng: random.Random) -> list[str]:
     return texts + [_edited(text, rng) for text in rng.sample(texts, count)]
 
 
-def _shingles(ids: np.ndarray) -> set[bytes]:
-    data, width = ids[:-1].tobytes(), ids.itemsize
-    return {data[at : at + 8 * width] for at in range(0, len(data) - 7 * width, width)}
+def _shingles(text: str) -> set[str]:
+    """Follow the manual's definition, less its closer look at repetitive documents."""
+    plain, with_signs = words(text), words(text, signs=True)
+    letters = len("".join(plain))
+    own = with_signs if len(plain) <= 12 or len("".join(with_signs)) > 2 * letters else plain
+    return {" ".join(own[at : at + 5]) for at in range(max(len(own) - 4, min(len(own), 1)))}
 
 
 def exactness(work: Path) -> None:
@@ -83,9 +96,9 @@ def exactness(work: Path) -> None:
     )
     chapters = [text for text in corpus if 30_000 < len(text) < 60_000][:60]
     texts += ["\n".join(chapters[first : first + 8]) for first in range(0, 52, 2)]
-    tokens = tokenmill.open_tokens(_write(work, texts))
+    tokens, gpt2 = tokenmill.open_tokens(_write(work, texts)), load_tokenizer(work / "data")
     tokenmill.dedup(work / "data", work / "view")
-    sets = [_shingles(tokens.document(number)) for number in range(len(texts))]
+    sets = [_shingles(decode(gpt2, tokens.document(n)[:-1])) for n in range(len(texts))]
     holders = defaultdict(list)
     for number, own in enumerate(sets):
         for shingle in own:
@@ -107,7 +120,7 @@ def exactness(work: Path) -> None:
 
 
 def speed(work: Path) -> None:
-    data = _write(work, _with_twins(_corpus(), 3000, random.Random(0)))
+    data = _write(work, _with_twins(_corpus(), int(3000 * SHARE), random.Random(0)))
     dupekit = peer_python("dupekit", ["marin-dupekit==0.1.1", "pyarrow"])
     commands = {
         "dedup": [*TOKENMILL, "dedup", data, "--out", work / "dedup"],
@@ -170,6 +183,70 @@ def scale(work: Path) -> None:
         at_most("its memory", large.peak_mb, 2000)
 
 
+def _shuffled_words(out: Path, megabytes: float, length: int, seed: int) -> Path:
+    """Build documents of `length` words drawn from the corpus. One in a hundred is a near copy."""
+    rng = np.random.default_rng(seed)
+    with ensure("corpus.jsonl").open(encoding="utf-8") as lines:
+        sample = " ".join(json.loads(line)["text"] for line in islice(lines, 0, 4000, 10))
+    known = pa.array(re.findall(r"\b[A-Za-z]+\b[,.]?", sample))
+    count = int(2e6) // length + 1
+    ends, size = np.arange(count + 1, dtype=np.int32) * length, 0
+    with pq.ParquetWriter(file := out.with_suffix(".parquet"), pa.schema({"text": "string"})) as to:
+        while size < megabytes * SHARE * 1e6:
+            picks = rng.integers(0, len(known), (count, length))
+            picks[1::100, :-1] = picks[:-1:100, :-1]
+            texts = pc.binary_join(pa.ListArray.from_arrays(ends, known.take(picks.ravel())), " ")
+            to.write_table(pa.table({"text": texts}))
+            size += pc.sum(pc.binary_length(texts)).as_py()
+    run(build_command(file, saved_gpt2(), out))
+    file.unlink()
+    return out
+
+
+def _timed(work: Path, **arguments: list[str | Path]) -> dict[str, Runs]:
+    """Run `dedup` with each list of arguments, after one run that compiles and keeps hashes."""
+    commands = {
+        n: [*TOKENMILL, "dedup", *a, "--out", work / "views" / n] for n, a in arguments.items()
+    }
+    run(next(iter(commands.values())))
+    return compare(commands, 3, lambda name: (remove(work / "views" / name), warm(work)))
+
+
+def short(work: Path) -> None:
+    lengths = {"long": 2000, "short": 15}
+    data = {name: [_shuffled_words(work / name, 250, n, 0)] for name, n in lengths.items()}
+    runs = _timed(work, **data)
+    at_most("15 words against 2,000, a byte", runs["short"].median / runs["long"].median, 4, "x")
+
+
+def memory(work: Path) -> None:
+    size, text = int(100e6 * SHARE), "\n".join(_corpus())
+    text = text.encode()[:size].decode(errors="ignore")
+    data = _write(work, [text, text.replace("\n", "\r\n"), "Another document."])
+    runs = run([*TOKENMILL, "dedup", data, "--out", work / "view"])
+    assert "1 (near duplicate)" in runs.stdout[0]
+    at_most("dedup of a 100 MB document and its copy", runs.peak_mb, 1000 + 4 * size / 1e6)
+
+
+def against(work: Path) -> None:
+    """The new data begins as the old does, so about 3% of it is in the old."""
+    os.environ["TOKENMILL_CACHE_DIR"] = str(work / "cache")
+    raw = _shuffled_words(work / "raw", 3000, 700, 0)
+    parts = [
+        _shuffled_words(work / "seen", 10, 700, 0),
+        _shuffled_words(work / "fresh", 290, 700, 1),
+    ]
+    old = tokenmill.build(tokenmill.dedup(raw, work / "unique"), work / "old").path
+    remove(raw)
+    new = tokenmill.build(parts, work / "new").path
+    both = tokenmill.build(None, work / "both", source={"a": old, "b": new}).path
+    runs = _timed(work, against=[new, "--against", old], both=[both])
+    at_least("a second --against, against both", runs["both"].median / runs["against"].median, 5)
+    gone = [pq.read_table(work / "views" / name / "removed.parquet").to_pylist() for name in runs]
+    one, other = ({row["document"] for row in rows if row["source"] != "a"} for rows in gone)
+    at_most(f"of {len(other):,} removals, those that differ", len(one ^ other), 0, "")
+
+
 def _items(corpus: list[str], count: int, rng: random.Random) -> list[dict[str, str]]:
     """Questions of the corpus's own words, in stock frames, with answers."""
     common = Counter(re.findall(r"\b[a-z]{3,12}\b", " ".join(corpus[:3000]))).most_common(8000)
@@ -179,11 +256,14 @@ def _items(corpus: list[str], count: int, rng: random.Random) -> list[dict[str, 
         "Write a function that returns {}; assume that {}.",
     ]
 
-    def words(least: int, most: int) -> str:
+    def phrase(least: int, most: int) -> str:
         return " ".join(word for word, _ in rng.sample(common, rng.randint(least, most)))
 
     return [
-        {"question": rng.choice(frames).format(words(6, 20), words(6, 20)), "answer": words(1, 5)}
+        {
+            "question": rng.choice(frames).format(phrase(6, 20), phrase(6, 20)),
+            "answer": phrase(1, 5),
+        }
         for _ in range(count)
     ]
 
@@ -233,4 +313,4 @@ def leaks(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(exactness, speed, scale, leaks)
+    run_parts(exactness, speed, scale, short, memory, against, leaks)

@@ -2,8 +2,13 @@
 
 import json
 import shutil
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tokenmill
@@ -53,3 +58,40 @@ def test_verify_gives_one_verdict_on_any_workers_and_parts(data, tmp_path, monke
     with pytest.raises(tokenmill.DataError, match="only its unit is redone"):
         tokenmill.verify(copy)
     assert not any(Path(Cache().folder()).glob("verify/*"))
+
+
+def test_a_long_document_is_searched_in_windows_with_the_same_findings(data, tmp_path, monkeypatch):
+    path = builds.write_jsonl(tmp_path / "a.jsonl", ["\n".join(builds.texts(300, 0, longest=60))])
+    long = tokenmill.build([path, data.parent / "a.jsonl"], tmp_path / "long", data, val_ratio=0)
+    whole = tokenmill.decontaminate(long, tmp_path / "a", against=data.parent / "quiz.jsonl")
+    monkeypatch.setattr("tokenmill.curate.leaks.WINDOW", 500)
+    monkeypatch.setattr("tokenmill.tokens.blocks.BLOCK_TOKENS", 500)
+    found = tokenmill.decontaminate(long, tmp_path / "b", against=data.parent / "quiz.jsonl")
+    assert found.report == whole.report and len(whole.report["quiz.jsonl"]["found"]) == 10
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("step", ["hashes", "buckets", "lots"])
+def test_ctrl_c_and_a_second_run_cost_no_finished_work(tmp_path, cli, step):
+    ids = np.random.default_rng(0).integers(0, 50_000, (300_000, 40), np.uint16)
+    ids[1::4, :-1] = ids[::4, :-1]
+    np.save(tmp_path / "a.npy", ids)
+    command = ["dedup", str(tmp_path / "a.npy"), "--out", str(out := tmp_path / "view")]
+    job = subprocess.Popen(
+        [sys.executable, "-m", "tokenmill", *command],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    while job.poll() is None and not any(out.glob(f".tokenmill/{step}-*/[!.]*")):
+        time.sleep(0.005)
+    job.send_signal(signal.SIGSTOP)
+    try:
+        with pytest.raises(tokenmill.UsageError, match="Another tokenmill"):
+            tokenmill.dedup(tmp_path / "a.npy", out)
+    finally:
+        job.send_signal(signal.SIGINT)
+        job.send_signal(signal.SIGCONT)
+    assert (job.communicate()[1], job.returncode) == (b"", 130)
+    assert any(out.glob(f".tokenmill/{step}-*/[!.]*"))
+    cli(*command)
+    assert published(out) == published(tokenmill.dedup(tmp_path / "a.npy", tmp_path / "whole").path)

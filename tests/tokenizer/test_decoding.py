@@ -78,3 +78,12 @@ def test_documents_lose_their_bos_and_eos(tmp_path):
         decoder.documents(np.array([999]), np.array([0, 1]))
     with pytest.raises(UsageError, match="outside the 8 ids"):
         decoder.strings(ids, np.array([0]), np.array([9]))
+
+
+@pytest.mark.parametrize("name", ["bytes", "llama", "suffix"])
+def test_a_long_text_is_decoded_as_a_short_one_is(name, tmp_path, monkeypatch):
+    spec = spec_of(name, tmp_path)
+    ids = np.random.default_rng(0).integers(0, spec.vocab_size, 200)
+    wanted = decode(spec, ids)
+    monkeypatch.setattr("tokenmill.tokenizer.decoding._MOST_DECODED_PLAINLY", 10)
+    assert decode(spec, ids) == wanted

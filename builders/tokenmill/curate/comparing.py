@@ -11,6 +11,7 @@ so a unit is some whole families. It reads its buckets in lots, since one family
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import groupby, pairwise
 from operator import itemgetter
 
@@ -34,6 +35,7 @@ NEAR = np.dtype([("rank", "<i8"), ("twin", "<i8"), ("similarity", "<f8")])
 _PLACED = np.dtype([("place", "<i8"), *MEMBER.descr])  # `place` orders by family, then by rank
 _LOTS_WANTED = 4096
 _READ_DOCUMENTS, _READ_TOKENS = 256, 1 << 20
+_INDEX_PAGE, _INDEX_PAGES = 1024, 2048  # documents whose bounds are read together, and pages kept
 _CACHED_BYTES = 128 << 20
 _DOCUMENTS_A_PROCESS = 20_000
 
@@ -157,6 +159,7 @@ class _Profiles:
         self._cache: OrderedDict[int, Profile] = OrderedDict()
         self._bytes = 0
         self._expected: list[int] = []
+        self._bounds = lru_cache(_INDEX_PAGES)(partial(_page_of_bounds, job))
 
     def expect(self, ranks: list[int]) -> None:
         """Say which documents will be asked for next, in order, so that they are read together."""
@@ -177,8 +180,8 @@ class _Profiles:
         while coming and tokens < _READ_TOKENS:
             if (next_rank := coming.pop(0)) not in self._cache:
                 place = bisect_right(self._job.firsts, next_rank) - 1
-                number = next_rank - self._job.firsts[place]
-                start, stop = self._job.sources[place].tokens.bounds(number, number + 1).tolist()
+                page, at = divmod(next_rank - self._job.firsts[place], _INDEX_PAGE)
+                start, stop = self._bounds(place, page)[at : at + 2].tolist()
                 spans.setdefault(place, []).append((next_rank, start, stop))
                 tokens += stop - start
         self._expected = coming
@@ -188,6 +191,11 @@ class _Profiles:
             for each, profile in zip(ranks.tolist(), profiles, strict=True):
                 self._cache[each] = profile
                 self._bytes += profile.nbytes
+
+
+def _page_of_bounds(job: Hashing, source: int, page: int) -> Offsets:
+    tokens, first = job.sources[source].tokens, page * _INDEX_PAGE
+    return tokens.bounds(first, min(first + _INDEX_PAGE, tokens.num_documents or 0))
 
 
 def _profiles(source: HashedSource, starts: Offsets, lengths: Offsets) -> Iterator[Profile]:

@@ -18,19 +18,20 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from tokenmill.curate.bands import Bands
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
+from tokenmill.memory import retain_freed_memory
 from tokenmill.parallel.records import Record, Sections, records_for
 from tokenmill.parallel.units import Spread, Step, map_units
 from tokenmill.tokenizer import TokenizerSpec
 from tokenmill.tokenizer.decoding import body_ranges
 from tokenmill.tokens.blocks import Block, Side
-from tokenmill.tokens.cutting import DocumentRange, fingerprint, scan_units
+from tokenmill.tokens.cutting import UNIT_TOKENS, DocumentRange, fingerprint, scan_units
 
 # A band's key is odd, and an exact key is even. `check` is 32 more bits of the exact hash.
 ENTRY = np.dtype([("key", "<u8"), ("check", "<u4"), ("document", "<u4")])
 Entries = NDArray[np.void]
 
-_VERSION = 2  # of the entries; raise it with any change to a hash, to folding or to shingles
-_ENTRIES_A_SECTION, _MOST_SECTION_BITS = 1 << 10, 12
+_VERSION = 3  # of the entries; raise it with any change to a hash, to folding or to shingles
+_ENTRIES_A_SECTION, _MOST_SECTION_BITS = 1 << 12, 12
 
 
 class HashedSource(NamedTuple):
@@ -118,13 +119,15 @@ class Hashing:
 def hash_documents(job: Hashing, units: Sequence[HashedUnit], spread: Spread) -> None:
     """Write the records of `units` that are missing."""
     sizes = [unit.documents.tokens for unit in units]
-    step = Step("hashing", hash_unit, job, units, sizes)
+    has_giant = max(sizes, default=0) > 4 * UNIT_TOKENS  # threads might hold several at once
+    step = Step("hashing", hash_unit, job, units, sizes, threads=not has_giant)
     map_units(step, [unit.record for unit in units], spread)
 
 
 def hash_unit(job: Hashing, unit: HashedUnit) -> Sections:
     tokens, spec, _ = source = job.sources[unit.source]
     first, last = unit.documents.first, unit.documents.last
+    retain_freed_memory()
     parts = []
     for block in Side(tokens, job.dtype, tokens.eos_id).blocks(first, last):
         start, stop = block.offset, block.offset + len(block.ids)
@@ -137,6 +140,7 @@ def hash_unit(job: Hashing, unit: HashedUnit) -> Sections:
     # NumPy moves entries several times as fast if it does not see their fields.
     entries, bits = np.concatenate([part.view("V16") for part in parts]), job.section_bits(unit)
     sections = entries.view("<u2")[3::8] >> (16 - bits)  # from the top 16 bits of each key
+    sections = sections.astype(np.uint8) if bits <= 8 else sections  # bytes sort in one pass
     ends = np.cumsum(np.bincount(sections, minlength=1 << bits)) * ENTRY.itemsize
     data = entries.take(np.argsort(sections, kind="stable")).view(np.uint8).data
     return [data[start:stop] for start, stop in pairwise([0, *ends.tolist()])]

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tokenmill.compiled import compiled
 from tokenmill.curate.sketches import Hashes, count_shared, run_hashes
 from tokenmill.curate.word_hashes import hash_words
 from tokenmill.formats.protocol import Ids, Offsets
@@ -98,6 +99,7 @@ def _plain(spec: TokenizerSpec | None, ids: Ids, starts: Offsets, stops: Offsets
     (closer,) = ((signs > 0) & ((words.lengths <= FEW_WORDS) | (signs > letters))).nonzero()
     if len(closer):
         words = words.replace(closer.tolist(), hash_words(texts.take(closer), signs=True).hashes)
+    del texts  # one document may be hundreds of MB
     return run_hashes(words, WORDS)
 
 
@@ -150,11 +152,19 @@ def _is_special(spec: TokenizerSpec) -> NDArray[np.bool_]:
 
 
 def _distinct(values: NDArray[Any]) -> NDArray[Any]:
-    """Do as `np.unique` does, several times as fast."""
+    """Do as `np.unique` does, several times as fast and with one copy."""
     values = np.sort(values)
-    is_new = np.ones(len(values), np.bool_)
-    np.not_equal(values[1:], values[:-1], out=is_new[1:])
-    return values[is_new]
+    count = _drop_repeats(values)
+    return values[:count].copy() if 2 * count < len(values) else values[:count]
+
+
+@compiled
+def _drop_repeats(ascending: NDArray[Any]) -> int:
+    count = min(len(ascending), 1)
+    for value in ascending[1:]:
+        ascending[count] = value
+        count += value != ascending[count - 1]
+    return count
 
 
 def _runs_of(values: Hashes, width: int) -> Hashes:

@@ -1,6 +1,6 @@
 """From ids back to text, and to the bytes of text that each id stands for.
 
-`decode` is the reference, for one text. `Decoder` gives the same for many documents at once. Most
+`decode` gives one text as `tokenizers` does, and `Decoder` gives the same for many at once. Most
 tokenizers spell a token the same way wherever it stands, or differently only at the start of a
 text, so decoding is a look-up in a table. Any other tokenizer is left to `tokenizers`.
 """
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
+_MOST_DECODED_PLAINLY = 1 << 21  # ids; `tokenizers` needs over 100 bytes of memory for each
+
 # The steps of the decoders in which a token's text depends only on whether it comes first.
 _TOKEN_BY_TOKEN = re.compile(r"(Replace,)*(ByteFallback,)?(Fuse,(Strip,)?)?|Metaspace,|WordPiece,")
 
@@ -36,10 +38,17 @@ def check_ids(spec: TokenizerSpec, ids: npt.NDArray[Any]) -> None:
 
 
 def decode(spec: TokenizerSpec, ids: npt.ArrayLike) -> str:
-    """The text of `ids`, special tokens spelled out. A character cut in two becomes U+FFFD."""
+    """Return the text of `ids`, special tokens too. A character cut in two becomes U+FFFD."""
     values = np.asarray(ids).ravel()
     check_ids(spec, values)
-    return str(backend(spec.json, False).decode(values.tolist(), skip_special_tokens=False))
+    if len(values) > _MOST_DECODED_PLAINLY:
+        text = decoder_of(spec).utf8(values, np.array([0]), np.array([len(values)]))
+        return str(text.values.data, "utf-8")
+    return _by_tokenizers(spec, values)
+
+
+def _by_tokenizers(spec: TokenizerSpec, ids: npt.NDArray[Any]) -> str:
+    return str(backend(spec.json, False).decode(ids.tolist(), skip_special_tokens=False))
 
 
 class Decoder:
@@ -84,7 +93,7 @@ class Decoder:
             raise UsageError(f"A range to decode is reversed or outside the {len(ids):,} ids.")
 
         def reference(row: int) -> bytes:
-            return decode(self.spec, ids[starts[row] : stops[row]]).encode()
+            return _by_tokenizers(self.spec, ids[starts[row] : stops[row]]).encode()
 
         if self._table is None:
             return Ragged.from_bytes(list(map(reference, range(len(starts)))))
@@ -177,14 +186,14 @@ def body_ranges(
 
 
 def byte_names() -> list[str]:
-    """The character that stands for each byte in a byte-level vocabulary."""
+    """Return the character that stands for each byte in a byte-level vocabulary."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     borrowed = iter(char for char in alphabet if char > "\xff")
     return [chr(byte) if chr(byte) in alphabet else next(borrowed) for byte in range(256)]
 
 
 def token_bytes(spec: TokenizerSpec) -> npt.NDArray[np.int64]:
-    """The number of bytes of text that each id stands for; 0 for special tokens."""
+    """Return the number of bytes of text that each id stands for; 0 for special tokens."""
     sizes = token_spellings(spec).lengths
     added = backend(spec.json, False).get_added_tokens_decoder()
     sizes[[i for i, token in added.items() if token.special]] = 0
@@ -193,9 +202,9 @@ def token_bytes(spec: TokenizerSpec) -> npt.NDArray[np.int64]:
 
 @lru_cache(maxsize=1)
 def token_spellings(spec: TokenizerSpec) -> Ragged:
-    """A row for each id: the bytes of text that it stands for.
+    """Return a row for each id, with the bytes of text that it stands for.
 
-    Exact for byte-level tokenizers. Others may add a space before a document or normalise it.
+    This is exact for byte-level tokenizers. Others may add a space before a document.
     """
     tokenizer = backend(spec.json, False)
     parts = [s for part in ("normalizer", "pre_tokenizer") for s in pipeline(tokenizer, part)]
