@@ -20,7 +20,7 @@ KEEP = ["id", "url=meta.url", "origin=source", "score"]
 
 @pytest.fixture(autouse=True)
 def small_groups(monkeypatch):
-    monkeypatch.setattr("tokenmill.formats.columns.GROUP_ROWS", 7)
+    monkeypatch.setattr("tokenmill.formats.column_file.GROUP_ROWS", 7)
 
 
 @pytest.fixture

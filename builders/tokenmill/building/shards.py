@@ -275,7 +275,7 @@ def _prefix(
         mask = np.frombuffer(data, np.uint8, int(table[:, _TOKENS].sum()))
         columns[MASK] = Ragged.from_lengths(mask, table[:, _TOKENS])
     if stored.shard.column_bytes:
-        from tokenmill.formats.columns import parse_columns  # a slow import
+        from tokenmill.formats.column_file import parse_columns  # a slow import
 
         data = storage.read_bytes(stem + KEPT)
         if len(data) != stored.shard.column_bytes or not sums.endswith(block_sums(data)):

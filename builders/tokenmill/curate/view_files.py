@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from tokenmill.formats import view as stored
-from tokenmill.formats.columns import GROUP_ROWS
+from tokenmill.formats.column_file import GROUP_ROWS
 from tokenmill.formats.manifest import add_histograms
 from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import ViewSource

@@ -42,7 +42,7 @@ from tokenmill.storage.commit import refuse_incomplete
 if TYPE_CHECKING:  # a training stream does without Arrow
     import pyarrow as pa
 
-    from tokenmill.formats.columns import ColumnFile
+    from tokenmill.formats.column_file import ColumnFile
 
 
 def summed_files(
@@ -117,7 +117,7 @@ class ShardFiles:
         raise DataError(f"{self.folder} has no {suffix} files.")
 
     def column_file(self, shard: Shard) -> ColumnFile:
-        from tokenmill.formats.columns import ColumnFile
+        from tokenmill.formats.column_file import ColumnFile
 
         if (held := self._column_file) is None or held[0] != shard:
             held = self._column_file = shard, ColumnFile(self.blob(shard, KEPT), shard.path + KEPT)

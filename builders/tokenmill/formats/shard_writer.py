@@ -91,7 +91,7 @@ class ShardWriter:
         if self._masks:
             files[MASK], targets = self._mask()
         if self._kept:
-            from tokenmill.formats.columns import columns_bytes  # a slow import
+            from tokenmill.formats.column_file import columns_bytes  # a slow import
 
             files[KEPT] = columns_bytes(self._kept)
         sums = b"".join([self._sums, *map(block_sums, [self._open_block, *files.values()])])

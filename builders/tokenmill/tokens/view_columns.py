@@ -18,7 +18,7 @@ from tokenmill.tokens.placement import Placement
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from tokenmill.formats.columns import ColumnFile
+    from tokenmill.formats.column_file import ColumnFile
 
 
 class OwnColumns:
@@ -32,7 +32,7 @@ class OwnColumns:
 
     @lazy
     def _file(self) -> "ColumnFile":
-        from tokenmill.formats.columns import ColumnFile
+        from tokenmill.formats.column_file import ColumnFile
 
         return ColumnFile(self.blob, COLUMNS)
 
