@@ -17,7 +17,7 @@ import tokenmill
 from benchmarks.build import build_command, saved_gpt2
 from benchmarks.corpus import ensure
 from benchmarks.harness import at_least, at_most, compare, run, run_parts, warm
-from tokenmill.formats.array import ArrayTokens
+from tests.support.array_tokens import ArrayTokens
 from tokenmill.stream.saved_run import open_saved_run
 from tokenmill.stream.visits import visits
 from tokenmill.tokens.compose import repeat

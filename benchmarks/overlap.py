@@ -17,7 +17,7 @@ import numpy as np
 
 import tokenmill
 from benchmarks import corpus, harness
-from tokenmill.formats.array import ArrayTokens
+from tests.support.array_tokens import ArrayTokens
 
 NGRAM = 13
 PLANTED = 100

@@ -8,6 +8,7 @@ import pytest
 
 import tokenmill
 from tests.support import binpack
+from tests.support.array_tokens import ArrayTokens
 from tests.support.exports import (
     EOS,
     build_two_sources,
@@ -21,7 +22,6 @@ from tests.support.exports import (
     write_raw,
 )
 from tokenmill import DataError, UsageError, export
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens.open import open_corpus
 
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenmill
+from tests.support.array_tokens import ArrayTokens
 from tests.support.exports import (
     EOS,
     build_two_sources,
@@ -24,7 +25,6 @@ from tests.support.exports import (
 )
 from tokenmill import UsageError, export
 from tokenmill.exporters import writers
-from tokenmill.formats.array import ArrayTokens
 
 
 @pytest.fixture(scope="module")

@@ -7,11 +7,11 @@ import pytest
 
 import tokenmill
 from tests.support import binpack, builds
+from tests.support.array_tokens import ArrayTokens
 from tests.support.loading import prose, write_jsonl
 from tests.support.longcrawl import random_rows, write_longcrawl
 from tests.support.token_files import EOS, INDEXED, WRITERS, documents, flat, write_raw
 from tokenmill import DataError, UsageError, inspect, open_tokens, verify
-from tokenmill.formats.array import ArrayTokens
 
 DOCS = documents(200)
 

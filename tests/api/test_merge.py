@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokenmill
+from tests.support.array_tokens import ArrayTokens
 from tests.support.exports import (
     EOS,
     build_two_sources,
@@ -17,7 +18,6 @@ from tests.support.exports import (
     write_raw,
 )
 from tokenmill import DataError, NotFoundError, UsageError, merge, merge_expanded
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.loaders.gollem_v5 import parts as expanded
 
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.array_tokens import ArrayTokens
 from tokenmill import DataError, UsageError
 from tokenmill.curate import overlap_exact, overlap_ngram
 from tokenmill.curate.overlap import find_overlap
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens import blocks
 
 EOS = 0

@@ -4,9 +4,9 @@ import random
 import numpy as np
 import pytest
 
+from tests.support.array_tokens import ArrayTokens
 from tokenmill import DataError, TokenmillError
 from tokenmill.curate.ranges import read_ranges
-from tokenmill.formats.array import ArrayTokens
 
 TOKENS = ArrayTokens(np.zeros(500, "u2"))
 CLEAN = (

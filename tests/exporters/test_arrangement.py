@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.array_tokens import ArrayTokens
 from tokenmill.exporters import arrangement, copying
 from tokenmill.exporters.arrangement import DocumentOrder, in_order, shuffled
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens import compose
 
 

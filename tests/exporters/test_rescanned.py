@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.array_tokens import ArrayTokens
 from tokenmill.exporters import rescanned
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens.compose import with_bounds
 
 

@@ -5,10 +5,10 @@ import pytest
 import zarr
 
 import tokenmill
+from tests.support.array_tokens import ArrayTokens
 from tests.support.exports import build_two_sources, documents, tree
 from tokenmill import DataError, UsageError, export
 from tokenmill.exporters import zarr_rows
-from tokenmill.formats.array import ArrayTokens
 
 
 @pytest.fixture(scope="module")

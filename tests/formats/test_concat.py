@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.token_files import all_documents, documents, flat, write_llmc, write_raw
 from tokenmill import UsageError, open_tokens, storage
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.flat import FlatTokens
 from tokenmill.formats.protocol import TokenInfo

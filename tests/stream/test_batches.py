@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.streams import EOS, documents, plain
 from tokenmill import TokenStream
-from tokenmill.formats.array import ArrayTokens
 
 
 def test_boundaries_of_concatenated_rows_come_from_the_index():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tokenmill
+from tests.support.array_tokens import ArrayTokens
 from tokenmill import TokenStream, UsageError
-from tokenmill.formats.array import ArrayTokens
 
 
 def build(folder, tokens):

@@ -5,9 +5,9 @@ import threading
 import numpy as np
 import pytest
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.streams import EOS, plain
 from tokenmill import TokenStream
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.formats.protocol import Tokens
 from tokenmill.storage import read_ahead
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import tokenmill
+from tests.support.array_tokens import ArrayTokens
 from tests.support.loading import small_tokenizer, two_sources  # noqa: F401
 from tests.support.streams import EOS, counting, documents, plain, three_sources, write_counting
 from tokenmill import DataError, UsageError, eval_batches
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokenizer import decode, load_tokenizer
 
 

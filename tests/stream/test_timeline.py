@@ -8,6 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.longcrawl import write_array
 from tests.support.streams import (
     EOS,
@@ -22,7 +23,6 @@ from tests.support.streams import (
     three_sources,
 )
 from tokenmill import TokenStream, UsageError
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.stream import source
 
 

@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.streams import EOS, counting, documents, firsts, plain, three_sources, unspread
 from tokenmill import TokenStream, UsageError
-from tokenmill.formats.array import ArrayTokens
 
 
 def fingerprint(stream, steps=(0, 1, 50, 10**9)):

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
+from tests.support.array_tokens import ArrayTokens
 from tokenmill import TokenStream
-from tokenmill.formats.array import ArrayTokens
 
 EOS = 10**8
 GROWING = {0: 2, 5: 4, 9: 8}  # a schedule of contexts

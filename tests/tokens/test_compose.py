@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.token_files import all_documents, flat
 from tokenmill import UsageError
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens.compose import concatenate, repeat, scan, skip, span, with_bounds
 
 

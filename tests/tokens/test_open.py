@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tokenmill
+from tests.support.array_tokens import ArrayTokens
 from tests.support.longcrawl import random_rows, write_array
 from tests.support.token_files import (
     INDEXED,
@@ -19,7 +20,6 @@ from tests.support.token_files import (
     write_raw,
 )
 from tokenmill import DataError, NotFoundError, TokenStream, UsageError, open_tokens
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.splits import token_file_splits
 from tokenmill.tokens.open import open_corpus
 

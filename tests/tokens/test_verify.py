@@ -3,10 +3,10 @@ import functools
 import numpy as np
 import pytest
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.longcrawl import random_rows, write_array
 from tests.support.token_files import EOS, documents, flat
 from tokenmill import open_tokens
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens import compose, verify
 
 DOCS = documents(300)

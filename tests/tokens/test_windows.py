@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.loading import cut, rectangles
 from tokenmill import UsageError
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens.windows import Windows
 
 

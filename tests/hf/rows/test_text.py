@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.loading import prose, write_jsonl
 from tokenmill import storage
 from tokenmill.documents import ReadOptions, plan_units
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.hf.rows import text
 from tokenmill.hf.rows.row_format import RowFormat
 from tokenmill.hf.rows.stored import RowOptions, token_tables

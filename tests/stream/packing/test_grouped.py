@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.streams import EOS, documents
 from tokenmill import TokenStream
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.stream.packing.best_fit import best_fit
 
 lengths_of_documents = st.lists(st.integers(0, 30), max_size=30).map(lambda some: [*some, 9])

@@ -8,9 +8,9 @@ import time
 import numpy as np
 import pytest
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.streams import EOS, plain
 from tokenmill import DataError, TokenStream
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.stream.packing import bounds as pack_bounds
 from tokenmill.stream.packing import grouped
 from tokenmill.stream.packing import table as pack_table

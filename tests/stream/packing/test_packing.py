@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from tests.support.array_tokens import ArrayTokens
 from tests.support.streams import counting
 from tokenmill import TokenStream, UsageError, eval_batches
-from tokenmill.formats.array import ArrayTokens
 from tokenmill.tokens.compose import as_samples
 
 STORED = np.arange(12 * 9).reshape(12, 9)

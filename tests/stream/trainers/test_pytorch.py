@@ -11,9 +11,9 @@ torch = pytest.importorskip("torch")
 from torch.utils.data import DataLoader  # noqa: E402
 from torchdata.stateful_dataloader import StatefulDataLoader  # noqa: E402
 
+from tests.support.array_tokens import ArrayTokens  # noqa: E402
 from tests.support.streams import plain, three_sources, write_counting  # noqa: E402
 from tokenmill import DataError, TokenStream, UsageError  # noqa: E402
-from tokenmill.formats.array import ArrayTokens  # noqa: E402
 from tokenmill.stream.pytorch import TorchStream  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:'set_vital'")
@@ -86,7 +86,7 @@ def test_the_next_batches_are_read_before_they_are_asked_for():
 def test_a_program_that_ends_in_mid_iteration_ends_quietly():
     code = (
         "import torch\n"
-        "from tokenmill.formats.array import ArrayTokens\n"
+        "from tests.support.array_tokens import ArrayTokens\n"
         "from tokenmill.stream.pytorch import TorchStream\n"
         "torch.callback = lambda: None\n"  # so the program's names outlive our modules
         "batches = iter(TorchStream(ArrayTokens(range(99)), 4, 2))\n"
