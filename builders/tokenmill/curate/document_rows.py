@@ -16,7 +16,7 @@ from tokenmill.curate.database import ArrowScan
 from tokenmill.curate.expressions import NUMBER
 from tokenmill.documents import arrays
 from tokenmill.formats.protocol import Offsets
-from tokenmill.tokens.columns import conformed
+from tokenmill.tokens.kept_columns import conformed
 from tokenmill.tokens.placement import Placement, edges_of
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from tokenmill.formats.concat import joined_columns
 from tokenmill.ragged import Ragged
 from tokenmill.storage import shown, signatures
 from tokenmill.storage.numbering import refuse_missing_numbers
-from tokenmill.tokens.columns import conformed
+from tokenmill.tokens.kept_columns import conformed
 
 TABLE = "joined"
 

@@ -16,7 +16,7 @@ from tokenmill.errors import DataError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import REMOVED
-from tokenmill.tokens.columns import conformed
+from tokenmill.tokens.kept_columns import conformed
 
 SCHEMA = pa.schema(
     [

@@ -28,7 +28,7 @@ from tokenmill.formats.view import COLUMNS, REMOVED, ROWS, SUMS, View, ViewSourc
 from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import Family, Stage, land_folder
 from tokenmill.report import progress
-from tokenmill.tokens.columns import conformed, take
+from tokenmill.tokens.kept_columns import conformed, take
 from tokenmill.tokens.placement import Placement
 from tokenmill.tokens.view import checksum_of, sums_of
 

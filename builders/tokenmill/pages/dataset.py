@@ -15,8 +15,8 @@ from tokenmill.report import as_one_line
 from tokenmill.search.passages import Passage
 from tokenmill.splits import TRAIN
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
-from tokenmill.tokens.columns import column_values
 from tokenmill.tokens.compose import concatenate, with_bounds
+from tokenmill.tokens.kept_columns import column_values
 
 _TOKENS_SHOWN = 400
 _SAMPLES, _REMOVALS = 12, 8  # in all, though every source has one; and for each reason

@@ -41,8 +41,8 @@ from tokenmill.report import log, progress
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer, tokenizer_files
-from tokenmill.tokens.columns import column_schema, conformed
 from tokenmill.tokens.compose import scan, span, with_bounds
+from tokenmill.tokens.kept_columns import column_schema, conformed
 from tokenmill.tokens.view import check_view
 
 SHARD_TOKENS = 1 << 27

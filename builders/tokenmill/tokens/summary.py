@@ -19,8 +19,8 @@ from tokenmill.formats.view import ViewSource
 from tokenmill.formats.zarr.array import ZarrTokens
 from tokenmill.report import plain
 from tokenmill.storage import shown
-from tokenmill.tokens.columns import first_columns
 from tokenmill.tokens.compose import Restated, scan_bounds, span, with_bounds
+from tokenmill.tokens.kept_columns import first_columns
 from tokenmill.tokens.verify import guess_eos
 
 _SAMPLE_TOKENS = 96

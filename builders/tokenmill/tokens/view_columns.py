@@ -12,7 +12,7 @@ from tokenmill import storage
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Names, Offsets, Tokens
 from tokenmill.formats.view import COLUMNS
-from tokenmill.tokens.columns import column_schema, conformed, rows_at, take
+from tokenmill.tokens.kept_columns import column_schema, conformed, rows_at, take
 from tokenmill.tokens.placement import Placement
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.protocol import Ids, Offsets
-from tokenmill.tokens.columns import conformed
+from tokenmill.tokens.kept_columns import conformed
 from tokenmill.tokens.labels import ids_and_labels
 
 TABLE_TOKENS = 1 << 18  # small enough that a table stays in the processor's cache

@@ -26,8 +26,8 @@ from tokenmill.hf.rows.spans import Span, even_spans
 from tokenmill.order import CappedMix, Shuffle, derive_key
 from tokenmill.report import log
 from tokenmill.storage.read_ahead import tokens_ahead
-from tokenmill.tokens.columns import column_schema, columns_at, take
 from tokenmill.tokens.compose import with_bounds
+from tokenmill.tokens.kept_columns import column_schema, columns_at, take
 from tokenmill.tokens.labels import with_mask_in_sign
 from tokenmill.tokens.windows import Windows
 
