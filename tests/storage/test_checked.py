@@ -180,6 +180,7 @@ COMMANDS = {
         ("data", "data/train/**/*.idx", "stream export select"),
         ("data", "data/train/**/*.parquet", "select build"),
         ("view", "view/view.rows", "stream export"),
+        ("view", "view/removed.parquet", "select"),
         ("chat", "chat/train/chat/**/*.mask", "stream build"),
     ],
 )
@@ -196,3 +197,19 @@ def test_a_stream_with_checks_off_hashes_nothing(originals, tmp_path, hashed):
     copy = shutil.copytree(originals / "data", tmp_path / "copy")
     assert list(TokenStream(copy, 64, 2, epochs=1, check=False))
     assert not hashed
+
+
+def test_a_build_and_a_verify_count_as_the_check(tmp_path, hashed):
+    data, copy = tmp_path / "data", tmp_path / "copy"
+    for count in 100, 120:  # the second is built aside, and moved into place
+        source = write_megatron(tmp_path / "in" / str(count), documents(count))
+        tokenmill.build(source, data, val_ratio=0, overwrite=True)
+        read_all(data, cache_dir=tmp_path / "own cache")
+    shutil.copytree(data, copy)
+    tokenmill.verify(copy)
+    read_all(copy)
+    assert not hashed
+    files = sorted(shutil.copytree(data, tmp_path / "fresh").rglob("*"))
+    read_all(tmp_path / "fresh")
+    assert hashed
+    assert sorted((tmp_path / "fresh").rglob("*")) == files

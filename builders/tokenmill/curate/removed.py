@@ -17,6 +17,7 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import REMOVED
 from tokenmill.tokens.kept_columns import conformed
+from tokenmill.tokens.view import checksum_of
 
 SCHEMA = pa.schema(
     [
@@ -87,6 +88,8 @@ def read_removed(corpus: Corpus) -> Iterator[pa.RecordBatch]:
     location = storage.join(corpus.location, REMOVED)
     if (file := storage.stat(location)) is None:
         raise DataError(f"{storage.shown(location)} is missing. Make the view again.")
+    if checksum_of(file) != corpus.view.files[REMOVED]:
+        raise DataError(f"{storage.shown(location)} fails its checksum. Make the view again.")
     try:
         with arrow_file(file, ()) as source:
             table = pq.ParquetFile(source, pre_buffer=False)
