@@ -112,8 +112,9 @@ def _array(location: str, file: storage.File, values: Json) -> ArrayMetadata:
     from zarr.storage import MemoryStore, StorePath
 
     codecs = _allowed_codecs(values)
+    stated: Any = values | {"fill_value": 0}  # which is never used: a missing chunk is an error
     with warnings.catch_warnings(action="ignore"):  # about what other tools might not read
-        array: Any = AsyncArray(values | {"fill_value": 0}, StorePath(MemoryStore()))
+        array: Any = AsyncArray(stated, StorePath(MemoryStore()))
     parsed, dtype = array.metadata, array.dtype
     if dtype.kind not in "iu":
         raise ValueError(f"it holds {dtype}, and token ids are integers")
