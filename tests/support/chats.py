@@ -30,7 +30,9 @@ _CITY = {"city": {"type": "string", "description": "Where"}}
 _PARAMETERS = {"type": "object", "properties": _CITY, "required": ["city"]}
 _FUNCTION = {"name": "weather", "description": "Forecasts", "parameters": _PARAMETERS}
 TOOLS = [{"type": "function", "function": _FUNCTION}]
-_TAG = re.compile(r"<[|｜][^<>\s{}'\"]+>|<\w+\|>|<(?:start|end)_of_\w+>|\[/?[A-Z_]{4,}\]")
+_TAG = re.compile(
+    r"<[|｜][^<>\s{}'\"]+>|<\w+\|>|<(?:start|end)_of_\w+>|</assistant>|\[/?[A-Z_]{4,}\]"
+)
 
 
 def chat(*contents, system=None):

@@ -27,8 +27,9 @@ PLAIN = [
 ]
 RESULT = {"role": "tool", "name": "weather", "tool_call_id": CALL["id"], "content": "Drizzle"}
 ANSWER = {"role": "assistant", "content": "Answer one."}
+THOUGHT_FIELDS = ("reasoning", "reasoning_content", "thinking")
 RICH = [
-    [*chat("Question one?"), ANSWER | {"reasoning_content": "Some thought"}],
+    [*chat("Question one?"), ANSWER | dict.fromkeys(THOUGHT_FIELDS, "Some thought")],
     [*chat("Question one?"), ANSWER | {"content": "", "tool_calls": [CALL]}, RESULT, ANSWER],
 ]
 
@@ -60,14 +61,18 @@ def test_a_stock_template_gives_the_ids_of_transformers_and_the_mask_of_trl(name
             with pytest.raises(ConversationError):
                 encoder.render(messages, {"tools": tools})
             continue
-        if tools and "Oslo" not in text:
-            with pytest.raises(ConversationError, match="leaves out the tool calls"):
+        needed = [m[key].strip() for m in given for key in ("content", "reasoning") if key in m]
+        if not all(said in text for said in needed + (["Oslo", "Forecasts"] if tools else [])):
+            with pytest.raises(ConversationError, match="leaves out"):
                 encoder.render(messages, {"tools": tools})
             continue
         ids, mask = (
             r.values for r in encoder.tokenise([encoder.render(messages, {"tools": tools})])
         )
         row = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        if name.startswith("glm") and given[-1]["role"] == "assistant":  # it leaves that open
+            assert (tokenizer.decode(ids[-1:]), mask[-1]) == ("<|user|>", True)
+            ids, mask = ids[:-1], mask[:-1]
         assert ids.tolist() == tokenizer.apply_chat_template(messages, tools, return_dict=False)
         taken += 1
 
