@@ -111,7 +111,9 @@ def test_json_parquet_and_a_dataset_agree(tmp_path, in_parts):
         masked_documents(tokenmill.build(given, tmp_path / str(n), **options))
         for n, given in enumerate(inputs)
     )
-    assert all(other == first for other in others)
+    for given, other in zip(inputs[1:], others, strict=True):
+        for ours, theirs in zip(first, other, strict=True):
+            assert ours == theirs, (given, tokenizer.decode(ours[0]), tokenizer.decode(theirs[0]))
     for row, document in zip(rows, first, strict=True):
         check(tokenizer, row, *document)
 

@@ -31,6 +31,14 @@ class Conversation:
         return _strings([*self.messages, self.tools, self.variables], [])
 
 
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a template can act on."""
+
+    names: frozenset[str] = frozenset()  # of the variables and fields that it reads
+    roles: frozenset[str] = frozenset()  # that it compares a message's role with
+
+
 def refuse_dropped(allowed: Collection[str], names: Iterable[str], cause: str) -> None:
     """Raise an error for the things that would be lost, unless --allow-dropped names them all."""
     if lost := [name for name in names if name not in allowed]:

@@ -16,6 +16,7 @@ from tokenmill.tokenizer.chat.conversation import (
     TOOL,
     USER,
     Message,
+    Vocabulary,
     refuse_dropped,
 )
 
@@ -61,7 +62,7 @@ def is_empty(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class MessageParser:
-    names: Collection[str]  # those that the template reads or compares with
+    template: Vocabulary
     allow_dropped: Collection[str]
 
     def parse(self, number: int, given: object, padded: bool) -> tuple[list[Message], bool]:
@@ -97,7 +98,8 @@ class MessageParser:
             message["tool_calls"] = [self._call(where, call, padded) for call in calls]
         is_trained = self._is_trained(where, role, fields)
         known = (*_IDS, "name") if _ROLES[role] == TOOL else _IDS
-        self._refuse_unread(where, [k for k in fields if k not in known and k not in self.names])
+        unread = [key for key in fields if key not in known and key not in self.template.names]
+        self._refuse_unread(where, unread)
         message |= without_nulls(fields)
         return [*results, message] if content or not results else results, is_trained
 
@@ -110,7 +112,7 @@ class MessageParser:
             raise ConversationError(
                 f"{where} has the role {spelled!r:.40}, which is none of {', '.join(_ROLES)}"
             )
-        return role if role in _TEMPLATE_ROLES and role in self.names else _ROLES[role]
+        return role if role in _TEMPLATE_ROLES and role in self.template.roles else _ROLES[role]
 
     def _is_trained(self, where: str, role: str, fields: Message) -> bool:
         """Take the weights out of `fields`. Only the assistant's messages can be trained on."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill.errors import ConversationError
-from tokenmill.tokenizer.chat.conversation import ASSISTANT, USER, Conversation
+from tokenmill.tokenizer.chat.conversation import ASSISTANT, USER, Conversation, Vocabulary
 from tokenmill.tokenizer.chat.markers import alternatives
 from tokenmill.tokenizer.chat.rows import ROW_FIELDS, RowParser
 from tokenmill.tokenizer.chat.spelled import PRIVATE
@@ -37,9 +37,9 @@ class ChatRenderer:
         as_text = {token.content for token in added if token.special} - {*allow_special}
         self._special, allowed = re.compile(alternatives(as_text)), frozenset(allow_dropped)
         if template is None:
-            self._rows, self._finders = RowParser((), allowed, joint=""), []
+            self._rows, self._finders = RowParser(Vocabulary(), allowed, joint=""), []
             return
-        self._rows = RowParser(template.names, allowed)
+        self._rows = RowParser(template.vocabulary(), allowed)
         tokens = [token.content for token in added]
         templates = filter(None, [template, template.for_tools])
         self._finders = [TurnFinder(each, tokens, as_text, allowed) for each in templates]

@@ -10,6 +10,7 @@ from tokenmill.tokenizer.chat.conversation import (
     USER,
     Conversation,
     Message,
+    Vocabulary,
     refuse_dropped,
 )
 from tokenmill.tokenizer.chat.messages import MessageParser, from_json, is_empty, without_nulls
@@ -29,13 +30,13 @@ _SET_BY_US = ("messages", "tools", "add_generation_prompt", "strftime_now")
 
 
 class RowParser:
-    """`names` are those that the template reads. `joint` goes between the strings of a prompt."""
+    """Reads rows for one template. `joint` goes between the strings of a prompt."""
 
     def __init__(
-        self, names: Collection[str], allow_dropped: Collection[str] = (), joint: str = "\n\n"
+        self, template: Vocabulary, allow_dropped: Collection[str] = (), joint: str = "\n\n"
     ) -> None:
-        self._names, self._allowed, self._joint = names, allow_dropped, joint
-        self._parser = MessageParser(names, allow_dropped)
+        self._names, self._allowed, self._joint = template.names, allow_dropped, joint
+        self._parser = MessageParser(template, allow_dropped)
 
     def parse(
         self, content: object, prompts: Sequence[object], row: Mapping[str, Any], padded: bool

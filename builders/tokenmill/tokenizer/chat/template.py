@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,7 +12,7 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.errors import ConversationError, DataError, UsageError
 from tokenmill.tokenizer import special
-from tokenmill.tokenizer.chat.conversation import Message
+from tokenmill.tokenizer.chat.conversation import Message, Vocabulary
 from tokenmill.tokenizer.hub import first_line
 from tokenmill.tokenizer.load import TokenizerFiles, files_beside
 from tokenmill.tokenizer.spec import TokenizerSpec, backend
@@ -32,11 +31,15 @@ class ChatTemplate:
     tokens: Mapping[str, str]  # bos_token, eos_token and the like, which a template may print
     for_tools: "ChatTemplate | None" = None  # the tokenizer's other template, for rows with tools
 
-    @property
-    def names(self) -> frozenset[str]:
-        """The variables, fields and roles that the template names, as opposed to its prose."""
-        names = _names(self.name, self.text)
-        return names | self.for_tools.names if self.for_tools else names
+    def vocabulary(self) -> Vocabulary:
+        """Find what the template reads, from its syntax tree, so that its prose does not count."""
+        from jinja2 import nodes
+
+        texts = [self.text, self.for_tools.text] if self.for_tools else [self.text]
+        tree = nodes.Template([_compiled(self.name, t).environment.parse(t) for t in texts])
+        tests = [_names_in(node) for node in tree.find_all(nodes.Compare)]
+        roles = frozenset().union(*(names for names in tests if "role" in names))
+        return Vocabulary(_names_in(tree), roles)
 
     @property
     def identity(self) -> str:
@@ -81,14 +84,13 @@ def _compiled(name: str, text: str) -> Any:
         raise DataError(f"{name}{line}: not a Jinja template ({first_line(error)}).") from error
 
 
-def _names(name: str, text: str) -> frozenset[str]:
+def _names_in(tree: Any) -> frozenset[str]:
+    """Collect the variables, attributes and constants that a part of a template reads."""
     from jinja2 import nodes
 
-    tree = _compiled(name, text).environment.parse(text)
     found = {node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"}
     found |= {node.attr for node in tree.find_all(nodes.Getattr)}
-    constants = {node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)}
-    return frozenset(found | set(filter(re.compile(r"\w+").fullmatch, constants)))
+    return frozenset(found | {str(node.value) for node in tree.find_all(nodes.Const)})
 
 
 def load_chat_template(
