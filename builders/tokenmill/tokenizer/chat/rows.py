@@ -145,7 +145,7 @@ def _is_plain(given: Any) -> bool:
 def _is_padded(given: Any) -> bool:
     return (
         isinstance(given, Mapping)
-        and given.get("role") == USER
+        and given.get("role") in (USER, "human")
         and given.get("tool_calls", ()) is None
     )
 
