@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tokenmill.chat_fields import ROW_FIELDS
 from tokenmill.documents.reading import Damage, Reading, Refusal
 
 KeyPath = tuple[str, ...]
@@ -73,8 +74,7 @@ def extra_names(reading: Reading) -> list[str]:
     """List the fields that belong with the content, such as a prompt, tools or the masks of ids."""
     if reading.options.messages:
         named = [*(reading.options.prompt or ()), reading.options.messages]
-        others = reading.render.fields if reading.render else ()
-        return [*named[:-1], *(name for name in others if name not in map(fold, named))]
+        return [*named[:-1], *(name for name in ROW_FIELDS if name not in map(fold, named))]
     if not reading.ids:
         return []
     outer, dot, _ = (name := text_name(reading)).rpartition(".")

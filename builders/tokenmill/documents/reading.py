@@ -27,8 +27,6 @@ _COUNTABLE_BYTES = 4 << 30  # an error further into a file is not worth the wait
 class Render(Protocol):
     """Makes a row's conversation into text and turns, or raises a `ConversationError`."""
 
-    fields: Sequence[str]  # the other fields of a row that bear on its conversation
-
     def __call__(
         self, content: object, row: Mapping[str, Any], prompts: Sequence[object], padded: bool
     ) -> tuple[bytes, bytes]: ...

@@ -27,7 +27,10 @@ class Conversation:
         return replace(self, messages=messages, tools=tools, variables=variables)
 
     def strings(self) -> list[str]:
-        """List every string in the conversation, at any depth and keys included."""
+        """List every string that the row brought, at any depth and keys included."""
+        plain = [message["content"] for message in self.messages if len(message) == 2]
+        if len(plain) == len(self.messages) and not self.tools and not self.variables:
+            return plain
         return _strings([*self.messages, self.tools, self.variables], [])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tokenmill.errors import ConversationError
 from tokenmill.tokenizer.chat.conversation import ASSISTANT, USER, Conversation, Vocabulary
 from tokenmill.tokenizer.chat.markers import alternatives
-from tokenmill.tokenizer.chat.rows import ROW_FIELDS, RowParser
+from tokenmill.tokenizer.chat.rows import RowParser
 from tokenmill.tokenizer.chat.spelled import PRIVATE
 from tokenmill.tokenizer.chat.template import ChatTemplate
 from tokenmill.tokenizer.chat.turns import Rendered, TurnFinder
@@ -22,8 +22,6 @@ class ChatRenderer:
     It holds no tokenizer, so it is cheap to send to a worker. `allow_special` are the special
     tokens that become ids even inside a message, and `allow_dropped` names what may be left out.
     """
-
-    fields: Sequence[str] = ROW_FIELDS
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from tokenmill.chat_fields import KWARGS, MEDIA_FIELDS, PROMPT_FIELDS, SYSTEM_FIELDS
 from tokenmill.errors import ConversationError
 from tokenmill.tokenizer.chat.conversation import (
     ASSISTANT,
@@ -14,16 +15,6 @@ from tokenmill.tokenizer.chat.conversation import (
     refuse_dropped,
 )
 from tokenmill.tokenizer.chat.messages import MessageParser, from_json, is_empty, without_nulls
-
-_SYSTEM_FIELDS = ("system", "system_prompt")
-_PROMPT_FIELDS = ("prompt", "instruction", "input", "context")
-_MEDIA_FIELDS = ("images", "videos", "audios", "image")
-_KWARGS = "chat_template_kwargs"
-# The fields of a row that bear on its conversation. Any others are taken to be about the row.
-ROW_FIELDS = (
-    *_SYSTEM_FIELDS, *_PROMPT_FIELDS, *_MEDIA_FIELDS, _KWARGS,
-    "tools", "functions", "documents", "history", "label",
-)  # fmt: skip
 
 _PLAIN_ROLES = (SYSTEM, USER, ASSISTANT)
 _SET_BY_US = ("messages", "tools", "add_generation_prompt", "strftime_now")
@@ -54,10 +45,13 @@ class RowParser:
             return Conversation(messages, context=context)
         if not prompts and "prompt" in row and not _holds_prompt(messages, said, row["prompt"]):
             raise _prompt_is_apart()
-        for name in row.keys() & _MEDIA_FIELDS:
-            cause = f"the row has `{name}`, and only text is supported"
-            refuse_dropped(self._allowed, [name], cause)
-        for name in _SYSTEM_FIELDS:
+        if media := [name for name in MEDIA_FIELDS if name in row]:
+            cause = f"the row has `{media[0]}`, and only text is supported"
+            refuse_dropped(self._allowed, media, cause)
+        if not prompts and "history" in row:
+            cause = "the row has a `history`, which only --prompt and --completion read"
+            refuse_dropped(self._allowed, ["history"], cause)
+        for name in SYSTEM_FIELDS:
             if name in row:
                 given = {"role": SYSTEM, "content": row[name]}
                 (system,), _ = self._parser.parse(0, given, padded)
@@ -91,7 +85,7 @@ class RowParser:
 
     def _prompt(self, prompts: Sequence[object], row: Mapping[str, Any]) -> list[Any]:
         """List the messages before the completion: Alpaca's `history`, then the prompt's fields."""
-        for name in _PROMPT_FIELDS:
+        for name in PROMPT_FIELDS:
             if name in row and name not in self._allowed:
                 raise ConversationError(
                     f"the row's `{name}` would be left out of its prompt",
@@ -120,9 +114,9 @@ class RowParser:
         return asked
 
     def _variables(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        given = from_json(row.get(_KWARGS, {}))
+        given = from_json(row.get(KWARGS, {}))
         if not isinstance(given, Mapping):
-            raise ConversationError(f"`{_KWARGS}` is not an object, but {given!r:.60}")
+            raise ConversationError(f"`{KWARGS}` is not an object, but {given!r:.60}")
         variables: dict[str, Any] = without_nulls(given)
         if "documents" in row:
             variables["documents"] = without_nulls(from_json(row["documents"]))
