@@ -10,7 +10,7 @@ from tests.support import token_files, views
 from tests.support.kills import kill_when, published
 from tests.support.views import removed
 from tokenmill import DataError, UsageError
-from tokenmill.curate import buckets, comparing, minhash
+from tokenmill.curate import comparing, key_ranges, minhash
 from tokenmill.tokens import cutting
 
 EOS = token_files.EOS
@@ -163,7 +163,7 @@ def test_any_units_workers_and_parts_give_the_same_view(planted, tmp_path, monke
     data, folder = planted[0], tmp_path / "view"
     whole = published(dedup(data, folder).path)
     monkeypatch.setattr(cutting, "UNIT_TOKENS", 7000)
-    monkeypatch.setattr(buckets, "RANGE_ENTRIES", 1000)
+    monkeypatch.setattr(key_ranges, "RANGE_ENTRIES", 1000)
     monkeypatch.setattr(comparing, "LOT_DOCUMENTS", 9)
     assert published(dedup(data, folder, workers=2).path) == whole
     for part in range(3):

@@ -40,7 +40,7 @@ def _to_a_view(command: Callable[..., None]) -> Callable[..., None]:
 @_TOKENIZER
 @reading_tokens
 def select(**flags: Any) -> None:
-    """Filter, regroup, order, join, repeat or sample documents, with no copy.
+    """Filter, regroup, arrange or sample documents, with no copy.
 
     PATH is token data or a view. The SQL may name the columns that `build --keep` stored, and
     split, source, document, tokens (the document's length) and text.

@@ -5,13 +5,13 @@ exact keys are copies. Equal band keys make a bucket: some documents that are wo
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.curate.minhash import ENTRY, HashedUnit, Hashing
+from tokenmill.curate import key_ranges
+from tokenmill.curate.minhash import HashedUnit, Hashing
 from tokenmill.formats.protocol import Offsets
 from tokenmill.order.permutation import subkeys
 from tokenmill.parallel.records import Record, Sections, records_for
@@ -21,19 +21,13 @@ COPY = np.dtype([("rank", "<i8"), ("original", "<i8")])
 # A bucket is named by a hash of its members, so that bands with the same members make one bucket.
 MEMBER = np.dtype([("rank", "<i8"), ("bucket", "<u8"), ("size", "<i8"), ("last", "<i8")])
 
-RANGE_ENTRIES = 1 << 21
-
-_RANGES_WANTED, _MOST_GROWTH = 256, 8  # a larger corpus gets larger ranges, and so fewer reads
-
 
 def group(job: Hashing, units: Sequence[HashedUnit], work: str, spread: Spread) -> list[Record]:
     """Make a record of the copies and buckets in each range of keys, and return those records."""
     entries = job.firsts[-1] * job.entries_a_document
-    growth = min(1 + entries // (RANGE_ENTRIES * _RANGES_WANTED), _MOST_GROWTH)
-    count = 1 << (entries // (RANGE_ENTRIES * growth)).bit_length()
-    ranges = [(low, high - 1) for low, high in pairwise(range(0, 2**64 + 1, 2**64 // count))]
+    ranges = key_ranges.ranges_for(entries)
     records = records_for(work, "buckets", [job.keys, job.fixed], ranges)
-    sizes = [entries // count] * count
+    sizes = [entries // len(ranges)] * len(ranges)
     map_units(Step("grouping", group_range, (job, units), ranges, sizes, "hash"), records, spread)
     return records
 
@@ -52,7 +46,7 @@ def group_range(shared: tuple[Hashing, Sequence[HashedUnit]], keys: tuple[int, i
     job, units = shared
     key, check, rank = _recurring(job, units, *keys)
     # The entries of one key and check are those of exact copies, in order of rank.
-    heads, sizes = _runs(key, check)
+    heads, sizes = key_ranges.equal_runs(key, check)
     originals = np.repeat(rank[heads], sizes)
     is_copy = (key & np.uint64(1) == 0) & (rank > originals) & (rank >= job.first_removable)
     copies = _rows(COPY, rank[is_copy], originals[is_copy])
@@ -64,33 +58,22 @@ def _recurring(job: Hashing, units: Sequence[HashedUnit], low: int, high: int) -
     """Return the key, check and rank of the entries whose key may recur, sorted by those three."""
     parts = [job.entries(unit, low, high) for unit in units]
     if job.bands:  # most of these many entries are unique, and it is quicker not to sort those
-        from tokenmill.curate.sketches import may_recur
-
-        wanted = may_recur([part["key"] for part in parts])
-        parts = [part.compress(flags) for part, flags in zip(parts, wanted, strict=True)]
-    entries = np.frombuffer(b"".join(part.data for part in parts), ENTRY)
-    ranks = entries["document"] + np.repeat([unit.rank for unit in units], list(map(len, parts)))
+        parts = key_ranges.that_may_recur(parts)
+    entries = key_ranges.joined(parts)
+    ranks = entries["place"] + np.repeat([unit.rank for unit in units], list(map(len, parts)))
     order = np.lexsort((entries["check"], entries["key"]))  # ranks ascend already
     return [entries["key"][order], entries["check"][order], ranks[order]]
 
 
 def _members(keys: NDArray[np.uint64], ranks: Offsets, first_removable: int) -> NDArray[np.void]:
     """List the buckets of two or more documents of which one may go. Equal keys are adjacent."""
-    heads, sizes = _runs(keys)
+    heads, sizes = key_ranges.equal_runs(keys)
     names, lasts = np.add.reduceat(subkeys(0, ranks), heads), np.maximum.reduceat(ranks, heads)
     is_wanted = np.zeros(len(heads), np.bool_)
     is_wanted[np.unique(names, return_index=True)[1]] = True
     is_wanted &= (sizes > 1) & (lasts >= first_removable)
     facts = (np.repeat(each[is_wanted], sizes[is_wanted]) for each in (names, sizes, lasts))
     return _rows(MEMBER, ranks[np.repeat(is_wanted, sizes)], *facts)
-
-
-def _runs(*columns: NDArray[Any]) -> tuple[Offsets, Offsets]:
-    """Return the start and the length of each run of rows that are equal in all `columns`."""
-    is_new = np.ones(len(columns[0]), np.bool_)
-    is_new[1:] = np.any([column[1:] != column[:-1] for column in columns], 0)
-    heads = np.flatnonzero(is_new)
-    return heads, np.diff(heads, append=len(is_new))
 
 
 def _rows(dtype: np.dtype[np.void], *columns: NDArray[Any]) -> NDArray[np.void]:

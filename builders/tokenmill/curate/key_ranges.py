@@ -21,7 +21,7 @@ Entries = NDArray[np.void]
 RANGE_ENTRIES = 1 << 21
 
 _RANGES_WANTED, _MOST_GROWTH = 256, 8  # a larger corpus gets larger ranges, and so fewer reads
-_ENTRIES_A_SECTION, _MOST_SECTION_BITS = 1 << 10, 12
+_ENTRIES_A_SECTION, _MOST_SECTION_BITS = 1 << 12, 12
 
 
 def section_bits(entries: int) -> int:
@@ -38,6 +38,7 @@ def sections_of(parts: Sequence[Entries], bits: int) -> Sections:
     """Divide entries among the sections of a record. Within each, they keep their order."""
     entries = joined(parts).view("V16")
     sections = entries.view("<u2")[3::8] >> (16 - bits)  # from the top 16 bits of each key
+    sections = sections.astype(np.uint8) if bits <= 8 else sections  # bytes sort in one pass
     ends = np.cumsum(np.bincount(sections, minlength=1 << bits)) * ENTRY.itemsize
     data = entries.take(np.argsort(sections, kind="stable")).view(np.uint8).data
     return [data[start:stop] for start, stop in pairwise([0, *ends.tolist()])]

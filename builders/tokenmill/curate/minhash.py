@@ -1,21 +1,23 @@
 """The first step of `dedup`: a record of hashes for each unit of documents.
 
-A document gets one entry for its exact ids, and one for each band of its MinHash sketch. A record
-keeps its entries in sections by the top bits of their keys, so that the next step can read one
-range of keys from all records. A source's records depend on nothing but that source and the way of
+A document gets one entry for its exact ids, and one for each band of its MinHash sketch. A band's
+key is odd, and an exact key is even. An entry's place is its document's number in the unit.
+
+A source's records depend on nothing but that source and the way of
 hashing, which is why `--against` can keep them.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from tokenmill.curate import key_ranges
 from tokenmill.curate.bands import Bands
+from tokenmill.curate.key_ranges import ENTRY, Entries
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.memory import retain_freed_memory
@@ -26,12 +28,7 @@ from tokenmill.tokenizer.decoding import body_ranges
 from tokenmill.tokens.blocks import Block, Side
 from tokenmill.tokens.cutting import UNIT_TOKENS, DocumentRange, fingerprint, scan_units
 
-# A band's key is odd, and an exact key is even. `check` is 32 more bits of the exact hash.
-ENTRY = np.dtype([("key", "<u8"), ("check", "<u4"), ("document", "<u4")])
-Entries = NDArray[np.void]
-
 _VERSION = 3  # of the entries; raise it with any change to a hash, to folding or to shingles
-_ENTRIES_A_SECTION, _MOST_SECTION_BITS = 1 << 12, 12
 
 
 class HashedSource(NamedTuple):
@@ -104,16 +101,11 @@ class Hashing:
 
     def section_bits(self, unit: HashedUnit) -> int:
         """Return how many top bits of a key choose its section in this unit's record."""
-        sections = unit.documents.documents * self.entries_a_document // _ENTRIES_A_SECTION
-        return min(sections.bit_length(), _MOST_SECTION_BITS)
+        return key_ranges.section_bits(unit.documents.documents * self.entries_a_document)
 
     def entries(self, unit: HashedUnit, low: int, high: int) -> Entries:
         """Read the unit's entries with keys from `low` to `high`, both included."""
-        shift = 64 - self.section_bits(unit)
-        found = np.frombuffer(unit.record.read(low >> shift, (high >> shift) + 1), ENTRY)
-        if low % (1 << shift) or (high + 1) % (1 << shift):
-            return found.compress((found["key"] >= low) & (found["key"] <= high))
-        return found
+        return key_ranges.read_range(unit.record, self.section_bits(unit), low, high)
 
 
 def hash_documents(job: Hashing, units: Sequence[HashedUnit], spread: Spread) -> None:
@@ -135,15 +127,9 @@ def hash_unit(job: Hashing, unit: HashedUnit) -> Sections:
         parts.append(exact := _exact_entries(block, mask, spec))
         if job.bands:
             parts.append(bands := _band_entries(source, block, mask, job.bands, exact))
-            bands["document"] += block.first - first
-        exact["document"] += block.first - first
-    # NumPy moves entries several times as fast if it does not see their fields.
-    entries, bits = np.concatenate([part.view("V16") for part in parts]), job.section_bits(unit)
-    sections = entries.view("<u2")[3::8] >> (16 - bits)  # from the top 16 bits of each key
-    sections = sections.astype(np.uint8) if bits <= 8 else sections  # bytes sort in one pass
-    ends = np.cumsum(np.bincount(sections, minlength=1 << bits)) * ENTRY.itemsize
-    data = entries.take(np.argsort(sections, kind="stable")).view(np.uint8).data
-    return [data[start:stop] for start, stop in pairwise([0, *ends.tolist()])]
+            bands["place"] += block.first - first
+        exact["place"] += block.first - first
+    return key_ranges.sections_of(parts, job.section_bits(unit))
 
 
 def _exact_entries(block: Block, mask: Ids | None, spec: TokenizerSpec | None) -> Entries:
@@ -160,7 +146,7 @@ def _exact_entries(block: Block, mask: Ids | None, spec: TokenizerSpec | None) -
         of_tokenizer = np.uint64(xxh3_64_intdigest(spec.identity.encode()))
         keys, checks = keys ^ of_tokenizer, checks ^ of_tokenizer
     entries = np.empty(len(numbers), ENTRY)
-    entries["key"], entries["check"], entries["document"] = keys & ~np.uint64(1), checks, numbers
+    entries["key"], entries["check"], entries["place"] = keys & ~np.uint64(1), checks, numbers
     return entries
 
 
@@ -172,7 +158,7 @@ def _band_entries(
     from tokenmill.curate.sketches import band_keys
 
     firsts = exact[np.sort(np.unique(exact["key"], return_index=True)[1])]
-    starts, stops = (edges[firsts["document"]] for edges in source.bodies(block.ids, block.bounds))
+    starts, stops = (edges[firsts["place"]] for edges in source.bodies(block.ids, block.bounds))
     found = shingle(source.tokenizer, block.ids, starts, stops, mask)
     (wanted,) = (found.targets.lengths + found.prompts.lengths).nonzero()
     entries = firsts[wanted].repeat(len(bands))

@@ -18,7 +18,7 @@ from tokenmill.tokens.view_tokens import read_pieces
 BLOCK_TOKENS = 1 << 19  # that a step holds at once, however long a document is
 
 _VERSION = 1  # of the spans; raise it with any change to a hash
-_RANGES_A_READ = 2048
+_RANGES_A_READ = 256  # with the gaps between them, more would outgrow the cache
 
 
 class ScannedSource(NamedTuple):

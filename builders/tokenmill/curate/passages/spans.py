@@ -11,6 +11,7 @@ from tokenmill.curate.key_ranges import ENTRY, Entries
 from tokenmill.curate.passages.job import PassageJob, ScannedUnit
 from tokenmill.curate.passages.loops import list_spans
 from tokenmill.formats.protocol import Offsets
+from tokenmill.memory import retain_freed_memory
 from tokenmill.parallel.records import Sections
 from tokenmill.parallel.units import Spread, Step, map_units
 
@@ -42,6 +43,7 @@ def _section_bits(job: PassageJob, unit: ScannedUnit) -> int:
 
 
 def _list_unit(job: PassageJob, unit: ScannedUnit) -> Sections:
+    retain_freed_memory()
     bounds, parts, claims = job.bounds(unit), [], [np.empty((0, 3), np.int64)]
     for start, _, ids in job.blocks(unit, 0, job.window - 1):
         inside = bounds[slice(*bounds.searchsorted([start, start + len(ids)]))] - start
