@@ -58,7 +58,9 @@ def planted(tmp_path_factory):
             family.append(edited(rng, rng.choice(family), rng.randrange(1 + len(family[0]) // 40)))
         documents += family
     rng.shuffle(documents)
-    sources = {"a": documents[30:170], "b": documents[170:], "validation": documents[:30]}
+    held = documents[:30]
+    trained = [each for each in documents if each not in held]  # a build drops exact copies itself
+    sources = {"a": trained[:140], "b": trained[140:], "validation": held}
     return stored(tmp_path_factory.mktemp("planted"), **sources), sources
 
 

@@ -3,8 +3,8 @@
 A document gets one entry for its exact ids, and one for each band of its MinHash sketch. A band's
 key is odd, and an exact key is even. An entry's place is its document's number in the unit.
 
-A source's records depend on nothing but that source and the way of
-hashing, which is why `--against` can keep them.
+A source's records depend on nothing but that source and the way of hashing, which is why
+`--against` can keep them.
 """
 
 from collections.abc import Sequence

@@ -35,7 +35,8 @@ def own_claims(job: PassageJob, unit: ScannedUnit) -> Offsets:
     """Read the unit's repeats of itself, as rows like those of `matching.claims_in`."""
     section = 1 << _section_bits(job, unit)
     claims = np.frombuffer(unit.record.read(section, section + 1), "<i8").reshape(-1, 3)
-    return claims + np.array([unit.position, 0, unit.position])
+    placed: Offsets = claims + np.array([unit.position, 0, unit.position])
+    return placed
 
 
 def _section_bits(job: PassageJob, unit: ScannedUnit) -> int:
