@@ -18,6 +18,7 @@ BENCHMARKS = [
     "checks",
     "stream_packings",
     "growing",
+    "restrict",
     "loaders",
     "longcrawl",
     "remote",

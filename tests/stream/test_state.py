@@ -59,6 +59,7 @@ def test_the_format_of_a_state_is_pinned():
         "dtype": None,
         "eos_id": None,
         "partial": False,
+        "train_on_all": False,
         "batch_size": [[0, 2], [3, 4]],
         "weights": [[0, ["1"]]],
         "max_passes": [[0, [None]]],
@@ -75,6 +76,8 @@ def test_the_format_of_a_state_is_pinned():
                 "overlong": None,
                 "divisible": True,
                 "cuts": [[4, cut]],
+                "aliases": [],
+                "restrictions": [],
                 "eos_id": None,
                 "revision": None,
                 "dropped": False,
@@ -86,7 +89,7 @@ def test_the_format_of_a_state_is_pinned():
 def test_a_state_is_small_json_and_the_same_on_every_rank():
     stream = make(rank=0, world_size=2)
     assert saved_at(stream, 10**9) == stream.state_dict() == saved_at(make(), 10**9)
-    assert len(json.dumps(stream.state_dict())) < 1500
+    assert len(json.dumps(stream.state_dict())) < 2000
 
 
 @pytest.mark.parametrize("packing", ["concat", "windows", "documents", "best-fit"])

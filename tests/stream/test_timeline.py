@@ -154,7 +154,7 @@ def test_the_order_of_a_growing_run_is_pinned():
     stream.skip(2, at=6)
     assert firsts(stream, [4]) == [1000500, 5658, 1001337, 3050, 1000932, 7070, 1000729, 290]
     assert firsts(stream, [6, 9, 99]) == [1001492, 6964, 1000916, 2696, 1000688, 7216, 1568, 2816]
-    assert saved_at(stream, 7)["checksum"] == "d5452814b4013b04"
+    assert saved_at(stream, 7)["checksum"] == "a081ed8eb56e9e64"
 
 
 def test_at_the_longest_context_the_order_is_that_of_a_plain_stream():

@@ -160,7 +160,8 @@ def _passage(passage: Passage, documents_before: int = 0) -> str:
 
 
 def _heading(step: int, row: Row) -> str:
-    return f"=== step {step}, row {row.number}: source {row.source}, pass {row.passes + 1}"
+    heading = f"=== step {step}, row {row.number}: source {row.source}, pass {row.passes + 1}"
+    return f"{heading}, {row.removed:,} tokens removed by restrict" if row.removed else heading
 
 
 def _in_full(step: int, rows: list[Row]) -> Iterator[str]:
@@ -183,6 +184,8 @@ def _summary(step: int, rows: list[Row]) -> Iterator[str]:
         odd[fewest.number] = fewest, f", only {fewest.targets:,} targets"
     for row, remark in odd.values():
         yield f"{_heading(step, row)}, {row.repetition:.0%} repetition{remark}"
+        if not row.passages:
+            continue
         longest = max(row.passages, key=lambda passage: passage.stop - passage.start)
         place, *rest = _passage(dataclasses.replace(longest, most=_EXCERPT)).split(
             "\n", 1 + bool(longest.columns)

@@ -16,7 +16,6 @@ from tokenmill.formats.manifest import Input
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.rows import RowInput, RowUnit
 from tokenmill.ragged import Ragged
-from tokenmill.storage.checksums import digest
 from tokenmill.storage.read_ahead import ReadAhead
 from tokenmill.tokens.cutting import cut_documents
 
@@ -95,8 +94,7 @@ def corpus_rows(corpus: Corpus, name: str) -> RowInput:
         split: {source: _cut(tokens, kept[source]) for source, tokens in sources.items()}
         for split, sources in corpus.splits.items()
     }
-    identity = digest(" ".join(tokens.identity() for tokens in parts).encode())
-    return RowInput(name, identity, info, units, kept)
+    return RowInput(name, corpus.identity(), info, units, kept)
 
 
 @dataclass(frozen=True)

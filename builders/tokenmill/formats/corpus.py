@@ -9,6 +9,7 @@ from tokenmill.formats.manifest import Manifest
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.view import View
 from tokenmill.splits import TRAIN, split_of
+from tokenmill.storage.checksums import digest
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Corpus:
     def all_tokens(self) -> list[Tokens]:
         """List every source of every split."""
         return [tokens for sources in self.splits.values() for tokens in sources.values()]
+
+    def identity(self) -> str:
+        """Hash the identities of all sources. A copy's manifest records this of its original."""
+        return digest(" ".join(tokens.identity() for tokens in self.all_tokens()).encode())
 
     def split_named(self, split: str) -> str:
         """Return the name that this data has for a split, such as `validation` for `val`."""

@@ -1,6 +1,6 @@
 """The page of one training step: the run's mix, and a strip for each row."""
 
-from itertools import accumulate, groupby
+from itertools import groupby
 from statistics import median
 from typing import Any
 
@@ -37,7 +37,7 @@ def _mix(run: SavedRun, steps: int) -> list[dict[str, Any]]:
     """A box for each source in each stretch of steps. Its height is its share of the tokens."""
     state, boxes = run.order.state, []
     length = max(steps // _STRETCHES, _FEWEST_ROWS // min(state.spec.batch_size.values), 1)
-    plan = make_plan(state, run.order.timeline, steps, range(0, steps - length // 2, length))
+    plan = make_plan(run.order, steps, range(0, steps - length // 2, length))
     for _, stretch in groupby(plan, lambda entry: entry["start"]):
         entries, top = list(stretch), 0.0
         whole = sum(entry["tokens"] for entry in entries)
@@ -49,8 +49,7 @@ def _mix(run: SavedRun, steps: int) -> list[dict[str, Any]]:
 
 def _strip(row: Row) -> tuple[str, str]:
     """Two SVG paths, a unit to a token: where documents meet, and what has no target."""
-    lengths = [passage.stop - passage.start for passage in row.passages]
-    edges = "".join(f"M{at} 0v1" for at in accumulate(lengths[:-1]))
+    edges = "".join(f"M{at} 0v1" for at in row.edges)
     changes = np.flatnonzero(np.diff(row.is_target, prepend=True, append=True)).tolist()
     runs = zip(changes[::2], changes[1::2], strict=True)
     return edges, "".join(f"M{start} 0H{stop}v1H{start}z" for start, stop in runs)

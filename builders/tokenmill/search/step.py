@@ -22,6 +22,8 @@ class Row:
     passages: list[Passage]
     is_target: NDArray[np.bool_]  # at each place of the context
     repetition: float
+    edges: list[int]  # the places in the row at which a further passage or a hole begins
+    removed: int  # tokens that `restrict` made padding
 
     @property
     def targets(self) -> int:
@@ -33,6 +35,7 @@ class Row:
             "source": self.source,
             "pass": self.passes + 1,
             "targets": self.targets,
+            **({"removed": self.removed} if self.removed else {}),
             "repetition": round(self.repetition, 4),
             "passages": [passage.as_plain() for passage in self.passages],
         }
@@ -54,13 +57,20 @@ def read_step(run: SavedRun, step: int, spec: TokenizerSpec | None, most: int | 
     reader, ignore = run.order.reader(), run.order.state.spec.ignore_index
     places, targets = reader.locate(step), reader.read(step)["targets"]
     rows = []
-    for number, (source, passes, _, spans) in enumerate(places):
-        own = tokens[source]
-        whole = (Passage(own, s.start, s.stop, s.document, spec, most) for s in spans)
-        passages = [part for passage in whole for part in passage.parts]
-        ids = np.concatenate([own[span.start : span.stop] for span in spans])
+    for number, place in enumerate(places):
+        own, spans = tokens[place.source], place.spans
+        ids = np.concatenate([own[:0], *(own[span.start : span.stop] for span in spans)])
         rows.append(
-            Row(number, source, passes, passages, targets[number] != ignore, repetition(ids))
+            Row(
+                number,
+                place.source,
+                place.passes,
+                passages=[Passage(own, s.start, s.stop, s.document, spec, most) for s in spans],
+                is_target=targets[number] != ignore,
+                repetition=repetition(ids),
+                edges=sorted(span.place for span in (*spans, *place.removed) if span.place),
+                removed=sum(span.stop - span.start for span in place.removed),
+            )
         )
     return rows
 

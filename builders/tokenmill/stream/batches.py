@@ -14,7 +14,8 @@ from tokenmill.counts import parse_count
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Ids
 from tokenmill.ragged import Ragged
-from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces
+from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces, running_total
+from tokenmill.stream.token_ranges import TokenRanges
 from tokenmill.tokens.labels import IGNORE as IGNORE
 from tokenmill.tokens.labels import MaskInSign, ids_and_labels
 
@@ -32,7 +33,7 @@ def parse_ignore_index(value: object) -> int:
 
 
 def empty_batch(source: Numbers, context: int, boundaries: bool) -> Batch:
-    """Room for a row from each of `source`."""
+    """Allocate a batch whose rows come from the sources with these numbers."""
     both = np.empty((2, len(source), context), np.int64)
     batch: Batch = {"input_ids": both[0], "targets": both[1], "source": source}
     if boundaries:
@@ -88,8 +89,40 @@ def fill(
         batch["document_ids"][where] = np.repeat(documents, runs).reshape(len(rows), -1)
 
 
+def pad_removed(
+    batch: Batch,
+    where: Numbers | slice,
+    packer: Packer,
+    pieces: Pieces,
+    removed: TokenRanges,
+    ignore: int,
+) -> None:
+    """Make the `removed` tokens padding, in rows that `fill` wrote. No other token moves.
+
+    With boundaries, a hole is a run of its own, and what follows it begins again at position 0.
+    """
+    hit, lows, highs = removed.overlaps(pieces.starts, pieces.lengths)
+    if not len(hit):
+        return
+    inputs, targets, documents = batch["input_ids"], batch["targets"], batch.get("document_ids")
+    rows, offsets = pieces.firsts.searchsorted(hit, "right") - 1, running_total(pieces.lengths)
+    # Token j of a row is the input in column j, or in the next if the row begins with an EOS.
+    columns = offsets[hit] - offsets[pieces.firsts[rows]] + (packer.first_input is not None)
+    places, padding = np.arange(len(inputs))[where][rows], packer.tokens.eos_id or 0
+    for place, low, high in np.stack([places, columns + lows, columns + highs], 1).tolist():
+        inputs[place, low:high] = padding
+        targets[place, max(low - 1, 0) : high - 1] = ignore
+        if documents is not None:
+            documents[place, low:high], targets[place, low:high] = -1, ignore
+            positions = batch["position_ids"][place]
+            positions[low:high] = np.arange(len(positions[low:high]))
+            if (rest := positions[high:]).size and rest[0]:
+                length = int(rest.argmin()) or len(rest)  # up to the next position 0
+                rest[:length] = np.arange(length)
+
+
 def _as_rows(values: Ids, pieces: Pieces, packer: Packer) -> Ids:
-    """What `pieces.read` gave, a row to a line, with zeros after a short row."""
+    """Lay out what `pieces.read` gave as a 2-D array of rows, with zeros after a short row."""
     shape = len(pieces.firsts) - 1, packer.context + (packer.first_input is None)
     if len(values) == shape[0] * shape[1]:
         return values.reshape(shape)
@@ -101,7 +134,7 @@ def _as_rows(values: Ids, pieces: Pieces, packer: Packer) -> Ids:
 
 
 def add_sequence_lengths(batch: Batch) -> None:
-    """Give a filled batch with boundaries what variable-length attention takes."""
+    """Add `cu_seqlens` and `max_seqlen` to a filled batch that has `position_ids`."""
     positions = batch["position_ids"]
     edges = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
     batch.update(_sequence_lengths(edges))

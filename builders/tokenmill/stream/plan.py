@@ -6,9 +6,8 @@ from itertools import groupby, pairwise
 from typing import TypedDict
 
 from tokenmill.report import printable, table
+from tokenmill.stream.row_order import RowOrder
 from tokenmill.stream.source import Cut
-from tokenmill.stream.state import StreamState
-from tokenmill.stream.timeline import Timeline
 
 
 class PlanEntry(TypedDict):
@@ -28,6 +27,8 @@ class PlanEntry(TypedDict):
     overlong: int  # conversations in the source that are longer than the context
     lost_tokens: int  # tokens of a masked source that each pass leaves out
     lost_targets: int  # targets among them
+    removed: int  # tokens of the source that `restrict` has made padding by `start`
+    padded: int  # how many of `tokens` those are expected to be, by their share of the source
 
 
 class RunPlan(list[PlanEntry]):
@@ -39,7 +40,7 @@ class RunPlan(list[PlanEntry]):
 
     @property
     def tokens(self) -> dict[str, int]:
-        """By source, in all phases."""
+        """The tokens of each source, in all phases together."""
         totals: Counter[str] = Counter()
         for entry in self:
             totals[entry["source"]] += entry["tokens"]
@@ -47,7 +48,7 @@ class RunPlan(list[PlanEntry]):
 
     @property
     def passes(self) -> dict[str, float]:
-        """By source, at the end."""
+        """How far each source has got at the end."""
         return dict(sorted({entry["source"]: entry["passes"] for entry in self}.items()))
 
     def __repr__(self) -> str:
@@ -73,17 +74,17 @@ class RunPlan(list[PlanEntry]):
         )
 
 
-def make_plan(
-    state: StreamState, timeline: Timeline, steps: int, cuts: Iterable[int] = ()
-) -> RunPlan:
-    """An entry ends wherever a schedule changes, and at each of `cuts`."""
+def make_plan(order: RowOrder, steps: int, cuts: Iterable[int] = ()) -> RunPlan:
+    """Plan the first `steps` steps. Entries end where a schedule changes, and at each of `cuts`."""
+    timeline = order.timeline
     steps = min(steps, timeline.stop)
     edges = sorted({min(step, steps) for step in (*timeline.changes, *cuts, steps)})
-    entries = [one for pair in pairwise(edges) for one in _entries(state, timeline, *pair)]
+    entries = [one for pair in pairwise(edges) for one in _entries(order, *pair)]
     return RunPlan(entries, steps, timeline.ended_by if steps == timeline.stop else "")
 
 
-def _entries(state: StreamState, timeline: Timeline, start: int, stop: int) -> list[PlanEntry]:
+def _entries(order: RowOrder, start: int, stop: int) -> list[PlanEntry]:
+    state, timeline = order.state, order.timeline
     phase, first, last = timeline.phase(start), *map(timeline.drawn_before, (start, stop))
 
     def counts(row: int, rows: int) -> Counter[int]:
@@ -103,6 +104,7 @@ def _entries(state: StreamState, timeline: Timeline, start: int, stop: int) -> l
         begun = phase.cursors[slot] if start == phase.step else before[slot]
         if drawn[slot] or slot in drop_outs or begun.passed_over or begun.abandoned:
             cut = record.cuts.get(record.shuffled_at(phase.context), Cut(0, None, None))
+            removed, trained = order.removed_tokens(slot, start), drawn[slot] - skipped[slot]
             entries.append(
                 PlanEntry(
                     start=start,
@@ -110,7 +112,7 @@ def _entries(state: StreamState, timeline: Timeline, start: int, stop: int) -> l
                     context_size=phase.context.size,
                     batch_size=state.spec.batch_size.at(start),
                     source=record.name,
-                    tokens=(drawn[slot] - skipped[slot]) * phase.context.size,
+                    tokens=trained * phase.context.size,
                     passes=cursors[slot].progress,
                     skipped=skipped[slot] * phase.context.size,
                     passed_over=begun.passed_over,
@@ -119,6 +121,8 @@ def _entries(state: StreamState, timeline: Timeline, start: int, stop: int) -> l
                     overlong=cut.overlong,
                     lost_tokens=cut.lost_tokens,
                     lost_targets=cut.lost_targets,
+                    removed=removed,
+                    padded=removed * trained // max(record.rows(phase.context), 1),
                 )
             )
     return entries
@@ -132,6 +136,8 @@ def _note(entry: PlanEntry) -> str:
         notes.append(f"passes over {entry['passed_over']:,} tokens")
     if entry["skipped"]:
         notes.append(f"skips {entry['skipped']:,} tokens")
+    if entry["removed"]:
+        notes.append(f"lacks {entry['removed']:,} tokens, which pads about {entry['padded']:,}")
     if entry["overlong"]:
         notes.append(f"{entry['overlong']:,} conversations are overlong")
     if entry["lost_tokens"]:

@@ -9,58 +9,30 @@ follow are started early.
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokenmill.formats.protocol import Ids, Tokens
+from tokenmill.formats.protocol import Ids
 from tokenmill.memory import retain_freed_memory
 from tokenmill.report import log
 from tokenmill.storage.pool import Task
 from tokenmill.storage.read_ahead import ScatteredReads
-from tokenmill.stream.batches import IGNORE, Batch, add_sequence_lengths, empty_batch, fill
+from tokenmill.stream.batches import (
+    IGNORE,
+    Batch,
+    add_sequence_lengths,
+    empty_batch,
+    fill,
+    pad_removed,
+)
 from tokenmill.stream.packing.pieces import Numbers, Pieces
+from tokenmill.stream.places import RowPlace, spans_by_row
 from tokenmill.stream.row_fetcher import Fetch, RowFetcher
 from tokenmill.stream.source import SourceRows
+from tokenmill.stream.token_ranges import TokenRanges
 
 _TOKENS_A_BUNDLE, _STEPS_A_BUNDLE = 1 << 19, 8  # more tokens would leave the processor's cache
-
-
-class _SpanFields(NamedTuple):
-    document: int | None  # None where the data has no index
-    start: int  # in the source
-    stop: int
-    file: str  # where its first token is stored
-    offset: int  # in that file, in tokens
-
-
-class Span(_SpanFields):
-    """A run of a row's tokens from one document. It unpacks to the five values above."""
-
-    _tokens: Tokens | None = None
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        """What `build --keep` stored with the document. It is read when asked for."""
-        if self._tokens is None or self.document is None:
-            return {}
-        return self._tokens.columns(self.document)
-
-    @classmethod
-    def of(cls, tokens: Tokens, document: int | None, start: int, stop: int) -> "Span":
-        span = cls(document, start, stop, *tokens.locate(start))
-        span._tokens = tokens
-        return span
-
-
-class RowPlace(NamedTuple):
-    """Where a row of a batch comes from."""
-
-    source: str
-    passes: int  # that the source had finished before this row
-    row: int  # among the source's rows, unshuffled
-    spans: list[Span]
 
 
 class Picks(NamedTuple):
@@ -73,6 +45,7 @@ class Picks(NamedTuple):
     sources: Mapping[int, SourceRows]  # by slot, cut at the context of these steps
     numbers: Numbers  # by slot: what a batch's `source` holds
     ends: Sequence[int]  # by slot: no ordinal from this one on is read
+    removed: Mapping[int, TokenRanges | None]  # by slot: the tokens that are padding
 
 
 class _Part(NamedTuple):
@@ -80,9 +53,10 @@ class _Part(NamedTuple):
 
     fetcher: RowFetcher
     rows: Numbers
-    edges: list[int]  # where each step's begin among them, and then how many there are
-    places: Numbers | None  # of each in its batch; None if the source gives every row
+    edges: list[int]  # where each step begins in `rows`, and then the number of rows
+    places: Numbers | None  # of each row in its batch; None if the source gives every row
     last_ordinals: list[int]  # by step
+    removed: TokenRanges | None
 
 
 class _ReadRows(NamedTuple):
@@ -93,6 +67,7 @@ class _ReadRows(NamedTuple):
     pieces: Pieces
     ids: Ids
     last_ordinal: int
+    removed: TokenRanges | None
 
 
 class _Bundle(NamedTuple):
@@ -105,17 +80,20 @@ class _Bundle(NamedTuple):
 
 def _wait(parts: list[_Part], fetches: list[Fetch]) -> list[list[_ReadRows]]:
     shares: list[list[_ReadRows]] = [[] for _ in parts[0].last_ordinals]
-    for (fetcher, _, edges, places, last_ordinals), fetch in zip(parts, fetches, strict=True):
+    for part, fetch in zip(parts, fetches, strict=True):
+        fetcher, _, edges, places, last_ordinals, removed = part
         pieces, ids = fetch()
         for at, (own_pieces, own_ids) in enumerate(pieces.split(ids, edges)):
             if edges[at] < edges[at + 1]:
                 where = slice(None) if places is None else places[edges[at] : edges[at + 1]]
-                shares[at].append(_ReadRows(fetcher, where, own_pieces, own_ids, last_ordinals[at]))
+                shares[at].append(
+                    _ReadRows(fetcher, where, own_pieces, own_ids, last_ordinals[at], removed)
+                )
     return shares
 
 
 class BatchReader:
-    """`pick(step)` covers that step, or raises if there is none. The steps are `range(stop)`."""
+    """Reads the steps `range(stop)`. `pick(step)` chooses the rows of that step and some more."""
 
     def __init__(
         self,
@@ -147,9 +125,11 @@ class BatchReader:
         shares, numbers = bundle.shares.result()[at], bundle.numbers[at]
         batch = empty_batch(numbers, shares[0].fetcher.source.packer.context, self._boundaries)
         steps_ahead = 0
-        for fetcher, where, pieces, ids, last_ordinal in shares:
+        for fetcher, where, pieces, ids, last_ordinal, removed in shares:
             source = fetcher.source
             fill(batch, where, source.packer, pieces, ids, self._ignore_index)
+            if removed is not None:
+                pad_removed(batch, where, source.packer, pieces, removed, self._ignore_index)
             fetcher.reached(last_ordinal)
             steps_ahead = max(steps_ahead, fetcher.steps_ahead(len(numbers)))
             if last_ordinal >= source.rows and source.name not in self._repeating:
@@ -176,19 +156,13 @@ class BatchReader:
         places = {}
         for part in self._parts(picks, range(step, step + 1)):
             source = part.fetcher.source
-            starts, lengths, documents, firsts = source.packer.locate(part.rows, by_document=True)
-            owners = [None] * len(starts) if documents is None else documents.tolist()
-            spans = [
-                Span.of(source.packer.tokens, document, start, start + length)
-                for document, start, length in zip(
-                    owners, starts.tolist(), lengths.tolist(), strict=True
-                )
-            ]
-            everywhere = range(picks.slots.shape[1])
-            where = everywhere if part.places is None else part.places.tolist()
-            for place, (first, last) in zip(where, pairwise(firsts.tolist()), strict=True):
+            pieces = source.packer.locate(part.rows, by_document=True)
+            by_row = spans_by_row(source.packer.tokens, pieces, part.removed)
+            where = range(picks.slots.shape[1]) if part.places is None else part.places.tolist()
+            for place, (spans, removed) in zip(where, by_row, strict=True):
                 passes, row = int(picks.ordinals[at, place]) // source.rows, picks.rows[at, place]
-                places[place] = RowPlace(source.name, passes, int(row), spans[first:last])
+                places[place] = RowPlace(source.name, passes, int(row), spans)
+                places[place].removed = removed
         return [places[place] for place in sorted(places)]
 
     def _picks_at(self, step: int) -> Picks:
@@ -200,7 +174,7 @@ class BatchReader:
         return picks
 
     def _stride_to(self, step: int) -> int:
-        """1 for a caller that takes every step, n for a worker that takes every n-th, else 0."""
+        """Return n if the caller has been taking every n-th step, and 0 if it jumps about."""
         stride = 1 if self._last_step is None else step - self._last_step
         is_steady = stride == 1 or stride == self._last_stride > 0
         self._last_step, self._last_stride = step, stride
@@ -209,7 +183,7 @@ class BatchReader:
         return stride if is_steady else 0
 
     def _finished(self, step: int, stride: int) -> _Bundle:
-        """A bundle that holds `step`, with its rows read."""
+        """Return a bundle that holds `step`, once its rows have been read."""
         bundle = None
         try:
             bundle = self._started.get(step) or self._start(step, stride)
@@ -246,15 +220,16 @@ class BatchReader:
         present = np.bincount(slots.ravel()).nonzero()[0].tolist()
         if len(present) == 1:
             edges = list(range(0, rows.size + 1, rows.shape[1]))
-            fetcher = self._fetcher(picks, present[0])
-            return [_Part(fetcher, rows.ravel(), edges, None, ordinals.max(1).tolist())]
+            fetcher, removed = self._fetcher(picks, present[0]), picks.removed[present[0]]
+            return [_Part(fetcher, rows.ravel(), edges, None, ordinals.max(1).tolist(), removed)]
         parts = []
         for slot in present:
             own = slots == slot
             in_steps, places = own.nonzero()
             edges = in_steps.searchsorted(range(len(steps) + 1)).tolist()
             last_ordinals = (ordinals * own).max(1).tolist()
-            parts.append(_Part(self._fetcher(picks, slot), rows[own], edges, places, last_ordinals))
+            fetcher, removed = self._fetcher(picks, slot), picks.removed[slot]
+            parts.append(_Part(fetcher, rows[own], edges, places, last_ordinals, removed))
         return parts
 
     def _fetcher(self, picks: Picks, slot: int) -> RowFetcher:
@@ -267,5 +242,5 @@ class BatchReader:
 
 
 def _among(picks: Picks, steps: range) -> slice:
-    """Where `steps` are in the arrays of `picks`."""
+    """Find where `steps` are in the arrays of `picks`."""
     return slice(steps.start - picks.steps.start, steps[-1] + 1 - picks.steps.start, steps.step)

@@ -6,16 +6,17 @@ state. From there to the state's step, the stream's own schedules must agree wit
 
 import dataclasses
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping
 from fractions import Fraction
 
 from tokenmill.errors import UsageError
 from tokenmill.report import log
 from tokenmill.splits import split_of
 from tokenmill.stream.inputs import by_source
+from tokenmill.stream.matching import match_sources, merge_sources
 from tokenmill.stream.packing.conversations import UNSET
 from tokenmill.stream.schedule import Schedule
-from tokenmill.stream.source import RowCutter, SourceRecord, check_same_rows
+from tokenmill.stream.source import RowCutter, SourceRecord
 from tokenmill.stream.spec import StreamSpec
 from tokenmill.stream.state import Caps, Shares, StreamState
 from tokenmill.stream.timeline import Timeline
@@ -61,8 +62,13 @@ def _with_planned_context(spec: StreamSpec, saved: StreamState) -> StreamSpec:
     return spec
 
 
-def resume(saved: StreamState, fresh: StreamState, remix: bool) -> StreamState:
-    """The state that has the past of `saved` and goes on from its step as `fresh` asks."""
+def resume(
+    saved: StreamState, fresh: StreamState, remix: bool, views: Mapping[str, str]
+) -> StreamState:
+    """Make the state that has the past of `saved`, and goes on from its step as `fresh` asks.
+
+    `views` is as `merge_sources` takes it.
+    """
     step, then, now = saved.step, saved.spec, fresh.spec
     for option in ("seed", "shuffle", "split"):
         old, new = getattr(then, option), getattr(now, option)
@@ -77,7 +83,7 @@ def resume(saved: StreamState, fresh: StreamState, remix: bool) -> StreamState:
     if other_context and not remix:
         raise UsageError(other_context)
 
-    records, slots = _merge_sources(saved.sources, fresh.sources, remix)
+    records, slots = merge_sources(saved, fresh.sources, remix, views)
     numbers = {slot: number for number, slot in enumerate(slots)}
     added = len(records) - len(saved.sources)
     past = saved.shares.map(lambda shares: shares + (Fraction(0),) * added)
@@ -118,6 +124,7 @@ def resume(saved: StreamState, fresh: StreamState, remix: bool) -> StreamState:
     state = _with_caps(state, wanted, remix)
     if other_context:
         _warn_of_repeats(state)
+    _warn_of_restarts(saved, state)
     return state
 
 
@@ -177,7 +184,7 @@ def _weight_difference(
 
 
 def _from(since: int, changes: dict[int, int]) -> dict[int, int]:
-    """A schedule as a script should give it: without the history before the last remix."""
+    """Write a schedule as a script should give it, without the steps before the last remix."""
     first = max(at for at in changes if at <= since)
     return {0: changes[first]} | {at: value for at, value in changes.items() if at > since}
 
@@ -195,7 +202,7 @@ def _spread(saved: StreamState, now: StreamSpec) -> Schedule[bool | None]:
 
 
 def _merge_skips(saved: StreamState, fresh: StreamState, remix: bool) -> dict[int, int]:
-    """A script may ask for a skip before it loads its checkpoint, as it must under a `Trainer`."""
+    """Add the skips that a script asked for before it loaded the state, as under a `Trainer`."""
     skips = dict(saved.skips)
     for at, steps in fresh.skips.items():
         if at >= saved.step:
@@ -212,7 +219,7 @@ def _merge_skips(saved: StreamState, fresh: StreamState, remix: bool) -> dict[in
 
 
 def _with_caps(state: StreamState, wanted: Caps, remix: bool) -> StreamState:
-    """Caps may change freely as long as the same sources have dropped out at the same rows."""
+    """Apply new `max_passes`. They need a remix only if other sources would have dropped out."""
     (steps, values), step = (state.caps.steps, state.caps.values), state.step
     if wanted == values[-1]:
         return state
@@ -233,7 +240,7 @@ def _with_caps(state: StreamState, wanted: Caps, remix: bool) -> StreamState:
 
 
 def _warn_of_repeats(state: StreamState) -> None:
-    """For the first change of context, from the state's step on, that ends a pass early."""
+    """Say how much will repeat at the next change of context that ends a pass early."""
     timeline = Timeline(state)
     for phase in timeline.phases:
         if phase.step < state.step or not any(cursor.abandoned for cursor in phase.cursors):
@@ -253,66 +260,23 @@ def _warn_of_repeats(state: StreamState) -> None:
         return
 
 
-def match_sources(saved: Sequence[SourceRecord], fresh: Sequence[SourceRecord]) -> dict[int, int]:
-    """Map the number of each `fresh` source to the slot of the `saved` one with the same content.
-
-    Where several have that content, the one with the same name is preferred.
-    """
-    slots: dict[int, int] = {}
-    free = dict(sorted(enumerate(saved), key=lambda item: item[1].dropped))
-    for by_name in (True, False):
-        for number, new in enumerate(fresh):
-            if number in slots:
-                continue
-            for slot, old in free.items():
-                if old.identity == new.identity and (old.name == new.name or not by_name):
-                    slots[number] = slot
-                    del free[slot]
-                    break
-    return slots
-
-
-def _merge_sources(
-    saved: tuple[SourceRecord, ...], fresh: tuple[SourceRecord, ...], remix: bool
-) -> tuple[tuple[SourceRecord, ...], list[int]]:
-    """The sources of both, the old ones in their old places, and the place of each fresh one."""
-    slots = match_sources(saved, fresh)
-    taken = set(slots.values())
-    gone = {old.name: old for at, old in enumerate(saved) if at not in taken and not old.dropped}
-    records = [dataclasses.replace(old, dropped=True) for old in saved]
-    for number, new in enumerate(fresh):
-        if number in slots:
-            old = saved[slots[number]]
-            check_same_rows(old, new)
-            records[slots[number]] = dataclasses.replace(
-                new,
-                first_name=old.first_name,
-                divisible=old.divisible if new.divisible is None else new.divisible,
-                cuts={**old.cuts, **new.cuts},
+def _warn_of_restarts(saved: StreamState, state: StreamState) -> None:
+    """Say how much may repeat if a remix puts new sources in the place of some that were read."""
+    added = [one.name for one in state.sources[len(saved.sources) :]]
+    if not added:
+        return
+    step = saved.step
+    context, cursors = saved.contexts.at(max(step - 1, 0)), Timeline(saved).cursors(step)
+    for slot, (old, cursor) in enumerate(zip(saved.sources, cursors, strict=True)):
+        is_replaced = saved.shares.at(step)[slot] and not state.shares.at(step)[slot]
+        if is_replaced and cursor.ordinal:
+            log.warning(
+                "The run had read %s tokens of the source %r, %.3g%% of a pass, and now reads %s "
+                "from the start instead. Whatever they share of that text will repeat. To take "
+                "documents out of a source and keep its place, pass restrict={%d: view}.",
+                *(f"{cursor.ordinal * context.size:,}", old.name, 100 * cursor.progress),
+                *(", ".join(map(repr, added)), step),
             )
-        elif old_data := gone.get(new.name):
-            raise UsageError(
-                f"The source {new.name!r} is other data than the state was saved with: then "
-                f"{old_data.tokens:,} tokens with identity {old_data.identity}, now "
-                f"{new.tokens:,} with {new.identity}. Open the same data, or give this a new "
-                "name, as in {'more': path}, and load with remix=True."
-            )
-        else:
-            slots[number] = len(records)
-            records.append(new)
-    then, now = (sorted(one.name for one in side if not one.dropped) for side in (saved, fresh))
-    if not remix and then != now:
-        raise UsageError(
-            f"The state was saved with the sources {', '.join(then)}, but this stream has "
-            f"{', '.join(now)}. To go on with these, load with remix=True."
-        )
-    for slot, old in enumerate(saved):
-        if not remix and not old.dropped and records[slot].name != old.name:
-            raise UsageError(
-                f"The source that the state calls {old.name!r} is now {records[slot].name!r}. "
-                "Swap the names back, or load with remix=True."
-            )
-    return tuple(records), [slots[number] for number in range(len(fresh))]
 
 
 def _describe(records: tuple[SourceRecord, ...], shares: Shares) -> str:

@@ -17,12 +17,13 @@ from tokenmill.stream.reader import BatchReader, Picks
 from tokenmill.stream.source import Context, RowCutter, SourceRows
 from tokenmill.stream.state import StreamState
 from tokenmill.stream.timeline import Timeline
+from tokenmill.stream.token_ranges import TokenRanges
 
 _ROWS_AT_A_TIME = 4096
 
 
 class _RowsBySlot(dict[int, SourceRows]):
-    """By slot, at one context. One that a remix dropped is missing, and cannot be read."""
+    """Each source's rows at one context. Asking for a source that a remix dropped is an error."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -36,7 +37,7 @@ class _RowsBySlot(dict[int, SourceRows]):
 
 
 class RowOrder:
-    """`cutters` hold the sources of `state` that are not dropped, in the order of `source`."""
+    """The rows of one rank. `cutters` hold the sources at hand, as a batch numbers them."""
 
     def __init__(
         self, state: StreamState, cutters: Sequence[RowCutter], rank: int, world_size: int
@@ -46,6 +47,34 @@ class RowOrder:
         numbers = {cutter.input.name: number for number, cutter in enumerate(cutters)}
         self._numbers = np.array([-1 if s.dropped else numbers[s.name] for s in state.sources])
         self._sources: dict[Context, _RowsBySlot] = {}
+        self._unions: dict[tuple[int, int], TokenRanges] = {}  # by slot and number of restrictions
+
+    def removed(self, slot: int, step: int) -> TokenRanges | None:
+        """Return the tokens of a source that are padding at `step`, or None if there are none."""
+        record = self.state.sources[slot]
+        in_force = [one for one in record.restrictions if one.step <= step]
+        if not in_force:
+            return None
+        if (key := (slot, len(in_force))) not in self._unions:
+            at_hand = self._cutters[self._numbers[slot]].removals
+            for one in in_force:
+                if one.checksum not in at_hand:
+                    raise UsageError(
+                        f"From step {one.step:,} on, the run was restricted to a view that lacks "
+                        f"{one.tokens:,} tokens of the source {record.name!r}. "
+                        "Add that view to the data given."
+                    )
+            sets = [at_hand[one.checksum] for one in in_force]
+            self._unions[key] = sets[0] if len(sets) == 1 else TokenRanges.union(sets)
+        return self._unions[key]
+
+    def removed_tokens(self, slot: int, step: int) -> int:
+        """Count what `removed` returns. For a source that is not at hand, this is a lower bound."""
+        record = self.state.sources[slot]
+        if record.dropped:
+            return max((one.tokens for one in record.restrictions if one.step <= step), default=0)
+        removed = self.removed(slot, step)
+        return 0 if removed is None else removed.tokens
 
     def reader(self) -> BatchReader:
         spec, stop = self.state.spec, self.timeline.stop
@@ -62,7 +91,7 @@ class RowOrder:
             )
 
     def sources(self, context: Context) -> _RowsBySlot:
-        """Those that are read at this context."""
+        """Return the rows of each source that is read at this context."""
         if context in self._sources:
             return self._sources[context]
         state, timeline = self.state, self.timeline
@@ -78,7 +107,7 @@ class RowOrder:
         return self._sources.setdefault(context, found)
 
     def draw(self, step: int) -> tuple[Numbers, Numbers]:
-        """This rank's slots and ordinals, by step and row, for `step` and some steps after it."""
+        """Work out this rank's slots and ordinals, by step and row, for `step` and some more."""
         spec, timeline = self.state.spec, self.timeline
         size = spec.batch_size.at(step)
         mine = np.arange(size)[rank_slice(size, self.rank, self.world_size)]
@@ -90,7 +119,7 @@ class RowOrder:
         return slots.reshape(count, -1), ordinals.reshape(count, -1)
 
     def place_of(self, drawn: int) -> tuple[int, int] | None:
-        """The step, and the row of its whole batch, of the run's row `drawn`. None if skipped."""
+        """Find the step of the run's `drawn`-th row, and its place there. None if it is skipped."""
         spec, step = self.state.spec, self.timeline.step_of(drawn)
         first = self.timeline.drawn_before(step) + self.timeline.skipped_at(step)
         if drawn < first:
@@ -100,19 +129,20 @@ class RowOrder:
         return step, (drawn - first - turn) % size
 
     def _turns(self, firsts: Numbers, size: int) -> Numbers:
-        """Each batch is rotated by a hash, since any fixed turn falls in step with some mix."""
+        """Say how far to rotate each batch. It is a hash, since a fixed turn fails on some mix."""
         turns = subkeys(derive_key(self.state.spec.seed, "spread"), firsts) % np.uint64(size)
         return turns.astype(np.int64)
 
     def pick(self, step: int) -> Picks:
-        """The rows of `step` and of some steps after it."""
+        """Choose the rows of `step` and of some steps after it."""
         self.check_step(step)
         slots, ordinals = self.draw(step)
         sources = self.sources(self.timeline.phase(step).context)
-        rows = np.zeros_like(ordinals)
+        rows, removed = np.zeros_like(ordinals), {}
         for slot in sources.keys() & np.flatnonzero(np.bincount(slots.ravel())).tolist():
             chosen = slots == slot
             rows[chosen] = sources[slot].order.rows(ordinals[chosen])
+            removed[slot] = self.removed(slot, step)
         return Picks(
             steps=range(step, step + len(slots)),
             slots=slots,
@@ -121,4 +151,5 @@ class RowOrder:
             sources=sources,
             numbers=self._numbers,
             ends=sources.ends,
+            removed=removed,
         )

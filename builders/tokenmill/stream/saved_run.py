@@ -9,10 +9,18 @@ from numpy.typing import DTypeLike
 
 from tokenmill import storage
 from tokenmill.errors import TokenmillError, UsageError
-from tokenmill.stream.inputs import Data, Location, OpenedSource, open_inputs
-from tokenmill.stream.resume import match_sources
+from tokenmill.splits import Naming
+from tokenmill.stream.inputs import (
+    Data,
+    Location,
+    OpenedSource,
+    open_entry,
+    open_inputs,
+    restricted,
+)
+from tokenmill.stream.matching import count_missing, match_sources
 from tokenmill.stream.row_order import RowOrder
-from tokenmill.stream.source import RowCutter, check_same_rows
+from tokenmill.stream.source import RowCutter, SourceRecord, check_same_rows
 from tokenmill.stream.spec import StreamSpec
 from tokenmill.stream.state import StreamState, read_state, read_state_file
 from tokenmill.stream.timeline import Timeline
@@ -28,7 +36,11 @@ class SavedRun(NamedTuple):
 
 
 def open_saved_run(data: Data, saved: Saved, dtype: DTypeLike | None = None) -> SavedRun:
-    """Several paths are one source's shards, as a shell's glob gives them, or a dataset each."""
+    """Match a saved state with its data, which includes any view that the run was restricted to.
+
+    Several paths are tried as the shards of one source, as a shell's glob gives them, and then as
+    a dataset each.
+    """
     state = read_state(saved if isinstance(saved, Mapping) else read_state_file(storage.pin(saved)))
     if not isinstance(data, list | tuple):
         return _open(data, state, dtype)
@@ -40,18 +52,39 @@ def open_saved_run(data: Data, saved: Saved, dtype: DTypeLike | None = None) -> 
     return _open({str(number): path for number, path in enumerate(data)}, state, dtype)
 
 
+def _candidates(
+    data: Data, spec: StreamSpec, revisions: list[str], naming: Naming | None = None
+) -> list[OpenedSource]:
+    """Open every source, and each dataset's sources joined, as a run on `open_tokens` read them."""
+    opened = open_inputs(data, spec, revisions, naming)
+    for entry in sorted({one.entry for one in opened}):
+        parts = [one for one in opened if one.entry == entry]
+        if len(parts) > 1:
+            joined = concatenate([one.tokens for one in parts])
+            opened.append(dataclasses.replace(parts[0], tokens=joined, aliases=()))
+    return opened
+
+
+def _described(opened: list[OpenedSource], spec: StreamSpec) -> list[SourceRecord]:
+    return [RowCutter(one, "concat", None, spec).record() for one in opened]
+
+
 def _open(data: Data, state: StreamState, dtype: DTypeLike | None) -> SavedRun:
     stop = Timeline(state).stop
     width = StreamSpec.parse(dtype=dtype).dtype or state.spec.dtype
     spec = dataclasses.replace(state.spec, dtype=width, epochs=None)
     revisions = [record.revision for record in state.sources if record.revision]
-    opened = open_inputs(data, spec, revisions)
-    for entry in sorted({one.entry for one in opened}):  # the stream may have read `open_tokens`
-        parts = [one for one in opened if one.entry == entry]
-        if len(parts) > 1:
-            joined = concatenate([one.tokens for one in parts])
-            opened.append(dataclasses.replace(parts[0], tokens=joined))
-    at_hand = [RowCutter(one, "concat", None, spec).record() for one in opened]
+    opened = _candidates(data, spec, revisions)
+    if missing := count_missing(state, _described(opened, spec)):
+        with contextlib.suppress(TokenmillError):  # 0.2 trained on some files that are now held out
+            older = _candidates(data, spec, revisions, Naming.AS_IN_0_2)
+            if count_missing(state, _described(older, spec)) < missing:
+                opened = older
+    if any(record.restrictions for record in state.sources):
+        for where in data.values() if isinstance(data, Mapping) else [data]:
+            if (corpus := open_entry(where, spec, revisions)).view:
+                opened = restricted(opened, corpus, 0, spec) or opened
+    at_hand = _described(opened, spec)
     records = [dataclasses.replace(record, dropped=True) for record in state.sources]
     cutters: list[RowCutter] = []
     for slot, record in sorted(enumerate(state.sources), key=lambda pair: pair[1].dropped):

@@ -18,7 +18,9 @@ from tokenmill.stream.inputs import OpenedSource
 from tokenmill.stream.packing.conversations import UNSET
 from tokenmill.stream.packing.packers import make_packer
 from tokenmill.stream.packing.pieces import Packer
+from tokenmill.stream.restrict import Restriction
 from tokenmill.stream.spec import StreamSpec
+from tokenmill.stream.token_ranges import TokenRanges
 
 # A block is at least 8 MiB, so the partly used cache blocks at its ends add an eighth at most.
 _BLOCK_TOKENS = 1 << 22
@@ -62,6 +64,13 @@ class SourceRecord:
     # Counting rows may take a scan, so these are known only where the source has had a weight.
     divisible: bool | None
     cuts: Mapping[int, Cut]  # by the context at which it is shuffled
+
+    aliases: tuple[str, ...]  # what it shares with a copy of it, which a state may move to
+    restrictions: tuple[Restriction, ...]
+
+    @property
+    def identities(self) -> set[str]:
+        return {self.identity, *self.aliases}
 
     @property
     def has_overlong(self) -> bool:
@@ -132,6 +141,13 @@ class RowCutter:
         self.input, self.packing, self.overlong, self._spec = one, packing, overlong, spec
         self._anywhere = spec.shuffle == "offsets"
         self._identity = one.tokens.identity()
+        self.removals: dict[str, TokenRanges] = {}  # by checksum
+        restrictions = []
+        for step, ranges in one.removals:  # if two views remove the same, the earlier one counts
+            if (checksum := ranges.checksum()) not in self.removals:
+                self.removals[checksum] = ranges
+                restrictions.append(Restriction(step, checksum, ranges.tokens))
+        self._restrictions = tuple(sorted(restrictions))
         self._packers: dict[int, Packer] = {}
         self._packer(spec.longest_context)  # refuses a packing that this data cannot have
 
@@ -169,6 +185,8 @@ class RowCutter:
             dropped=False,
             divisible=divisible,
             cuts=cuts,
+            aliases=one.aliases,
+            restrictions=self._restrictions,
         )
 
     def source(self, record: SourceRecord, spec: StreamSpec, context: Context) -> SourceRows:

@@ -20,6 +20,7 @@ from tokenmill.splits import TRAIN
 from tokenmill.stream.batches import IGNORE, parse_ignore_index
 from tokenmill.stream.packing.conversations import Overlong, parse_overlong
 from tokenmill.stream.packing.packers import Packing, parse_packing
+from tokenmill.stream.restrict import parse_restrict
 from tokenmill.stream.schedule import Schedule, parse_schedule
 
 T = TypeVar("T")
@@ -129,6 +130,7 @@ class StreamSpec:
     max_passes: Fraction | dict[str, Fraction | None] | None = _option(_by_source(_parse_cap))
     packing: Packing | dict[str, Packing | None] | None = _option(_by_source(parse_packing))
     overlong: Overlong | dict[str, Overlong | None] | None = _option(_by_source(parse_overlong))
+    restrict: dict[int, list[Any]] = _option(parse_restrict)  # views, by their first step
     # None leaves it to the data, or to a saved state. The spec of a `StreamState` has a bool.
     boundaries: bool | None = _option(_optional(bool))
     ignore_index: int = _option(parse_ignore_index, IGNORE)
@@ -142,6 +144,7 @@ class StreamSpec:
     eos_id: int | None = _option(partial(parse_id, name="eos_id"))
     cache_dir: str | os.PathLike[str] | None = _option(_as_given)
     cache_limit: Count | None = _option(_as_given)
+    train_on_all: bool = _option(bool, False)
     check: bool = _option(bool, True)
     partial: bool = _option(bool, False)
 

@@ -17,6 +17,7 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.storage.checksums import digest
 from tokenmill.stream.batches import IGNORE
 from tokenmill.stream.packing.pieces import Losses
+from tokenmill.stream.restrict import Restriction
 from tokenmill.stream.schedule import Schedule
 from tokenmill.stream.source import Context, Cut, SourceRecord
 from tokenmill.stream.spec import StreamSpec
@@ -41,6 +42,7 @@ _OPTIONS = {
     "dtype": str | None,
     "eos_id": int | None,
     "partial": bool,
+    "train_on_all": bool,
 }
 _RECORD_FIELDS = {
     "name": str,
@@ -105,7 +107,11 @@ def write_state(state: StreamState, rows: int) -> dict[str, Any]:
 
 def _write_record(record: SourceRecord) -> dict[str, Any]:
     fields = {name: getattr(record, name) for name in _RECORD_FIELDS}
-    return fields | {"cuts": [[size, cut._asdict()] for size, cut in sorted(record.cuts.items())]}
+    return fields | {
+        "cuts": [[size, cut._asdict()] for size, cut in sorted(record.cuts.items())],
+        "aliases": list(record.aliases),
+        "restrictions": [one._asdict() for one in record.restrictions],
+    }
 
 
 def read_state_file(location: str) -> Any:
@@ -163,7 +169,9 @@ def _as_version_2(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_version_3(fields: dict[str, Any]) -> dict[str, Any]:
-    return fields | {"sources": [{**one, "overlong": None} for one in fields["sources"]]}
+    added: dict[str, Any] = {"overlong": None, "aliases": [], "restrictions": []}
+    sources = [{**one, **added} for one in fields["sources"]]
+    return fields | {"train_on_all": False, "sources": sources}
 
 
 def _read_fields(fields: Mapping[str, Any]) -> StreamState:
@@ -206,11 +214,20 @@ def _record(fields: Mapping[str, Any]) -> SourceRecord:
             _whole(cut["rows"]),
             _optional(cut["block_rows"], _positive),
             _optional(cut["window_blocks"], _positive),
-            *(_whole(cut.get(name, 0)) for name in Losses._fields),
+            *(_whole(dict(cut).get(name, 0)) for name in Losses._fields),
         )
         for size, cut in fields["cuts"]
     }
-    return SourceRecord(**_checked(fields, _RECORD_FIELDS), cuts=cuts)
+    restrictions = (
+        Restriction(_whole(one["step"]), str(one["checksum"]), _positive(one["tokens"]))
+        for one in fields["restrictions"]
+    )
+    return SourceRecord(
+        **_checked(fields, _RECORD_FIELDS),
+        cuts=cuts,
+        aliases=tuple(map(str, fields["aliases"])),
+        restrictions=tuple(restrictions),
+    )
 
 
 def _checksum(state: dict[str, Any]) -> str:

@@ -91,7 +91,8 @@ class Timeline:
 
         contexts = state.contexts
         starts = sorted({*contexts.steps, *state.shares.steps, *state.caps.steps})
-        self.changes = sorted({*starts, *spec.batch_size.steps})
+        restricted = (one.step for source in state.sources for one in source.restrictions)
+        self.changes = sorted({*starts, *spec.batch_size.steps, *restricted})
         self._edges = sorted({*self.changes, *spec.spread_sources.steps, *state.skips})
         self.phases: list[Phase] = []
         self.stop, self.ended_by = self.step_of(MAX_ROWS), ""

@@ -5,33 +5,36 @@ than a number. This module keeps the position. `timeline` says how far each sour
 step, `row_order` which rows this rank takes, and `reader` reads them.
 """
 
+import contextlib
 import dataclasses
 import functools
 import operator
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 from numpy.typing import DTypeLike
 
 from tokenmill.counts import Count, Passes, parse_count
-from tokenmill.errors import UsageError
+from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.order.loops import second_loop_error
 from tokenmill.order.ranks import parse_ranks, rank_slice, refuse_process_group
 from tokenmill.order.weights import Weights
 from tokenmill.report import log
-from tokenmill.splits import TRAIN
+from tokenmill.splits import TRAIN, Naming
 from tokenmill.storage import pool
 from tokenmill.stream import start
 from tokenmill.stream.batches import IGNORE, Batch, micro_batches
 from tokenmill.stream.inputs import Data, Location, follows_a_branch, open_inputs
+from tokenmill.stream.matching import count_missing
 from tokenmill.stream.packing.conversations import Overlong
 from tokenmill.stream.packing.packers import Packing
+from tokenmill.stream.places import RowPlace
 from tokenmill.stream.plan import RunPlan, make_plan
-from tokenmill.stream.reader import RowPlace
 from tokenmill.stream.resume import adopt_options, resume
 from tokenmill.stream.row_order import RowOrder
+from tokenmill.stream.source import RowCutter
 from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, Counts, ShuffleMode, StreamSpec, options_among
-from tokenmill.stream.state import read_state, write_state
+from tokenmill.stream.state import StreamState, read_state, write_state
 
 
 class TokenStream:
@@ -45,6 +48,9 @@ class TokenStream:
 
     A source with a loss mask is packed as whole conversations, with boundaries. If some are longer
     than the context, `overlong` must say whether to "drop", "truncate" or "split" them.
+
+    `restrict={step: view}` takes documents out in mid-run. From that step on, whatever the view
+    lacks is padding, and every other token stays where it was.
 
     Iterating goes on from `step` and advances it. Indexing leaves it alone.
     """
@@ -79,6 +85,8 @@ class TokenStream:
         cache_dir: Location | None = None,
         cache_limit: Count | None = None,
         check: bool = True,
+        train_on_all: bool = False,
+        restrict: Mapping[int, Location | Sequence[Location]] | None = None,
     ) -> None:
         split = split or TRAIN  # in a spec, no split means the held-out one
         self._spec = StreamSpec.parse(**options_among(locals()))
@@ -238,9 +246,8 @@ class TokenStream:
         """Count tokens and passes by phase and source, in the first `steps` steps or in all."""
         if steps is None and self.steps is None:
             raise UsageError("This stream runs for ever, so say how many steps to plan.")
-        timeline = self._order.timeline
-        most = timeline.stop if steps is None else parse_count(steps, "steps", 0)
-        return make_plan(self._order.state, timeline, most)
+        most = self._order.timeline.stop if steps is None else parse_count(steps, "steps", 0)
+        return make_plan(self._order, most)
 
     def skip(self, n: Count, at: Count | None = None) -> None:
         """Before step `at`, by default the next, pass over the rows of `n` steps like that one.
@@ -277,24 +284,37 @@ class TokenStream:
         the state's step on. Each source that the state knows continues where it was, unless the
         run had not planned for the context, which begins a new pass.
         """
-        saved, cutters = read_state(state), self._new_cutters
+        saved = read_state(state)
+        new_cutters = self._opened_as_saved(saved, remix)
+        cutters, spec = adopt_options(new_cutters, self._spec, saved)
+        fresh = dataclasses.replace(start.new_state(cutters, spec), skips=self._asked_skips)
+        views = {one.input.name: one.input.view for one in cutters if one.input.view}
+        order = RowOrder(resume(saved, fresh, remix, views), cutters, self.rank, self.world_size)
+        order.check_step(saved.step, past_the_end=True)
+        start.check_caches(order, saved.step)
+        self._cutters, self._new_cutters, self._has_ended = cutters, new_cutters, False
+        self._order, self._reader, self._step = order, order.reader(), saved.step
+
+    def _opened_as_saved(self, saved: StreamState, remix: bool) -> list[RowCutter]:
+        """Open the data again, if the saved run read another Hub commit or other files of it."""
+        cutters = self._new_cutters
         at_hand = [cutter.record() for cutter in cutters]
         wanted = [one for one in saved.sources if one.revision and not one.dropped]
         if remix:  # the newer commit may hold the very sources that are being added
             identities = {one.identity for one in at_hand}
             wanted = [one for one in wanted if one.identity not in identities]
-        revisions = {one.revision for one in wanted if one.revision}
-        if revisions - {one.revision for one in at_hand} and follows_a_branch(self._data):
-            inputs = open_inputs(self._data, self._spec, sorted(revisions))
-            cutters, _ = start.make_cutters(inputs, self._spec)
-        new_cutters = cutters
-        cutters, spec = adopt_options(cutters, self._spec, saved)
-        fresh = start.new_state(cutters, spec)
-        fresh = dataclasses.replace(fresh, skips=self._asked_skips)
-        order = RowOrder(resume(saved, fresh, remix), cutters, self.rank, self.world_size)
-        order.check_step(saved.step, past_the_end=True)
-        start.check_caches(order, saved.step)
-        if remix and all(one.dropped for one in order.state.sources[: len(saved.sources)]):
-            log.warning("None of the state's sources is in this stream: all begin from the start.")
-        self._cutters, self._new_cutters, self._has_ended = cutters, new_cutters, False
-        self._order, self._reader, self._step = order, order.reader(), saved.step
+        revisions = sorted({one.revision for one in wanted if one.revision})
+
+        def reopened(naming: Naming | None) -> list[RowCutter]:
+            inputs = open_inputs(self._data, self._spec, revisions, naming)
+            return start.make_cutters(inputs, self._spec)[0]
+
+        def missing(found: list[RowCutter]) -> int:
+            return count_missing(saved, [cutter.record() for cutter in found])
+
+        if set(revisions) - {one.revision for one in at_hand} and follows_a_branch(self._data):
+            cutters = reopened(None)
+        if missing(cutters):  # 0.2 trained on some files whose names now hold them out
+            with contextlib.suppress(TokenmillError):
+                cutters = min(cutters, reopened(Naming.AS_IN_0_2), key=missing)
+        return cutters

@@ -22,7 +22,7 @@ class Visit:
 
 
 def visits(order: RowOrder, name: str, start: int, stop: int, steps: int) -> list[Visit]:
-    """Every row of the first `steps` steps that holds any of these tokens of the source `name`."""
+    """List the rows of the first `steps` steps that hold any of these tokens of source `name`."""
     records = order.state.sources
     slot = next(n for n, one in enumerate(records) if one.name == name and not one.dropped)
     found = []
@@ -46,5 +46,12 @@ def visits(order: RowOrder, name: str, start: int, stop: int, steps: int) -> lis
         for at in np.flatnonzero((ordinals >= first) & (ordinals < end)).tolist():
             drawn = phase.mix.row_of(phase.slots.index(slot), int(ordinals[at]) - first)
             if place := order.place_of(phase.first_row + drawn):
-                found.append(Visit(*place, bool(is_whole[at % len(rows)])))
+                whole = bool(is_whole[at % len(rows)])
+                if (removed := order.removed(slot, place[0])) is not None:
+                    pieces = source.packer.locate(rows[[at % len(rows)]])
+                    kept = removed.gaps(start, stop)
+                    if not len(kept.overlaps(pieces.starts, pieces.lengths)[0]):
+                        continue
+                    whole = whole and kept.tokens == stop - start
+                found.append(Visit(*place, whole))
     return sorted(found)

@@ -66,6 +66,11 @@ class ViewTokens(Tokens):
     def identity(self) -> str:
         return digest(f"view {self._base.identity()} {self._stored.about.checksum}".encode())
 
+    @property
+    def base_identity(self) -> str:
+        """The identity of the base's whole split, in which `placement` counts."""
+        return self._base.identity()
+
     def bounds(self, first: int, last: int) -> Offsets:
         return self._stored.documents.run(first, last + 1, START)[0]
 

@@ -1,0 +1,74 @@
+"""What `TokenStream.locate` says of a row: its source, and the runs of tokens that it holds."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from tokenmill.formats.protocol import Tokens
+from tokenmill.stream.packing.pieces import Pieces
+from tokenmill.stream.token_ranges import TokenRanges
+
+
+class _SpanFields(NamedTuple):
+    document: int | None  # None where the data has no index
+    start: int  # in the source
+    stop: int
+    file: str  # where its first token is stored
+    offset: int  # in that file, in tokens
+
+
+class Span(_SpanFields):
+    """A run of a row's tokens from one document. It unpacks to the five values above."""
+
+    _tokens: Tokens | None = None
+    place = 0  # how many of the row's stored tokens come before it
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """What `build --keep` stored with the document. It is read when asked for."""
+        if self._tokens is None or self.document is None:
+            return {}
+        return self._tokens.columns(self.document)
+
+    @classmethod
+    def of(cls, tokens: Tokens, document: int | None, start: int, stop: int, place: int) -> "Span":
+        span = cls(document, start, stop, *tokens.locate(start))
+        span._tokens, span.place = tokens, place
+        return span
+
+
+class _RowPlaceFields(NamedTuple):
+    source: str
+    passes: int  # that the source had finished before this row
+    row: int  # among the source's rows, unshuffled
+    spans: list[Span]
+
+
+class RowPlace(_RowPlaceFields):
+    """Where a row of a batch comes from. It unpacks to the four values above."""
+
+    removed: Sequence[Span] = ()  # what `restrict` made padding, which is not among `spans`
+
+
+def spans_by_row(
+    tokens: Tokens, pieces: Pieces, removed: TokenRanges | None
+) -> Iterator[tuple[list[Span], list[Span]]]:
+    """Give the spans that each row holds, and those of it that are `removed`."""
+    starts, lengths, documents, firsts = pieces
+    holes: dict[int, list[int]] = {}  # by piece: the offsets at which its holes start and stop
+    if removed is not None:
+        for piece, low, high in zip(*removed.overlaps(starts, lengths), strict=True):
+            holes.setdefault(int(piece), []).extend((int(low), int(high)))
+    for first, last in pairwise(firsts.tolist()):
+        found: tuple[list[Span], list[Span]] = ([], [])
+        place = 0
+        for piece in range(first, last):
+            start, length = int(starts[piece]), int(lengths[piece])
+            document = None if documents is None else int(documents[piece])
+            # The runs between these edges are held and removed by turns.
+            for turn, (low, high) in enumerate(pairwise([0, *holes.get(piece, ()), length])):
+                if low < high:
+                    span = Span.of(tokens, document, start + low, start + high, place + low)
+                    found[turn % 2].append(span)
+            place += length
+        yield found
