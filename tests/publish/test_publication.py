@@ -92,8 +92,7 @@ def test_one_source_keeps_its_shards_and_loses_the_command(hub, mix):
 
 @pytest.mark.parametrize("form", ["nanogpt", "megatron", "llmc", "datatrove"])
 def test_other_tools_files_become_a_built_dataset(hub, mix, tmp_path, monkeypatch, form):
-    monkeypatch.setattr(shards, "SHARD_TOKENS", 30_000)
-    monkeypatch.setattr(shards, "MAX_SHARD_DOCUMENTS", 70)
+    monkeypatch.setattr("tokenmill.building.token_feeds.UNIT_TOKENS", 30_000)
     out = tmp_path / "private-folder" / "tokens"
     tokenmill.export(mix, format=form, out=out)
     pushed = tokenmill.push(out, REPO, "1k", tokenizer=mix)
@@ -115,7 +114,7 @@ def test_other_tools_files_become_a_built_dataset(hub, mix, tmp_path, monkeypatc
 def test_tokens_with_no_known_eos_are_pushed_whole_but_cannot_be_shifted(
     hub, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(shards, "SHARD_TOKENS", 700_000)
+    monkeypatch.setattr(shards, "UNBOUNDED_DOCUMENT", 700_000)
     ids = random_ids(1_000_000) + 70_000
     np.save(tmp_path / "ids.npy", ids)
     with pytest.raises(UsageError, match="eos_id"):
@@ -143,9 +142,12 @@ def test_an_id_that_the_tokenizer_lacks_is_refused(hub, mix, tmp_path, bad):
     assert not hub.repos
 
 
-def test_a_file_that_changes_during_the_push_is_an_error(tmp_path):
+def test_a_file_that_changes_during_the_push_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr("tokenmill.building.token_feeds.UNIT_TOKENS", 2000)
+    monkeypatch.setattr("tokenmill.building.unstored.KEPT_BYTES", 1)
     random_ids(5000).astype("<u2").tofile(tmp_path / "a.bin")
-    planned = publication.plan(open_corpus(tmp_path / "a.bin", dtype="uint16"), {})
+    corpus = open_corpus(tmp_path / "a.bin", dtype="uint16", eos_id=256)
+    planned = publication.plan(corpus, {}, str(tmp_path / "scratch"))
     random_ids(5000, 1).astype("<u2").tofile(tmp_path / "a.bin")
     with pytest.raises(DataError, match="changed while"):
         planned.items[0].hash("sha256")

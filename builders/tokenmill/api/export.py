@@ -161,6 +161,7 @@ def _to_build(loader: GivenLoader, options: ExportOptions, folder: str) -> "Buil
 def _export_parquet(corpus: Corpus, options: ExportOptions, out: str, about: About) -> Written:
     from tokenmill.publish.folder import export_parquet
     from tokenmill.publish.publication import is_part
+    from tokenmill.publish.scratch import scratch_folder
 
     if options.split or options.source or options.weights:
         main = selection.choose_splits(corpus, options)[0]
@@ -172,16 +173,18 @@ def _export_parquet(corpus: Corpus, options: ExportOptions, out: str, about: Abo
         weights = selection.mix_weights(corpus, options)
         kept = {name: w for name, w in (weights or {}).items() if name in chosen[main]} or None
         corpus = dataclasses.replace(corpus, splits=chosen, weights=kept)
-    names = export_parquet(
-        corpus,
-        out,
-        list(options.config),
-        options.columns,
-        about,
-        is_part=is_part(corpus, options.split),
-        prune=options.prune,
-        dtype=None if options.dtype is None else options.dtype.name,
-    )
+    with scratch_folder() as scratch:
+        names = export_parquet(
+            corpus,
+            out,
+            os.path.join(scratch, "built"),
+            list(options.config),
+            options.columns,
+            about,
+            is_part=is_part(corpus, options.split),
+            prune=options.prune,
+            dtype=None if options.dtype is None else options.dtype.name,
+        )
     parts = corpus.all_tokens()
     counts = [part.num_documents for part in parts]
     manifest = read_manifest(out)

@@ -118,7 +118,9 @@ def refuse_loader_flags(**flags: Any) -> None:
 
 def about_built(corpus: Corpus) -> About:
     """What a bundled loader says of itself, if `corpus` was built from one."""
-    command = corpus.origin.command if corpus.origin else []
+    from tokenmill.building.provenance import first_command
+
+    command = first_command(corpus.origin) if corpus.origin else []
     name = catalogue.bundled_name(command[2]) if len(command) > 2 else None
     if name is None or catalogue.edited_copy(name) or "--trust-remote-code" in command:
         return About()  # an edited copy may describe other data

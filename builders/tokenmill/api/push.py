@@ -19,7 +19,8 @@ from tokenmill.publish.publication import (
     plan_unbuilt,
     stored_tables,
 )
-from tokenmill.publish.repo import HubRepo, scratch_folder
+from tokenmill.publish.repo import HubRepo
+from tokenmill.publish.scratch import scratch_folder
 from tokenmill.report import log
 from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokens.open import Data, open_corpus, under_own_split
@@ -102,12 +103,13 @@ def push(
 
     with scratch_folder() as scratch:
         repo = HubRepo(repo_id, scratch, public=public, dry_run=dry_run)
+        shards = os.path.join(scratch, "built")
         if loader:
-            publication = _from_loader(loader, options, os.path.join(scratch, "built"))
+            publication = _from_loader(loader, options, shards)
             publication = replace(publication, about=loader.about())
         else:
             assert not isinstance(path, type)
-            publication = _from_tokens(path, options, split)
+            publication = _from_tokens(path, options, split, shards)
         changes = sync.compare(publication, repo, prune)
         if changes.steps and not dry_run:
             repo.prepare(publication.items, changes.card)
@@ -118,7 +120,7 @@ def push(
     return Pushed(repo.url, changes.added, changes.replaced, changes.removed, changes.unchanged)
 
 
-def _from_tokens(path: Data, options: _Options, split: str | None) -> Publication:
+def _from_tokens(path: Data, options: _Options, split: str | None, scratch: str) -> Publication:
     spec = None if options.tokenizer is None else load_tokenizer(options.tokenizer)
     dtype, eos_id, source = map(options.arguments.get, ("dtype", "eos_id", "source"))
     corpus = open_corpus(path, dtype=dtype, eos_id=eos_id)
@@ -130,7 +132,7 @@ def _from_tokens(path: Data, options: _Options, split: str | None) -> Publicatio
     if source is not None:
         corpus = choose_sources(corpus, source, None)
     tables = stored_tables(corpus, options.configs, options.columns)
-    publication = plan(corpus, tables, tokenizer=spec)
+    publication = plan(corpus, tables, scratch, tokenizer=spec)
     return replace(publication, about=about_built(corpus), is_part=is_part(corpus, split))
 
 
@@ -140,12 +142,12 @@ def _from_loader(loader: GivenLoader, options: _Options, scratch: str) -> Public
 
     if loader.is_plain:  # its rows cannot be read again file by file, so it is built whole
         corpus = built(loader.to_build(scratch), scratch)
-        return plan(corpus, stored_tables(corpus, options.configs, options.columns))
+        return plan(corpus, stored_tables(corpus, options.configs, options.columns), scratch)
     extra: dict[str, Any] = {"columns": options.columns} if options.columns != "default" else {}
     if isinstance(loader.builder(), TextBuilder) and options.tokenizer is not None:
         extra["tokenizer"] = options.tokenizer
     tables = {name: loader.builder(name, **extra).opened() for name in options.configs}
     if loader.has_tokens:
         spec = None if options.tokenizer is None else load_tokenizer(options.tokenizer)
-        return plan(loader.stored(), tables, name=loader.name, tokenizer=spec)
+        return plan(loader.stored(), tables, scratch, name=loader.name, tokenizer=spec)
     return plan_unbuilt(loader.to_build(scratch), scratch, tables)

@@ -10,6 +10,7 @@ from tokenmill import storage
 from tokenmill.building.delimiters import refuse_undelimited
 from tokenmill.building.feed import Caps, Feed, Shares, plan_feeds
 from tokenmill.building.held_out import HeldOut
+from tokenmill.building.provenance import Provenance
 from tokenmill.building.spec import BuildSpec
 from tokenmill.building.task import Task
 from tokenmill.errors import TokenmillError, UsageError
@@ -43,6 +44,7 @@ class Build:
     passed_over: Sequence[str] = ()  # files among the inputs that are not data
     notes: Sequence[str] = ()  # which of the input went to which split
     command: Sequence[str] = ()  # the command line that makes the same dataset
+    provenance: Provenance = field(default_factory=Provenance)  # of tokens that it copies
     folder: str = ""  # where its shards go: the output, or a place beside it until they are whole
     key: str = ""  # a work record counts only if it bears this
     stamp: str | None = None  # changes when a file of stored tokens among the inputs is written
@@ -85,7 +87,9 @@ class Build:
     def for_workers(self) -> "Build":
         """Drop the inputs, which may be large or unfit to pickle. Each task brings its unit."""
         spec = BuildSpec(**self.spec.sharding())
-        return replace(self, spec=spec, feeds=(), tokenizer_files={}, passed_over=())
+        return replace(
+            self, spec=spec, feeds=(), tokenizer_files={}, passed_over=(), provenance=Provenance()
+        )
 
 
 def make_build(

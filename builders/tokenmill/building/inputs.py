@@ -14,6 +14,7 @@ from tokenmill import catalogue, recipes, storage
 from tokenmill.building.build import Build, make_build
 from tokenmill.building.feed import is_reserve
 from tokenmill.building.file_feeds import file_feeds, stated_weights
+from tokenmill.building.provenance import provenance_of
 from tokenmill.building.spec import BuildSpec
 from tokenmill.building.token_feeds import corpus_rows, token_feeds
 from tokenmill.building.token_inputs import open_sources, opens_as_tokens, stamp_of
@@ -233,12 +234,13 @@ def _from_tokens(spec: BuildSpec, sources: Mapping[str, Any], name: str) -> Buil
 
 
 def from_corpus(spec: BuildSpec, corpus: Corpus, name: str, exact: bool = False) -> Build:
-    """Plan a copy of stored tokens, which keeps their sources, weights and tokenizer.
+    """Plan a copy of stored tokens, which keeps their sources, weights, tokenizer and history.
 
     An `exact` copy has every document, even one of train that is held out too.
     """
     spec = replace(spec, exact=exact or spec.exact)
     build = _from_rows(spec, corpus_rows(corpus, name), corpus.weights, corpus.tokenizer)
+    build = replace(build, provenance=provenance_of(corpus))
     if spec.tokenizer is None and spec.eos is None and (files := chat_files(corpus)):
         build = replace(build, tokenizer_files=files)
     if corpus.location and not spec.exact:

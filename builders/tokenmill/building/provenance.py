@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+from tokenmill import storage
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Input, Manifest
 
@@ -25,13 +26,16 @@ class Provenance:
     built_by: Sequence[str] = ()  # the command that tokenised the text
     selected_by: Sequence[Sequence[str]] = ()  # the commands that made views, oldest first
     omits_eos: bool = False
+    bos_id: int | None = None
 
     def applied_to(self, manifest: Manifest) -> Manifest:
         """Put this history into the manifest of a copy."""
+        if self == Provenance():
+            return manifest
         history = {
             "built_by": list(self.built_by),
             "selected_by": list(map(list, self.selected_by)),
-            "no_eos": self.omits_eos,
+            "no_eos": self.omits_eos and manifest.eos_id is None,
         }
         options = manifest.options | {key: value for key, value in history.items() if value}
         inputs = manifest.inputs
@@ -42,8 +46,9 @@ class Provenance:
             ]
             inputs = list(self.inputs)
         name = self.tokenizer_name or manifest.tokenizer_name
+        bos_id = self.bos_id if manifest.bos_id is None else manifest.bos_id
         return without_literals(
-            replace(manifest, options=options, inputs=inputs, tokenizer_name=name)
+            replace(manifest, options=options, inputs=inputs, tokenizer_name=name, bos_id=bos_id)
         )
 
 
@@ -54,6 +59,8 @@ def first_command(manifest: Manifest) -> list[str]:
 
 def provenance_of(corpus: Corpus) -> Provenance:
     """Collect the history of a built dataset or a view. Other tools' files have none."""
+    if corpus.parts:
+        return _provenance_of_parts(corpus.parts)
     commands = corpus.view.commands if corpus.view else []
     if (origin := corpus.origin) is None:
         return Provenance(selected_by=commands)
@@ -70,11 +77,12 @@ def provenance_of(corpus: Corpus) -> Provenance:
         first_command(origin),
         [*earlier, *commands],
         origin.omits_eos,
+        origin.bos_id,
     )
 
 
-def provenance_of_sources(corpora: Mapping[str, Corpus], names: Mapping[str, str]) -> Provenance:
-    """Join the histories of datasets that each become one source. `names` are their paths."""
+def _provenance_of_parts(corpora: Mapping[str, Corpus]) -> Provenance:
+    """Join the histories of datasets that each become one source."""
     found = {source: provenance_of(corpus) for source, corpus in corpora.items()}
     selected_by = [words for one in found.values() for words in one.selected_by]
     if not any(one.inputs for one in found.values()):
@@ -82,7 +90,7 @@ def provenance_of_sources(corpora: Mapping[str, Corpus], names: Mapping[str, str
     inputs = [
         replace(entry, sources=[source])
         for source, one in found.items()
-        for entry in one.inputs or [Input(names[source], [])]
+        for entry in one.inputs or [Input(storage.public(corpora[source].location), [])]
     ]
     name = next(filter(None, (one.tokenizer_name for one in found.values())), None)
     return Provenance(inputs, name, selected_by=selected_by)
@@ -92,7 +100,7 @@ def _base_sources(corpus: Corpus) -> dict[str, set[str]]:
     """Map each source to the sources of the built dataset that its documents come from."""
     bases: dict[str, set[str]] = {}
     for split, sources in corpus.splits.items():
-        selected = corpus.view.sources if corpus.view and split == "train" else {}
+        selected = corpus.view.splits.get(split, {}) if corpus.view else {}
         for name in sources:
             bases.setdefault(name, set()).update(
                 selected[name].bases if name in selected else [name]
@@ -136,8 +144,9 @@ def _sql_without_literals(sql: str) -> str:
     stops = [*(start for start, _ in tokens[1:]), len(text)]
     words = []
     for (start, kind), stop in zip(tokens, stops, strict=False):
-        word = re.split(r"--|/\*", text[start:stop].decode())[0]  # less a comment that follows it
+        word = text[start:stop].decode()  # with the space, and perhaps a comment, that follows it
         if kind == duckdb.token_type.string_const:
-            word = f"'{HIDDEN}'" + word[len(word.rstrip()) :][:1]
-        words.append(word)
+            words.append(f"'{HIDDEN}'" + (" " if word[-1:].isspace() else ""))
+        else:
+            words.append(re.sub(r"(?s)(--|/\*).*", " ", word))
     return "".join(words).strip()

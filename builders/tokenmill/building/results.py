@@ -57,7 +57,7 @@ def make_manifest(build: Build, outcomes: Sequence[Outcome]) -> Manifest:
         dropped.update(each.counts)
     weights = {n: w for n, w in (build.weights or {}).items() if n in splits.get(TRAIN, ())}
     reading = {feed.origin.name: feed.settings for feed in build.feeds if feed.settings}
-    return Manifest(
+    manifest = Manifest(
         dtype=build.info.dtype.name,
         splits=splits,
         verbatim=build.verbatim,
@@ -82,6 +82,7 @@ def make_manifest(build: Build, outcomes: Sequence[Outcome]) -> Manifest:
         losses=list(dict.fromkeys(loss for each in drops for loss in each.losses)),
         files={name: digest(data) for name, data in build.tokenizer_files.items()},
     )
+    return build.provenance.applied_to(manifest)
 
 
 def _inputs(build: Build, outcomes: Sequence[Outcome]) -> list[Input]:

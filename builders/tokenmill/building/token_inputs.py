@@ -60,7 +60,7 @@ def open_sources(spec: BuildSpec, sources: Mapping[str, Any]) -> Corpus:
             "Build them apart."
         )
     first = next((corpus for corpus in opened.values() if corpus.tokenizer), None)
-    return Corpus("", "", "", splits, tokenizer=first.tokenizer if first else None)
+    return Corpus("", "", "", splits, tokenizer=first.tokenizer if first else None, parts=opened)
 
 
 def _open(spec: BuildSpec, data: Sequence[str] | Tokens) -> Corpus:

@@ -33,6 +33,10 @@ _LARGEST_TOGETHER = 32 << 20  # a larger batch holds a huge document
 Done = dict[Destination, Documents]
 
 
+class IdOutsideError(DataError):
+    """An id of the input does not fit the vocabulary, or the width of the shards."""
+
+
 class Tokeniser:
     """Tokenises for one worker process, with its share of the cores. Threads may share it."""
 
@@ -153,7 +157,7 @@ class Tokeniser:
         dtype, vocab_size = self._build.info.dtype, self._build.info.vocab_size
         if (at := first_outside(ids.values, id_limit(dtype, vocab_size))) is not None:
             what = f"the vocabulary of {vocab_size:,}" if vocab_size else f"{dtype.name} shards"
-            raise DataError(
+            raise IdOutsideError(
                 f"The input holds the id {ids.values[at]:,}, which is outside {what}. Check that "
                 "this is the column of token ids, and that --tokenizer and --dtype fit it."
             )

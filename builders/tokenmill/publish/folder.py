@@ -45,6 +45,7 @@ class _Folder:
 def export_parquet(
     corpus: Corpus,
     out: str | os.PathLike[str],
+    scratch: str,
     configs: str | Sequence[str] | None = None,
     columns: str | None = None,
     about: About | None = None,
@@ -63,7 +64,9 @@ def export_parquet(
         raise UsageError(f"{location} is a file, and a Parquet export is a folder. Choose another.")
     default = "sparse" if corpus.manifest and corpus.manifest.targets else "documents"
     tables = stored_tables(corpus, config_names(configs) or [default], check_columns(columns))
-    publication = dataclasses.replace(plan(corpus, tables), about=about or About(), is_part=is_part)
+    publication = dataclasses.replace(
+        plan(corpus, tables, scratch), about=about or About(), is_part=is_part
+    )
     if dtype not in (None, publication.manifest.dtype):
         raise UsageError(
             f"--dtype is {dtype}, but a parquet export keeps its shards as "

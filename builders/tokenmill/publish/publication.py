@@ -85,11 +85,13 @@ def _context(config: str) -> int | None:
 def plan(
     corpus: Corpus,
     tables: ConfigTables,
+    scratch: str,
     *,
     name: str | None = None,
     tokenizer: TokenizerSpec | None = None,
 ) -> Publication:
-    manifest, items = as_built(corpus, name or storage.public(corpus.location), tokenizer)
+    """Plan the push of stored tokens. Shards that have to be made first go to `scratch`."""
+    manifest, items = as_built(corpus, name or storage.public(corpus.location), scratch, tokenizer)
     content = {
         split: digest(" ".join(s.checksum for of in sources.values() for s in of.shards).encode())
         for split, sources in manifest.splits.items()

@@ -5,19 +5,14 @@ scratch holds `SCRATCH_BYTES` and one more file at most. Each commit names its p
 reply was lost cannot be applied twice, and nobody else's commit is overwritten.
 """
 
-import contextlib
 import functools
 import os
 import re
-import shutil
-import tempfile
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from filelock import FileLock
 from huggingface_hub import (
     CommitOperationAdd,
     CommitOperationDelete,
@@ -55,21 +50,6 @@ _INLINE_BYTES_TO_A_COMMIT = 64 << 20
 _HOUR = 3600
 _LONGEST_WAIT_HOURS = 3  # for one commit
 _STATED_WAIT = re.compile(r"retry this action in \D{0,20}(\d{1,6}) (second|minute|hour|day)")
-
-_PREFIX = "tokenmill-push-"
-_LOCK = "lock"
-_CLAIMED = "claimed"  # made only once the lock is held, so a folder is never taken from a live push
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[str]:
-    """Make a temporary folder for a push, and remove any that a killed push left."""
-    for claim in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_CLAIMED}"):
-        with contextlib.suppress(OSError), FileLock(claim.with_name(_LOCK), timeout=0):
-            shutil.rmtree(claim.parent)
-    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder, FileLock(Path(folder, _LOCK)):
-        Path(folder, _CLAIMED).touch()
-        yield folder
 
 
 class _CommitLimit(RefusedError):

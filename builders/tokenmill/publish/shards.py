@@ -1,81 +1,60 @@
-"""Any corpus as a built dataset: a manifest, and the files that it names.
+"""Present any corpus as a built dataset: a manifest, and the files that it names.
 
-A built dataset is checked and then published as it is. Other tokens are read once to learn their
-checksums, and a shard is made from them again when it is needed, so nothing is staged on disk.
+A built dataset is checked and then published as it is. Any other tokens go through the build, as
+`tokenmill build` would copy them, with only the latest shards kept in a scratch folder.
 """
 
-import functools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, pairwise
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.errors import DataError, TokenmillError, UsageError
-from tokenmill.formats.built import chat_files, open_built
+from tokenmill.building.inputs import from_corpus
+from tokenmill.building.spec import BuildSpec
+from tokenmill.building.tokenising import IdOutsideError
+from tokenmill.building.unstored import as_if_built
+from tokenmill.errors import DataError, UsageError
+from tokenmill.formats.built import open_built
 from tokenmill.formats.built_check import check_built
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.manifest import (
-    NAME,
-    Input,
-    Manifest,
-    Shard,
-    Source,
-    add_histograms,
-    shard_path,
-)
-from tokenmill.formats.megatron import index_bytes
-from tokenmill.formats.protocol import Offsets, Tokens
-from tokenmill.formats.shard_writer import (
-    MAX_SHARD_DOCUMENTS,
-    ShardWriter,
-    WrittenShard,
-    first_outside,
-    id_limit,
-)
-from tokenmill.ragged import Ragged
-from tokenmill.report import log, progress
-from tokenmill.storage.checksums import digest
+from tokenmill.formats.manifest import NAME, Manifest, Source, shard_path
+from tokenmill.formats.protocol import Tokens
+from tokenmill.formats.shard_writer import first_outside, id_limit
+from tokenmill.report import log
 from tokenmill.storage.commit import NewFile
-from tokenmill.tokenizer import TokenizerSpec, load_tokenizer, tokenizer_files
-from tokenmill.tokens.compose import scan, span, with_bounds
-from tokenmill.tokens.kept_columns import column_schema, conformed
+from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
+from tokenmill.tokens.compose import Restated, scan, with_bounds
 from tokenmill.tokens.view import check_view
 
-SHARD_TOKENS = 1 << 27
 FOLDER_ENTRIES = 10_000
+UNBOUNDED_DOCUMENT = 1 << 22  # tokens in each document of data that has no index and no EOS
 
 
 def as_built(
-    corpus: Corpus, name: str, tokenizer: TokenizerSpec | None = None
+    corpus: Corpus, name: str, scratch: str, tokenizer: TokenizerSpec | None = None
 ) -> tuple[Manifest, list[NewFile]]:
-    """`name` is what the card calls an input that has no manifest of its own."""
+    """Plan the shards of `corpus`. `name` is what the card calls data that has no manifest."""
     built = open_built(corpus.location, storage.Cache()) if corpus.format == "tokenmill" else None
     if built and built.manifest and _is_part_of(corpus, built):
         if tokenizer is None or tokenizer.identity == built.manifest.tokenizer:
             return _stored(corpus, built, built.manifest)
-        if built.manifest.tokenizer:
-            raise UsageError(
-                f"{corpus.location} was made with another tokenizer. Leave out --tokenizer."
-            )
-    if corpus.view:
-        _check_view(corpus, tokenizer)
-    return _converted(corpus, name, tokenizer or _stated_tokenizer(corpus))
-
-
-def _check_view(corpus: Corpus, tokenizer: TokenizerSpec | None) -> None:
-    """Its copy gets new checksums, which must not come to vouch for damage."""
-    assert corpus.base is not None
-    problems = chain(check_view(corpus), check_built(corpus.base) if corpus.origin else ())
-    if problem := next(problems, None):
-        raise DataError(f"{problem}\nNothing was published. `tokenmill verify` lists every fault.")
+        if built.manifest.targets:
+            raise UsageError(f"{corpus.location} holds positions, not text. Leave out --tokenizer.")
     if tokenizer and corpus.origin and corpus.origin.tokenizer not in (None, tokenizer.identity):
         raise UsageError(
             f"{corpus.location} was made with another tokenizer. Leave out --tokenizer."
         )
+    if corpus.base:  # the copy gets new checksums, which must not come to vouch for damage
+        _refuse_damage(chain(check_view(corpus), check_built(corpus.base) if corpus.origin else ()))
+    return _converted(corpus, name, scratch, tokenizer)
+
+
+def _refuse_damage(problems: Iterator[str]) -> None:
+    if problem := next(problems, None):
+        raise DataError(f"{problem}\nNothing was published. `tokenmill verify` lists every fault.")
 
 
 def _is_part_of(corpus: Corpus, built: Corpus) -> bool:
@@ -93,8 +72,8 @@ def _weights(corpus: Corpus) -> dict[str, str] | None:
 
 
 def _stored(corpus: Corpus, built: Corpus, whole: Manifest) -> tuple[Manifest, list[NewFile]]:
-    if problem := next(check_built(built), None):
-        raise DataError(f"{problem}\nNothing was published. `tokenmill verify` lists every fault.")
+    """Plan the files of the splits and sources of `built` that `corpus` holds, unchanged."""
+    _refuse_damage(check_built(built))
     manifest = whole
     splits = {
         split: {name: whole.splits[split][name] for name in sources}
@@ -107,7 +86,7 @@ def _stored(corpus: Corpus, built: Corpus, whole: Manifest) -> tuple[Manifest, l
             whole, splits=splits, weights=_weights(corpus), inputs=inputs, command=[]
         )
     if whole.eos_id is None:
-        manifest = replace(manifest, eos_id=_shared(corpus, "eos_id"))
+        manifest = replace(manifest, eos_id=_shared_eos(corpus))
 
     files = manifest.shard_files()
     manifest, published = within_folder_limit(manifest)
@@ -121,7 +100,7 @@ def _stored(corpus: Corpus, built: Corpus, whole: Manifest) -> tuple[Manifest, l
 
 
 def within_folder_limit(manifest: Manifest) -> tuple[Manifest, dict[str, str]]:
-    """The manifest to publish, and the name that each stored file has in it."""
+    """Renumber the shards if a folder is too full for the Hub. Also map old names to new."""
     files = manifest.shard_files()
     if max(Counter(name.rpartition("/")[0] for name in files).values()) > FOLDER_ENTRIES:
         manifest = _renumbered(manifest)
@@ -129,7 +108,7 @@ def within_folder_limit(manifest: Manifest) -> tuple[Manifest, dict[str, str]]:
 
 
 def _renumbered(manifest: Manifest) -> Manifest:
-    """Each shard as a unit of its own, which puts at most a thousand in a folder."""
+    """Give each shard a unit number of its own, which puts at most a thousand in a folder."""
 
     def renumber(split: str, name: str, source: Source) -> Source:
         paths = (shard_path(split, name, number, 0) for number in range(len(source.shards)))
@@ -142,175 +121,65 @@ def _renumbered(manifest: Manifest) -> Manifest:
     return replace(manifest, splits=splits)
 
 
-def _stated_tokenizer(corpus: Corpus) -> TokenizerSpec | None:
-    try:
-        return load_tokenizer(corpus.tokenizer, need_eos=False) if corpus.tokenizer else None
-    except TokenmillError as error:
-        log.warning("The data's tokenizer is left out; pass --tokenizer to add it. %s", error)
-        return None
-
-
-def _shared(corpus: Corpus, fact: str) -> int | None:
-    values = {getattr(tokens.info, fact) for tokens in corpus.all_tokens() if len(tokens)}
+def _shared_eos(corpus: Corpus) -> int | None:
+    values = {tokens.eos_id for tokens in corpus.all_tokens() if len(tokens)}
     return values.pop() if len(values) == 1 else None
 
 
-@dataclass(frozen=True)
-class _PlannedShard:
-    """Tokens `start` to `stop - 1`, which are the documents in `documents`, or else just one."""
-
-    tokens: Tokens
-    start: int
-    stop: int
-    documents: tuple[int, int] | None
-    dtype: str
-    id_limit: int
-    kept: Sequence[Any]  # the Arrow fields of its source's columns
-
-    def lengths(self) -> Offsets:
-        if self.documents is None:
-            return np.array([self.stop - self.start])
-        return np.diff(self.tokens.bounds(*self.documents))
-
-    def make(self, path: str, file: BinaryIO | None = None) -> WrittenShard:
-        """With no `file` for the ids, this only hashes them."""
-        writer = ShardWriter(path, self.dtype, file.write if file else None)
-        for start, ids in scan(span(self.tokens, self.start, self.stop)):
-            if (at := first_outside(ids, self.id_limit)) is not None:
-                stored_in, offset = self.tokens.locate(self.start + start + at)
-                raise DataError(
-                    f"{stored_in or 'The data'} has the id {ids[at]:,} at token {offset:,}, "
-                    f"outside 0 to {self.id_limit - 1:,}. Check --dtype and --tokenizer."
-                )
-            writer.write(ids)
-        self._describe(writer)
-        return writer.finish()
-
-    def _describe(self, writer: ShardWriter) -> None:
-        lengths, columns = self.lengths(), dict[str, Any]()
-        if self.kept and self.documents:
-            table = conformed(self.tokens.column_table(*self.documents), self.kept, len(lengths))
-            columns |= {name: table[name].combine_chunks() for name in table.column_names}
-        if (mask := self.tokens.mask) is not None:
-            columns[".mask"] = Ragged.from_lengths(mask[self.start : self.stop], lengths)
-        writer.describe(lengths, columns)
-
-    def write(self, hashed: Shard, file: BinaryIO) -> None:
-        if self.make(hashed.path, file).shard != hashed:
-            raise DataError(
-                f"{self.tokens.locate(self.start).file or 'The data'} changed while it was "
-                "being published. Run this again once nothing writes to it."
-            )
-
-    def write_other(self, suffix: str, file: BinaryIO) -> None:
-        """One of its files that holds no ids."""
-        if suffix == ".idx":
-            file.write(index_bytes(self.lengths(), self.dtype))
-        else:
-            self._describe(writer := ShardWriter("", self.dtype))
-            file.write(writer.finish().files[suffix])
-
-
-def _cut(tokens: Tokens) -> Iterator[tuple[int, int, tuple[int, int] | None]]:
-    if tokens.num_documents is None and tokens.eos_id is None:
-        for start in range(0, len(tokens), SHARD_TOKENS):
-            yield start, min(start + SHARD_TOKENS, len(tokens)), None
-        return
-    count = tokens.num_documents or 0
-    firsts = {tokens.document_at(at) for at in range(SHARD_TOKENS, len(tokens), SHARD_TOKENS)}
-    edges = sorted({*firsts, *range(0, count, MAX_SHARD_DOCUMENTS), count})
-    starts = [int(tokens.bounds(edge, edge)[0]) for edge in edges]
-    # Empty documents join a neighbour's shard, since other tools cannot open an empty `.bin`.
-    kept = [n for n in range(len(edges) - 1) if n == 0 or starts[n - 1] < starts[n] < len(tokens)]
-    for first, last in pairwise([*kept, len(edges) - 1]):
-        yield starts[first], starts[last], (edges[first], edges[last])
-
-
 def _converted(
-    corpus: Corpus, origin: str, tokenizer: TokenizerSpec | None
+    corpus: Corpus, name: str, scratch: str, tokenizer: TokenizerSpec | None
 ) -> tuple[Manifest, list[NewFile]]:
-    parts = corpus.all_tokens()
-    if not any(map(len, parts)):
-        raise DataError(f"{corpus.location} holds no tokens, so there is nothing to publish.")
-    vocab_size = tokenizer.vocab_size if tokenizer else _shared(corpus, "vocab_size")
-    narrow = all(t.dtype.itemsize <= 2 for t in parts) or (vocab_size or 1 << 32) <= 1 << 16
-    dtype = "uint16" if narrow else "uint32"
-    bounded = all(t.num_documents is not None or t.eos_id is not None for t in parts)
-    if not bounded:
-        log.warning("The data has no index and no known EOS: pass --eos-id to keep its documents.")
-    kept = {
-        name: list(column_schema(of[name] for of in corpus.splits.values() if name in of) or ())
-        for _, name, _ in _sources(corpus, bounded=False)
+    splits = {
+        split: found
+        for split, sources in corpus.splits.items()
+        if (found := {source: tokens for source, tokens in sources.items() if len(tokens)})
     }
-    items: list[NewFile] = []
-    splits: dict[str, dict[str, Source]] = {}
-    with progress("Hashing", sum(map(len, parts))) as advance:
-        for split, name, tokens in _sources(corpus):
-            shards, histograms = [], []
-            for number, cut in enumerate(_cut(tokens)):
-                planned = _PlannedShard(
-                    tokens, *cut, dtype, id_limit(dtype, vocab_size), kept[name]
-                )
-                made = planned.make(path := shard_path(split, name, number, 0))
-                sizes = made.shard.sizes(np.dtype(dtype).itemsize)
-                write_ids = functools.partial(planned.write, made.shard)
-                items += [
-                    NewFile(f"{path}.bin", write_ids, sizes[".bin"]),
-                    *(
-                        NewFile(path + suffix, functools.partial(planned.write_other, suffix), size)
-                        for suffix, size in sizes.items()
-                        if suffix not in (".bin", ".sum")
-                    ),
-                    NewFile.of_bytes(f"{path}.sum", made.files[".sum"]),
-                ]
-                shards.append(made.shard)
-                histograms.append(made.lengths)
-                advance(made.shard.tokens)
-            splits.setdefault(split, {})[name] = Source(shards, add_histograms(*histograms))
-
-    files = chat_files(corpus) or (tokenizer_files(tokenizer) if tokenizer else {})
-    made_by = corpus.origin if corpus.view else None
-    options: dict[str, Any] = {} if bounded else {"documents": "unknown"}
-    if corpus.view:
-        options["selected_by"] = corpus.view.commands
-    if made_by and made_by.omits_eos:
-        options["no_eos"] = True
-    manifest = Manifest(
-        dtype,
-        splits,
-        verbatim=True,
-        tokenizer_name=(made_by and made_by.tokenizer_name)
-        or (tokenizer and tokenizer.name)
-        or None,
-        tokenizer=tokenizer.identity if tokenizer else None,
-        vocab_size=vocab_size,
-        eos_id=_shared(corpus, "eos_id"),
-        bos_id=made_by.bos_id if made_by else None,
-        kept={
-            name: {f.name: str(f.type) for f in fields} for name, fields in kept.items() if fields
-        },
-        row_length=_shared(corpus, "row_length"),
-        weights=_weights(corpus),
-        options=options,
-        inputs=made_by.inputs
-        if made_by
-        else [Input(origin, sorted({name for names in splits.values() for name in names}))],
-        files={name: digest(data) for name, data in files.items()},
-    )
-    return manifest, items + [NewFile.of_bytes(name, data) for name, data in files.items()]
+    if not splits:
+        raise DataError(f"{corpus.location} holds no tokens, so there is nothing to publish.")
+    for label in {*splits, *chain.from_iterable(splits.values())}:
+        if not NAME.fullmatch(label):
+            raise UsageError(
+                f"The split or source {label!r} cannot name a folder. Rename it, with letters, "
+                "digits and _ . + - only."
+            )
+    corpus = replace(corpus, splits=splits)
+    eos_id = _shared_eos(corpus)
+    if tokenizer and eos_id not in (None, tokenizer.eos_id):
+        tokenizer = load_tokenizer(tokenizer, eos_id)
+    # A dataset's own tokenizer is left to the build, which then also copies its chat template.
+    is_own = tokenizer and corpus.origin and corpus.origin.tokenizer == tokenizer.identity
+    spec = BuildSpec(tokenizer=None if is_own else tokenizer)
+    build = from_corpus(spec, corpus.map(_with_documents), name, exact=True)
+    try:
+        manifest, files = as_if_built(build, scratch)
+    except IdOutsideError:
+        _refuse_first_outside(corpus, id_limit(build.info.dtype, build.info.vocab_size))
+        raise
+    if any(map(_is_unbounded, corpus.all_tokens())):
+        log.warning("The data has no index and no known EOS: pass --eos-id to keep its documents.")
+        manifest = replace(manifest, options=manifest.options | {"documents": "unknown"})
+    return manifest, files
 
 
-def _sources(corpus: Corpus, bounded: bool = True) -> Iterator[tuple[str, str, Tokens]]:
-    for split in filter(corpus.splits.get, corpus.splits):
-        for name, tokens in corpus.sources(split).items():
-            if not (NAME.fullmatch(split) and NAME.fullmatch(name)):
-                raise UsageError(
-                    f"The source {name!r} of split {split!r} cannot name a folder. Rename it, "
-                    "with letters, digits and _ . + - only."
+def _refuse_first_outside(corpus: Corpus, limit: int) -> None:
+    """Name the file and the place of an id that the build has refused."""
+    for tokens in corpus.all_tokens():
+        for start, ids in scan(tokens):
+            if (at := first_outside(ids, limit)) is not None:
+                file, offset = tokens.locate(start + at)
+                raise DataError(
+                    f"{file or 'The data'} has the id {ids[at]:,} at token {offset:,}, "
+                    f"outside 0 to {limit - 1:,}. Check --dtype and --tokenizer."
                 )
-            if len(tokens):
-                yield (
-                    split,
-                    name,
-                    with_bounds(tokens) if bounded and tokens.eos_id is not None else tokens,
-                )
+
+
+def _is_unbounded(tokens: Tokens) -> bool:
+    return tokens.num_documents is None and tokens.eos_id is None
+
+
+def _with_documents(tokens: Tokens) -> Tokens:
+    """Cut tokens that have no index after each EOS, or at a fixed length if no EOS is known."""
+    if not _is_unbounded(tokens):
+        return with_bounds(tokens)
+    bounds = np.append(np.arange(0, len(tokens), UNBOUNDED_DOCUMENT), len(tokens))
+    return Restated(tokens, tokens.info, bounds)
