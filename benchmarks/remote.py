@@ -53,7 +53,7 @@ def write_dataset(folder: Path, size: int) -> None:
         for suffix, data in ((".bin", ids), (".idx", index), (".sum", sums)):
             (folder / (path + suffix)).write_bytes(data)
         shards.append(manifest.Shard(path, len(ids), len(lengths), 0, digest(sums)))
-    splits = {"train": {"web": manifest.Source(shards)}}
+    splits = {"train": {"web": manifest.StoredSource(shards)}}
     described = manifest.Manifest("uint16", splits, verbatim=True, vocab_size=65536, eos_id=0)
     (folder / manifest.MANIFEST).write_bytes(described.to_bytes())
 

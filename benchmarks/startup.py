@@ -18,7 +18,7 @@ import numpy as np
 import tokenmill
 from benchmarks import harness
 from tokenmill.formats import llmc
-from tokenmill.formats.manifest import MANIFEST, Source, read_manifest, shard_path
+from tokenmill.formats.manifest import MANIFEST, StoredSource, read_manifest, shard_path
 
 
 def make_built(folder: Path, shards: int) -> Path:
@@ -35,7 +35,7 @@ def make_built(folder: Path, shards: int) -> Path:
         (built / copy.path).parent.mkdir(exist_ok=True)
         for suffix in (".bin", ".idx", ".sum"):
             os.link(built / (first.path + suffix), built / (copy.path + suffix))
-    many = Source(copies, [count * shards for count in source.lengths])
+    many = StoredSource(copies, [count * shards for count in source.lengths])
     (built / MANIFEST).write_bytes(
         replace(manifest, splits={"train": {"default": many}}).to_bytes()
     )

@@ -31,7 +31,7 @@ from benchmarks.harness import (
     run_parts,
     warm,
 )
-from tokenmill.formats.manifest import MANIFEST, Source, read_manifest, shard_path
+from tokenmill.formats.manifest import MANIFEST, StoredSource, read_manifest, shard_path
 
 KEEP = ["--keep", "id", "--keep", "url", "--keep", "score"]
 SHARD = 1_000_000
@@ -127,7 +127,7 @@ def _linked(one: Path, out: Path, shards: int) -> Path:
         (out / copies[-1].path).parent.mkdir(parents=True, exist_ok=True)
         for suffix in shard.sizes(manifest.width):
             os.link(one / (shard.path + suffix), out / (copies[-1].path + suffix))
-    whole = Source(copies, [count * shards for count in source.lengths])
+    whole = StoredSource(copies, [count * shards for count in source.lengths])
     (out / MANIFEST).write_bytes(replace(manifest, splits={"train": {"default": whole}}).to_bytes())
     return out
 

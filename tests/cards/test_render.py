@@ -12,16 +12,16 @@ from tests.support import binpack
 from tests.support.published import REPO, build_mix, byte_tokenizer, files_in
 from tokenmill.cards import ParquetConfig, render_card
 from tokenmill.cards.merge import owners_part
-from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, Source
+from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, StoredSource
 
 MANIFEST = Manifest(
     "uint16",
     {
         "train": {
-            "web": Source([Shard("a", 7500, 9, 0, "")], [0, 1, 0, 8]),
-            "code": Source([Shard("b", 2500, 3, 0, "")], [0, 0, 0, 2, 1]),
+            "web": StoredSource([Shard("a", 7500, 9, 0, "")], [0, 1, 0, 8]),
+            "code": StoredSource([Shard("b", 2500, 3, 0, "")], [0, 0, 0, 2, 1]),
         },
-        "validation": {"web": Source([Shard("c", 100, 2, 0, "")], [0, 0, 2])},
+        "validation": {"web": StoredSource([Shard("c", 100, 2, 0, "")], [0, 0, 2])},
     },
     tokenizer_name="org/tokenizer",
     vocab_size=50_257,

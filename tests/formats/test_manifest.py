@@ -6,12 +6,12 @@ import pytest
 
 from tokenmill import DataError
 from tokenmill.formats import manifest as module
-from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, Source
+from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, StoredSource
 
 SHARD = Shard("train/web/0000/0000000-00000", 10, 2, 33, "ab" * 8)
 MANIFEST = Manifest(
     "uint16",
-    {"train": {"web": Source([SHARD], [0, 0, 0, 2])}},
+    {"train": {"web": StoredSource([SHARD], [0, 0, 0, 2])}},
     vocab_size=50,
     eos_id=3,
     weights={"web": "1/3"},
@@ -25,7 +25,7 @@ def parse_manifest(data, location):
 
 
 def with_shard(**changes):
-    return replace(MANIFEST, splits={"train": {"web": Source([SHARD._replace(**changes)])}})
+    return replace(MANIFEST, splits={"train": {"web": StoredSource([SHARD._replace(**changes)])}})
 
 
 def test_it_reads_back_however_an_editor_saved_it():

@@ -18,7 +18,7 @@ from tokenmill.documents import ReadReport
 from tokenmill.documents.documents import Documents
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.built import built_corpus
-from tokenmill.formats.manifest import MANIFEST, Manifest, Source, read_manifest
+from tokenmill.formats.manifest import MANIFEST, Manifest, StoredSource, read_manifest
 from tokenmill.report import progress
 from tokenmill.splits import TRAIN, is_held_out
 from tokenmill.storage.checksums import digest
@@ -81,12 +81,12 @@ def publish_reserve(build: Build, outcomes: Sequence[Outcome]) -> None:
     """Write the reserve's manifest, and remove the shards that ran ahead of a budget."""
     if not _has_reserve(build):
         return
-    splits: dict[str, dict[str, Source]] = {}
+    splits: dict[str, dict[str, StoredSource]] = {}
     for outcome in outcomes:
         for dest, shards in outcome.shards.items():
             if shards and is_reserve(dest.split):
                 inside = [shard._replace(path=_inside(shard.path)) for shard in shards]
-                source = Source(inside, outcome.lengths[dest])
+                source = StoredSource(inside, outcome.lengths[dest])
                 splits.setdefault(_inside(dest.split), {})[dest.source] = source
     info = build.info
     manifest = Manifest(

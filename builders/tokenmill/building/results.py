@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, replace
 from tokenmill.building.build import Build
 from tokenmill.building.feed import Destination, is_reserve
 from tokenmill.building.task import Drops
-from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, Source, add_histograms
+from tokenmill.formats.manifest import (
+    Input,
+    InputFile,
+    Manifest,
+    Shard,
+    StoredSource,
+    add_histograms,
+)
 from tokenmill.splits import TRAIN
 from tokenmill.storage.checksums import digest
 
@@ -43,12 +50,12 @@ def make_manifest(build: Build, outcomes: Sequence[Outcome]) -> Manifest:
     feeds = [feed for feed in build.feeds if not is_reserve(feed.split)]  # its feeds come last
     build, outcomes = replace(build, feeds=feeds), outcomes[: len(feeds)]
     found = {
-        dest: Source(shards, outcome.lengths[dest])
+        dest: StoredSource(shards, outcome.lengths[dest])
         for outcome in outcomes
         for dest, shards in outcome.shards.items()
         if shards and not is_reserve(dest.split)
     }
-    splits: dict[str, dict[str, Source]] = {}
+    splits: dict[str, dict[str, StoredSource]] = {}
     for dest in sorted(found):
         splits.setdefault(dest.split, {})[dest.source] = found[dest]
     drops = [drops for outcome in outcomes for drops in outcome.drops]

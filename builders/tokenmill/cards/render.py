@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tokenmill.cards.quoting import code, fenced, prose, shell_word, table
 from tokenmill.counts import format_bytes
-from tokenmill.formats.manifest import CHAT_TEMPLATE, Manifest, Source
+from tokenmill.formats.manifest import CHAT_TEMPLATE, Manifest, StoredSource
 from tokenmill.report import printable
 from tokenmill.splits import TRAIN
 from tokenmill.storage.hub_address import REPO_ID, HubAddress
@@ -202,7 +202,7 @@ def _usage(
     )
 
 
-def _batch_shape(manifest: Manifest, sources: list[Source]) -> str | None:
+def _batch_shape(manifest: Manifest, sources: list[StoredSource]) -> str | None:
     """Choose the example's batch: 8 rows of 1,024 tokens, or what the smallest source can fill."""
     room = manifest.row_length or min(source.tokens for source in sources) - 1
     if room < 1 or (manifest.row_length and manifest.eos_id is None):

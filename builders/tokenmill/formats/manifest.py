@@ -73,7 +73,7 @@ class Shard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class StoredSource:
     shards: list[Shard]
     # Entry k counts the documents of 2**(k-1) to 2**k - 1 tokens; entry 0, those of none.
     lengths: list[int] = field(default_factory=list)
@@ -123,7 +123,7 @@ class Input:
 @dataclass(frozen=True)
 class Manifest:
     dtype: str
-    splits: dict[str, dict[str, Source]]
+    splits: dict[str, dict[str, StoredSource]]
     verbatim: bool = False  # the input was ids, copied with no EOS added and nothing dropped
     tokenizer_name: str | None = None
     tokenizer: str | None = None  # a hash of its content
@@ -197,7 +197,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Shard | InputFile):
         unused = value._field_defaults.items()  # which version 1 does not have
         return dict(item for item in value._asdict().items() if item not in unused)
-    if isinstance(value, Manifest | Source | Input):
+    if isinstance(value, Manifest | StoredSource | Input):
         return _plain(vars(value))
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
@@ -258,7 +258,7 @@ def _typed(values: dict[str, Any]) -> Manifest:
     values["inputs"] = [Input(**entry) for entry in values["inputs"]]
     for sources in values["splits"].values():
         for name, source in sources.items():
-            sources[name] = Source([Shard(**s) for s in source["shards"]], source["lengths"])
+            sources[name] = StoredSource([Shard(**s) for s in source["shards"]], source["lengths"])
     return Manifest(**values)
 
 

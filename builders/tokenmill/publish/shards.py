@@ -20,7 +20,7 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.built import open_built
 from tokenmill.formats.built_check import check_built
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.manifest import NAME, Manifest, Source, shard_path
+from tokenmill.formats.manifest import NAME, Manifest, StoredSource, shard_path
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.shard_writer import first_outside, id_limit
 from tokenmill.report import log
@@ -110,7 +110,7 @@ def within_folder_limit(manifest: Manifest) -> tuple[Manifest, dict[str, str]]:
 def _renumbered(manifest: Manifest) -> Manifest:
     """Give each shard a unit number of its own, which puts at most a thousand in a folder."""
 
-    def renumber(split: str, name: str, source: Source) -> Source:
+    def renumber(split: str, name: str, source: StoredSource) -> StoredSource:
         paths = (shard_path(split, name, number, 0) for number in range(len(source.shards)))
         return replace(source, shards=[shard._replace(path=next(paths)) for shard in source.shards])
 

@@ -13,7 +13,7 @@ import numpy as np
 from tokenmill.errors import TokenmillError
 from tokenmill.formats.concat import Concat, joint_info
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.manifest import Source
+from tokenmill.formats.manifest import StoredSource
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.formats.view import ViewSource
 from tokenmill.formats.zarr.array import ZarrTokens
@@ -39,7 +39,7 @@ def summarise(corpus: Corpus, tokenizer: Any = None) -> dict[str, Any]:
         sources = corpus.sources(split)
         counts = {name: _counts([tokens]) for name, tokens in sources.items()}
         for name, tokens in sources.items():
-            if isinstance(stored := _stored(corpus, split, name), Source):
+            if isinstance(stored := _stored(corpus, split, name), StoredSource):
                 counts[name]["text_bytes"] = stored.text_bytes
             if tokens.mask is not None:
                 counts[name]["target_share"] = _target_share(tokens.mask, stored)
@@ -66,16 +66,16 @@ def summarise(corpus: Corpus, tokenizer: Any = None) -> dict[str, Any]:
     }
 
 
-def _stored(corpus: Corpus, split: str, name: str) -> Source | ViewSource | None:
+def _stored(corpus: Corpus, split: str, name: str) -> StoredSource | ViewSource | None:
     """Look one source up in the manifest, if there is one."""
     if corpus.view and split in corpus.view.splits:
         return corpus.view.splits[split][name]
     return corpus.origin.splits[split][name] if corpus.origin else None
 
 
-def _target_share(mask: Tokens, stored: Source | ViewSource | None) -> float:
+def _target_share(mask: Tokens, stored: StoredSource | ViewSource | None) -> float:
     """Return the share of tokens that are targets: from the manifest, or else from a sample."""
-    if isinstance(stored, Source):
+    if isinstance(stored, StoredSource):
         return stored.target_tokens / (stored.tokens or 1)
     size = min(len(mask), _SCANNED * 16 // _RUNS)
     starts = range(0, len(mask), max(size, len(mask) // _RUNS, 1))
