@@ -18,7 +18,7 @@ from tokenmill.parallel.records import Sections, records_for
 from tokenmill.parallel.units import Spread, Step, map_units
 from tokenmill.ragged import Ragged
 from tokenmill.storage.checksums import digest
-from tokenmill.tokens.blocks import BLOCK_TOKENS, Block, Side
+from tokenmill.tokens.blocks import BLOCK_TOKENS, DocumentBlock, Side
 from tokenmill.tokens.cutting import DocumentRange, fingerprint, scan_units
 
 _STRIDE, _ANCHOR = 8, 24
@@ -108,7 +108,7 @@ class TextIndex:
                 self._in_long(block) if len(block.ids) > 2 * WINDOW else self._in_block(block)
             )
 
-    def _in_long(self, block: Block) -> list[Leak]:
+    def _in_long(self, block: DocumentBlock) -> list[Leak]:
         """Search a block of one long document in overlapping windows, to keep memory bounded."""
         firsts: dict[int, Leak] = {}
         overlap = WINDOW // 4 + 8 * max(map(len, self._texts))
@@ -118,7 +118,7 @@ class TextIndex:
                 firsts.setdefault(leak.text, leak._replace(offset=start + leak.offset))
         return sorted(firsts.values())
 
-    def _in_block(self, block: Block) -> list[Leak]:
+    def _in_block(self, block: DocumentBlock) -> list[Leak]:
         folded = self._folder(block.ids, block.bounds)
         firsts: dict[tuple[int, int], int] = {}
         text = folded.values.data

@@ -25,7 +25,7 @@ from tokenmill.parallel.records import Record, Sections, records_for
 from tokenmill.parallel.units import Spread, Step, map_units
 from tokenmill.tokenizer import TokenizerSpec
 from tokenmill.tokenizer.decoding import body_ranges
-from tokenmill.tokens.blocks import Block, Side
+from tokenmill.tokens.blocks import DocumentBlock, Side
 from tokenmill.tokens.cutting import UNIT_TOKENS, DocumentRange, fingerprint, scan_units
 
 _VERSION = 3  # of the entries; raise it with any change to a hash, to folding or to shingles
@@ -132,7 +132,7 @@ def hash_unit(job: Hashing, unit: HashedUnit) -> Sections:
     return key_ranges.sections_of(parts, job.section_bits(unit))
 
 
-def _exact_entries(block: Block, mask: Ids | None, spec: TokenizerSpec | None) -> Entries:
+def _exact_entries(block: DocumentBlock, mask: Ids | None, spec: TokenizerSpec | None) -> Entries:
     """Hash the ids of each document that is not empty, and its mask if that hides any."""
     (numbers,) = (block.stops > block.starts).nonzero()
     edges = block.starts[numbers].tolist(), block.stops[numbers].tolist()
@@ -151,7 +151,7 @@ def _exact_entries(block: Block, mask: Ids | None, spec: TokenizerSpec | None) -
 
 
 def _band_entries(
-    source: HashedSource, block: Block, mask: Ids | None, bands: Bands, exact: Entries
+    source: HashedSource, block: DocumentBlock, mask: Ids | None, bands: Bands, exact: Entries
 ) -> Entries:
     """Sketch the first of each set of exact copies in the block, if it has a shingle."""
     from tokenmill.curate.shingles import shingle

@@ -20,7 +20,7 @@ from tokenmill.formats.agreement import refuse_mixed_tokenizers
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.report import progress
 from tokenmill.storage import pool
-from tokenmill.tokens.blocks import Block, Side
+from tokenmill.tokens.blocks import DocumentBlock, Side
 
 _THREADS = min(4, cores())  # each holds a block, and numpy releases the GIL
 
@@ -48,10 +48,10 @@ class _Table(Protocol):
     def places(self, entries: Offsets) -> Offsets:
         """Return the offset at which each entry lies in the table's side."""
 
-    def first_matches(self, block: Block) -> _Pairs:
+    def first_matches(self, block: DocumentBlock) -> _Pairs:
         """Return the block's documents that match, and an entry for each."""
 
-    def all_matches(self, block: Block, seen: NDArray[np.bool_]) -> _Pairs:
+    def all_matches(self, block: DocumentBlock, seen: NDArray[np.bool_]) -> _Pairs:
         """Return the ascending offsets in the block that match, and an entry for each."""
 
 
@@ -118,7 +118,9 @@ def _keep_shared(table: _Table, other: Side) -> Offsets:
     return places
 
 
-def _scan(side: Side, match: Callable[[Block], _Pairs]) -> Iterator[tuple[Block, _Pairs]]:
+def _scan(
+    side: Side, match: Callable[[DocumentBlock], _Pairs]
+) -> Iterator[tuple[DocumentBlock, _Pairs]]:
     """Yield each block in order, with its matches, which threads work out a few blocks ahead."""
     matched = pool.ahead(lambda block: (block, match(block)), side.blocks(), _THREADS)
     with progress("scanning", len(side.tokens)) as advance:

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.formats.protocol import Offsets
-from tokenmill.tokens.blocks import Block, Side
+from tokenmill.tokens.blocks import DocumentBlock, Side
 
 _SHORT = 64  # below this many ids, a Python call for each document would cost more than its ids
 _FACTORS = np.array([xxh3_64_intdigest(bytes([i])) for i in range(_SHORT)], np.uint64)
 
 
-def hash_bodies(block: Block) -> NDArray[np.uint64]:
+def hash_bodies(block: DocumentBlock) -> NDArray[np.uint64]:
     """Hash each document's body: a long one by xxh3, and the short ones together, as sums."""
     lengths = block.stops - block.starts
     hashes = np.zeros(len(lengths), np.uint64)
@@ -60,7 +60,7 @@ class DocumentTable:
         found: Offsets = self._rows[1, entries]
         return found
 
-    def first_matches(self, block: Block) -> tuple[Offsets, Offsets]:
+    def first_matches(self, block: DocumentBlock) -> tuple[Offsets, Offsets]:
         hashes = hash_bodies(block).view(np.int64)
         order, low = np.argsort(hashes), np.empty_like(hashes)
         low[order] = np.searchsorted(self._rows[0], hashes[order])  # in order, it stays in cache
@@ -77,6 +77,6 @@ class DocumentTable:
         documents, entries = np.array(found, np.int64).reshape(-1, 2).T
         return documents, entries
 
-    def all_matches(self, block: Block, seen: NDArray[np.bool_]) -> tuple[Offsets, Offsets]:
+    def all_matches(self, block: DocumentBlock, seen: NDArray[np.bool_]) -> tuple[Offsets, Offsets]:
         documents, entries = self.first_matches(block)
         return block.starts[documents], entries

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.formats.protocol import Ids, Offsets
-from tokenmill.tokens.blocks import Block, Side
+from tokenmill.tokens.blocks import DocumentBlock, Side
 
 MAX_NGRAM = 4096
 
@@ -100,7 +100,7 @@ class RunTable:
     def places(self, entries: Offsets) -> Offsets:
         return (self._keys[entries] & self._low).view(np.int64)
 
-    def first_matches(self, block: Block) -> tuple[Offsets, Offsets]:
+    def first_matches(self, block: DocumentBlock) -> tuple[Offsets, Offsets]:
         """Return each document that shares a run, and the entry of its first such run.
 
         All the runs of a copy pass the filter, and one match is enough. So a document's runs are
@@ -120,7 +120,7 @@ class RunTable:
         matched = np.flatnonzero(found >= 0)
         return matched, found[matched]
 
-    def all_matches(self, block: Block, seen: NDArray[np.bool_]) -> tuple[Offsets, Offsets]:
+    def all_matches(self, block: DocumentBlock, seen: NDArray[np.bool_]) -> tuple[Offsets, Offsets]:
         """Return the offset and entry of each run that the table holds and is not yet `seen`."""
         runs, pairs = _runs(block.ids, self._n), [np.empty((2, 0), np.int64)]
         for offsets, hashes in self._proposals(block):
@@ -129,7 +129,7 @@ class RunTable:
         offsets, entries = np.concatenate(pairs, axis=1)
         return offsets, entries
 
-    def _inside(self, block: Block) -> NDArray[np.bool_]:
+    def _inside(self, block: DocumentBlock) -> NDArray[np.bool_]:
         """Say whether the run at each offset lies within one body."""
         ends = np.maximum(block.stops - self._n + 1, block.starts)
         edges = np.append(np.column_stack([block.starts, ends]).ravel(), len(block.ids))
@@ -167,7 +167,7 @@ class RunTable:
             bits[first : first + len(packed)] |= packed
         return bits
 
-    def _proposals(self, block: Block) -> Iterator[tuple[Offsets, Hashes]]:
+    def _proposals(self, block: DocumentBlock) -> Iterator[tuple[Offsets, Hashes]]:
         """Yield the ascending offsets and the hashes of the runs that pass the filter."""
         inside, step = self._inside(block), 1 << _SLICE_BITS
         for low in range(0, len(block.ids) - self._n + 1, step):

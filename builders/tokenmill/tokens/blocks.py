@@ -21,7 +21,7 @@ BLOCK_TOKENS = 1 << 20
 MAX_UNDELIMITED = 1 << 27
 
 
-class Block(NamedTuple):
+class DocumentBlock(NamedTuple):
     first: int  # the number of its first document
     offset: int  # where it starts in the sequence; the arrays below count from here
     ids: Ids
@@ -43,7 +43,7 @@ class Side:
         ids: Ids = self.tokens[start:stop].astype(self.dtype, copy=False)
         return ids
 
-    def blocks(self, first: int = 0, last: int | None = None) -> Iterator[Block]:
+    def blocks(self, first: int = 0, last: int | None = None) -> Iterator[DocumentBlock]:
         """Yield the blocks of all documents or, if there is an index, of `first` to `last - 1`."""
         tokens = self.tokens
         offset = int(tokens.bounds(first, first)[0]) if first else 0
@@ -54,8 +54,8 @@ class Side:
             yield self._block(first, offset, ids, bounds)
             first, offset = first + len(bounds) - 1, offset + len(ids)
 
-    def _block(self, first: int, offset: int, ids: Ids, bounds: Offsets) -> Block:
-        return Block(first, offset, ids, bounds, *body_ranges(ids, bounds, self.eos_id))
+    def _block(self, first: int, offset: int, ids: Ids, bounds: Offsets) -> DocumentBlock:
+        return DocumentBlock(first, offset, ids, bounds, *body_ranges(ids, bounds, self.eos_id))
 
     def _by_index(self, first: int, last: int | None) -> Iterator[tuple[Ids, Offsets]]:
         for _, bounds in scan_bounds(self.tokens, first, last):
