@@ -84,7 +84,7 @@ def test_a_forked_child_runs_again_what_was_running(gate):
 
 
 def test_a_task_that_has_ended_is_not_running_while_a_second_waiter_wakes():
-    task = pool.Task(lambda: 7)
+    task = pool.Call(lambda: 7)
     task.result()
     with task._lock():
         assert task.cancel()

@@ -61,7 +61,7 @@ class _OpenShard:
             write = self.stack.enter_context(storage.atomic_write(f"{self._stem}.bin")).write
         self.stack.callback(self._wait)
         self.writer = ShardWriter(path, build.info.dtype, write)
-        self._writing: pool.Task[None] | None = None
+        self._writing: pool.Call[None] | None = None
         self._tables: list[Offsets] = []
 
     def write(self, ids: Ids) -> None:

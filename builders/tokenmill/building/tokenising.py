@@ -87,7 +87,7 @@ class Tokeniser:
             work.update(own)
             return batch, done
 
-        started: deque[pool.Task[tuple[Routed, Done, Counter[str]]]] = deque()
+        started: deque[pool.Call[tuple[Routed, Done, Counter[str]]]] = deque()
         try:
             for batch in batches:
                 if is_early := self._threads != 1 and 0 < batch.nbytes() <= _LARGEST_TOGETHER:

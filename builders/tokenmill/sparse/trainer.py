@@ -32,7 +32,7 @@ class _BatchQueue:
         self._step = 0
         self._closed = False
         self._process, self._lock = os.getpid(), threading.Lock()
-        self._ahead: dict[int, pool.Task[Any]] = {}
+        self._ahead: dict[int, pool.Call[Any]] = {}
 
     def _make(self, step: int) -> Any:
         first = step % self._steps * self._batch_size

@@ -27,7 +27,7 @@ _MOST_HINTS = 4096
 _IDLE_SECONDS = 0.5
 
 
-class Task(Generic[T]):
+class Call(Generic[T]):
     """A call that runs once, with the context variables of whoever made it."""
 
     # A generator that cancels its tasks may be closed after Python has emptied this module.
@@ -87,16 +87,16 @@ class Task(Generic[T]):
 class _Threads:
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())
-        self._needed: collections.deque[Task[Any]] = collections.deque()
-        self._hints: collections.OrderedDict[Hashable, Task[Any]] = collections.OrderedDict()
+        self._needed: collections.deque[Call[Any]] = collections.deque()
+        self._hints: collections.OrderedDict[Hashable, Call[Any]] = collections.OrderedDict()
         self._threads = self._busy = self._busy_with_hints = 0
 
-    def add_needed(self, task: Task[Any]) -> None:
+    def add_needed(self, task: Call[Any]) -> None:
         with self._changed:
             self._needed.append(task)
             self._wake()
 
-    def add_hint(self, task: Task[T], key: Hashable, urgent: bool) -> Task[T]:
+    def add_hint(self, task: Call[T], key: Hashable, urgent: bool) -> Call[T]:
         with self._changed:
             if key not in self._hints or self._hints[key].done():
                 if len(self._hints) >= _MOST_HINTS:
@@ -148,18 +148,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 
 
-def submit(call: Callable[[], T]) -> Task[T]:
+def submit(call: Callable[[], T]) -> Call[T]:
     """Start work whose result will be asked for."""
-    _pool.add_needed(task := Task(call))
+    _pool.add_needed(task := Call(call))
     return task
 
 
-def hint(call: Callable[[], T], key: Hashable = None, *, urgent: bool = False) -> Task[T]:
+def hint(call: Callable[[], T], key: Hashable = None, *, urgent: bool = False) -> Call[T]:
     """Do work in the background if there is time. A failure shows only in `result`.
 
     If a hint with this `key` is waiting already, that one is returned. `urgent` goes first.
     """
-    task = Task(call)
+    task = Call(call)
     return _pool.add_hint(task, task if key is None else key, urgent)
 
 

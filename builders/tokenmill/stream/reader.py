@@ -16,7 +16,7 @@ import numpy as np
 from tokenmill.formats.protocol import Ids
 from tokenmill.memory import retain_freed_memory
 from tokenmill.report import log
-from tokenmill.storage.pool import Task
+from tokenmill.storage.pool import Call
 from tokenmill.storage.read_ahead import ScatteredReads
 from tokenmill.stream.batches import (
     IGNORE,
@@ -75,7 +75,7 @@ class _Bundle(NamedTuple):
 
     steps: range
     numbers: Numbers  # each batch's `source`
-    shares: Task[list[list[_ReadRows]]]  # by step
+    shares: Call[list[list[_ReadRows]]]  # by step
 
 
 def _wait(parts: list[_Part], fetches: list[Fetch]) -> list[list[_ReadRows]]:
@@ -210,7 +210,7 @@ class BatchReader:
             return self._start(step, 0)  # a cache is sized for one step, and the next
         fetches = [part.fetcher.start(part.rows) for part in parts]
         numbers = picks.numbers[picks.slots[_among(picks, steps)]]
-        bundle = _Bundle(steps, numbers, Task(partial(_wait, parts, fetches)))
+        bundle = _Bundle(steps, numbers, Call(partial(_wait, parts, fetches)))
         self._started.update(dict.fromkeys(steps, bundle))
         return bundle
 

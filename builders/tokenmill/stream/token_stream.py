@@ -194,7 +194,7 @@ class TokenStream:
         """
         if self._has_ended:
             raise second_loop_error(self.steps)
-        tasks: dict[int, pool.Task[Batch]] = {}
+        tasks: dict[int, pool.Call[Batch]] = {}
         order = self._order
         try:
             while steps := self._steps_from(self._step)[: depth + 1]:

@@ -36,9 +36,9 @@ _IMPORTED_BY = os.getpid()
 T = TypeVar("T")
 
 
-def beside(call: Callable[[], T], texts: Ragged) -> pool.Task[T]:
+def beside(call: Callable[[], T], texts: Ragged) -> pool.Call[T]:
     """Work on `texts` that fills the gaps in the engine's use of the cores, if there is enough."""
-    return pool.submit(call) if len(texts.values) >= _WORTH_A_THREAD else pool.Task(call)
+    return pool.submit(call) if len(texts.values) >= _WORTH_A_THREAD else pool.Call(call)
 
 
 def import_soon() -> None:

@@ -43,10 +43,10 @@ class _DecodeQueue:
     """Hands the pool a few decodes at a time, since each holds its chunk twice over."""
 
     def __init__(self, threads: int) -> None:
-        self._tasks: deque[pool.Task[None]] = deque()
+        self._tasks: deque[pool.Call[None]] = deque()
         self._lock, self._idle = threading.Lock(), threads
 
-    def add(self, tasks: list[pool.Task[None]], first: bool = False) -> None:
+    def add(self, tasks: list[pool.Call[None]], first: bool = False) -> None:
         with self._lock:
             if first:
                 self._tasks.extendleft(reversed(tasks))
@@ -71,7 +71,7 @@ class _DecodedRows:
     def __init__(self, ids: Ids, columns: int) -> None:
         self.ids = ids
         self.cost = ids.nbytes + _OVERHEAD * columns
-        self.tasks: dict[int, pool.Task[None]] = {}
+        self.tasks: dict[int, pool.Call[None]] = {}
         self.missing = set(range(columns))
         self.was_read = False
         self.touched = 0
@@ -154,13 +154,13 @@ class Blocks:
 
     def _start(
         self, array: ChunkedArray, number: int, columns: Iterable[int], hint: bool
-    ) -> dict[int, pool.Task[None]]:
+    ) -> dict[int, pool.Call[None]]:
         """Start decoding the missing `columns`, and return their tasks. Hints queue last."""
         block = self._blocks[array.key, number]
         wanted = [column for column in columns if column in block.missing]
         new = [column for column in wanted if column not in block.tasks]
         for column in new:
-            block.tasks[column] = pool.Task(partial(array.fill, number, block.ids, column))
+            block.tasks[column] = pool.Call(partial(array.fill, number, block.ids, column))
         tasks = {column: block.tasks[column] for column in (new if hint else wanted)}
         queue = self._remote if array.remote else self._local
         queue.add([task for task in tasks.values() if not task.done()], first=not hint)

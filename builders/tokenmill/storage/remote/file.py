@@ -37,7 +37,7 @@ class _Segment:
         self.following: _Segment | None = None
         self.cancel = threading.Event()
         call = functools.partial(fetch, file, start, stop, self.cancel)
-        self.download: pool.Task[bytes] | None = pool.submit(call)  # until it is dropped
+        self.download: pool.Call[bytes] | None = pool.submit(call)  # until it is dropped
 
     def __len__(self) -> int:
         return self.stop - self.start
