@@ -192,4 +192,5 @@ def test_ray_keeps_columns_and_masks_and_hashes_for_dedup(cluster, cli, tmp_path
         cli("build", path, *flags, "--out", tmp_path / home / "data", *where)
         said = cli("dedup", tmp_path / home / "data", "--out", tmp_path / home / "view", *where)
         assert "(duplicate)" in said.stdout
+        assert cli("verify", tmp_path / home / "view", *where).stdout.startswith("ok")
     assert published(tmp_path / "here") == published(tmp_path / "there")

@@ -101,6 +101,25 @@ def test_copies_add_up_over_two_runs_and_survive_a_build(tok, tmp_path):
     assert chosen.documents == {"default": 2}
 
 
+def test_near_copies_of_test_files_go_though_no_split_stores_those(tok, tmp_path):
+    test, validation = prose(100), prose(100)
+    texts = [edited(test), prose(100), validation.upper()]
+    data = build(tmp_path, tok, texts, validation=[validation], test=[test])
+    view = tokenmill.dedup(data, tmp_path / "view")
+    twins = [(row["document"], row["twin_split"], row["twin_document"]) for row in removed(view)]
+    assert twins == [(0, "held-out", None), (2, "validation", 0)]
+    tokenmill.inspect(view, html=tmp_path / "page.html")
+
+
+def test_a_copy_is_found_among_any_number_of_like_conversations(tmp_path):
+    system, questions = prose(1000), [prose(3) for _ in range(100)]
+    given = [chats.chat(q, "B", system=system) for q in [*questions, *map(str.upper, questions)]]
+    path = builds.write_jsonl(tmp_path / "chats.jsonl", given, "messages")
+    tokenizer = chats.chat_tokenizer(chats.CHATML)
+    data = tokenmill.build(path, tmp_path / "data", tokenizer, messages="messages", val_ratio=0)
+    assert gone(tokenmill.dedup(data, tmp_path / "view")) == {100 + n: n for n in range(100)}
+
+
 @pytest.mark.parametrize(
     "template",
     [chats.CHATML, chats.CHATML.replace("\n", " ").replace("\\n", " ")],

@@ -10,7 +10,11 @@ _MOST_MISSED = 0.02  # of the pairs that are just at the threshold
 
 @dataclass(frozen=True)
 class Bands:
-    """Two documents are compared if their sketches agree in all `rows` bins of any one band."""
+    """Two documents are compared if their sketches agree in all `rows` bins of any one band.
+
+    One more band is a hash of all the shingles. So documents that fold to the same words are always
+    compared, even among so many pages of one template that the other buckets are full.
+    """
 
     rows: int
 
@@ -21,4 +25,4 @@ class Bands:
         return cls(max(rows for rows in missed if missed[rows] <= _MOST_MISSED))
 
     def __len__(self) -> int:
-        return BINS // self.rows
+        return BINS // self.rows + 1

@@ -125,17 +125,19 @@ def _band_keys(
 ) -> None:
     bins, others = np.empty_like(factors), np.empty_like(factors)
     for number in range(len(keys)):
-        _sketch(first[first_offsets[number] : first_offsets[number + 1]], factors, bins)
+        own = first[first_offsets[number] : first_offsets[number + 1]]
+        _sketch(own, factors, bins)
         more = second[second_offsets[number] : second_offsets[number + 1]]
         if len(more):
             _sketch(more, factors, others)
             for k in range(1, len(bins), 2):
                 bins[k] = others[k]
-        for band in range(keys.shape[1]):
+        for band in range(keys.shape[1] - 1):
             key = np.uint64(band)
             for value in bins[band * rows : (band + 1) * rows]:
                 key = key * _ODD + value
             keys[number, band] = _mixed(key + _mixed(band))
+        keys[number, -1] = _mixed(_mixed(own.sum()) + more.sum())
 
 
 @compiled
