@@ -23,6 +23,7 @@ def drive() -> None:
     from tokenmill.building.results import Outcome, make_manifest
     from tokenmill.building.schedule import run_feeds
     from tokenmill.building.spec import BuildSpec
+    from tokenmill.building.widening import KnownTypes
     from tokenmill.cards import render_card
     from tokenmill.formats.manifest import InputFile, Shard, shard_path
     from tokenmill.recipes import Group
@@ -48,7 +49,9 @@ def drive() -> None:
     files = tuple(storage.File(f"/{name}", name, documents.UNIT_BYTES, "0") for name in names)
     options = documents.ReadOptions()
     group = Group("web", {"web": ()}, None, options, files, None, False, None, None, None, ())
-    build = make_build(BuildSpec(tokenizer="openai-community/gpt2"), file_feeds([group]), None)
+    build = make_build(
+        BuildSpec(tokenizer="openai-community/gpt2"), file_feeds([group], KnownTypes()), None
+    )
     assert len(build.feeds[0].units) == UNITS
     save_plan(str(OUT), make_plan(build))
     planned = time.perf_counter()

@@ -12,11 +12,14 @@ from tokenmill.building.bos import as_begun
 from tokenmill.building.build import Build
 from tokenmill.building.estimate import estimate
 from tokenmill.building.inputs import is_recipe, open_inputs
-from tokenmill.building.run import pinned_revisions, resume_swap, run_build
+from tokenmill.building.plan import Plan
+from tokenmill.building.run import resume_swap, resumed_plan, run_build
 from tokenmill.building.spec import SHARD_TOKENS, VAL_RATIO, BuildSpec
 from tokenmill.building.summary import BuildResult
+from tokenmill.building.widening import KnownTypes
 from tokenmill.counts import Count
 from tokenmill.documents import ReadOptions
+from tokenmill.documents.kept import ColumnsOutgrown
 from tokenmill.errors import UsageError
 from tokenmill.hf.load import is_loader, loader_name
 from tokenmill.report import flag, log
@@ -93,14 +96,41 @@ def build(
     swapped = not dry_run and resume_swap(folder)
     replacing = overwrite and not swapped
     begun = spec if replacing else as_begun(spec, folder)
-    ready = prepare(begun, folder, pinned_revisions(folder, replacing))
+    ready = _prepare_to_resume(begun, folder, resumed_plan(folder, replacing))
     if begun is not spec and _omits_bos(ready):
         log.warning(
             "%s was begun with no BOS, and stays so. Pass --overwrite to follow the tokenizer's "
             "template, or --no-bos to keep it without this note.",
             storage.public(folder),
         )
-    return estimate(ready, folder) if dry_run else run_build(ready, folder, swapped)
+    return estimate(ready, folder) if dry_run else _run_widening(begun, ready, folder, swapped)
+
+
+def _prepare_to_resume(spec: BuildSpec, out: str, plan: Plan | None) -> Build:
+    """Prepare a build with the commits of `plan`, and with its types if the files are the same."""
+    revisions = plan.revisions if plan else {}
+    if plan and (known := KnownTypes.recorded(plan.inputs)).by_input:
+        ready = prepare(replace(spec, known_types=known), out, revisions)
+        sizes = {(file.name, file.size) for feed in ready.feeds for file in feed.files}
+        if all(file[:2] in sizes for files in plan.files for file in files):
+            return ready
+    return prepare(replace(spec, known_types=KnownTypes(thorough=bool(spec.part))), out, revisions)
+
+
+def _run_widening(spec: BuildSpec, ready: Build, out: str, swapped: bool) -> BuildResult:
+    """Run a build, and start it again with wider columns whenever a row does not fit them."""
+    while True:
+        try:
+            return run_build(ready, out, swapped)
+        except ColumnsOutgrown as error:
+            if ready.spec.part:  # the other parts would go on with the old columns
+                raise
+            log.info("%s. The build starts again with wider columns.", error.cause)
+            known = ready.spec.known_types.after(error)
+        revisions = {
+            repo: commit for feed in ready.feeds for repo, commit in feed.revisions.items()
+        }
+        ready = prepare(replace(spec, known_types=known, overwrite=True), out, revisions)
 
 
 def prepare(spec: BuildSpec, out: str, revisions: Mapping[str, str] | None = None) -> Build:

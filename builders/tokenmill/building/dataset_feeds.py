@@ -279,7 +279,7 @@ def _source_feeds(
                 planned,
                 first.is_text,
                 is_chat=options.messages is not None,
-                settings=settings | keep_settings(tuple(first.kept.columns.items()), kept),
+                settings=settings | keep_settings(first.kept),
                 kept=kept | {INPUT_ROW: pa.int64()} if keep else {},
                 in_memory=True,
                 hashed_validation=first.is_text and VALIDATION not in units,
@@ -289,13 +289,13 @@ def _source_feeds(
 
 
 def dataset_feeds(
-    datasets: Mapping[str, Any], options: ReadOptions, keep: Keep, known: KnownTypes | None = None
+    datasets: Mapping[str, Any], options: ReadOptions, keep: Keep, known: KnownTypes
 ) -> list[Feed]:
     """Make feeds for datasets by source. A `DatasetDict` keeps its splits."""
     feeds = [
         feed
         for source, value in datasets.items()
-        for feed in _source_feeds(source, value, options, keep, known or KnownTypes())
+        for feed in _source_feeds(source, value, options, keep, known)
     ]
     if not feeds:
         raise DataError(f"There are no rows in {_NAME}.")

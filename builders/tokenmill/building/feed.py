@@ -20,7 +20,7 @@ import pyarrow as pa
 from tokenmill.building.spec import VAL_TOKENS, BuildSpec
 from tokenmill.documents import ReadReport
 from tokenmill.documents.documents import Documents
-from tokenmill.documents.kept import Keep
+from tokenmill.documents.kept import KeptFields
 from tokenmill.documents.reading import Render
 from tokenmill.errors import UsageError
 from tokenmill.formats.manifest import Input, InputFile
@@ -121,9 +121,10 @@ class Feed:
         return any(cap is not None for cap in self.caps.values())
 
 
-def keep_settings(keep: Keep, types: Mapping[str, pa.DataType]) -> dict[str, Any]:
-    """Describe the kept fields, which a rerun must not change. `types` are by column."""
-    return {"keep": [f"{name}={field} ({types[name]})" for name, field in keep]} if keep else {}
+def keep_settings(kept: KeptFields) -> dict[str, Any]:
+    """Record the kept columns and their types, which a rerun must not change."""
+    columns = [f"{name}={field} ({kept[name]})" for name, field in kept.columns.items()]
+    return {"keep": columns} if kept.is_wanted else {}
 
 
 def mask_settings(fields: Sequence[str]) -> dict[str, Any]:

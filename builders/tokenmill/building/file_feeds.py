@@ -1,7 +1,6 @@
 """Feeds from files of documents, be they text or a column of ids."""
 
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from typing import Any
@@ -11,10 +10,12 @@ import xxhash
 
 from tokenmill import documents, storage
 from tokenmill.building.feed import Feed, Unit, by_split, in_reserve, keep_settings, mask_settings
+from tokenmill.building.widening import KnownTypes, naming_input
 from tokenmill.documents import Filter, ReadOptions, ReadReport
-from tokenmill.documents.documents import MASK, TURNS, Documents
-from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, PLACES, Keep, wide_type
+from tokenmill.documents.documents import Documents
+from tokenmill.documents.kept import INPUT_FILE, INPUT_ROW, ColumnsOutgrown, KeptFields
 from tokenmill.documents.reading import Render
+from tokenmill.documents.survey import survey_pieces, survey_sources
 from tokenmill.documents.units import LineCounter
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import Input, InputFile
@@ -30,12 +31,12 @@ _Batches = Generator[dict[str, Documents], None, None]
 
 @dataclass(frozen=True)
 class _FileUnit(Unit):
-    unit: documents.Unit
+    unit: documents.PieceRun
     options: ReadOptions
     selections: Mapping[str, tuple[Filter, ...]]
     id_field: str | None
-    keep: Keep
-    types: Mapping[str, pa.DataType]  # of the kept fields
+    input: str  # the name of the input that it is part of
+    kept: KeptFields
     lines: LineCounter | None  # only in the driver, and only if rows are numbered
     render: Render | None = None
 
@@ -58,20 +59,19 @@ class _FileUnit(Unit):
             report,
             self.selections,
             ids=self.id_field,
-            keep=self.types,
-            places=bool(self.keep),
+            keep=self.kept,
+            places=self.kept.is_wanted,
             render=self.render,
         )
-        return self._renamed(batches) if self.keep else batches
-
-    def _renamed(self, batches: _Batches) -> _Batches:
-        names = [*self.keep, *PLACES.items(), (MASK, MASK), (TURNS, TURNS)]
-        with closing(batches):
-            for batch in batches:
-                for source, found in batch.items():
-                    columns = {n: found.columns[f] for n, f in names if f in found.columns}
-                    batch[source] = replace(found, columns=columns)
-                yield batch
+        with naming_input(self.input, self.kept):
+            try:
+                yield from batches
+            except ColumnsOutgrown as error:
+                # Learn all that this unit needs, so that the build starts again only once for it.
+                kept = self.kept.widened(error.types)
+                kept = survey_pieces(self.unit.pieces, self.options, kept, self.id_field)
+                error.types = kept.types
+                raise
 
     def rendering(self, render: Render) -> Unit:
         return replace(self, render=render)
@@ -103,24 +103,30 @@ def stated_weights(groups: Sequence[Group]) -> dict[str, Fraction] | None:
     return {name: w for group in groups for name, w in (group.weights or {}).items()}
 
 
-def file_feeds(groups: Sequence[Group]) -> list[Feed]:
+def file_feeds(groups: Sequence[Group], known: KnownTypes) -> list[Feed]:
     fields = [documents.id_field(g.train[0], g.options) if g.train else None for g in groups]
     if not any(fields):
-        return [feed for group in groups for feed in _text_feeds(group) + _unused(group, None)]
+        return [
+            feed for group in groups for feed in _text_feeds(group, known) + _unused(group, None)
+        ]
     if not all(fields):
         raise UsageError("Some of these sources hold text and some hold ids. Build them apart.")
     pairs = zip(groups, fields, strict=True)
     return by_split(
-        [feed for group, field in pairs for feed in _id_feeds(group, field) + _unused(group, field)]
+        [
+            feed
+            for group, field in pairs
+            for feed in _id_feeds(group, field, known) + _unused(group, field)
+        ]
     )
 
 
-def _text_feeds(group: Group) -> list[Feed]:
+def _text_feeds(group: Group, known: KnownTypes) -> list[Feed]:
     """Make a feed for each split. Sources that share their files are read together, once."""
-    types = _kept_types(group)
-    feeds = [_feed(group, TRAIN, group.train, group.selections, None, types)]
+    kept = _kept_fields(group, None, known)
+    feeds = [_feed(group, TRAIN, group.train, group.selections, None, kept)]
     if group.holdout:
-        feeds.append(_feed(group, VALIDATION, group.holdout, group.selections, None, types))
+        feeds.append(_feed(group, VALIDATION, group.holdout, group.selections, None, kept))
     return feeds
 
 
@@ -133,11 +139,18 @@ def _unused(group: Group, id_field: str | None) -> list[Feed]:
         return []
     source, bare = next(iter(group.selections)), replace(group, keep=())
     return [
-        _feed(bare, in_reserve("other.files"), group.unused_held_out, {source: ()}, id_field, {})
+        _feed(
+            bare,
+            in_reserve("other.files"),
+            group.unused_held_out,
+            {source: ()},
+            id_field,
+            KeptFields(),
+        )
     ]
 
 
-def _id_feeds(group: Group, field: str | None) -> list[Feed]:
+def _id_feeds(group: Group, field: str | None, known: KnownTypes) -> list[Feed]:
     """Make a feed for each source and split. Names divide the files, as they do token files."""
     if any(group.selections.values()):
         raise UsageError(
@@ -149,25 +162,21 @@ def _id_feeds(group: Group, field: str | None) -> list[Feed]:
         files.setdefault(split or TRAIN, []).append(file)
     for file in group.holdout or ():
         files.setdefault(VALIDATION, []).append(file)
-    types = _kept_types(group)
+    kept = _kept_fields(group, field, known)
     return [
-        _feed(group, split, files[split], {source: ()}, field, types)
+        _feed(group, split, files[split], {source: ()}, field, kept)
         for source in group.selections
         for split in files
     ]
 
 
-def _kept_types(group: Group) -> dict[str, pa.DataType]:
-    """As the first file shows them, widened to hold what the last one shows."""
-    if not (fields := list(dict.fromkeys(field for _, field in group.keep))):
-        return {}
-    first, *others = [file for file in group.train if file.size] or group.train
-    found = {f: [kind] for f, kind in documents.field_types(first, group.options, fields).items()}
-    for file in others[-1:]:
-        with suppress(UsageError, DataError):  # a field may be missing there, and damage skipped
-            for field, kind in documents.field_types(file, group.options, fields).items():
-                found[field].append(kind)
-    return {field: wide_type(*kinds) for field, kinds in found.items()}
+def _kept_fields(group: Group, id_field: str | None, known: KnownTypes) -> KeptFields:
+    sources = [(group.train, group.options), (group.holdout or (), group.options)]
+    return known.settle(
+        group.name,
+        KeptFields.untyped(group.keep),
+        lambda kept: survey_sources(sources, kept, id_field, known.thorough),
+    )
 
 
 def _feed(
@@ -176,7 +185,7 @@ def _feed(
     files: Sequence[File],
     selections: Mapping[str, tuple[Filter, ...]],
     id_field: str | None,
-    types: Mapping[str, pa.DataType],
+    kept: KeptFields,
 ) -> Feed:
     keep = group.keep
     units = documents.plan_units(files, group.options, documents.UNIT_BYTES, numbered=bool(keep))
@@ -184,7 +193,6 @@ def _feed(
     settings = {"text_field": id_field} if id_field else _text_settings(group)
     if id_field:
         settings |= mask_settings(documents.mask_fields(files[0], group.options, id_field))
-    kept = {name: types[field] for name, field in keep}
     origin = Input(
         name=group.name,
         sources=list(group.selections),
@@ -198,14 +206,14 @@ def _feed(
         split,
         list(selections),
         [
-            _FileUnit(unit, group.options, selections, id_field, keep, types, lines)
+            _FileUnit(unit, group.options, selections, id_field, group.name, kept, lines)
             for unit in units
         ],
         is_text=id_field is None,
         files=files,
         is_chat=group.options.messages is not None,
-        settings=settings | keep_settings(keep, kept),
-        kept=kept | {INPUT_FILE: pa.string(), INPUT_ROW: pa.int64()} if keep else {},
+        settings=settings | keep_settings(kept),
+        kept={**kept} | {INPUT_FILE: pa.string(), INPUT_ROW: pa.int64()} if keep else {},
         fixed_order=group.fixed_order,
         revisions=group.revisions,
         hashed_validation=id_field is None and group.holdout is None,

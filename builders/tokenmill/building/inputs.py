@@ -163,7 +163,9 @@ def _from_groups(
 ) -> Build:
     _refuse_eos_id(spec)
     spec, tokenizer = replace(spec, seed=recipe.seed), tokenizer or recipe.tokenizer
-    build = make_build(spec, file_feeds(groups), stated_weights(groups), tokenizer)
+    build = make_build(
+        spec, file_feeds(groups, spec.known_types), stated_weights(groups), tokenizer
+    )
     build = replace(
         build,
         passed_over=[name for group in groups for name in group.passed_over],
@@ -196,10 +198,10 @@ def _from_datasets(spec: BuildSpec, datasets: Mapping[str, Any]) -> Build:
     how = "To train on every row, pass `datasets.concatenate_datasets` of its splits."
     if spec.train_on_all:
         raise UsageError(f"--train-on-all applies to files, not to a Python dataset. {how}")
-    unused = (name for name in _FOR_TEXT_FILES if name != "on_error" or not spec.reading.messages)
+    unused = (name for name in _FOR_TEXT_FILES if name != "on_error")
     _warn_unused(spec, "a dataset's rows", *unused)
     weights = override_weights(spec.weight, list(datasets))
-    feeds = dataset_feeds(datasets, spec.reading, spec.keep)
+    feeds = dataset_feeds(datasets, spec.reading, spec.keep, spec.known_types)
     sized = {feed.origin.name for feed in feeds if feed.split == TRAIN and feed.size}
     if spec.tokens and not weights and len(datasets) > 1 and sized != datasets.keys():
         raise UsageError("An IterableDataset has no size to share --tokens by. Pass weights.")

@@ -41,12 +41,12 @@ def resume_swap(out: str) -> bool:
         return folder.finish_swap(out)
 
 
-def pinned_revisions(out: str, overwrite: bool) -> dict[str, str]:
-    """Return the commits that the build in `out` began on, which a rerun must keep to."""
+def resumed_plan(out: str, overwrite: bool) -> Plan | None:
+    """Load the plan of the work that a run continues, whose commits and types it must keep."""
     plan = load_plan(storage.join(out, folder.ASIDE)) if overwrite else load_plan(out)
     if plan is None and overwrite and is_incomplete(out):
         plan = load_plan(out)
-    return plan.revisions if plan else {}
+    return plan
 
 
 def run_build(build: Build, out: str, swapped: bool) -> BuildResult:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from tokenmill.building.widening import KnownTypes
 from tokenmill.counts import parse_count, parse_part
 from tokenmill.documents import ReadOptions
 from tokenmill.documents.kept import Keep, parse_keep
@@ -42,6 +43,7 @@ class BuildSpec:
     file_splits: Any = None
     eos_id: int | None = None  # of token files that have no index
     keep: Keep = ()
+    known_types: KnownTypes = field(default_factory=KnownTypes)  # no keyword: see `widening`
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     # How much of it, and for which split.

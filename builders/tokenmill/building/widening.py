@@ -29,6 +29,7 @@ class KnownTypes:
         by_input = {
             name: dict(pair for text in settings.get("keep", ()) for pair in _field_and_type(text))
             for name, settings in inputs.items()
+            if "keep" in settings
         }
         return cls(by_input, is_final=True)
 

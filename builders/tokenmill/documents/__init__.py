@@ -12,7 +12,6 @@ from tokenmill.documents.prefetch import read_ahead
 from tokenmill.documents.preview import id_field, mask_fields
 from tokenmill.documents.reader import read_documents, read_lines
 from tokenmill.documents.reading import EncodingError
-from tokenmill.documents.survey import field_types
 from tokenmill.documents.units import UNIT_BYTES, Piece, PieceRun, plan_units
 from tokenmill.documents.validation import split_by_hash
 
@@ -26,7 +25,6 @@ __all__ = [
     "ReadOptions",
     "ReadReport",
     "data_files",
-    "field_types",
     "id_field",
     "mask_fields",
     "plan_units",
@@ -35,5 +33,3 @@ __all__ = [
     "read_lines",
     "split_by_hash",
 ]
-
-Unit = PieceRun

@@ -103,10 +103,3 @@ def parse_keep(given: Any, what: str = "--keep", reserved: Sequence[str] = RESER
         if seen.setdefault(folded, (name, field)) != (name, field):
             raise UsageError(f"{what} makes two columns called {name!r}. Rename one: NAME=FIELD.")
     return tuple(seen.values())
-
-
-PLACES = {INPUT_FILE: INPUT_FILE, INPUT_ROW: INPUT_ROW}
-
-
-def wide_type(*kinds: pa.DataType) -> pa.DataType:
-    return pa.float64() if set(kinds) == {pa.int64(), pa.float64()} else kinds[0]

@@ -56,9 +56,7 @@ def read_documents(
     filters = tuple(dict.fromkeys(test for tests in selections.values() for test in tests))
     options = dataclasses.replace(options, text_field=ids) if ids else options
     held: dict[str, list[Rows]] = {name: [] for name in selections}
-    kept = keep
-    if not isinstance(kept, KeptFields):
-        kept = KeptFields(tuple((name, name) for name in kept or ()), types=kept or {})
+    kept = KeptFields() if keep is None else keep
     size = 0
 
     def take() -> dict[str, Documents]:

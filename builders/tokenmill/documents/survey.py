@@ -6,6 +6,7 @@ hold, the column is widened and they start again, so a survey and a build cannot
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -75,6 +76,14 @@ def survey_sources(
     return kept
 
 
+def survey_pieces(
+    pieces: Sequence[Piece], options: ReadOptions, kept: KeptFields, ids: str | None
+) -> KeptFields:
+    """Widen the columns until they hold every row of these pieces."""
+    options = replace(options, text_field=ids) if ids else options
+    return settle(kept, [functools.partial(_read, p, options, bool(ids), math.inf) for p in pieces])
+
+
 def _whole(files: Iterable[storage.File]) -> list[Piece]:
     return [Piece(file, 0, file.size) for file in files]
 
@@ -109,7 +118,7 @@ def _expansion(file: storage.File) -> int:
     return _COMPRESSION if kinds.named_compressed(file.name) else 1
 
 
-def _read(piece: Piece, options: ReadOptions, ids: bool, share: int, kept: KeptFields) -> None:
+def _read(piece: Piece, options: ReadOptions, ids: bool, share: float, kept: KeptFields) -> None:
     """Read about `share` bytes of a piece. Damage is left for the real reading to report."""
     report, options = ReadReport(), replace(options, on_error="skip")
     reading = Reading(piece, options, report, ids=ids, keep=kept.types, keeps_rest=kept.rest)
@@ -130,11 +139,3 @@ def _rows_and_elements(file: storage.File, options: ReadOptions) -> Iterator[Any
         path = None if options.explode is None else find(options.explode, row)
         if path and isinstance(elements := follow(row, path), list):
             yield from elements
-
-
-def field_types(
-    file: storage.File, options: ReadOptions, names: Sequence[str]
-) -> dict[str, pa.DataType]:
-    return dict(
-        survey_sources([([file], options)], KeptFields.untyped(tuple((n, n) for n in names)))
-    )
