@@ -99,7 +99,7 @@ class SparseStream:
         return number
 
     def locate(self, step: SupportsIndex) -> Offsets:
-        """The numbers of the positions that this rank gets at `step`."""
+        """Give the numbers of the positions that this rank gets at `step`."""
         first = self._checked(step, 0) * self._batch_size
         return self._shuffle.rows(np.arange(first + self._mine.start, first + self._mine.stop))
 
@@ -148,7 +148,7 @@ class SparseStream:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain JSON values, the same on every rank."""
+        """Give the stream's place as plain JSON values, which are the same on every rank."""
         return self._options() | {"rows": self._step * self._batch_size}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
