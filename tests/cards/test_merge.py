@@ -6,12 +6,12 @@ from tokenmill import DataError, TokenmillError
 from tokenmill.cards import ParquetConfig, render_card
 from tokenmill.cards.merge import merge_card, owners_part, split_card
 from tokenmill.cards.render import END
-from tokenmill.formats.manifest import Input, Manifest, Shard, StoredSource
+from tokenmill.formats.manifest import InputRecord, Manifest, Shard, StoredSource
 
 
 def generated(tokens, *configs, license=None):
     splits = {"train": {"a": StoredSource([Shard("a", tokens, 1, 0, "")], [0, 1])}}
-    manifest = Manifest("uint16", splits, inputs=[Input("a", ["a"], license=license)])
+    manifest = Manifest("uint16", splits, inputs=[InputRecord("a", ["a"], license=license)])
     parquet = [
         ParquetConfig(n, ("tokens",), {"train": 1}, {"train": f"{n}/{tokens}"}) for n in configs
     ]

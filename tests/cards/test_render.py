@@ -12,7 +12,7 @@ from tests.support import binpack
 from tests.support.published import REPO, build_mix, byte_tokenizer, files_in
 from tokenmill.cards import ParquetConfig, render_card
 from tokenmill.cards.merge import owners_part
-from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, StoredSource
+from tokenmill.formats.manifest import InputFile, InputRecord, Manifest, Shard, StoredSource
 
 MANIFEST = Manifest(
     "uint16",
@@ -28,8 +28,8 @@ MANIFEST = Manifest(
     eos_id=0,
     weights={"web": "3/5", "code": "2/5"},
     inputs=[
-        Input("web", ["web"], [InputFile("a", 1, "")], [], 14, "org/web", "c0ffee", "odc-by"),
-        Input("code", ["code"], repo="org/code", license="MIT"),
+        InputRecord("web", ["web"], [InputFile("a", 1, "")], [], 14, "org/web", "c0ffee", "odc-by"),
+        InputRecord("code", ["code"], repo="org/code", license="MIT"),
     ],
     dropped={"empty": 4, "null": 0},
     command=["tokenmill", "build", "my texts"],
@@ -94,14 +94,14 @@ def test_the_metadata_is_what_the_hubs_client_reads():
 
 @pytest.mark.parametrize("license", [None, "ask me"])
 def test_no_licence_is_claimed_for_the_whole_unless_every_input_has_a_known_one(license):
-    inputs = [*MANIFEST.inputs, Input("notes", ["web"], license=license)]
+    inputs = [*MANIFEST.inputs, InputRecord("notes", ["web"], license=license)]
     assert DatasetCard(render_card(replace(MANIFEST, inputs=inputs))).data.license is None
 
 
 @pytest.mark.parametrize("text", AWKWARD)
 def test_other_peoples_names_stay_text(text, tmp_path):
     def card_with(name):
-        inputs = [Input(name, ["web"], repo=name, revision=name, license=name)]
+        inputs = [InputRecord(name, ["web"], repo=name, revision=name, license=name)]
         facts = {"tokenizer_name": name, "losses": [name], "command": ["printf", "%s\\0", name]}
         return render_card(replace(MANIFEST, inputs=inputs, **facts))
 

@@ -6,7 +6,7 @@ import pytest
 
 from tokenmill import DataError
 from tokenmill.formats import manifest as module
-from tokenmill.formats.manifest import Input, InputFile, Manifest, Shard, StoredSource
+from tokenmill.formats.manifest import InputFile, InputRecord, Manifest, Shard, StoredSource
 
 SHARD = Shard("train/web/0000/0000000-00000", 10, 2, 33, "ab" * 8)
 MANIFEST = Manifest(
@@ -15,7 +15,7 @@ MANIFEST = Manifest(
     vocab_size=50,
     eos_id=3,
     weights={"web": "1/3"},
-    inputs=[Input("web", ["web"], [InputFile("naïve.jsonl", 5, "cd")])],
+    inputs=[InputRecord("web", ["web"], [InputFile("naïve.jsonl", 5, "cd")])],
 )
 
 

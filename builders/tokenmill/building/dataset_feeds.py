@@ -32,7 +32,7 @@ from tokenmill.documents.reading import Damage, Reading, Render, Rows
 from tokenmill.documents.records import Collector
 from tokenmill.documents.survey import refuse_absent, settle
 from tokenmill.errors import DataError, UsageError
-from tokenmill.formats.manifest import NAME, Input
+from tokenmill.formats.manifest import NAME, InputRecord
 from tokenmill.report import log, plain
 from tokenmill.splits import TRAIN, VALIDATION, split_of
 from tokenmill.storage import File
@@ -273,7 +273,7 @@ def _source_feeds(
         settings |= mask_settings(first.masks)
         feeds.append(
             Feed(
-                Input(source, [source]),
+                InputRecord(source, [source]),
                 split,
                 [source],
                 planned,

@@ -23,7 +23,7 @@ from tokenmill.documents.documents import Documents
 from tokenmill.documents.kept import KeptFields
 from tokenmill.documents.reading import Render
 from tokenmill.errors import UsageError
-from tokenmill.formats.manifest import Input, InputFile
+from tokenmill.formats.manifest import InputFile, InputRecord
 from tokenmill.order import derive_key, permute
 from tokenmill.order.weights import divide
 from tokenmill.splits import TRAIN, VALIDATION, is_held_out
@@ -95,7 +95,7 @@ class Unit(Protocol):
 class Feed:
     """The units of one split of an input."""
 
-    origin: Input  # for the manifest, which adds the files that were read
+    origin: InputRecord  # for the manifest, which adds the files that were read
     split: str
     sources: Sequence[str]
     units: Sequence[Unit]

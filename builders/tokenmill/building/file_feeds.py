@@ -18,7 +18,7 @@ from tokenmill.documents.reading import Render
 from tokenmill.documents.survey import survey_pieces, survey_sources
 from tokenmill.documents.units import LineCounter
 from tokenmill.errors import DataError, UsageError
-from tokenmill.formats.manifest import Input, InputFile
+from tokenmill.formats.manifest import InputFile, InputRecord
 from tokenmill.recipes import Group
 from tokenmill.splits import TRAIN, VALIDATION, token_file_splits
 from tokenmill.storage import File
@@ -193,7 +193,7 @@ def _feed(
     settings = {"text_field": id_field} if id_field else _text_settings(group)
     if id_field:
         settings |= mask_settings(documents.mask_fields(files[0], group.options, id_field))
-    origin = Input(
+    origin = InputRecord(
         name=group.name,
         sources=list(group.selections),
         listed=len(group.train) + len(group.holdout or ()),

@@ -13,7 +13,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.manifest import Input, Manifest
+from tokenmill.formats.manifest import InputRecord, Manifest
 
 SQL_FLAGS = ("--where", "--group-by", "--order-by", "--concat-by", "--repeat", "--on")
 HIDDEN = "..."
@@ -21,7 +21,7 @@ HIDDEN = "..."
 
 @dataclass(frozen=True)
 class Provenance:
-    inputs: Sequence[Input] = ()
+    inputs: Sequence[InputRecord] = ()
     tokenizer_name: str | None = None
     built_by: Sequence[str] = ()  # the command that tokenised the text
     selected_by: Sequence[Sequence[str]] = ()  # the commands that made views, oldest first
@@ -90,7 +90,7 @@ def _provenance_of_parts(corpora: Mapping[str, Corpus]) -> Provenance:
     inputs = [
         replace(entry, sources=[source])
         for source, one in found.items()
-        for entry in one.inputs or [Input(storage.public(corpora[source].location), [])]
+        for entry in one.inputs or [InputRecord(storage.public(corpora[source].location), [])]
     ]
     name = next(filter(None, (one.tokenizer_name for one in found.values())), None)
     return Provenance(inputs, name, selected_by=selected_by)

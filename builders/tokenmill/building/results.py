@@ -8,8 +8,8 @@ from tokenmill.building.build import Build
 from tokenmill.building.feed import Destination, is_reserve
 from tokenmill.building.task import Drops
 from tokenmill.formats.manifest import (
-    Input,
     InputFile,
+    InputRecord,
     Manifest,
     Shard,
     StoredSource,
@@ -92,8 +92,8 @@ def make_manifest(build: Build, outcomes: Sequence[Outcome]) -> Manifest:
     return build.provenance.applied_to(manifest)
 
 
-def _inputs(build: Build, outcomes: Sequence[Outcome]) -> list[Input]:
-    inputs: dict[str, Input] = {}
+def _inputs(build: Build, outcomes: Sequence[Outcome]) -> list[InputRecord]:
+    inputs: dict[str, InputRecord] = {}
     for feed, outcome in zip(build.feeds, outcomes, strict=True):
         so_far, files = inputs.get(feed.origin.name, feed.origin), _whole_files(outcome.hashes)
         if feed.split == TRAIN:

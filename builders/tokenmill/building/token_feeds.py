@@ -12,7 +12,7 @@ from tokenmill.documents import ReadReport
 from tokenmill.documents.documents import MASK, Column, Documents
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.manifest import Input
+from tokenmill.formats.manifest import InputRecord
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.rows import RowInput, RowUnit
 from tokenmill.ragged import Ragged
@@ -118,7 +118,7 @@ class _TokenUnit(Unit):
 
 def token_feeds(rows: RowInput) -> list[Feed]:
     sources = sorted({source for of in rows.units.values() for source in of})
-    origin = Input(rows.name, sources, revision=rows.identity)
+    origin = InputRecord(rows.name, sources, revision=rows.identity)
     return [
         Feed(
             origin,

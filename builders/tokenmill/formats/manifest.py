@@ -107,7 +107,7 @@ class InputFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Input:
+class InputRecord:
     """One read of some files, and the sources that it fed."""
 
     name: str
@@ -136,7 +136,7 @@ class Manifest:
     weights: dict[str, str] | None = None  # exact fractions, such as "9/20"
     options: dict[str, Any] = field(default_factory=dict)
     command: list[str] = field(default_factory=list)  # rebuilds it, less `--out`; may be empty
-    inputs: list[Input] = field(default_factory=list)
+    inputs: list[InputRecord] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)  # by cause, as `ReadReport` counts
     losses: list[str] = field(default_factory=list)  # what `--on-error skip` passed over
     files: dict[str, str] = field(default_factory=dict)  # checksums of the tokenizer's files
@@ -197,7 +197,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Shard | InputFile):
         unused = value._field_defaults.items()  # which version 1 does not have
         return dict(item for item in value._asdict().items() if item not in unused)
-    if isinstance(value, Manifest | StoredSource | Input):
+    if isinstance(value, Manifest | StoredSource | InputRecord):
         return _plain(vars(value))
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
@@ -255,7 +255,7 @@ def _typed(values: dict[str, Any]) -> Manifest:
     for entry in values["inputs"]:
         for key in ("files", "holdout"):
             entry[key] = [InputFile(**file) for file in entry[key]]
-    values["inputs"] = [Input(**entry) for entry in values["inputs"]]
+    values["inputs"] = [InputRecord(**entry) for entry in values["inputs"]]
     for sources in values["splits"].values():
         for name, source in sources.items():
             sources[name] = StoredSource([Shard(**s) for s in source["shards"]], source["lengths"])
