@@ -1,5 +1,6 @@
 """Chess positions from BINPACK files, or from a dataset built from them: indices and a target."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +12,6 @@ from tokenmill.formats.rows import RowInput
 from tokenmill.hf.builder import LoaderBuilder
 from tokenmill.hf.config import LoaderConfig
 from tokenmill.hf.rows.protocol import NumberedTables, SplitTables
-from tokenmill.report import log
 from tokenmill.sparse import files, units
 from tokenmill.sparse.positions import PositionSource, identity, run_length, targets_of
 
@@ -20,7 +20,14 @@ SCHEMA = pa.schema([("indices", pa.list_(pa.int32())), ("target", pa.float32())]
 _ROW_BYTES = 136  # with some 30 features set
 
 
+@dataclass(eq=False)
+class BinpackConfig(LoaderConfig):
+    train_on_all: bool = False
+
+
 class PositionTables(NumberedTables):
+    """The positions of one split, read by number."""
+
     def __init__(self, reader: PositionSource, max_rows: int | None) -> None:
         rows = min(len(reader), max_rows or len(reader))
         super().__init__(SCHEMA, rows, _ROW_BYTES, run_length(reader))
@@ -38,7 +45,8 @@ class PositionTables(NumberedTables):
 
 class Binpack(LoaderBuilder):
     DESCRIPTION = "Chess positions as the indices of their active features, each with a target."
-    BUILDER_CONFIGS: ClassVar = [LoaderConfig(name="sparse", description="One position a row")]
+    BUILDER_CONFIG_CLASS = BinpackConfig
+    BUILDER_CONFIGS: ClassVar = [BinpackConfig(name="sparse", description="One position a row")]
     DEFAULT_CONFIG_NAME = "sparse"
 
     def readers(self) -> dict[str, files.Named]:
@@ -47,10 +55,10 @@ class Binpack(LoaderBuilder):
         splits: dict[str, files.Named] = {}
         for name, paths in (self.config.data_files or {"": [self.config.data_dir]}).items():
             if not name:
-                splits = files.open_splits(*paths)
+                splits = files.open_splits(*paths, naming=self.naming)
             # Files given under a split's name are that split, whatever they are called.
             for path in paths if name else ():
-                found = files.open_splits(path)
+                found = files.open_splits(path, naming=self.naming)
                 chosen = files.choose(found, name if len(found) > 1 else None, path)
                 splits.setdefault(name, []).extend(chosen)
         files.chain([entry for named in splits.values() for entry in named])
@@ -69,6 +77,5 @@ class Binpack(LoaderBuilder):
         return [file for location in self.locations() for file in storage.list_files(location)]
 
     def build_input(self) -> RowInput:
-        if self.config.max_rows is not None:
-            log.warning("max_rows does not bound the shards. Use --tokens.")
+        self.refuse_for_build(max_rows="--tokens")
         return units.row_input(self.readers())

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.options import OpenOptions
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig
-from tokenmill.report import log
 from tokenmill.tokens.compose import with_info
 
 from .corpus import CORPUS, SAMPLE_LENGTH
@@ -16,6 +16,7 @@ from .corpus import CORPUS, SAMPLE_LENGTH
 @dataclass(eq=False)
 class PythiaPileConfig(TokensConfig):
     subset: str | None = None
+    join_samples: bool = False
 
     TAKES_FILES: ClassVar[bool] = False
 
@@ -41,11 +42,12 @@ class PythiaPile(TokensBuilder):
         corpus = CORPUS.open(OpenOptions(cache=self.block_cache()), location)
         if self.config.context_size <= SAMPLE_LENGTH:
             return corpus
-        log.warning(
-            "Pythia's samples have %d tokens, so a longer window joins unrelated ones, with no EOS "
-            "between them.",
-            SAMPLE_LENGTH,
-        )
+        if self.config.join_samples is not True:
+            raise UsageError(
+                f"Pythia's samples have {SAMPLE_LENGTH:,} tokens, so a longer window would join "
+                "unrelated ones with no EOS between them. Pass join_samples=True to accept that, "
+                "or use loaders/pile, whose documents are whole."
+            )
         return corpus.map(
             lambda tokens: with_info(
                 tokens, replace(tokens.info, row_length=None, rows_are_samples=False)

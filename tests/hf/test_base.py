@@ -120,6 +120,41 @@ def test_named_splits_load_resume_and_build(load, tmp_path, small_tokenizer):
     assert column(rows) == cut(tokenmill.open_tokens(built)[:], 512)
 
 
+def test_a_named_test_split_is_kept_out_of_a_build(tmp_path, small_tokenizer):
+    class Named(TextBuilder):
+        DATA = {  # noqa: RUF012
+            "train": write_jsonl(tmp_path / "a.jsonl", prose(30)),
+            "test": write_jsonl(tmp_path / "b.jsonl", prose(30)[:7]),
+        }
+
+    built = tokenmill.build(Named, tmp_path / "out", small_tokenizer, val_ratio=0, workers=1)
+    assert tokenmill.open_tokens(built).num_documents == 23
+
+
+def test_a_glob_holds_out_files_by_name_unless_all_are_to_be_trained_on(load, tmp_path):
+    for seed, name in enumerate(["web", "test"]):
+        write_jsonl(tmp_path / f"{name}.jsonl", prose(5, seed))
+        write_ids(tmp_path / f"{name}.bin", 1024, seed)
+    for loader, more, each in (
+        ("text_corpus", {"data_files": tmp_path / "*.jsonl", "val_ratio": 0}, 5),
+        ("token_bin", {"data_files": tmp_path / "*.bin", "eos_id": 0}, 1),
+    ):
+        for train_on_all, counts in ((False, [each, each]), (True, [2 * each])):
+            found = load(f"loaders/{loader}", streaming=True, train_on_all=train_on_all, **more)
+            assert [len(list(rows)) for rows in found.values()] == counts
+    named = {"train": tmp_path / "web.jsonl", "check": tmp_path / "*.jsonl"}
+    assert len(list(load("loaders/text_corpus", data_files=named, streaming=True)["check"])) == 10
+
+
+def test_text_with_a_gap_in_its_numbers_needs_partial(load, tmp_path):
+    for number in (0, 1, 3):
+        write_jsonl(tmp_path / f"d/part-{number:05d}-of-00004.jsonl", prose(5, number))
+    given = {"data_dir": tmp_path / "d", "val_ratio": 0, "split": "train", "streaming": True}
+    with pytest.raises(tokenmill.TokenmillError, match="partial"):
+        load("loaders/text_corpus", **given)
+    assert len(list(load("loaders/text_corpus", partial=True, **given))) == 15
+
+
 def test_a_script_that_opens_its_own_data_refuses_arguments_about_files(load, tmp_path):
     ids = write_ids(tmp_path / "train.bin", 1024)
 

@@ -127,11 +127,24 @@ def test_after_register_stock_datasets_takes_a_revision_and_prepares_one_split(
         ({"tokenizer": "gpt2"}, "tokenizer is not used"),
         ({"storage_options": {"anon": True}}, "storage_options is not used"),
         ({"data_files": {"train": "a.jsonl"}, "val_ratio": 0.5}, "val_ratio is not used"),
-        ({}, None),
+        ({"keep_in_memory": True}, "keep_in_memory is not used"),
+        ({"download_mode": "force_redownload"}, "download_mode is not used"),
+        ({"source": "default", "weights": {"default": 1}}, "weights is not used"),
     ],
 )
-def test_an_argument_without_effect_gets_a_warning(load, tmp_path, caplog, arguments, message):
+def test_an_argument_without_effect_is_refused(load, tmp_path, arguments, message):
     write_jsonl(tmp_path / "a.jsonl", ["one", "two"])
-    load("loaders/text_corpus", data_dir=tmp_path, streaming=True, **arguments)
-    warnings = [each.message for each in caplog.records if each.levelname == "WARNING"]
-    assert [message in each for each in warnings] == ([True] if message else [])
+    with pytest.raises(tokenmill.UsageError, match=message):
+        load("loaders/text_corpus", data_dir=tmp_path, streaming=True, **arguments)
+
+
+def test_the_modes_that_datasets_has_by_default_may_be_passed_to_a_stream(load, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", ["one", "two"])
+    given = {
+        "download_mode": datasets.DownloadMode.REUSE_DATASET_IF_EXISTS,
+        "verification_mode": "no_checks",
+        "keep_in_memory": False,
+        "download_config": datasets.DownloadConfig(),
+    }
+    rows = load("loaders/text_corpus", data_dir=tmp_path, streaming=True, val_ratio=0, **given)
+    assert column(rows["train"], "text") == ["one", "two"]

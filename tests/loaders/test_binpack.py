@@ -71,7 +71,13 @@ def test_bad_input_is_an_error_before_any_row(load, data):
         load(data_dir=data, streaming=True)
 
 
-def test_a_build_says_that_max_rows_does_not_bound_it(data, tmp_path, caplog):
-    given = {"data_dir": data, "argument": {"max_rows": 5}, "workers": 1}
-    out = tokenmill.build("loaders/binpack", tmp_path / "out", **given)
-    assert tokenmill.open_tokens(out).num_documents == 50 and "Use --tokens" in caplog.text
+def test_a_build_refuses_max_rows(data, tmp_path):
+    with pytest.raises(tokenmill.UsageError, match=r"max_rows\. Use --tokens"):
+        tokenmill.build("loaders/binpack", tmp_path / "o", data_dir=data, argument={"max_rows": 5})
+
+
+def test_train_on_all_takes_the_validation_files_too(load, data):
+    apart = load(data_dir=data, streaming=True)
+    whole = load(data_dir=data, streaming=True, train_on_all=True)
+    assert list(whole) == ["train"]
+    assert len(list(whole["train"])) == len([*apart["train"], *apart["validation"]])

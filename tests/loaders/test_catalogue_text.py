@@ -132,6 +132,9 @@ def load(tmp_path):
     return load
 
 
+NEEDED = {"fineweb_2": "deu_Latn"}  # the subsets of loaders that have no default
+
+
 def read(splits):
     return {split: sorted(row["text"] for row in rows) for split, rows in splits.items()}
 
@@ -140,21 +143,24 @@ def read(splits):
 def test_a_name_gives_documents_a_batch_and_shards(hub, tmp_path, load, tokenizer, name):
     made, path = tokenizer
     hub.add(repo_of(name), repo_files(name))
-    found = read(load(name, val_ratio=0.2))
+    subset = NEEDED.get(name)
+    found = read(load(name, subset=subset, val_ratio=0.2))
     assert found["validation"] and found.get("test", []) == expected(name, "test")
     if own := expected(name, "validation"):
         assert (found["train"], found["validation"]) == (expected(name, "train"), own)
     else:
         assert sorted(found["train"] + found["validation"]) == expected(name, "train")
 
-    windows = load(name, "512", tokenizer=path, split="train", val_ratio=0.2)
+    windows = load(name, "512", subset=subset, tokenizer=path, split="train", val_ratio=0.2)
     (tokens,) = next(windows.iter(1))["tokens"]
     assert (
         len(tokens) == 512
         and made.decode(tokens[: tokens.index(made.token_to_id("<|endoftext|>"))]) in found["train"]
     )
 
-    tokenmill.build(f"loaders/{name}", tmp_path / "out", path, val_ratio=0.2, workers=1)
+    tokenmill.build(
+        f"loaders/{name}", tmp_path / "out", path, subset=subset, val_ratio=0.2, workers=1
+    )
     for split in ("train", "validation"):
         built = tokenmill.open_tokens(tmp_path / "out", split=split)
         ids = (built.document(n).tolist() for n in range(built.num_documents))
@@ -165,7 +171,7 @@ def test_a_name_gives_documents_a_batch_and_shards(hub, tmp_path, load, tokenize
 def test_a_downloaded_copy_gives_the_same_training_files(tmp_path, load, name):
     for path, data in repo_files(name).items():
         write(tmp_path / "copy" / path, data)
-    found = read(load(name, data_dir=tmp_path / "copy", val_ratio=0))
+    found = read(load(name, subset=NEEDED.get(name), data_dir=tmp_path / "copy", val_ratio=0))
     assert found["train"] == expected(name, "train")
 
 
@@ -189,6 +195,14 @@ def test_a_subset_is_found_on_the_hub_and_in_a_copy_with_no_card(
         assert read(load(name, subset=subset, val_ratio=0, **place))["train"] == wanted
         with pytest.raises(UsageError, match="'absent'"):
             read(load(name, subset="absent", **place))
+
+
+def test_a_corpus_of_many_languages_has_no_default_one(hub, load, tmp_path, tokenizer):
+    hub.add(repo_of("fineweb_2"), repo_files("fineweb_2"))
+    with pytest.raises(UsageError, match="fra_Latn"):
+        load("fineweb_2")
+    with pytest.raises(UsageError, match="--subset"):
+        tokenmill.build("loaders/fineweb_2", tmp_path / "out", tokenizer[1])
 
 
 def test_a_subset_without_text_is_refused(load):

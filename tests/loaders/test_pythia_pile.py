@@ -67,7 +67,11 @@ def test_the_name_works_wherever_a_path_to_tokens_does(pile):
     [(None, rows(0, 2)), ("1k", rows(0, 1)[:, :-1].reshape(2, -1)), ("4k", ids(0, 8192))],
 )
 def test_each_kind_of_config_gives_rows(pile, tmp_path, config, expected):
-    loaded = tokenmill.load_dataset(NAME, config, split="train", streaming=True, cache_dir=tmp_path)
+    given = {"split": "train", "streaming": True, "cache_dir": tmp_path}
+    if config == "4k":
+        with pytest.raises(UsageError, match="join_samples=True"):
+            tokenmill.load_dataset(NAME, config, **given)
+    loaded = tokenmill.load_dataset(NAME, config, join_samples=config == "4k", **given)
     assert [token for row in loaded.take(2) for token in row["tokens"]] == expected.ravel().tolist()
 
 

@@ -12,6 +12,7 @@ from tokenmill.hf.find import builder_class, is_loader, loader_input, loader_nam
 from tokenmill.report import flag
 
 _PASSED_ON = ("data_dir", "file_splits", "trust_remote_code")
+_ALSO_FLAGS = ("partial", "train_on_all")
 
 
 def loader_offer(spec: BuildSpec) -> LoaderOffer | None:
@@ -48,8 +49,7 @@ def _from_builder(spec: BuildSpec, value: Any) -> Any:
         config, subset = None, config
     if subset is not None and arguments.setdefault("subset", subset) != subset:
         raise UsageError(f"The subsets {subset!r} and {arguments['subset']!r} are both given.")
-    if spec.partial and "partial" in takes:
-        arguments["partial"] = True
+    arguments |= {name: True for name in _ALSO_FLAGS if getattr(spec, name) and name in takes}
     flags = {name: getattr(spec, name) for name in _PASSED_ON}
     return loader_input(value, config, **flags, **arguments)
 

@@ -63,7 +63,12 @@ def _write_long_rows(data: Path, array: Path) -> None:
     """Write an array in LongCrawl64's layout. Few documents are so long, so rows are windows."""
     with tempfile.TemporaryDirectory() as folder:
         windows = tokenmill.build(
-            "loaders/token_bin", Path(folder, "rows"), config="16k", data_dir=data, workers=1
+            "loaders/token_bin",
+            Path(folder, "rows"),
+            config="16k",
+            data_dir=data,
+            argument={"source": "code"},
+            workers=1,
         )
         tokenmill.export(windows, format="zarr", out=array, row_length=_ROW_LENGTH)
 

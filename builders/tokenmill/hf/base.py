@@ -12,6 +12,7 @@ from fractions import Fraction
 from typing import Any, ClassVar
 
 import pyarrow as pa
+from datasets.fingerprint import Hasher
 
 from tokenmill import storage
 from tokenmill.documents import ReadOptions, plan_units
@@ -35,8 +36,7 @@ from tokenmill.hf.rows.text import TextTables, TextWindowTables, text_schema
 from tokenmill.hf.rows.text_source import TextSource
 from tokenmill.recipes import Group, Recipe, Source, load_recipe, resolve
 from tokenmill.report import log, printable
-from tokenmill.splits import TRAIN, VALIDATION, split_of
-from tokenmill.storage.checksums import digest
+from tokenmill.splits import TRAIN, VALIDATION, Naming, split_of
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer, wants_bos
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.open import open_corpus
@@ -72,6 +72,7 @@ class TokensBuilder(LoaderBuilder):
                 dtype=self.DTYPE if config.dtype is None else config.dtype,
                 eos_id=self.row_options().eos_id,
                 partial=config.partial,
+                naming=self.naming,
                 cache=self.block_cache(),
             )
             for split, asked in self.locations_by_split().items()
@@ -93,7 +94,7 @@ class TokensBuilder(LoaderBuilder):
         )
 
     def block_cache(self) -> storage.Cache:
-        """Where remote data is kept: with the prepared datasets, if `cache_dir` was given."""
+        """Choose where remote data is kept: under `cache_dir`, if that was given."""
         self._uses_cache = True
         folder = self._user_cache_dir and storage.join(storage.pin(self._user_cache_dir), "blocks")
         return storage.Cache(folder, self.config.cache_limit)
@@ -104,7 +105,7 @@ class TokensBuilder(LoaderBuilder):
     def tables(self) -> dict[str, SplitTables]:
         self._corpus = self.corpus()
         if self.config.cache_limit is not None and not self._uses_cache:
-            log.warning("cache_limit is not used by %s. Set TOKENMILL_CACHE_LIMIT.", self.label)
+            raise UsageError(f"cache_limit is not used by {self.label}. Set TOKENMILL_CACHE_LIMIT.")
         if storage.is_hub(self._corpus.location):
             self.check_revision([self._corpus.location])
         return corpus_tables(self._corpus, self.row_options())
@@ -139,6 +140,8 @@ class TextBuilder(LoaderBuilder):
 
     BUILDER_CONFIG_CLASS: ClassVar[type[TextConfig]] = TextFilesConfig
     SUBSET: ClassVar[str | None] = None  # the config of the data's card that is read by default
+    # If no subset is a right default: what to tell a user who names none.
+    ASK_FOR_SUBSET: ClassVar[str | None] = None
     TEXT_FIELD: ClassVar[str | None] = None
     SOURCE_COLUMN: ClassVar[bool] = False  # whether `src` names each row's source
 
@@ -151,14 +154,19 @@ class TextBuilder(LoaderBuilder):
         super().__init_subclass__()
 
     def text_input(self) -> TextInput:
-        """All the sources. A script overrides this if it has a recipe of several."""
+        """Describe all the sources. A script overrides this if it has a recipe of several."""
         files = self.locations_by_split()
         by_usual_name = {split_of(split): paths for split, paths in files.items()}
         train = by_usual_name.get("") or by_usual_name.get(TRAIN, [])
-        return self._one_source(train, by_usual_name.get(VALIDATION))
+        others = [split for split in by_usual_name if split not in ("", TRAIN, VALIDATION)]
+        return self._one_source(
+            train,
+            holdout=tuple(by_usual_name.get(VALIDATION, ())) or None,
+            other_holdout=tuple(path for split in others for path in by_usual_name[split]),
+        )
 
     def source(self, locations: Sequence[str], subset: str | None) -> Source:
-        """The files of `subset`. A script overrides this if the data's card does not list them."""
+        """Describe the files of `subset`. A script overrides this if no card lists them."""
         config = self.config
         field = config.text_field or self.TEXT_FIELD
         options = ReadOptions(
@@ -168,18 +176,19 @@ class TextBuilder(LoaderBuilder):
             "default", tuple(locations), config=subset, options=options, license=self.LICENSE
         )
 
-    def _one_source(self, locations: Sequence[str], holdout: list[str] | None = None) -> TextInput:
+    def _one_source(self, locations: Sequence[str], **changes: Any) -> TextInput:
         config = self.config
         subset = config.subset
-        if subset is None and self.SUBSET and not config.data_files:
-            subset = None if _is_cardless_copy(config.data_dir) else self.SUBSET
-        source = self.source(locations, subset)
-        if holdout:
-            source = replace(source, holdout=tuple(holdout))
-        return TextInput(Recipe("inputs", (source,)))
+        chooses = (self.SUBSET or self.ASK_FOR_SUBSET) and not config.data_files
+        if subset is None and chooses and not _is_cardless_copy(config.data_dir):
+            if self.ASK_FOR_SUBSET:
+                raise UsageError(f"{self.label} needs a subset. {self.ASK_FOR_SUBSET}")
+            subset = self.SUBSET
+        changes = {name: value for name, value in changes.items() if value}
+        return TextInput(Recipe("inputs", (replace(self.source(locations, subset), **changes),)))
 
     def _named_splits(self) -> dict[str, list[str]]:
-        """The locations of each split, if the user or the script has named the splits."""
+        """List the locations of each split, if the user or the script has named the splits."""
         if type(self).text_input is not TextBuilder.text_input:
             return {}
         return {split: paths for split, paths in self.locations_by_split().items() if split}
@@ -197,22 +206,16 @@ class TextBuilder(LoaderBuilder):
             raise UsageError(
                 "A build needs one split named train, and at most one validation split."
             )
-        for split in sorted(set(named) - {TRAIN, VALIDATION}):
-            log.warning(
-                "The %s split is not built. Name its files as an input to build them.", split
-            )
         chosen = self.chosen(self.text_input())
         self.check_revision(())
         return chosen
 
     def unused_arguments(self) -> dict[str, str]:
-        config, unused = self.config, {}
-        if config.source is not None and config.weights is not None:
-            unused["weights"] = "source picks a single source"
-        for name in ("tokenizer", "eos", "bos") if config.context_size is None else ():
-            if getattr(config, name) is not None:
-                unused[name] = "these rows are text. For tokens, choose a config like '1k'"
-        return unused
+        if self.config.context_size is not None:
+            return {}
+        reason = "these rows are text. Choose a config of tokens, such as '1k'"
+        names = ("tokenizer", "eos", "bos")
+        return {name: reason for name in names if getattr(self.config, name) is not None}
 
     def chosen(self, whole: TextInput) -> TextInput:
         """Apply the config's `source`, `weights`, `filters` and `tokenizer`, and the revision."""
@@ -249,16 +252,19 @@ class TextBuilder(LoaderBuilder):
         ]
 
     def text_sources(self) -> dict[str, list[TextSource]]:
-        """By split. Validation is a source's held-out files, or else chosen by content."""
+        """Plan each split's sources. Validation is held-out files, or else chosen by content."""
         ratio, named = self.config.val_ratio, self._named_splits()
-        groups = [] if named else self.groups(self.text_input())
-        if ratio not in (0, TextConfig.val_ratio) and all(g.holdout is not None for g in groups):
-            log.warning("val_ratio is not used: the splits are made of whole files.")
+        asks_for_ratio = ratio not in (0, TextConfig.val_ratio)
+        if named and asks_for_ratio:
+            raise UsageError(
+                "val_ratio is not used where the splits are named. Leave it out, or give the "
+                "files without a split's name."
+            )
         if named:
-            return {
-                split: self.sources_of(self.groups(self._one_source(paths)), ratio=0)
-                for split, paths in named.items()
-            }
+            return {split: self._named_sources(split, paths) for split, paths in named.items()}
+        groups = self.groups(self.text_input())
+        if asks_for_ratio and all(group.holdout is not None for group in groups):
+            log.info("The data has validation files, so no share of it is held out by val_ratio.")
         held = [group for group in groups if group.holdout or (ratio and group.holdout is None)]
         splits = {
             TRAIN: self.sources_of(groups, ratio),
@@ -269,11 +275,21 @@ class TextBuilder(LoaderBuilder):
                 splits[split] = self.sources_of(groups, 0, split)
         return splits
 
+    def _named_sources(self, split: str, paths: Sequence[str]) -> list[TextSource]:
+        """Plan a split that was given by name. Only in `train` may a file's name hold it out."""
+        takes_all = split_of(split) != TRAIN and self.naming is Naming.SPLITS
+        return self.sources_of(self.groups(self._one_source(paths, train_on_all=takes_all)), 0)
+
     def groups(self, whole: TextInput) -> list[Group]:
         text = self.chosen(whole)
         exclude = [] if self.data_lies_in_cache() else [self.cache_root]
         groups = resolve(
-            text.recipe, data_dir=text.data_dir, file_splits=text.file_splits, exclude=exclude
+            text.recipe,
+            data_dir=text.data_dir,
+            file_splits=text.file_splits,
+            exclude=exclude,
+            naming=self.naming,
+            partial=self.config.partial or self.as_in_0_2,
         )
         for note in (note for group in groups for note in group.notes):
             log.info("%s", printable(note))
@@ -283,7 +299,8 @@ class TextBuilder(LoaderBuilder):
     def sources_of(groups: list[Group], ratio: float, split: str = TRAIN) -> list[TextSource]:
         sources, validation = [], split == VALIDATION
         for group in groups:
-            hashed = group.holdout is None
+            # A zero keeps the type of `ratio`, which the states of 0.2 hash.
+            share = ratio if group.holdout is None else type(ratio)(0)
             files = {
                 **group.other_splits,
                 TRAIN: group.train,
@@ -293,9 +310,9 @@ class TextBuilder(LoaderBuilder):
             size = Fraction(sum(file.size for file in group.train))
             for name, filters in group.selections.items():
                 weight = size if group.weights is None else group.weights[name]
-                source = TextSource(name, weight, units, group.options, filters)
                 if weight and units:
-                    sources.append(replace(source, val_ratio=ratio * hashed, validation=validation))
+                    source = TextSource(name, weight, units, group.options, filters)
+                    sources.append(replace(source, val_ratio=share, validation=validation))
         return sorted(sources, key=lambda source: source.name)
 
     def schema(self) -> pa.Schema | None:
@@ -358,7 +375,7 @@ class TextBuilder(LoaderBuilder):
         # A tokenizer or a recipe may have been edited since, and both can be read offline.
         recipe = self.text_input().recipe if isinstance(self, RecipeBuilder) else None
         tokenizer = self._tokenizer and self._tokenizer.identity
-        return digest(ascii((super().offline_fingerprint(), recipe, tokenizer)).encode())
+        return str(Hasher.hash((super().offline_fingerprint(), recipe, tokenizer)))
 
     def stamps(self) -> Iterator[storage.File]:
         for sources in self._sources.values():
@@ -370,7 +387,7 @@ class TextBuilder(LoaderBuilder):
 
 
 def _is_cardless_copy(data_dir: str | None) -> bool:
-    """`hf download --include` leaves the card behind. Such a copy holds just what was chosen."""
+    """Whether a copy has no card, as after `hf download --include`. All of it is then wanted."""
     return (
         data_dir is not None
         and not storage.is_hub(data_dir)
@@ -379,7 +396,7 @@ def _is_cardless_copy(data_dir: str | None) -> bool:
 
 
 class RecipeBuilder(TextBuilder):
-    """What a recipe file loads as."""
+    """The builder of a recipe file."""
 
     BUILDER_CONFIG_CLASS = RecipeConfig
 

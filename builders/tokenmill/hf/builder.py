@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import datasets
 import pyarrow as pa
+from datasets.fingerprint import Hasher
 
 from tokenmill import __version__, catalogue, storage
 from tokenmill.errors import UsageError
@@ -19,9 +20,9 @@ from tokenmill.hf import internals
 from tokenmill.hf.config import LoaderConfig, files_by_split
 from tokenmill.hf.iterable import TablesIterable
 from tokenmill.hf.prepared import PreparingBuilder, check_split, is_split_name
-from tokenmill.hf.rows.protocol import SplitTables
-from tokenmill.report import log
-from tokenmill.storage.checksums import digest
+from tokenmill.hf.released_states import ReleasedSplit
+from tokenmill.hf.rows.protocol import SplitTables, identity_of
+from tokenmill.splits import Naming
 from tokenmill.storage.stamps import listed_stamps
 
 # What `datasets` passes to every builder.
@@ -29,9 +30,16 @@ _STOCK_ARGUMENTS = {
     *("cache_dir", "dataset_name", "config_name", "hash", "base_path", "info", "features"),
     *("token", "repo_id", "storage_options", "writer_batch_size", "config_id"),
 }
+# What a user who names an unknown config may have meant, if the loader takes that argument.
+_HINTS = {
+    "context_size": " Pass context_size=N for any other size.",
+    "subset": " A part of the data is chosen by subset=NAME.",
+}
 
 
 class LoaderBuilder(PreparingBuilder):
+    """Check a loader's arguments, locate its data, and serve the tables that a subclass opens."""
+
     BUILDER_CONFIG_CLASS: ClassVar[type[LoaderConfig]] = LoaderConfig
     BUILDER_CONFIGS: ClassVar[Sequence[Any]] = ()
     DEFAULT_CONFIG_NAME: ClassVar[str | None] = None
@@ -45,8 +53,10 @@ class LoaderBuilder(PreparingBuilder):
     DATA: ClassVar[Any] = None
     TOKENIZER: ClassVar[str | None] = None
 
+    as_in_0_2 = False  # whether to find files as that release did, for a state that it saved
+
     def __init_subclass__(cls) -> None:
-        """A script that lists no configs gets the standard ones."""
+        """Give a script that lists no configs the standard ones."""
         super().__init_subclass__()
         kind = cls.BUILDER_CONFIG_CLASS
         inherited = {type(config) for config in cls.BUILDER_CONFIGS}
@@ -61,18 +71,18 @@ class LoaderBuilder(PreparingBuilder):
 
     @abc.abstractmethod
     def build_input(self) -> Any:
-        """What `tokenmill build` reads: a `Corpus`, a `TextInput` or a `RowInput`."""
+        """Open what `tokenmill build` reads: a `Corpus`, a `TextInput` or a `RowInput`."""
 
     def schema(self) -> pa.Schema | None:
-        """The columns, as far as they are known without opening the data."""
+        """Return the columns, as far as they are known without opening the data."""
         return None
 
     def stamps(self) -> Iterable[storage.File]:
-        """The files whose change makes a prepared copy stale, besides the tables' identities."""
+        """List the files whose change makes a prepared copy stale, besides the tables' identities."""
         return listed_stamps(self.locations())
 
     def unused_arguments(self) -> dict[str, str]:
-        """Those that were given but cannot change the rows, each with the reason."""
+        """Name each argument that was given but cannot change the rows, with the reason."""
         return {}
 
     def __init__(self, **arguments: Any) -> None:
@@ -80,9 +90,9 @@ class LoaderBuilder(PreparingBuilder):
         self.revision = arguments.pop("revision", None)
         self._check_names(arguments | ({} if data_files is None else {"data_files": data_files}))
         if arguments.get("storage_options"):
-            log.warning(
+            raise UsageError(
                 "storage_options is not used by tokenmill's loaders. "
-                "Set the provider's own environment variables."
+                "Leave it out, and set the provider's own environment variables."
             )
         self.login = storage.HubLogin(arguments.get("token"))
         self._user_cache_dir = arguments.get("cache_dir")
@@ -112,8 +122,7 @@ class LoaderBuilder(PreparingBuilder):
     def _check_names(self, arguments: dict[str, Any]) -> None:
         known, name = self.BUILDER_CONFIG_CLASS.arguments(), arguments.get("config_name")
         if name is not None and (not isinstance(name, str) or name not in self.builder_configs):
-            hints = " Pass context_size=N for any other size." * ("context_size" in known)
-            hints += " A part of the data is chosen by subset=NAME." * ("subset" in known)
+            hints = "".join(hint for argument, hint in _HINTS.items() if argument in known)
             raise UsageError(
                 f"{self.label} has no config {name!r}. "
                 f"It has {', '.join(self.builder_configs)}.{hints}"
@@ -139,12 +148,19 @@ class LoaderBuilder(PreparingBuilder):
         name = kind.__module__.rpartition(".")[2]
         return f"loaders/{name}" if name in catalogue.loader_names() else kind.__name__
 
+    @property
+    def naming(self) -> Naming:
+        """The rule by which the names of files decide their splits."""
+        if self.as_in_0_2:
+            return Naming.AS_IN_0_2
+        return Naming.of(getattr(self.config, "train_on_all", False))
+
     def locations(self) -> list[str]:
-        """Everything that `data_files`, or else `data_dir`, or else `DATA` names."""
+        """List everything that `data_files`, or else `data_dir`, or else `DATA` names."""
         return [path for paths in self._located().values() for path in paths]
 
     def locations_by_split(self) -> dict[str, list[str]]:
-        """The locations that were given without a split's name are under `""`."""
+        """List each split's locations. Those given without a split's name are under `""`."""
         if not (located := self._located()):
             raise UsageError(f"{self.label} needs data_dir or data_files: where the data is.")
         return located
@@ -157,7 +173,7 @@ class LoaderBuilder(PreparingBuilder):
         return {} if self.DATA is None else files_by_split(self.DATA, self._script_folder)
 
     def revised(self, location: str) -> str:
-        """`location` at the user's `revision`, if it is on the Hub and has not been pinned yet."""
+        """Put `location` at the user's `revision`, if it is on the Hub and not yet pinned."""
         address = storage.HubAddress.parse(location)
         if self.revision is None or address is None:
             return location
@@ -171,7 +187,7 @@ class LoaderBuilder(PreparingBuilder):
         return self.revision
 
     def at_revision(self, location: str) -> str:
-        """`location` for good: an absolute path, or on the Hub the commit of `revision`."""
+        """Pin `location`: to an absolute path, or on the Hub to the commit of `revision`."""
         if location not in self._pinned:
             revised = self.revised(location)
             try:
@@ -186,12 +202,12 @@ class LoaderBuilder(PreparingBuilder):
         return beside if beside and os.path.exists(beside) else self.TOKENIZER
 
     def data_lies_in_cache(self) -> bool:
-        """If it does not, what the cache holds is not data, even in a folder of data."""
+        """Whether the user's data is inside the cache. Otherwise no file of the cache is data."""
         cache = os.path.join(self.cache_root, "")
         return any(os.path.join(location, "").startswith(cache) for location in self.locations())
 
     def refuse_for_build(self, **instead: str) -> None:
-        """Arguments that a build would ignore, each with the flag to use in its place."""
+        """Refuse arguments that a build would ignore. `instead` gives the flag for each."""
         if self.login.token is not None:
             raise UsageError("A build does not take a token. Run `hf auth login`, or set HF_TOKEN.")
         for name, flag in instead.items():
@@ -199,12 +215,12 @@ class LoaderBuilder(PreparingBuilder):
                 raise UsageError(f"A build does not take the loader's {name}. Use {flag}.")
 
     def check_revision(self, locations: Iterable[str]) -> None:
-        """Call this once the data has been located."""
+        """Refuse a `revision` that went unused in locating the data."""
         if self.revision is None or self._revision_is_used:
             return
         if any(map(storage.is_hub, locations)):
             raise UsageError(f"{self.label} chooses its own revision. Leave that out.")
-        log.warning("revision is not used, since the data is not on the Hub.")
+        raise UsageError("revision is not used, since the data is not on the Hub. Leave it out.")
 
     def opened(self) -> dict[str, SplitTables]:
         if self._tables is None:
@@ -221,8 +237,13 @@ class LoaderBuilder(PreparingBuilder):
         splits = [(split, tables.identity()) for split, tables in self.opened().items()]
         with self.login:
             files = self._outside_cache(self.stamps())
-        facts = (self.locations(), [*self._pinned.values()], splits, files, self._user_features)
-        return digest(ascii((__version__, facts)).encode())
+        return identity_of(
+            release=__version__,
+            locations=[*self.locations(), *self._pinned.values()],
+            splits=splits,
+            files=files,
+            features=self._user_features and self._user_features.to_dict(),
+        )
 
     def offline_fingerprint(self) -> str:
         # These three are spelled in ways that vary, and are accounted for otherwise.
@@ -232,7 +253,7 @@ class LoaderBuilder(PreparingBuilder):
         stamps = self._outside_cache(listed_stamps(local)) if local != self.locations() else ()
         places = (self._asked, local, stamps)
         facts = (self.label, self.hash, arguments, places, self.revision, self._user_features)
-        return digest(ascii(facts).encode())
+        return str(Hasher.hash(facts))
 
     def _outside_cache(self, files: Iterable[storage.File]) -> list[tuple[str, int, str]]:
         cache = () if self.data_lies_in_cache() else os.path.join(self.cache_root, "")
@@ -249,10 +270,18 @@ class LoaderBuilder(PreparingBuilder):
         ]
 
     def iterable(self, **gen_kwargs: Any) -> internals.ExamplesIterable:
-        return TablesIterable(**gen_kwargs, login=self.login)
+        (split,) = (name for name, each in self.opened().items() if each is gen_kwargs["tables"])
+        return TablesIterable(**gen_kwargs, login=self.login, released=ReleasedSplit(self, split))
+
+    def opened_as_released(self) -> dict[str, SplitTables]:
+        """Open the data again, from the files that tokenmill 0.2 would have given each split."""
+        twin = copy.copy(self)
+        twin.as_in_0_2 = True
+        with self.login:
+            return twin.tables()
 
     def as_streaming_dataset(self, split: Any = None, base_path: str | None = None) -> Any:
-        self._warn_of_unused()
+        self._refuse_unused()
         splits = self.opened()
         if is_split_name(split):
             check_split(str(split), splits)
@@ -268,9 +297,9 @@ class LoaderBuilder(PreparingBuilder):
             self.info.splits = before
 
     def prepared(self, split: Any, in_memory: bool, **options: Any) -> Any:
-        self._warn_of_unused()
+        self._refuse_unused()
         return super().prepared(split, in_memory, **options)
 
-    def _warn_of_unused(self) -> None:
+    def _refuse_unused(self) -> None:
         for name, reason in self.unused_arguments().items():
-            log.warning("%s is not used: %s.", name, reason)
+            raise UsageError(f"{name} is not used: {reason}, or leave it out.")

@@ -21,7 +21,10 @@ _NOT_ARGUMENTS = {"name", "version", "description"}
 
 @dataclass(eq=False)
 class LoaderConfig(datasets.BuilderConfig):
-    """`data_files` ends up as `{split: [locations]}`, or `{"": [locations]}` if none was named."""
+    """The arguments of every loader.
+
+    `data_files` ends up as `{split: [locations]}`, or `{"": [locations]}` if none was named.
+    """
 
     max_rows: int | None = None
 
@@ -29,7 +32,7 @@ class LoaderConfig(datasets.BuilderConfig):
 
     @classmethod
     def standard(cls) -> list[Self]:
-        """The configs of a script that lists none. The first is the default."""
+        """Make the configs of a script that lists none. The first is the default."""
         return [cls(name="default")]
 
     @classmethod
@@ -39,6 +42,9 @@ class LoaderConfig(datasets.BuilderConfig):
 
     def check(self) -> None:
         """Refuse wrong arguments and put right ones in one form. Subclasses extend it."""
+        for name in ("partial", "train_on_all"):
+            if not isinstance(value := getattr(self, name, False), bool):
+                raise UsageError(f"{name} is {value!r}; it must be True or False.")
         if self.max_rows is not None:
             self.max_rows = parse_count(self.max_rows, "max_rows")
 
@@ -94,13 +100,14 @@ class TokensConfig(WindowConfig):
 
 @dataclass(eq=False)
 class TokenFilesConfig(TokensConfig):
-    """For a loader that is no more than the place of its token files."""
+    """The arguments of a loader that only says where its token files are."""
 
     dtype: Any = None
     eos_id: int | None = None
     source: str | None = None
     weights: Mapping[str, float] | None = None
     partial: bool = False
+    train_on_all: bool = False
 
     def check(self) -> None:
         super().check()
@@ -118,6 +125,8 @@ class TextConfig(WindowConfig):
     filters: Any = None  # ends up as a tuple of `Filter`
     keep: Any = None  # fields that become columns; ends up as `Keep`
     bos: bool | None = None  # None follows the tokenizer's template
+    partial: bool = False
+    train_on_all: bool = False
 
     @classmethod
     def standard(cls) -> list[Self]:
@@ -129,6 +138,8 @@ class TextConfig(WindowConfig):
             raise UsageError(f"val_ratio is {self.val_ratio!r}; it must be from 0 to below 1.")
         if self.weights is not None and not (isinstance(self.weights, Mapping) and self.weights):
             raise UsageError(f"weights is {self.weights!r}; it must be {{SOURCE: WEIGHT, ...}}.")
+        if self.source is not None and self.weights is not None:
+            raise UsageError("weights is not used: source picks a single source. Leave out one.")
         if self.context_size is None and self.columns != "default":
             raise UsageError("columns is for windows of tokens. Choose a config such as '1k'.")
         if not isinstance(self.bos, bool | None):
@@ -155,7 +166,7 @@ class TextConfig(WindowConfig):
 
 @dataclass(eq=False)
 class TextFilesConfig(TextConfig):
-    """For a loader that is no more than the place of its text."""
+    """The arguments of a loader that only says where its text is."""
 
     subset: str | None = None
     text_field: str | None = None
@@ -179,6 +190,7 @@ class RecipeConfig(TextConfig):
 
 
 def whole(value: Any, name: str, low: int = 0, high: int = LARGEST_ID) -> int:
+    """Return the argument `name` as an int, or refuse it if it is none or is out of range."""
     try:
         if not isinstance(value, bool) and low <= operator.index(value) <= high:
             return operator.index(value)
@@ -188,7 +200,7 @@ def whole(value: Any, name: str, low: int = 0, high: int = LARGEST_ID) -> int:
 
 
 def files_by_split(data_files: Any, data_dir: str | None) -> dict[str, list[str]]:
-    """Paths become absolute, so that a later change of directory changes nothing."""
+    """Put `data_files` in one form, with absolute paths, so that a later `chdir` is harmless."""
     named = data_files if isinstance(data_files, Mapping) else {"": data_files}
     located = {}
     for split, files in named.items():

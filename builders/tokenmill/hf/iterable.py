@@ -36,23 +36,24 @@ _ODD_RANKS = 3 * 3 * 5 * 7  # numbers of ranks with these factors go on dividing
 class TablesIterable(LoaderIterable):
     """Read some shards of a split, as Python rows or as Arrow tables."""
 
-    def __init__(self, tables: SplitTables, shards: Sequence[Any], login: HubLogin) -> None:
+    def __init__(
+        self,
+        tables: SplitTables,
+        shards: Sequence[Any],
+        login: HubLogin,
+        released: Callable[[], "TablesIterable"],
+    ) -> None:
         super().__init__()
         self.tables = tables
         self.shards = shards
         self.login = login  # it answers for its repos only while something holds it
         self.may_cut = tables.rows is not None
         self.batch = 0  # the size of the batches that `datasets` converts the tables in, if it does
-        self._first = (tables, shards)
+        self._released = released  # opens the whole split as tokenmill 0.2 did
         self._calls: tuple[tuple[Any, ...], ...] = ()  # made since: a method's name and arguments
 
     def as_released(self) -> "TablesIterable":
-        from tokenmill.hf.released_states import ReleasedIterable
-
-        tables, shards = self._first
-        with self.login:
-            old = tables.as_released()
-        rows = ReleasedIterable(old, shards if old is tables else old.shards, self.login)
+        rows = self._released()
         for name, *arguments in self._calls:
             rows = getattr(rows, name)(*arguments)
         return rows

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from tokenmill.documents.options import WHOLE_FILE
 from tokenmill.hf.iterable import Cut, TablesIterable, check_state, other_shards, permuted
+from tokenmill.hf.rows.protocol import SplitTables
 from tokenmill.hf.rows.spans import Span
 from tokenmill.hf.rows.stored import TokenTables
 from tokenmill.hf.rows.text import TextTables, TextWindowTables
@@ -32,6 +33,29 @@ class _SteppedShards(NamedTuple):
     shards: Sequence[Any]
     step: int = 1
     first: int = 0
+
+
+class ReleasedSplit:
+    """Open a split as 0.2 did when that is first asked for, which few runs ever do."""
+
+    def __init__(self, builder: Any, split: str) -> None:
+        self._builder, self._split = builder, split
+        self._tables: SplitTables = builder.opened()[split]
+        self._login = builder.login
+
+    def __call__(self) -> "ReleasedIterable":
+        if self._builder is not None:
+            self._tables = self._builder.opened_as_released().get(self._split, self._tables)
+            self._builder = None
+        tables = self._tables.as_released()
+        return ReleasedIterable(tables, tables.shards, self._login, self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        kind = type(self._builder)
+        if kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:
+            # A worker may be unable to import the class. It makes do with today's list of files.
+            return vars(self) | {"_builder": None}
+        return vars(self)
 
 
 class ReleasedIterable(TablesIterable):

@@ -234,6 +234,9 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
     }
     left_out = [file.name for files in others.values() for file in files]
     unused = [file for split, files in others.items() if is_held_out(split) for file in files]
+    if source.other_holdout:
+        by_glob = dataclasses.replace(_whole(source), config=None)
+        unused += lister.list(by_glob, source.other_holdout, pinned).train
     others.pop(VALIDATION, None)  # the recipe's own holdout has taken its place
     return Group(
         name=name,
