@@ -78,7 +78,7 @@ class LoaderBuilder(PreparingBuilder):
         return None
 
     def stamps(self) -> Iterable[storage.File]:
-        """List the files whose change makes a prepared copy stale, besides the tables' identities."""
+        """List the files that a prepared copy must be made again for, if one of them changes."""
         return listed_stamps(self.locations())
 
     def unused_arguments(self) -> dict[str, str]:
