@@ -139,7 +139,8 @@ def _verify_tokens(run: Verification) -> tuple[list[str], dict[str, Any]]:
     """Return the problems, and a report of what was checked."""
     corpus, manifest = run.corpus, run.corpus.origin
     made_from: MadeFrom = "other"
-    problems, stored = list(corpus.problems), corpus
+    problems: list[str] = []
+    stored = corpus
     if corpus.view:
         if damaged := list(check_view(corpus)):
             return damaged, {}

@@ -21,7 +21,6 @@ class Corpus:
     weights: dict[str, Fraction] | None = None
     tokenizer: str | None = None  # a location that `load_tokenizer` takes
     manifest: Manifest | None = None
-    problems: tuple[str, ...] = ()  # what opening only warned of, and `verify` fails on
     view: View | None = None  # a view has this in place of a manifest,
     base: "Corpus | None" = None  # and this is what it selects from
     parts: "dict[str, Corpus] | None" = None  # by source, if each was opened from its own path

@@ -28,7 +28,7 @@ _IDLE_SECONDS = 0.5
 
 
 class Call(Generic[T]):
-    """A call that runs once, with the context variables of whoever made it."""
+    """A task of the pool: one call, made once, with the context variables of its maker."""
 
     # A generator that cancels its tasks may be closed after Python has emptied this module.
     _is_exiting = staticmethod(sys.is_finalizing)

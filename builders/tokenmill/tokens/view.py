@@ -62,7 +62,6 @@ def open_view(folder: str, view: View, cache: storage.Cache, open_base: OpenBase
         splits={split: sources for split, sources in splits.items() if sources},
         weights={name: Fraction(weight) for name, weight in (view.weights or {}).items()} or None,
         tokenizer=base.tokenizer,
-        problems=base.problems,
         view=view,
         base=base,
     )
