@@ -253,7 +253,7 @@ def test_a_state_moves_between_a_view_its_copy_and_their_pushes(tmp_path, hub):
     data, _ = chats.build_mix(tmp_path)
     view = tokenmill.select(data, tmp_path / "view", where="document % 3 > 0")
     copy = tokenmill.build(view, tmp_path / "copy", shard_tokens=3000)
-    places = [view, copy, tokenmill.push(copy, REPO + "2").url]
+    places = [view, copy, tokenmill.push(view, REPO).url, tokenmill.push(copy, REPO + "2").url]
     first = TokenStream(view, 512, 2)
     for one, other in itertools.permutations(places, 2):
         resumed = loaded(saved_at(TokenStream(one, 512, 2), 5), other, 512, 2)

@@ -17,15 +17,15 @@ from tokenmill.order.shuffle import Numbers
 
 
 class _Stretch(NamedTuple):
-    """Rows between two drop-outs."""
+    """A run of rows during which no source drops out."""
 
     members: Numbers  # the sources that take part, in the order that `mix` knows them
-    given: Numbers  # by every source, before the stretch
+    given: Numbers  # how many rows each source gave before the stretch
     mix: Mix
 
 
 class CappedMix:
-    """`sizes` are the rows that each source may give, None for no limit. Weight 0 gives none.
+    """A `Mix` whose sources drop out once they have given `sizes` rows. None is no limit.
 
     `rows` is how many there are in all, or None if they never end. `drops` holds, in order, the
     row before which a source drops out, and that source. Rows from `most` on are never asked for,
@@ -58,7 +58,7 @@ class CappedMix:
         self.rows, self._all = start, given
 
     def pick(self, rows: ArrayLike) -> tuple[Numbers, Numbers]:
-        """For each of `rows` (1-D): its source, and how many rows that source gave before it."""
+        """Return the source of each of `rows` (1-D), and how many rows it gave before."""
         numbers = np.asarray(rows, np.int64)
         if not numbers.size:
             return numbers.copy(), numbers.copy()
@@ -73,7 +73,7 @@ class CappedMix:
         return sources, ordinals
 
     def counts(self, n: int) -> list[int]:
-        """How many of the first `n` rows each source gives."""
+        """Count how many of the first `n` rows each source gives."""
         if self.rows is not None and n >= self.rows:
             return list(self._all)
         stretch = self._stretch_of(n)
@@ -85,7 +85,7 @@ class CappedMix:
         return counts
 
     def row_of(self, source: int, ordinal: int) -> int:
-        """The inverse of `pick`, for a row that the source does give."""
+        """Find when a source gives one of its rows. This is the inverse of `pick`."""
         at = bisect_right(self._stretches, ordinal, key=lambda one: one.given[source]) - 1
         members, given, mix = self._stretches[at]
         own = ordinal - int(given[source])

@@ -16,19 +16,19 @@ _Ints = NDArray[np.int64]
 
 
 class Turn(NamedTuple):
-    """Take `counts[source]` documents of each source, end to end, then put them in `order`."""
+    """Some mixed documents: `counts[source]` of each source, end to end, then put in `order`."""
 
     counts: dict[int, int]
     order: _Ints
 
     @property
     def sources(self) -> _Ints:
-        """The source of each document, in order."""
+        """Return the source of each document, in order."""
         return np.repeat(list(self.counts), list(self.counts.values()))[self.order]
 
 
 class SizeMix:
-    """`offer` a batch for every source that is not `waiting` and has more, then `take` a turn.
+    """Mixes documents by size. `offer` a batch for each source not `waiting`, then `take` a turn.
 
     `due` says which point of a document its source must reach. `given` is how much each source has
     given so far, and is all that a resume needs.
@@ -54,7 +54,7 @@ class SizeMix:
             self._batches[source] = (ends - sizes * self._before_end) / self._weights[source], ends
 
     def take(self, until: float = math.inf) -> Turn | None:
-        """What is due before any document not yet offered can be. None if nothing is by `until`."""
+        """Take the documents due before any not yet offered. None if none is due by `until`."""
         if not self._batches:
             return None
         now, first_out = min(
@@ -80,7 +80,7 @@ class SizeMix:
 def interleave_spans(
     sources: Sequence[Iterable[tuple[_Ints, _Ints]]], paces: Sequence[float]
 ) -> Iterator[tuple[_Ints, _Ints, _Ints]]:
-    """Batches of (starts, lengths) from each source in, batches of (source, starts, lengths) out.
+    """Mix each source's batches of (starts, lengths) into batches of (source, starts, lengths).
 
     A source gives the documents whose middle lies within its first `pace` tokens, so at every
     point it is within about half a document of its share.

@@ -28,7 +28,7 @@ class _Fork(NamedTuple):
 
 
 class Mix:
-    """Which source gives each row. Only the ratios of `weights` matter; 0 excludes a source."""
+    """Decides which source gives each row. Only the ratios of `weights` matter; 0 excludes one."""
 
     def __init__(self, weights: Sequence[Fraction | int]) -> None:
         self._sources = len(weights)
@@ -48,7 +48,7 @@ class Mix:
         self._root = heap[0][2]
 
     def pick(self, rows: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """For each of `rows` (1-D): its source, and how many rows that source gave before it."""
+        """Return the source of each of `rows` (1-D), and how many rows it gave before."""
         numbers = np.asarray(rows, np.int64).astype(_U64)
         sources, ordinals = np.empty((2, len(numbers)), np.int64)
         pending = [(self._root, np.arange(len(numbers)), numbers)]
@@ -64,7 +64,7 @@ class Mix:
         return sources, ordinals
 
     def counts(self, n: int) -> list[int]:
-        """How many of the first `n` rows each source gives."""
+        """Count how many of the first `n` rows each source gives."""
         counts = [0] * self._sources
         pending = [(self._root, int(n))]
         while pending:
@@ -77,13 +77,13 @@ class Mix:
         return counts
 
     def first_row(self, ordinals: Sequence[int | None]) -> int | None:
-        """The first row at which any source gives the row that `ordinals` names for it.
+        """Find the first row at which any source gives the row that `ordinals` names for it.
 
         This is the inverse of `pick`. A source with None is not asked about.
         """
 
         def among(node: _Fork | int) -> int | None:
-            """The answer, counted among the rows that reach `node`."""
+            """Find that first row, counted among the rows that reach `node`."""
             if isinstance(node, int):
                 return ordinals[node]
             rows = []
@@ -97,7 +97,7 @@ class Mix:
 
 
 def _rounded(numbers: NDArray[np.uint64], share: int) -> NDArray[np.uint64]:
-    """(numbers * share + 2**63) >> 64, in 32-bit halves because NumPy has no wider product."""
+    """Compute (numbers * share + 2**63) >> 64, in halves because NumPy has no wider product."""
     high, low = numbers >> _HALF, numbers & _LOW
     share_high, share_low = _U64(share >> 32), _U64(share % 2**32)
     middle = high * share_low + (low * share_low >> _HALF)

@@ -27,25 +27,25 @@ _HALF = _U64(32)
 
 
 def derive_key(seed: int, *parts: str | int) -> int:
-    """A 64-bit key for one use of a seed, unrelated to the key for any other `parts`."""
+    """Derive a 64-bit key for one use of a seed, unrelated to the key for any other `parts`."""
     words = [part if isinstance(part, str) else operator.index(part) for part in (seed, *parts)]
     digest = hashlib.blake2b(json.dumps(words).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little")
 
 
 def subkeys(keys: int | Keys, numbers: NDArray[np.int64] | int) -> Keys:
-    """A key for each of `numbers` (passes, say) under `keys`."""
+    """Derive from `keys` a further key for each of `numbers`, such as the numbers of passes."""
     steps = np.atleast_1d(numbers).astype(_U64) + _U64(1)
     return _scramble(steps * _U64(_GOLDEN_RATIO) + np.asarray(keys, _U64))
 
 
 def permute(indices: ArrayLike, n: int, key: int | Keys) -> NDArray[np.int64]:
-    """Where the permutation of range(n) named by `key` (one, or one an index) sends `indices`."""
+    """Send `indices` through the permutation of range(n) that `key` names, one for all or each."""
     return _walk(indices, n, key, backwards=False)
 
 
 def unpermute(indices: ArrayLike, n: int, key: int | Keys) -> NDArray[np.int64]:
-    """The inverse of `permute`."""
+    """Undo `permute`: find the indices that it sends to these values."""
     return _walk(indices, n, key, backwards=True)
 
 
@@ -81,7 +81,7 @@ def _feistel(values: Keys, n: int, keys: Keys) -> Keys:
     for offset in _ROUND_OFFSETS:
         slide = _slide(still, keys + offset, moving_size)
         slide += moving
-        # A remainder without a division: where the subtraction wraps round, it loses.
+        # This takes a remainder without dividing: a difference that wraps round is the larger.
         moving, still = still, np.minimum(slide, slide - moving_size)
         moving_size, still_size = still_size, moving_size
     return moving * still_size + still
@@ -99,7 +99,7 @@ def _feistel_backwards(values: Keys, n: int, keys: Keys) -> Keys:
 
 
 def _slide(lines: Keys, keys: Keys, size: np.uint64) -> Keys:
-    """How far each line moves: below `size`."""
+    """Compute how far each line moves, which is less than `size`."""
     slide = _scramble(lines + keys)
     slide >>= _HALF
     slide *= size
@@ -108,7 +108,7 @@ def _slide(lines: Keys, keys: Keys, size: np.uint64) -> Keys:
 
 
 def _scramble(values: Keys) -> Keys:
-    """The finaliser of SplitMix64, in place."""
+    """Mix the bits of each value in place, with the finaliser of SplitMix64."""
     values ^= values >> _U64(30)
     values *= _U64(0xBF58476D1CE4E5B9)
     values ^= values >> _U64(27)

@@ -34,7 +34,9 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Shuffle:
-    """`n` and `block_rows` count whole rows. The methods count parts: part j of row r is numbered
+    """The order of `n` rows in every pass, and its inverse.
+
+    `n` and `block_rows` count whole rows. The methods count parts: part j of row r is numbered
     `r * parts + j`, and a pass has `n * parts` ordinals.
     """
 
@@ -50,7 +52,7 @@ class Shuffle:
             raise UsageError(f'shuffle is {self.mode!r}; it must be True, False or "blocks".')
 
     def rows(self, ordinals: ArrayLike) -> Numbers:
-        """The row, or the part of one, that comes at each of `ordinals` (1-D)."""
+        """Return the row, or the part of one, that comes at each of `ordinals` (1-D)."""
         passes, places = np.divmod(np.asarray(ordinals, np.int64), self.n * self.parts)
         if not self.mode or not places.size:
             return places
@@ -64,7 +66,7 @@ class Shuffle:
         return self._whole_rows(places, keys) * self.parts + part
 
     def ordinals(self, rows: Numbers, passes: Numbers) -> Numbers:
-        """When each of `rows` comes in each one's pass. This is the inverse of `rows`."""
+        """Find when each of `rows` comes in its one of `passes`. This is the inverse of `rows`."""
         places = rows
         if self.mode and rows.size:
             keys = subkeys(self.key, passes)
@@ -78,14 +80,14 @@ class Shuffle:
         return passes * (self.n * self.parts) + places
 
     def next_edge(self, ordinal: int) -> int:
-        """The first ordinal from this one on at which a part window begins."""
+        """Find the first ordinal from this one on at which a part window begins."""
         done, place = divmod(ordinal, self.n * self.parts)
         windows = self._part_windows(np.array([place // self.parts]), subkeys(self.key, done))
         first, size = (int(numbers[0]) * self.parts for numbers in windows)
         return ordinal if place == first else ordinal - place + first + size
 
     def window_at(self, ordinal: int) -> Window:
-        """The window of a block shuffle that holds `ordinal`: what to fetch before reading it."""
+        """Find the window of a block shuffle that holds `ordinal`, so that it can be fetched."""
         done, place = divmod(ordinal // self.parts, self.n)
         keys = subkeys(self.key, done)
         short = self._short_slot(keys)
@@ -124,7 +126,7 @@ class Shuffle:
         return _permute_within(places, firsts, sizes, row_keys, unpermute)
 
     def _part_windows(self, places: Numbers, keys: Keys) -> tuple[Numbers, Numbers]:
-        """The first place and the size, in whole rows, of the part window of each place."""
+        """Return the first place and the size, in whole rows, of each place's part window."""
         width = min(max(self.n // _PART_WINDOWS_A_PASS, 1), _MAX_PART_WINDOW) if self.mode else 1
         starts, sizes = np.zeros_like(places), np.full_like(places, self.n)
         if self.mode == "blocks":
@@ -142,15 +144,15 @@ class Shuffle:
         return -self.n % self.block_rows
 
     def _short_slot(self, keys: Keys) -> Numbers:
-        """When in each pass the last block comes."""
+        """Say when in each pass the short last block comes."""
         return (subkeys(keys, _SHORT_SLOT) % np.uint64(self._count)).astype(np.int64)
 
     def _spread(self, places: Numbers, short: Numbers) -> Numbers:
-        """Places in a pass, counted as if the short block were whole."""
+        """Renumber places in a pass as if the short block were whole."""
         return places + self._lack * (places >= (short + 1) * self.block_rows - self._lack)
 
     def _windows(self, places: Numbers, short: Numbers) -> tuple[Numbers, Numbers, Numbers]:
-        """The number, first place and size of the window that holds each place."""
+        """Return the number, first place and size of the window that holds each place."""
         whole = self.window * self.block_rows
         windows, short_window = self._spread(places, short) // whole, short // self.window
         firsts = windows * whole - self._lack * (windows > short_window)

@@ -14,7 +14,7 @@ Weights = Mapping[str, Weight]
 
 
 def exact_weight(name: str, weight: Weight) -> Fraction:
-    """The weight of the source `name` as it was written: 0.1 is a tenth, not the nearest float."""
+    """Read the weight of the source `name` as written: 0.1 is a tenth, not the nearest float."""
     try:
         text = str(weight)
         # Fraction would work out every digit of 1e999999999.
@@ -26,7 +26,7 @@ def exact_weight(name: str, weight: Weight) -> Fraction:
 
 
 def exact_weights(weights: Weights) -> dict[str, Fraction]:
-    """As written, and not scaled to add up to 1. They cannot all be 0."""
+    """Read weights as written, without scaling them to add up to 1. They cannot all be 0."""
     if not isinstance(weights, Mapping):
         raise UsageError(f"weights is {weights!r}; it must be a dict of source names to numbers.")
     exact = {name: exact_weight(name, weight) for name, weight in weights.items()}
@@ -45,7 +45,7 @@ def check_sources(names: Iterable[str], sources: Collection[str]) -> None:
 def override_weights(
     asked: Weights | None, sources: Collection[str], own: Weights | None = None
 ) -> dict[str, Fraction] | None:
-    """What `--weight` means: a source that is not named keeps its `own` weight, and needs one.
+    """Apply `--weight`: a source that is not named keeps its `own` weight, and needs one.
 
     None if there are no weights at all.
     """
@@ -66,7 +66,7 @@ def replace_weights(
     sources: Collection[str],
     groups: Mapping[str, Mapping[str, Fraction]] | None = None,
 ) -> dict[str, Fraction]:
-    """What `weights=` means: a source that is not named is left out, and is not in the result.
+    """Apply `weights=`: a source that is not named is left out, and is not in the result.
 
     A weight for one of `groups` is divided among the group's sources, in the ratios given there.
     """
@@ -86,11 +86,11 @@ def replace_weights(
 
 
 def shares_of(weights: Mapping[str, Fraction | int]) -> dict[str, Fraction]:
-    """The same ratios, adding up to 1. If all are 0, so are their shares."""
+    """Scale weights to add up to 1. If all are 0, so are their shares."""
     whole = sum(weights.values()) or 1
     return {name: Fraction(weight, whole) for name, weight in weights.items()}
 
 
 def divide(total: int, weights: Mapping[str, Fraction | int]) -> dict[str, int]:
-    """Each source's share of `total`, rounded up."""
+    """Give each source its share of `total`, rounded up."""
     return {name: math.ceil(total * share) for name, share in shares_of(weights).items()}

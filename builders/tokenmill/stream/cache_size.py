@@ -38,7 +38,7 @@ def check_cache(sources: list[SourceRows], boundaries: bool, step_tokens: int) -
 
 
 def uses_disk_cache(source: SourceRows) -> bool:
-    """Whether its rows are read from there. Those of compressed arrays are read from memory."""
+    """Say whether a source is read through the disk cache. Compressed arrays stay in memory."""
     return source.tokens.info.remote and not source.tokens.info.block_tokens
 
 
@@ -50,7 +50,7 @@ def has_room_for_next_windows(sources: Iterable[SourceRows], boundaries: bool) -
 
 
 def _cached(sources: Iterable[SourceRows]) -> tuple[list[SourceRows], int | None]:
-    """The sources that use the disk cache, and its limit."""
+    """Pick the sources that use the disk cache, and return them with its limit."""
     cached = list(filter(uses_disk_cache, sources))
     limits = [s.tokens.info.cache_limit for s in cached if s.tokens.info.cache_limit]
     return cached, min(limits, default=None)
@@ -83,7 +83,7 @@ def _ids_in_use(source: SourceRows) -> int:
 
 
 def _index_in_use(source: SourceRows, boundaries: bool) -> int:
-    """Only "concat" reads the index for each row. The other packings have done with it by then."""
+    """Count the bytes of index that stay in use. Only "concat" reads the index for each row."""
     if not (boundaries and source.packing == "concat"):
         return 0
     whole = source.tokens.backing().index_bytes

@@ -110,8 +110,10 @@ class BatchReader:
         retain_freed_memory()
         # Threads may share a reader. These only save time, so a lost update does no harm.
         self._picks: tuple[Picks, ...] = ()
-        self._fetchers: dict[int, RowFetcher] = {}  # by the id of the source, which each keeps
-        self._started: dict[int, _Bundle] = {}  # by each of its steps that is still to come
+        self._fetchers: dict[
+            int, RowFetcher
+        ] = {}  # by the `id` of the source, which each keeps alive
+        self._started: dict[int, _Bundle] = {}  # by each step of theirs that is still to come
         self._last_step: int | None = None
         self._last_stride = 1
 

@@ -34,11 +34,11 @@ class RowFetcher:
         self._sources, self._reads = sources, reads
         self._is_cached = uses_disk_cache(source)
         self.is_local = not (source.tokens.info.remote or source.tokens.info.block_tokens)
-        self._hinted = range(0)  # nothing new is worth saying while the reader is among these
+        self._hinted = range(0)  # the ordinals for which storage has had its hints already
         self._in_pass: tuple[int, ReadAhead] | None = None
 
     def start(self, rows: Numbers) -> Fetch:
-        """Ask for these rows side by side rather than one after another."""
+        """Begin to fetch these rows, all at once. The result waits for them."""
         tokens = self.source.packer.tokens
         pieces = self.source.packer.locate(rows, self._by_document)
         if self.is_local:
@@ -49,13 +49,13 @@ class RowFetcher:
         return lambda: (pieces, pieces.read(tokens))
 
     def steps_ahead(self, batch_rows: int) -> int:
-        """How many steps early its rows should be started."""
+        """Say how many steps early this source's rows should be started."""
         if self.is_local:
             return self._reads.batches_ahead(batch_rows)
         return int(self._is_cached and self.source.order.mode is True)
 
     def reached(self, ordinal: int) -> None:
-        """The reader is done with all that comes before `ordinal`."""
+        """Note that the reader has come to `ordinal`, and tell storage what it will need next."""
         if self.source.order.mode is True or ordinal in self._hinted:
             return
         if self.source.order.mode is False:
@@ -94,7 +94,7 @@ class RowFetcher:
         size = self.source.tokens.info.block_tokens or 1
         extents = self._extents(window) + self._following(window)
         blocks = {n for start, stop in extents for n in range(start // size, -(-stop // size))}
-        if len(blocks) * size <= max(2 * size, _DECODED_TOKENS):  # or they push each other out
+        if len(blocks) * size <= max(2 * size, _DECODED_TOKENS):  # more would evict each other
             self._hint(extents)
 
     def _following(self, window: Window) -> list[tuple[int, int]]:

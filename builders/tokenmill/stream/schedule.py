@@ -22,7 +22,7 @@ class Schedule(Generic[T]):
 
     @staticmethod
     def of(changes: Mapping[int, U]) -> "Schedule[U]":
-        """Without the changes that change nothing, which would restart a mix of sources."""
+        """Make a schedule. A repeated value is dropped, since it would restart the mix."""
         steps: list[int] = []
         for step in sorted(changes):
             if not steps or changes[step] != changes[steps[-1]]:
@@ -43,7 +43,7 @@ class Schedule(Generic[T]):
         return Schedule.of({step: join(self.at(step), other.at(step)) for step in steps})
 
     def then(self, step: int, other: "Schedule[T]") -> "Schedule[T]":
-        """This schedule before `step`, and `other` from there on."""
+        """Return a schedule that is this one before `step`, and `other` from there on."""
         before = {first: value for first, value in self.items() if first < step}
         after = {first: value for first, value in other.items() if first > step}
         return Schedule.of({**before, step: other.at(step), **after})
@@ -67,7 +67,7 @@ class Total:
 
 
 def parse_schedule(given: Any, name: str, parse: Callable[[Any], T]) -> Schedule[T]:
-    """`given` is `{first step: value}`, or one value for all steps."""
+    """Read an option that is `{first step: value}`, or one value for all steps."""
     changes = given if isinstance(given, Mapping) else {0: given}
     steps = {parse_count(step, f"A step in {name}", 0): value for step, value in changes.items()}
     if 0 not in steps or len(steps) != len(changes):

@@ -37,7 +37,7 @@ class Context(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """What a source comes to as rows of one context."""
+    """How many rows a source gives at one context, how they are shuffled, and what is lost."""
 
     rows: int  # in one pass
     block_rows: int | None  # these two are None unless blocks are shuffled

@@ -65,8 +65,8 @@ class StreamState:
     spec: StreamSpec
     sources: tuple[SourceRecord, ...]
     shares: Schedule[Shares]  # what the weights come to
-    caps: Schedule[Caps]  # what `max_passes` comes to. Only a remix adds to this schedule,
-    longest: Schedule[int]  # or to this one, of the longest context
+    caps: Schedule[Caps]  # what `max_passes` comes to; only a remix adds a step to it
+    longest: Schedule[int]  # the longest context; only a remix adds a step to it
     skips: Mapping[int, int]  # before a step, how many steps' rows are passed over
     remixed_at: int = 0
     step: int = 0

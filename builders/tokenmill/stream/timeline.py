@@ -3,7 +3,8 @@
 The run draws rows one after another: those of a step's skip, if it has one, and then its batch. A
 phase is a run of steps with one context, one set of weights and one set of caps. Its rows are
 dealt by a `CappedMix` that starts afresh, and each source's cursor carries on from the phase
-before. A timeline is made from a state alone, in time that grows with its phases; any step then
+before. A slot is a source's number in the state, and an ordinal counts the rows that one source has
+given. A timeline is made from a state alone, in time that grows with its phases; any step then
 costs a few bisections.
 """
 
@@ -28,8 +29,8 @@ MAX_ROWS = 1 << 60  # up to here, `Mix` stays within two rows
 class Cursor(NamedTuple):
     """How far a source has got, in rows of one context."""
 
-    passes: int = 0  # that it has finished
-    place: int = 0  # in the next one
+    passes: int = 0  # how many it has finished
+    place: int = 0  # rows read of the pass that it is in
     rows: int = 0  # in a pass; 0 where the source has no weight and they were never counted
     passed_over: int = 0  # tokens, by the change of context that began this phase
     abandoned: int = 0  # tokens that had been read of a pass which that change ended
@@ -48,16 +49,16 @@ class Cursor(NamedTuple):
 
 
 class Phase(NamedTuple):
-    step: int  # its first
+    step: int  # its first step
     context: Context
-    first_row: int  # how many were drawn before it
+    first_row: int  # how many rows the run drew before it
     cursors: list[Cursor]  # by slot, as it begins
     slots: list[int]  # of the sources that take part, in the order that `mix` knows them
-    spent: list[int]  # of those that have a weight, but had reached their caps before it
+    spent: list[int]  # slots that have a weight, but had reached their caps before it
     mix: CappedMix
 
     def counts(self, row: int) -> dict[int, int]:
-        """By slot, how many rows it has drawn before the run's `row`."""
+        """Count, by slot, the rows that this phase has drawn before the run's `row`."""
         return dict(zip(self.slots, self.mix.counts(row - self.first_row), strict=True))
 
     def cursors_at(self, row: int) -> list[Cursor]:
@@ -65,19 +66,19 @@ class Phase(NamedTuple):
         return [cursor.advance(counts.get(slot, 0)) for slot, cursor in enumerate(self.cursors)]
 
     def pick(self, rows: Numbers) -> tuple[Numbers, Numbers]:
-        """The slot of each of the run's `rows`, and its ordinal in that source."""
+        """Return the slot of each of the run's `rows`, and its ordinal in that source."""
         picked, ordinals = self.mix.pick(rows - self.first_row)
         firsts = np.array([self.cursors[slot].ordinal for slot in self.slots], np.int64)
         return np.array(self.slots)[picked], ordinals + firsts[picked]
 
     def drop_outs(self) -> list[tuple[int, int]]:
-        """The run's row before which a source drops out at its cap, and its slot."""
+        """List the sources that reach their caps, each as the run's next row and a slot."""
         later = [(self.first_row + row, self.slots[member]) for row, member in self.mix.drops]
         return [(self.first_row, slot) for slot in self.spent] + later
 
 
 class Timeline:
-    """The steps are `range(stop)`. `ended_by` names the option that ends them, if one does."""
+    """A run's phases. Its steps are `range(stop)`, and `ended_by` names the option that ends it."""
 
     def __init__(self, state: StreamState) -> None:
         self._state, spec = state, state.spec
@@ -114,41 +115,41 @@ class Timeline:
                 self.stop, self.ended_by = min(stop, self.stop), "epochs"
 
     def rows_before(self, step: int) -> int:
-        """In the batches before `step`."""
+        """Count the rows in the batches before `step`."""
         return self._rows.before(step)
 
     def tokens_before(self, step: int) -> int:
         return self._tokens.before(step)
 
     def skipped_at(self, step: int) -> int:
-        """How many rows are passed over just before the batch of `step`."""
+        """Count the rows that are passed over just before the batch of `step`."""
         return self._state.skips.get(step, 0) * self._state.spec.batch_size.at(step)
 
     def drawn_before(self, step: int) -> int:
-        """The rows of the batches and the skips of all steps before `step`."""
+        """Count the rows that the steps before `step` drew, for their batches and their skips."""
         return self.rows_before(step) + self._skipped[bisect_right(self._skip_steps, step - 1)]
 
     def step_of(self, row: int) -> int:
-        """The step that draws the run's `row`, for its batch or for its skip."""
+        """Find the step that draws the run's `row`, for its batch or for its skip."""
         return bisect_right(range(MAX_ROWS + 1), row, key=self.drawn_before) - 1
 
     def phase(self, step: int) -> Phase:
         return self.phases[bisect_right(self._starts, step) - 1]
 
     def phases_before(self, step: int) -> Iterator[tuple[Phase, list[Cursor]]]:
-        """Each phase that begins before `step`, and the cursors where it ends or reaches that."""
+        """Give each phase that begins before `step`, with the cursors at its end or at `step`."""
         step = min(step, self.stop)
         for phase, stop in zip(self.phases, [*self._starts[1:], step], strict=True):
             if phase.step < step:
                 yield phase, phase.cursors_at(self.drawn_before(min(stop, step)))
 
     def steady_steps(self, step: int) -> int:
-        """For how many steps from `step` on no schedule changes, and no later step skips."""
+        """Count the steps from `step` on until a schedule changes or a later step skips."""
         at = bisect_right(self._edges, step)
         return min([*self._edges[at : at + 1], self.stop]) - step
 
     def cursors(self, steps: int) -> list[Cursor]:
-        """By slot, after that many steps. `epochs` does not hold them back, but caps do."""
+        """Return the cursors after that many steps. They stop at caps, but not at `epochs`."""
         steps = min(steps, self._last_drawn)
         return self.phase(max(steps - 1, 0)).cursors_at(self.drawn_before(steps))
 
@@ -157,7 +158,7 @@ class Timeline:
         return [drop for phase in self.phases for drop in phase.drop_outs() if drop[0] < drawn]
 
     def epoch_rows(self, context: Context) -> int:
-        """All the rows of the sources that ever have a weight."""
+        """Count the rows of one epoch: all those of the sources that ever have a weight."""
         used = (self._state.sources[slot] for slot in self._used)
         return sum(one.rows(context) or one.tokens // context.size for one in used)
 
@@ -184,7 +185,7 @@ class Timeline:
         return Phase(step, context, first_row, cursors, slots, spent, mix)
 
     def _carry(self, source: SourceRecord, cursor: Cursor, old: Context, new: Context) -> Cursor:
-        """Where a source goes on, in rows of the `new` context."""
+        """Move a source's cursor from rows of the `old` context to rows of the `new` one."""
         rows, same_order = source.rows(new), source.shuffled_at(old) == source.shuffled_at(new)
         if not cursor.place or (same_order and old.size == new.size):
             return Cursor(cursor.passes, cursor.place, rows)
@@ -195,7 +196,7 @@ class Timeline:
         return Cursor(passes, place, rows, passed_over=(edge - cursor.ordinal) * old.size)
 
     def _rows_of_epochs(self, epochs: Fraction) -> int:
-        """How many rows the run draws in that many epochs. What it passes over counts too."""
+        """Count the rows that the run draws in that many epochs. What it passes over counts too."""
         for phase, following in zip(self.phases, [*self.phases[1:], None], strict=True):
             rows = self.epoch_rows(phase.context)
             passed_over = sum(cursor.passed_over for cursor in phase.cursors)

@@ -170,7 +170,7 @@ def test_lightning_resumes_again_and_again(fit, loader, epochs):
 def test_lightning_resumes_a_finished_run_and_its_own_second_epoch_is_refused(fit, loader):
     assert fit(loader(make(epochs=1)), max_epochs=1) == [*range(8)]
     assert fit(loader(make(epochs=1)), 8, max_epochs=1) == []
-    assert fit(loader(make(epochs=1.5)), 8, max_epochs=1) == [*range(4)]
+    assert fit(loader(make(epochs=1.5)), 8, max_epochs=2) == [*range(4)]
     with pytest.raises(UsageError, match="epochs"):
         fit(loader(make(epochs=1)), max_epochs=2)
 

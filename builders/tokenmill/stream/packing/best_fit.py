@@ -16,7 +16,7 @@ _ITEMS_A_WIDTH = 32
 
 
 def best_fit(sizes: Numbers, capacity: int) -> Numbers:
-    """The bin of each item, or -1 if its size is 0. Each row of `sizes` has bins of its own."""
+    """Choose each item's bin, or -1 if its size is 0. Each row of `sizes` has bins of its own."""
     # Twice the capacity fits, so room that is short of an item wraps round to more than any bin's.
     unsigned = np.min_scalar_type(max(2 * capacity, 2**16 - 1))
     order = np.argsort((capacity - sizes).astype(unsigned), axis=1, kind="stable")
@@ -42,7 +42,7 @@ def _alone(sizes: Numbers, capacity: int) -> Numbers:
 
 
 def _together(sizes: Numbers, capacity: int) -> Numbers:
-    """Bins that are still empty have the most room, so the first is chosen when no other fits."""
+    """Pack many lists at once. An empty bin has the most room, so it is chosen only last."""
     lists, items = sizes.shape
     room = np.full((lists, items), capacity, sizes.dtype)
     flat_room, list_starts = room.reshape(-1), np.arange(lists) * items

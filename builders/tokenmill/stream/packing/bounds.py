@@ -22,7 +22,7 @@ _BOUND = np.dtype("<i8")
 
 
 def with_documents(tokens: Tokens, cache: storage.Cache) -> Tokens:
-    """What `with_bounds` gives, with the scan of a large source done only once."""
+    """Find documents as `with_bounds` does, but scan a large source only once."""
     if tokens.num_documents is not None or tokens.eos_id is None or len(tokens) < _SAVED_FROM:
         return with_bounds(tokens)
     return _SavedBounds(tokens, tokens.eos_id, cache)
@@ -78,6 +78,6 @@ class _SavedBounds(Restated):
 
 
 def _page_checksums(bounds: Offsets) -> list[int]:
-    """Each is 63 bits, to fit in a summary."""
+    """Compute a checksum for each page of bounds, in 63 bits so that it fits in a summary."""
     pages = (bounds[at : at + _PAGE] for at in range(0, len(bounds), _PAGE))
     return [int(digest(page.data), 16) >> 1 for page in pages]

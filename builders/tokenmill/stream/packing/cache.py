@@ -37,7 +37,7 @@ class DurableCache(storage.Cache):
 
 
 class SavedWork:
-    """What `write` makes of `tokens`. It writes the body to a file, and returns the summary.
+    """The kept result of `write`, which writes the body to a file and returns the summary.
 
     `purpose` names the work, with every option that decides its result. Nothing in the file's name
     says where the data lies, so a folder that was filled on one machine serves on another.
@@ -58,7 +58,7 @@ class SavedWork:
         self.summary, self._words = self._open() or self._make()
 
     def read(self, parse: Callable[[Tokens], T]) -> T:
-        """What `parse` finds in the body. It must check that, and raise `DataError` if damaged."""
+        """Run `parse` on the body. If it raises `DataError`, make the file again and retry once."""
         version = self._version
         try:
             return parse(self._words)
@@ -80,7 +80,7 @@ class SavedWork:
         return digest(f"{self._key} {body_bytes} ".encode() + summary).encode()
 
     def _open(self, unusable: str = "") -> tuple[Numbers, Tokens] | None:
-        """The summary and the body, if there is a whole file that is not of version `unusable`."""
+        """Open the summary and the body, if there is a whole file not of version `unusable`."""
         try:
             file = storage.stat(self._path)
             if file is None or file.size < _FOOTER.size or file.version == unusable:
@@ -146,5 +146,5 @@ class SavedWork:
 
 @functools.cache
 def _temporary_folder() -> "tempfile.TemporaryDirectory[str]":
-    """It is removed when the process ends."""
+    """Make the folder that stands in for an unwritable cache until the process ends."""
     return tempfile.TemporaryDirectory(prefix="tokenmill-")

@@ -33,7 +33,7 @@ def parse_overlong(value: Overlong | None) -> Overlong | None:
     return value
 
 
-def overlong_rule(tokens: Tokens, packing: str, given: Overlong | None) -> str | None:
+def overlong_rule(tokens: Tokens, packing: str, given: str | None) -> str | None:
     """Return the rule for a source's long conversations, or None if it is not packed as such."""
     if tokens.mask is None or packing not in ("best-fit", "documents"):
         return None
@@ -78,7 +78,7 @@ def kept_parts(bounds: Numbers, mask: Tokens, context: int, overlong: str) -> Ke
 
 
 def check_overlong(name: str, context: int, packing: str, count: int, total: int) -> None:
-    """Deal with `count` long conversations of `total`, for which the user has given no rule."""
+    """Refuse `count` long conversations of `total`, for which the user has given no rule."""
     fact = (
         f"{count:,} of the {total:,} conversations in the source {name!r} are longer than the "
         f"context of {context:,} tokens."

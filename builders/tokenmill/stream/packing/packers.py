@@ -95,7 +95,7 @@ class ConcatRows(Packer):
         self._tokens, self.context, self._stride = tokens, context, stride
         self._cache, self._index_reads = cache, ScatteredReads()
         self._length = len(tokens)
-        self._least = 2 if remainder else context + 1  # tokens that make a row
+        self._least = 2 if remainder else context + 1  # the fewest tokens that make a row
 
     @lazy
     def tokens(self) -> Tokens:

@@ -17,7 +17,7 @@ Numbers = NDArray[np.int64]
 
 
 def running_total(counts: Numbers) -> Numbers:
-    """The sum before each count, and then the whole sum."""
+    """Return the sum before each count, and then the whole sum."""
     totals = np.zeros(len(counts) + 1, np.int64)
     counts.cumsum(out=totals[1:])
     return totals
@@ -55,7 +55,7 @@ class Pieces(NamedTuple):
         )
 
     def ranges(self) -> tuple[Numbers, Numbers]:
-        """The starts and lengths to read: pieces of a row that touch are taken as one."""
+        """Return the starts and lengths to read. Pieces of a row that touch are joined."""
         starts, lengths, _, firsts = self
         if len(starts) < len(firsts):
             return starts, lengths
@@ -66,14 +66,14 @@ class Pieces(NamedTuple):
         return starts[kept], np.add.reduceat(lengths, kept)
 
     def read(self, column: Tokens) -> Ids:
-        """These ranges of the ids, or of anything else with a value a token, end to end."""
+        """Read these ranges end to end, from anything that has a value for each token."""
         starts, lengths = self.ranges()
         values = np.empty(lengths.sum(), column.dtype)
         _read_into(values, column, starts, lengths)
         return values
 
     def split(self, values: Ids, edges: list[int]) -> list[tuple["Pieces", Ids]]:
-        """The rows from each of `edges` to the next, with their part of what `read` gave."""
+        """Cut the rows at `edges`, and give each lot its part of the `values` that `read` gave."""
         if len(edges) == 2:
             return [(self, values)]
         starts, lengths, documents, firsts = self
@@ -132,7 +132,7 @@ class Packer(Protocol):
 
     @property
     def groups(self) -> int:
-        """For "best-fit", whose rows read anywhere in a group of documents: how many groups."""
+        """The number of groups of documents under "best-fit", where a row reads all over one."""
         return 0
 
     @property
@@ -141,13 +141,13 @@ class Packer(Protocol):
         return Losses()
 
     def locate(self, rows: Numbers, by_document: bool = False) -> Pieces:
-        """Where these rows lie. With `by_document`, no piece runs past its document's end."""
+        """Find where these rows lie. With `by_document`, no piece runs past its document's end."""
 
     def rows_near(self, start: int, stop: int) -> Numbers:
-        """A few rows, among which are all that hold any of these tokens. Some may not exist."""
+        """List a few rows, including all that hold any of these tokens. Some may not exist."""
 
     def rows_holding(self, start: int, stop: int) -> tuple[Numbers, NDArray[np.bool_]]:
-        """The inverse of `locate`: the rows with any of these tokens, and whether each has all."""
+        """Find the rows that hold any of these tokens, and say whether each holds them all."""
         rows = np.unique(self.rows_near(start, stop))
         rows = rows[(rows >= 0) & (rows < self.rows)]
         if not rows.size:
@@ -158,12 +158,12 @@ class Packer(Protocol):
         return rows[held > 0], held[held > 0] == stop - start
 
     def extent(self, rows: range) -> tuple[int, int]:
-        """A range of tokens that holds all that these rows read."""
+        """Return a range of tokens that holds all that these rows read."""
         starts, lengths, *_ = self.locate(np.array([rows[0], rows[-1]]))
         return int(starts[0]), int(starts[-1] + lengths[-1])
 
     def shorter(self, context: int) -> "Packer | None":
-        """Every row cut into k rows of `context`, so that row r*k + j is part j of row r.
+        """Cut every row into k rows of `context`, so that row r*k + j is part j of row r.
 
         None for a packing whose rows cannot be cut.
         """

@@ -31,14 +31,14 @@ _PIECE_WORDS = _PIECE.itemsize // WORD.itemsize
 _START_BITS = 48
 
 _PIECES_A_TASK = 1 << 18
-_TASKS_A_PROCESS = 8  # fewer take less time than a process takes to start
+_TASKS_A_PROCESS = 8  # fewer tasks take less time than a process takes to start
 _IF_ONE_DIES = (
     "It was packing documents. Start again, on fewer cores (as with taskset) if it recurs."
 )
 
 
 class RowTable:
-    """Locates rows as `PackedDocuments` of all of `tokens` would."""
+    """Locates rows as `PackedDocuments` does, from a table that is saved in the cache folder."""
 
     def __init__(self, tokens: Tokens, rule: PackingRule, cache: storage.Cache) -> None:
         self._tokens, self._rule, self._reads = tokens, rule, ScatteredReads()
@@ -97,7 +97,7 @@ class RowTable:
         return DataError(f"{words.locate(0).file} is damaged. Pass a cache_dir on another disk.")
 
     def _write(self, file: BinaryIO) -> Numbers:
-        """Threads read the index, processes pack what was read, and this thread writes in order."""
+        """Write the table in order, while threads read the index and processes pack it."""
         tokens, rule, size = self._tokens, self._rule, self._rule.group_size
         documents = tokens.num_documents or 0
         pieces_a_group = size + size * len(tokens) // (documents * rule.context)

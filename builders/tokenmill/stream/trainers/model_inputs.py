@@ -30,7 +30,7 @@ _found: "weakref.WeakKeyDictionary[Any, tuple[Any, Isolation]]" = weakref.WeakKe
 
 
 def hf_inputs(batch: Tensors, shift_labels: bool = True, *, model: Any = None) -> Inputs:
-    """A batch as the keywords of a causal language model, which shifts `labels` by itself.
+    """Turn a batch into the keywords of a causal language model, which shifts `labels` itself.
 
     So `labels` lines up with `input_ids`, and cannot hold a row's last target. `shift_labels` is
     `targets` under the name that spares it the shift, for models that take loss keywords.
@@ -58,7 +58,7 @@ def labelled(batch: Tensors, shift_labels: bool) -> Inputs:
 
 
 def isolating(batch: Tensors, model: Any, sharded: Any = None) -> Inputs:
-    """The keywords that keep documents apart. `sharded` is an FSDP or DeepSpeed wrapper."""
+    """Return the keywords that keep documents apart. `sharded` is an FSDP or DeepSpeed wrapper."""
     inner = next((each for each in model.modules() if isinstance(each, PreTrainedModel)), None)
     if inner is None or "position_ids" not in batch:
         return {}  # a model of the user's own has only `position_ids` to go by
@@ -75,7 +75,7 @@ def _by_positions(batch: Tensors, model: Any) -> Inputs:
 
 
 def _lengths(batch: Tensors, longest: Any) -> Inputs:
-    """Without these, flash attention finds documents only in a batch of one row."""
+    """Give flash attention the documents' lengths. Without them it handles only one row."""
     edges = batch["cu_seqlens"]
     return {
         "cu_seq_lens_q": edges,
@@ -94,7 +94,7 @@ def _by_mask(batch: Tensors, model: Any) -> Inputs:
 
 
 def _mask(positions: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """What is added to attention scores: a token sees as far back as its position counts."""
+    """Make the additive attention mask, under which a token sees back to its position 0."""
     places = torch.arange(positions.shape[1], device=positions.device)
     distance = places[:, None] - places
     hidden = (distance < 0) | (distance > positions[:, None, :, None])
@@ -113,7 +113,7 @@ def _refused(batch: Tensors, model: Any) -> Inputs:
 
 
 def _first_that_works(model: Any, decoder: Any, device: torch.device) -> Isolation:
-    """Change the first of two documents, and see whether the outputs of the second move."""
+    """Find a way to keep documents apart: change one, and see if the next one's outputs move."""
     half = _PROBE_LENGTH // 2
     places = torch.arange(_PROBE_LENGTH, device=device)
     ids = torch.stack([places, places.where(places >= half, places + _PROBE_LENGTH)])
@@ -148,7 +148,7 @@ def _first_that_works(model: Any, decoder: Any, device: torch.device) -> Isolati
 
 
 def _for_any_model(batch: Tensors, takes_keywords: bool) -> Tensors:
-    """What suits the usual models of this release. All are tensors, for loops that move each."""
+    """Keep documents apart as this release's usual models need, using only tensors."""
     inputs = {"use_cache": torch.tensor(False)}
     masks = "transformers.masking_utils"
     reads_positions = (

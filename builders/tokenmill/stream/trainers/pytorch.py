@@ -87,19 +87,20 @@ class TorchStream(IterableDataset):
         self._prefetch = parse_count(prefetch, "prefetch", 0)
         self._has_rank = by_hand or "rank" in options
         self._placed = False  # whether it was given a position
-        self._loaded = 0  # how many states the original has loaded
+        self._loaded = 0  # how many states were loaded outside the workers
         self._accelerate: Any = None  # the loader that `accelerator.prepare` made of this
-        self._held = 0  # steps past the position that it has taken already
+        self._held = 0  # how many steps past the position accelerate has taken
         self._share()
 
         # These matter only in a worker.
-        self._origin: int | None = None  # a step that fell to worker 0
-        self._advanced = False  # whether it has read since it was put in its place
+        self._origin: int | None = None  # a step that worker 0 reads, from which the others count
+        self._advanced = False  # whether this worker has read a batch since it was placed
         self._end: int | None = None  # where the stream ended when the loaded state was saved
-        self._copied: int | None = None  # the version of the original when this was copied
+        self._copied: int | None = None  # the original's `_own_version` when it was copied
 
     def _share(self) -> None:
-        # The original tells persistent workers where it stands, and which order it is in.
+        # The original is the dataset in the main process, of which each worker has a copy.
+        # It tells persistent workers its step, and a version number of its order.
         self._step, self._version = _Shared(self.stream.step), _Shared(self._own_version())
         # Workers tell the original the version that they read, which makes its position stale.
         self._workers_version = _Shared(-1)

@@ -24,7 +24,7 @@ _PREFETCH = 2
 
 
 class StreamDataLoader(BaseDataLoader):
-    """Set `config.dataloader = StreamDataLoader.Config(data=...)`."""
+    """A torchtitan loader. Set `config.dataloader = StreamDataLoader.Config(data=...)`."""
 
     @dataclass(kw_only=True, slots=True)
     class Config(BaseDataLoader.Config):
