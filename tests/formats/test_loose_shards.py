@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -55,3 +56,25 @@ def test_shards_keep_their_columns_and_the_identity_that_saved_states_know(tmp_p
     for glob in "*.bin", "*-00000.bin":
         ours = open_tokens(tmp_path / "data/train/default/0000" / glob)
         assert ours.identity() == open_tokens(tmp_path / "pairs" / glob).identity()
+
+
+def test_a_loader_state_of_0_2_continues_on_shards_that_then_stated_no_eos():
+    folder = Path(__file__).parents[1] / "released/0.2.0/data/train"
+    options = {"context_size": 8, "columns": "hf", "split": "train", "streaming": True}
+    rows = tokenmill.load_dataset("loaders/token_bin", data_dir=str(folder), **options)
+    # The release saved this after one row.
+    saved = {
+        "cursor": None,
+        "rows_past_cursor": 1,
+        "data": "052c77a11b78f8cd",
+        "shards": "1bbc2979ef3fd6d2",
+    }
+    batches = {
+        "previous_state": None,
+        "batch_idx": 0,
+        "num_chunks_since_previous_state": 0,
+        "cropped_chunk_length": 0,
+        "type": "RebatchedArrowExamplesIterable",
+    }
+    rows.load_state_dict({"examples_iterable": {"examples_iterable": saved, **batches}, "epoch": 0})
+    assert next(iter(rows))["input_ids"] == [310, 290, 276, 310, 0, 17, 13, 18]

@@ -156,6 +156,10 @@ class TablesIterable(LoaderIterable):
                     state.update(cursor=cursor, rows_past_cursor=0)
                 yield key, rows, piece
 
+    def has_identity(self, saved: str) -> bool:
+        """Tell whether a state that names its data `saved` was saved for these rows."""
+        return saved == self.identity()
+
     def identity(self) -> str:
         """Return the hash of the split's rows that a state records as its `data`."""
         return self.tables.identity()
@@ -169,7 +173,7 @@ def check_state(state: dict[str, Any], readers: Sequence[TablesIterable], batch:
     """Refuse a part of a state that one of `readers` cannot continue. Other parts are let pass."""
     if "rows_past_cursor" not in state or state["data"] is None:
         return
-    if state["data"] not in (reader.identity() for reader in readers):
+    if not any(reader.has_identity(state["data"]) for reader in readers):
         raise UsageError(
             "This state was saved for other data, other loader arguments or another shuffle. "
             "Load the dataset as it was loaded then, or start without the state."

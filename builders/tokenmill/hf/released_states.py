@@ -131,11 +131,15 @@ class ReleasedIterable(TablesIterable):
                 return each
         raise other_shards()
 
-    def identity(self) -> str:
+    def has_identity(self, saved: str) -> bool:
+        """Also accept a state from when built shards, opened by their own paths, stated no EOS."""
+        return saved in (self.identity(), self.identity(eos_id=None))
+
+    def identity(self, **changed: None) -> str:
         tables = self.tables
         if isinstance(tables, TokenTables):
             options = _call(
-                "RowOptions", {key: getattr(tables.options, key) for key in _ROW_OPTIONS}
+                "RowOptions", {key: getattr(tables.options, key) for key in _ROW_OPTIONS} | changed
             )
             parts = [part.identity() for part in tables.parts]
             return digest(f"({options}, {tables.names!a}, {parts!a}, {tables.shares!a})".encode())
