@@ -24,7 +24,7 @@ from tokenmill.recipes import Group
 from tokenmill.report import log, progress
 
 _UNITS = 8
-_LEAST_FROM_A_UNIT = 4 << 20  # reading any of a unit reads about this much
+_LEAST_FROM_A_UNIT = 4 << 20  # the smallest read of a unit fetches about this much
 _UNSEEN_BYTES = 1 << 20
 
 
@@ -63,7 +63,7 @@ class Texts:
 @dataclass
 class SourceSample:
     train: Texts
-    unseen: Texts = field(default_factory=lambda: Texts(_UNSEEN_BYTES))  # to measure on
+    unseen: Texts = field(default_factory=lambda: Texts(_UNSEEN_BYTES))  # for the report
 
 
 def draw(
@@ -104,7 +104,7 @@ def _draw_group(
     def read(
         unit: documents.PieceRun, quota: float, skip: Mapping[str, int]
     ) -> dict[str, int] | None:
-        """Returns how many documents of each source are used, or None if no more are of use."""
+        """Read a unit. Count the documents used of each source, or give None if it is spent."""
         report, used, seen = documents.ReadReport(), dict(skip), dict.fromkeys(shares, 0)
         goals = {
             name: min(share.limit, share.size + max(quota * share.limit, _LEAST_FROM_A_UNIT))

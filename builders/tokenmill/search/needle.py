@@ -17,7 +17,7 @@ from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.search.words import WIDEST, is_edge
 from tokenmill.tokenizer import TokenizerSpec, token_bytes
 from tokenmill.tokenizer.decoding import check_ids, token_spellings
-from tokenmill.tokenizer.spec import backend
+from tokenmill.tokenizer.spec import encode_text
 
 LONGEST = 1 << 14  # bytes of text
 _NEIGHBOURS = 3  # on each side
@@ -50,7 +50,7 @@ def _as_stored(spec: TokenizerSpec, text: str, is_special: NDArray[np.bool_]) ->
     if size > LONGEST:
         raise UsageError(f"The text has {size:,} bytes, and {LONGEST:,} is the most. Give a part.")
     spellings = token_spellings(spec)
-    ids = backend(spec.json, False).encode(text, add_special_tokens=False).ids
+    ids = encode_text(spec, text)
     stored = b"".join(spellings.row(token).tobytes() for token in ids)
     made_up = [n for n in ids if is_special[n] and spellings.row(n).tobytes() not in text.encode()]
     if made_up or not stored.strip():

@@ -19,11 +19,11 @@ from tokenmill.ragged import Offsets, Ragged
 _BLOCK = 1 << 19  # the temporaries stay in the processor's cache
 _PAGE_BITS = 12
 
-# Moved to another class by Unicode 15 to 17.
+# Characters that Unicode 15 to 17 moved to another class.
 _RECLASSED = {0x0295, 0x1171E}
-# NFC turns these into K ; ` and so may complete an added token.
+# NFC turns these into the ASCII characters K ; ` which may complete an added token.
 _BECOME_ASCII = {0x212A, 0x037E, 0x1FEF}
-# Where scripts have gained compositions since Unicode 9, some of characters with no other sign.
+# Ranges that have gained compositions since Unicode 9, which no property of a character reveals.
 _NEWLY_COMPOSED = range(0x10000, 0x17000)
 
 
@@ -35,9 +35,9 @@ class _Verdict(IntEnum):
 
 
 class Digits(Enum):
-    """Ways to split a run of numerals that gigatoken lacks, and that cutting its input gives."""
+    """Ways to split a run of numerals. gigatoken lacks them, so its input is cut to match."""
 
-    ALONE = 1  # those of ASCII are added tokens to it, so only the others need cuts
+    ALONE = 1  # ASCII digits become added tokens in gigatoken, so only other numerals need cuts
     IN_PAIRS = 2
 
 
@@ -51,7 +51,7 @@ class Scanner:
         self._drop_numerals = normalizers.Replace(Regex(r"\p{N}"), "")
 
     def scan(self, texts: Ragged) -> tuple[Offsets, Offsets]:
-        """Where doubtful characters begin, and where to cut between numerals, in valid UTF-8."""
+        """Find, in valid UTF-8, the doubtful characters and the places to cut between numerals."""
         text = texts.values
         doubtful, starts, stops = ([np.empty(0, np.int64)] for _ in range(3))
         for at in _leads(text):
@@ -81,7 +81,7 @@ class Scanner:
         if self._digits is Digits.IN_PAIRS and not self._drop_numerals.normalize_str(char):
             return _Verdict.NUMERAL
         if self._nfd:
-            # Between the marks that sort last and first, a mark of any class changes places.
+            # NFC moves any combining mark that stands between those which sort last and first.
             probe = f"\u0345{char}\u0334"
             same = self._nfd.normalize_str(probe) == unicodedata.normalize("NFD", probe)
             if not same or point in _BECOME_ASCII or point in _NEWLY_COMPOSED:
@@ -90,7 +90,7 @@ class Scanner:
 
 
 def _between_pairs(texts: Ragged, starts: list[Offsets], stops: list[Offsets]) -> Offsets:
-    """Where the third, fifth, ... numeral of each run begins. Those outside ASCII are given."""
+    """Find the third, fifth, ... numeral of each run, given the spans of the non-ASCII numerals."""
     blocks = range(0, len(texts.values), _BLOCK)
     found = [
         np.flatnonzero(texts.values[at : at + _BLOCK] - np.uint8(48) < 10) + at for at in blocks
@@ -106,7 +106,7 @@ def _between_pairs(texts: Ragged, starts: list[Offsets], stops: list[Offsets]) -
 
 
 def characters_outside_ascii(text: npt.NDArray[np.uint8]) -> tuple[Offsets, Offsets, Offsets]:
-    """Where each begins, its code point and its width. Bytes that are not UTF-8 are left out."""
+    """Find each non-ASCII character's offset, code point and width. Invalid bytes are left out."""
     at = np.concatenate(list(_leads(text)))
     points, widths = _decode(text, at)
     is_whole = (at + widths <= len(text)) & (points < 0x110000)
@@ -116,7 +116,7 @@ def characters_outside_ascii(text: npt.NDArray[np.uint8]) -> tuple[Offsets, Offs
 
 
 def _leads(text: npt.NDArray[np.uint8]) -> Iterator[Offsets]:
-    """Where characters outside ASCII begin. A maximum rules a page out faster than a search."""
+    """Yield the offsets of non-ASCII characters. A page whose largest byte is ASCII is skipped."""
     size = 1 << _PAGE_BITS
     whole = len(text) // size * size
     pages = text[:whole].reshape(-1, size)
@@ -134,7 +134,7 @@ def _leads(text: npt.NDArray[np.uint8]) -> Iterator[Offsets]:
 def _decode(
     text: npt.NDArray[np.uint8], at: Offsets
 ) -> tuple[npt.NDArray[np.uint32], npt.NDArray[np.uint8]]:
-    """The code points that begin at `at`, and their widths in bytes."""
+    """Decode the code points that begin at `at`, and give their widths in bytes."""
     first = text.take(at)
     widths = np.uint8(2) + (first >= 0xE0) + (first >= 0xF0)
     points = (first & (np.uint8(0x7F) >> widths)).astype(np.uint32)

@@ -26,7 +26,7 @@ from tokenmill.tokenizer.patterns import is_known_split
 from tokenmill.tokenizer.spec import Json, pipeline
 
 Text = npt.NDArray[np.uint8]
-Boundary = Callable[[str, str], bool]  # of two neighbours in the normalised text
+Boundary = Callable[[str, str], bool]  # whether to cut between two normalised characters
 
 _WINDOW = 1 << 12
 _PIECES_AT_ONCE = 32
@@ -58,7 +58,7 @@ class SafeCuts:
     def encode(
         self, text: Text, size: int, encode: Callable[[Ragged], Ragged]
     ) -> Iterator[npt.NDArray[Any]]:
-        """The ids of `text`, in order, from pieces of about `size` bytes."""
+        """Yield the ids of `text` in order, encoding pieces of about `size` bytes."""
         edges = [(0, 0), *self.cuts(text, size), (len(text), len(text))]
         if (longest := max(b[1] - a[1] for a, b in pairwise(edges))) > _WORTH_A_WARNING:
             log.warning(
@@ -75,7 +75,7 @@ class SafeCuts:
                 yield rows.row(i + 1)[len(rows.row(i)) :]
 
     def cuts(self, text: Text, size: int) -> Iterator[tuple[int, int]]:
-        """Safe cuts at least `size` bytes apart: the start of the character before, and the cut."""
+        """Yield safe cuts `size` or more bytes apart, as (previous character's start, cut)."""
         position = size
         while self._boundary and position < len(text):
             while position < len(text) and text[position] & 0xC0 == 0x80:
@@ -142,17 +142,17 @@ def _boundary(tokenizer: Tokenizer) -> Boundary | None:
 
 
 def _between_matches(left: str, right: str) -> bool:
-    """In every known pattern, no match holds such a pair, and only spaces look ahead."""
+    """Whether every known split pattern ends a match between these two characters."""
     if right == " ":
         return not left.isspace()
     if right in "0123456789":
         return left.isascii() and left.isalpha()
-    # A letter newer than the regex engine would be a sign to it, so only old ones count.
+    # The regex engine takes a letter newer than itself for punctuation, so only old letters count.
     return right in _SIGNS and left.isalnum() and unicodedata.ucd_3_2_0.category(left)[0] in "LN"
 
 
 def _between_tokens(tokenizer: Tokenizer, space: str | None) -> Boundary | None:
-    """With no pre-tokenizer, BPE still never merges across a pair that no token holds."""
+    """Make the test for a BPE with no pre-tokenizer: it never merges a pair that no token holds."""
     model = tokenizer.model
     if not isinstance(model, models.BPE) or model.ignore_merges:
         return None

@@ -31,12 +31,12 @@ FAST_PIECE = 256 << 10
 SLOW_PIECE = 32 << 10  # `tokenizers` gives a text one thread, so pieces share out the work
 NARROW_PIECE = 4 << 10  # around a character that the fast engine cannot be trusted with
 
-_CHECK_BYTES = 1_000_000  # over an encoder's life
+_CHECK_BYTES = 1_000_000  # the most that one encoder ever cross-checks
 _SAMPLE_DOCUMENTS, _SAMPLE_BYTES = 32, 4096
 
 
 def choose_dtype(spec: TokenizerSpec, dtype: npt.DTypeLike | None = None) -> np.dtype[Any]:
-    """`dtype` if it holds every id; by default the narrower of uint16 and uint32 that does."""
+    """Check that `dtype` holds every id, or choose the narrower of uint16 and uint32 that does."""
     if dtype is None:
         return np.dtype("<u2" if spec.vocab_size <= 1 << 16 else "<u4")
     try:
@@ -58,7 +58,7 @@ def _as_ragged(texts: Ragged | pa.Array) -> Ragged:
 
 
 class Encoder:
-    """Threads may share it. A pickled encoder keeps its options.
+    """Turns batches of texts into ids. Threads may share it, and a pickle keeps its options.
 
     `parse_special` makes a special token that is spelled out in text into its id, and
     `allow_special` does so for those alone. `threads` caps the engines' thread pools, which belong
@@ -110,12 +110,12 @@ class Encoder:
         return self._slow[get_ident()]
 
     def tokenise(self, texts: Ragged | pa.Array) -> Ragged:
-        """The ids of each document, with its BOS and EOS. A `Ragged` must hold valid UTF-8."""
+        """Encode each document, with its BOS and EOS. A `Ragged` must hold valid UTF-8."""
         parts = list(self._parts(_as_ragged(texts)))
         return Ragged.concatenate(parts or [Ragged.from_lengths(np.empty(0, self.dtype), [])])
 
     def spells_special(self, texts: Ragged) -> npt.NDArray[np.bool_]:
-        """Which of `texts` spell out a special token that is tokenised as text."""
+        """Flag the texts that spell out a special token that is tokenised as text."""
         import pyarrow.compute as pc
 
         strings = texts.to_arrow(pa.large_string())
@@ -140,7 +140,7 @@ class Encoder:
         if self._original:
             converted = backend(self.spec.json, False, self.spec.exact_scores)
             if not agrees(self._original, converted, self.spec.name, strings):
-                self._original = None  # the warning is given once
+                self._original = None  # so that the difference is reported only once
         if self._fast is None:
             return
         got, expected = self._route(sample)[0], self._reference.encode(sample)
@@ -154,7 +154,7 @@ class Encoder:
 
     @cached_property
     def _spellings(self) -> list[str]:
-        """A pattern for each first character, which lets Arrow skip ahead to it."""
+        """Regexes for the special tokens, one for each first character, which Arrow seeks fast."""
         added = self._reference.tokenizer.get_added_tokens_decoder().values()
         by_start: dict[str, list[str]] = {}
         for token in sorted(token.content for token in added if token.special):
@@ -194,7 +194,7 @@ class Encoder:
         return Ragged.from_lengths(values, [len(values)])
 
     def _route(self, texts: Ragged, narrow: bool = True) -> tuple[Ragged, int]:
-        """The ids of each text, and the number of texts that needed `tokenizers`."""
+        """Encode each text on the engine that is exact for it, and count those on `tokenizers`."""
         if self._fast is None:
             return self._in_pieces(texts, SLOW_PIECE, self._reference.encode), len(texts)
         rows, again = self._fast.encode(texts)
@@ -208,7 +208,7 @@ class Encoder:
         return rows.replace(again, redone), len(again)
 
     def _in_pieces(self, texts: Ragged, size: int, encode: Callable[[Ragged], Ragged]) -> Ragged:
-        """As `encode(texts)`, with each text of several times `size` cut up on the way."""
+        """Run `encode` on the texts, first cutting each long one into pieces of about `size`."""
         long = np.flatnonzero(texts.lengths > 4 * size).tolist()
         if not long:
             return encode(texts)

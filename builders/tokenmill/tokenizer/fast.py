@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 
 def beside(call: Callable[[], T], texts: Ragged) -> pool.Call[T]:
-    """Work on `texts` that fills the gaps in the engine's use of the cores, if there is enough."""
+    """Start `call` in another thread if `texts` are large enough, to use cores that are idle."""
     return pool.submit(call) if len(texts.values) >= _WORTH_A_THREAD else pool.Call(call)
 
 
@@ -66,7 +66,7 @@ class Fast:
                 self._recast = recast, Engine(recast.json, threads)
 
     def encode(self, texts: Ragged) -> tuple[Ragged, list[int]]:
-        """The ids of each text, and the rows that `tokenizers` must encode again."""
+        """Return the ids of each text, and the rows that `tokenizers` must encode again."""
         if self._scanner:
             scan = beside(partial(self._scanner.scan, texts), texts)
             offsets = texts.offsets
@@ -114,10 +114,10 @@ class Engine:
         self._bytes_cached = 0
 
     def _current(self, size: int) -> Any:
-        """The tokenizer that is to take `size` more bytes."""
+        """Return the tokenizer for `size` more bytes, made anew if its cache is too large."""
         if self._bytes_cached >= MIN_BYTES_BETWEEN_RENEWALS and _resident_bytes() > self._ceiling:
             self._renew()
-            # What is left is not the cache's. Within reason, it must not crowd the cache out.
+            # Memory that stays in use is not the cache's, so it raises the limit, up to a bound.
             crowding = _resident_bytes() + GROWTH_LIMIT * 2 // 3 - self._first_ceiling
             self._ceiling = self._first_ceiling + min(max(crowding, 0), GROWTH_LIMIT)
         self._bytes_cached += size
@@ -139,7 +139,7 @@ class Engine:
 
 
 def _return_freed_memory() -> None:
-    """Unless asked, glibc keeps what other threads freed, and more after each renewal."""
+    """Ask glibc to return freed memory, which otherwise piles up each time the engine is remade."""
     with contextlib.suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

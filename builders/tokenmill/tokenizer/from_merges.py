@@ -1,4 +1,4 @@
-"""A vocab.json and its merges.txt, with no config beside them, as a byte-level BPE.
+"""Convert a vocab.json and its merges.txt, with no config beside them, to a byte-level BPE.
 
 The pair does not say how text is split. GPT-2's pattern is taken only if the tokens bear it out.
 """
@@ -10,7 +10,7 @@ from tokenmill.tokenizer.original import Conversion
 from tokenmill.tokenizer.patterns import PATTERNS, byte_level_splitter
 from tokenmill.tokenizer.spec import Json, tokenizers_errors
 
-# How the name of a vocabulary ends, and that of its merges.
+# The ending of a vocabulary's file name, and the ending of its merges' file name.
 PAIRS = {"vocab.json": "merges.txt", "encoder.json": "vocab.bpe"}
 
 # Under the right pattern only the steps towards an ending, such as "'l" for "'ll", are split.
@@ -43,7 +43,7 @@ def convert_merges(name: str, vocab: Json, data: bytes, pattern: str | None) -> 
     if pattern is None:
         _check_split(name, tokenizer, sorted(merged))
 
-    # What no merge makes was added by hand, unless the merges were cut short.
+    # A token that no merge makes was added by hand, unless the merges were cut short.
     unreachable = sorted(vocab.keys() - merged - alphabet, key=vocab.__getitem__)
     if lost := [token for token in unreachable if token.startswith("Ġ") and token.strip("Ġ")]:
         raise DataError(

@@ -1,4 +1,4 @@
-"""A SentencePiece model as a `tokenizers` pipeline.
+"""Convert a SentencePiece model to a `tokenizers` pipeline.
 
 `transformers` derives the merges. Its pipelines assume the settings of one model family each, so
 the steps around the model come from the file's own normalizer settings.
@@ -35,7 +35,7 @@ class SentencePieceModel:
 
 
 def parse_model(data: bytes) -> Any | None:
-    """The model that `data` holds, or None if it is no SentencePiece model."""
+    """Parse `data` as a SentencePiece model, or return None if it is not one."""
     from google.protobuf.message import DecodeError
     from sentencepiece import sentencepiece_model_pb2
 

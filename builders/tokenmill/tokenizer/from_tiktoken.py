@@ -1,4 +1,4 @@
-"""tiktoken's encodings, its files of ranks and Mistral's tekken.json as `tokenizers` pipelines.
+"""Convert tiktoken's encodings and rank files, and Mistral's tekken.json, to `tokenizers`.
 
 All three are byte strings in order of rank, and a split pattern. `transformers` derives the merges.
 """
@@ -8,7 +8,7 @@ import binascii
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace, field
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +89,7 @@ def is_rank_file(data: bytes) -> bool:
 def convert_rank_file(
     name: str, data: bytes, pattern: str | None, eos_id: int | None
 ) -> Conversion:
-    """A file has neither a pattern nor special tokens. `eos_id` is where to put an EOS."""
+    """Convert a file of ranks. It has no pattern or EOS, so `pattern` and `eos_id` give those."""
     if pattern is None:
         raise UsageError(
             f"{name} holds tiktoken's ranks, but such a file does not say how text is split. Give "
@@ -122,7 +122,7 @@ def is_tekken(parsed: Json) -> bool:
 
 
 def convert_tekken(name: str, parsed: Json) -> Conversion:
-    """mistral-common runs tiktoken on the first ranks, and puts the special tokens before them."""
+    """Convert a tekken.json as mistral-common reads it: special tokens, then the first ranks."""
     try:
         config = parsed["config"]
         reserved, pattern = config["default_num_special_tokens"], config["pattern"]
@@ -135,7 +135,9 @@ def convert_tekken(name: str, parsed: Json) -> Conversion:
         specials = {listed.get(i, f"<SPECIAL_{i}>"): i for i in range(reserved)}
     except (KeyError, TypeError, ValueError, binascii.Error) as error:
         raise DataError(f"{name} is not a whole tekken.json ({error!r}). Fetch it again.") from None
-    return _convert(name, ranks, pattern, specials)
+    converted = _convert(name, ranks, pattern, specials)
+    # The file has no template, but every prompt of Mistral's begins with the BOS.
+    return replace(converted, stated={**converted.stated, "add_bos_token": True})
 
 
 def _convert(
@@ -186,7 +188,7 @@ def _vocabulary_and_merges(ranks: Ranks) -> tuple[dict[str, int], list[tuple[str
 
 
 def _respelled(pattern: str, ranks: Ranks) -> str:
-    """A pattern that `tokenizers` reads as tiktoken reads `pattern`, and a fast one if we can."""
+    """Respell a pattern so that `tokenizers` splits as tiktoken does, on gigatoken if possible."""
     if pattern == _R50K:
         return PATTERNS["gpt2"]
     # cl100k keeps a document's last whitespace whole, where Llama 3 cuts after its last newline.

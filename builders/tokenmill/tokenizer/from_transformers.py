@@ -1,4 +1,4 @@
-"""A `transformers` tokenizer as a `tokenizers` pipeline, which is what a dataset stores and runs.
+"""Convert a `transformers` tokenizer to a `tokenizers` pipeline, which a dataset can store.
 
 Most objects carry one. A tokenizer written in Python is converted, and the result is accepted only
 if it gives the original's ids on some awkward text.
@@ -91,7 +91,7 @@ def _by_transformers(source: Any) -> Tokenizer:
 
 
 def _as_bytes(source: Any) -> Tokenizer:
-    """ByT5 and its kin give each byte an id: a BPE with nothing but its fallback."""
+    """Convert a tokenizer that gives each byte an id, like ByT5's, to a BPE with no merges."""
     own = source.get_vocab()
     vocab = {f"<0x{byte:02X}>": own[chr(byte)] for byte in range(256)}
     vocab |= {token.content: i for i, token in source.added_tokens_decoder.items()}

@@ -55,7 +55,7 @@ class HubTokenizer:
         if isinstance(cached, str) and (self._is_offline or member != "tokenizer.json"):
             path = Path(cached)
         elif self._is_offline and member != "tokenizer_config.json":
-            return None  # only without the config could the wrong EOS be chosen
+            return None  # the other files are optional, but a missing config could change the EOS
         elif (fetched := self._fetch(member)) is None:
             return None
         else:

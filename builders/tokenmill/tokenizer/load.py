@@ -113,8 +113,10 @@ class TokenizerFiles:
             raise DataError(f"{self.where(member)} is not UTF-8 ({error}). Save it so.") from error
 
     def settings(self) -> Json:
-        """The tokenizer's config. As in `transformers`, the older map of special tokens wins over
-        it, unless the config supersedes that map."""
+        """Read the tokenizer's config.
+
+        As in `transformers`, special_tokens_map.json overrides a config that is of the older kind.
+        """
         settings = self.parse("tokenizer_config.json") or {}
         if "added_tokens_decoder" not in settings or "eos_token" not in settings:
             settings |= self.parse("special_tokens_map.json") or {}
@@ -126,7 +128,7 @@ class TokenizerFiles:
 
 
 def files_beside(source: object) -> TokenizerFiles | None:
-    """The folder or repo of a tokenizer that `load_tokenizer` has taken, if it has one."""
+    """Open the folder or repo of a tokenizer that `load_tokenizer` accepts, if it has one."""
     if not isinstance(source, str | os.PathLike) or source in from_tiktoken.NAMES:
         return None
     location, _ = _split_pattern(os.path.expanduser(os.fsdecode(source)))
@@ -142,7 +144,7 @@ def files_beside(source: object) -> TokenizerFiles | None:
 
 
 def _open_location(location: str) -> tuple[TokenizerFiles, str | None]:
-    """The files there, and the name of one that is to be read alone.
+    """Open the files at `location`, and name the one that is to be read alone, if any.
 
     The neighbours of any file but a tokenizer.json may be another tokenizer's.
     """
@@ -182,7 +184,7 @@ def _from_location(location: str, pattern: str | None, eos: EosChoice) -> Tokeni
 
 
 def _of_view(files: TokenizerFiles, location: str) -> str | None:
-    """A view holds no copy of its base's tokenizer, but says where that is."""
+    """Find the tokenizer of a view, which holds no copy but records where its base's is."""
     if files.read("view.sum") is None:
         return None
     view = (files.parse("manifest.json") or {}).get("view")
@@ -228,7 +230,7 @@ def _from_tokenizer_json(files: TokenizerFiles, eos: EosChoice) -> TokenizerSpec
 def _from_file(
     files: TokenizerFiles, member: str, pattern: str | None, eos: EosChoice
 ) -> TokenizerSpec:
-    """One file, known by what it holds: Llama 3's tokenizer.model, for one, is tiktoken's."""
+    """Load one file by what it holds, not by its name: Llama 3's tokenizer.model is tiktoken's."""
     name, where = files.name, files.where(member)
     if (data := files.read(member)) is None:
         raise UsageError(f"There is no tokenizer at {where}. {_ACCEPTED}")
@@ -284,4 +286,4 @@ def _converted(name: str, conversion: Conversion, eos: EosChoice) -> TokenizerSp
     spec = make_spec(name, json.loads(text), conversion.stated, eos, original)
     if original is None or agrees(original, backend(spec.json, False), name, PROBES):
         return spec
-    return replace(spec, original=None)  # the warning is given once
+    return replace(spec, original=None)  # so that the difference is reported only once

@@ -28,7 +28,7 @@ class Original(Protocol):
 
     @property
     def binding(self) -> bool:
-        """False where we follow `transformers`, whose ids a model may have been trained on."""
+        """Whether a difference is an error. It is not if a model knows `transformers`' ids."""
 
     def encode(self, texts: Sequence[str], converted: Tokenizer) -> list[list[int]]: ...
 

@@ -63,7 +63,7 @@ _WAY_OUT = f"Give a regular expression, or one of {', '.join(PATTERNS)}."
 
 
 def pattern_of(given: str) -> str:
-    """The regular expression that a user means by a name or by one of their own."""
+    """Return the split pattern of this name, or else check that `given` is a regular expression."""
     if given not in PATTERNS and re.fullmatch(r"[\w.-]*", str(given)):
         raise UsageError(f"There is no pattern named {given!r}. {_WAY_OUT}")
     return PATTERNS.get(given, given)

@@ -27,7 +27,8 @@ from tokenmill.tokenizer.patterns import PATTERNS
 from tokenmill.tokenizer.spec import Json
 from tokenmill.tokenizer.translate import Unsupported
 
-# Letters and marks, Signs, the Space, and line Ends. A digit or other whitespace glues to nothing.
+# The pairs of classes that the pattern never parts: L is a letter or a mark, S a sign, E a line end
+# and " " the space. It may part a digit, or other whitespace, from anything.
 _GLUED = {"LL", "SS", " L", " S", " E", "SE", "EE"}
 _APOSTROPHE, _STAND_IN = ord("'"), 0x7F
 _HALF_MERGED = 255  # in the table of widths
@@ -35,7 +36,7 @@ _BLOCK = 1 << 16
 
 
 class Recast:
-    """`config` is a SentencePiece-style tokenizer as `translate` leaves it."""
+    """The byte-level form of `config`, a SentencePiece-style BPE that `translate` has checked."""
 
     def __init__(self, config: Json, tokenizer: Tokenizer, vocab_size: int) -> None:
         vocab: dict[str, int] = config["model"]["vocab"]
@@ -80,14 +81,14 @@ class Recast:
 
         if any(len(run) >= _HALF_MERGED for run in runs):
             raise Unsupported("it has very long runs of spaces")
-        self._widths = np.zeros(next(fresh), np.uint8)  # spaces in each token of nothing else
-        for run in runs + ["▁"] * bool(runs):
+        self._widths = np.zeros(next(fresh), np.uint8)  # of tokens made only of spaces
+        for run in [*runs, "▁"] if runs else []:
             self._widths[vocab[run]] = len(run)
         self._widths[list(self._halves)] = _HALF_MERGED
         self._run_ids = lru_cache(maxsize=4096)(self._merge_spaces)
 
     def prepare(self, texts: Ragged) -> Ragged:
-        """The bytes to give the engine."""
+        """Rewrite texts as the bytes that the byte-level engine is to encode."""
         spaced = (texts.lengths > 0) & (self._prefix != "never")
         if self._prefix != "prepend":  # Metaspace adds no space to one that is there
             spaced[spaced] = texts.values[texts.offsets[:-1][spaced]] != ord(" ")
@@ -147,7 +148,7 @@ def _kind(char: str) -> str:
 
 
 def _unglued(pieces: list[str]) -> set[str]:
-    """The neighbours in these pieces that the pattern may part, as they stand in text."""
+    """Find the pairs of characters within these pieces that the split pattern may part."""
     pairs = (pair for pair in set(pairwise("\0".join(set(pieces)))) if "\0" not in pair)
     return {(a + b).replace("▁", " ") for a, b in pairs if _kind(a) + _kind(b) not in _GLUED}
 
@@ -166,7 +167,7 @@ def _speller() -> Callable[[str], str]:
 def _characters(
     vocab: dict[str, int], spell: Callable[[str], str], fresh: Callable[[], int]
 ) -> tuple[dict[str, int], list[tuple[str, str]], dict[int, list[int]]]:
-    """Tokens for bytes and characters, the merges between them, and each half-merged id's bytes."""
+    """Make tokens for bytes and characters, their merges, and each half-merged id's bytes."""
     fallback = {name: vocab[f"<0x{byte:02X}>"] for byte, name in enumerate(_byte_names())}
     tokens, merges, halves = dict(fallback), [], {}
     for char, token_id in vocab.items():
@@ -178,5 +179,6 @@ def _characters(
                     halves[half] = [fallback[byte] for byte in name[:size]]
                     merges.append((name[: size - 1], name[size - 1]))
             tokens[name] = token_id
-            merges += [(name[:-1], name[-1])] * (len(name) > 1)
+            if len(name) > 1:
+                merges.append((name[:-1], name[-1]))
     return tokens, merges, halves

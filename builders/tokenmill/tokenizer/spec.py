@@ -67,7 +67,7 @@ def wants_bos(spec: TokenizerSpec, asked: bool | None = None) -> bool:
 
 
 def backend(text: str, parse_special: bool, exact_scores: bool = False) -> Tokenizer:
-    """The `tokenizers` object for a tokenizer.json. It is shared: do not change it.
+    """Load the `tokenizers` object for a tokenizer.json. It is shared: do not change it.
 
     `tokenizers` may misread the last digit of a Unigram score, which then settles a tie the other
     way. `exact_scores` reads them as written, and so as the object that wrote them holds them.
@@ -84,6 +84,17 @@ def _backend(text: str, parse_special: bool, exact_scores: bool) -> Tokenizer:
         tokenizer.model = models.Unigram(vocab, model["unk_id"], model.get("byte_fallback", False))
     tokenizer.encode_special_tokens = not parse_special  # not part of the JSON, nor of a pickle
     return tokenizer
+
+
+def added_tokens(spec: TokenizerSpec) -> dict[int, str]:
+    """Map the id of each added token, special or not, to its text."""
+    added = backend(spec.json, False).get_added_tokens_decoder()
+    return {i: token.content for i, token in added.items()}
+
+
+def encode_text(spec: TokenizerSpec, text: str) -> list[int]:
+    """Encode one short text, with no BOS or EOS. Many texts are far faster on an `Encoder`."""
+    return list(backend(spec.json, False).encode(text, add_special_tokens=False).ids)
 
 
 @contextlib.contextmanager
@@ -107,7 +118,7 @@ def make_spec(
     eos: special.EosChoice,
     original: Original | None = None,
 ) -> TokenizerSpec:
-    """`config` is a parsed tokenizer.json; `stated` is what its other files say of EOS and BOS."""
+    """Make a spec from a parsed tokenizer.json, and what its other files state of EOS and BOS."""
     with tokenizers_errors(f"{name} is not a tokenizer that `tokenizers` can load"):
         model = config["model"]
         start = special.template_start(config.get("post_processor"))
@@ -152,7 +163,7 @@ def make_spec(
 
 
 def allowing(spec: TokenizerSpec, tokens: Collection[str]) -> TokenizerSpec:
-    """`spec` for an engine to run, in which these special tokens become ids wherever they stand.
+    """Return a copy of `spec` in which these special tokens become ids wherever they stand.
 
     Its identity stays, since every id means what it meant, and such data mixes with any other.
     """
@@ -174,7 +185,7 @@ def allowing(spec: TokenizerSpec, tokens: Collection[str]) -> TokenizerSpec:
 def tokenizer_files(
     spec: TokenizerSpec, *, bos: bool = False, parse_special: bool = False
 ) -> dict[str, bytes]:
-    """Files with which `AutoTokenizer` gives the ids of an `Encoder` of these options, less EOS.
+    """Make the files with which `AutoTokenizer` gives the same ids as a build, less the EOS.
 
     The config names the generic class, because a model's own class may rebuild the pipeline.
     """
@@ -199,7 +210,7 @@ def tokenizer_files(
 
 
 def steps(part: Json | None) -> list[Json]:
-    """A normalizer, pre-tokenizer or decoder as a flat list, however its Sequences nest."""
+    """Flatten a normalizer, pre-tokenizer or decoder to a list, however its Sequences nest."""
     if part is None:
         return []
     for key in ("normalizers", "pretokenizers", "decoders"):
@@ -209,13 +220,13 @@ def steps(part: Json | None) -> list[Json]:
 
 
 def pipeline(tokenizer: Tokenizer, part: str) -> list[Json]:
-    """`steps` of a loaded tokenizer, where old spellings are renewed and defaults filled in."""
+    """List the steps of one part of a loaded tokenizer, in today's spelling and with defaults."""
     component = getattr(tokenizer, part)
     return [] if component is None else steps(json.loads(component.__getstate__()))
 
 
 def spaced_merges(model: Json) -> list[str]:
-    """Merges as "a b", which is how older files hold them; newer ones hold pairs."""
+    """List a BPE's merges as strings "a b". Older files hold them so, and newer ones as pairs."""
     merges: list[Any] = model.get("merges") or []
     return merges if merges and isinstance(merges[0], str) else list(map(" ".join, merges))
 

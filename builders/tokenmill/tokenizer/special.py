@@ -1,4 +1,4 @@
-"""Which token ends a document, and which begins one."""
+"""Decide which token ends a document, and which begins one."""
 
 import re
 from collections.abc import Mapping
@@ -76,7 +76,7 @@ def spelling(tokenizer: Tokenizer, token_id: int) -> str:
 
 
 def _given_id(name: str, tokenizer: Tokenizer, choice: EosChoice) -> int | None:
-    """A bare number is an id, unless it could as well be the token that spells it."""
+    """Resolve --eos. A number is an id, but is refused if it could also be a token of digits."""
     text = str(choice.given).encode(errors="replace").decode()
     spelled: int | None = tokenizer.token_to_id(text)
     if (number := choice.as_id) is None or tokenizer.id_to_token(number) is None:

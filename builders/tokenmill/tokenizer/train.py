@@ -18,7 +18,7 @@ EOS = "<|endoftext|>"
 # The simplest pattern on the fast engine that keeps a combining mark with its letter.
 DEFAULT_PATTERN = "qwen3.5"
 
-# The trainer needs a hundred bytes for each that it holds, and is slow on a very long word.
+# The trainer needs 100 bytes of memory for each byte of text, and is slow on a very long word.
 _LINE = 4096
 _PIECE = re.compile(rf".{{1,{_LINE}}}(?:\Z|(?<=\S)(?= )|(?<=\n)(?=\S))|.{{{_LINE}}}", re.S)
 
@@ -46,7 +46,7 @@ class TrainOptions:
 
 
 def train(name: str, batches: Iterable[pa.Array], options: TrainOptions) -> TokenizerSpec:
-    """The same batches give the same tokenizer, on any number of cores."""
+    """Train a tokenizer. The same batches give the same one, on any number of cores."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = byte_level_splitter(options.pattern)
     tokenizer.decoder = decoders.ByteLevel()
@@ -54,7 +54,7 @@ def train(name: str, batches: Iterable[pa.Array], options: TrainOptions) -> Toke
         vocab_size=options.vocab_size,
         special_tokens=options.specials,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        # Its bar goes to stderr, but its line ends go to stdout.
+        # The trainer's progress bar goes to stderr, but its line ends go to stdout.
         show_progress=all(stream and stream.isatty() for stream in (sys.stdout, sys.stderr)),
     )
     tokenizer.train_from_iterator(_pieces(batches), trainer)

@@ -35,7 +35,7 @@ class Translation:
     by_class: bool  # splits depend on Unicode's character classes
     nfc: bool
     digits: Digits | None  # how the caller must cut runs of numerals
-    tripwires: bool  # whether it has any
+    tripwires: bool  # whether any id is a tripwire
 
 
 def translate(spec: TokenizerSpec, tokenizer: Tokenizer, parse_special: bool) -> Translation:
@@ -136,7 +136,7 @@ def _settle_ranks(model: Json) -> None:
 def _added_tokens(
     tokens: list[Json], normalizers: list[Json], parse_special: bool, tripwires: Iterator[int]
 ) -> Iterator[Json]:
-    """gigatoken finds all added tokens in one pass over the raw text, whatever their flags.
+    """Rewrite the added tokens for gigatoken, which finds them in one pass and ignores their flags.
 
     `tokenizers` makes two passes, around normalising, and lets a special token that it then treats
     as text hide whatever overlaps it. A token for which that can matter becomes a tripwire.
