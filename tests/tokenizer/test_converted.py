@@ -193,6 +193,7 @@ def test_tekken_puts_its_special_tokens_first(tmp_path):
         "default_vocab_size": len(vocab) + 30,
     }
     (tmp_path / "tekken.json").write_text(json.dumps({"config": config, "vocab": vocab}))
+    assert load_tokenizer(tmp_path / "tekken.json").template_start == (1,)
     spec = load_tokenizer(tmp_path)
     plain = encoding(PATTERNS["nemotron"]).encode_ordinary_batch(TEXTS)
     assert ids_of(spec, TEXTS) == [[i + 30 for i in row] for row in plain]

@@ -56,6 +56,8 @@ class Build:
         settings: dict[str, Any] = {}
         if template := self.chat_template:
             settings["chat_template"] = template.identity
+            if template.for_tools:
+                settings["tool_template"] = template.for_tools.identity
         elif self.spec.chat_template:
             settings["chat_template"] = NO_TEMPLATE
         # It changes no ids, only which conversations are errors, and so which ones are skipped.

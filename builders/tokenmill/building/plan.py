@@ -26,6 +26,7 @@ _CALLED = {
     "bos_id": "the BOS id",
     "row_length": "the row length",
     "chat_template": "the chat template's hash",
+    "tool_template": "the hash of the chat template for tools",
     "masks": "the list of mask fields",
     "feeds": "the list of sources",
     "revision": "the version",

@@ -27,7 +27,7 @@ from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import TokenizerSpec
 from tokenmill.tokenizer.decoding import check_ids, decoder_of
-from tokenmill.tokenizer.spec import backend
+from tokenmill.tokenizer.spec import added_tokens
 
 WORDS, IDS = 5, 8  # in a shingle
 FEW_WORDS = 12
@@ -146,8 +146,7 @@ def _masked(
 def _is_special(spec: TokenizerSpec) -> NDArray[np.bool_]:
     """Flag the added tokens, among which are a chat template's markers."""
     flags = np.zeros(spec.vocab_size, np.bool_)
-    added = backend(spec.json, False).get_added_tokens_decoder()
-    flags[[i for i, token in added.items() if not token.content.isspace()]] = True
+    flags[[i for i, token in added_tokens(spec).items() if not token.isspace()]] = True
     return flags
 
 

@@ -42,7 +42,7 @@ def check_coverage(
                 for name, said in _parts_of_answer(message, index == last):
                     if not _holds(text, said, start, stop):
                         refuse_left_out(allowed, name, message, index)
-        elif not (
+        elif message["role"] not in allowed and not (
             _holds(text, message["content"], gap_start, gap_stop)
             or _holds(text, message["content"], 0, len(text))  # a system message may be moved
         ):

@@ -180,7 +180,7 @@ def _prompt_is_apart() -> ConversationError:
 def _tools(row: Mapping[str, Any], padded: bool) -> list[Any] | None:
     """Read the schemas in `tools`, and in OpenAI's older `functions`."""
     functions = _as_list(row.get("functions", []), "the functions")
-    tools = _as_list(row.get("tools", []), "the tools")
+    tools = _as_list(from_json(row.get("tools")) or [], "the tools")
     tools += [{"type": "function", "function": function} for function in functions]
     if not all(isinstance(tool, Mapping) for tool in tools):
         raise ConversationError(f"the tools are not a list of schemas, but {tools!r:.60}")
