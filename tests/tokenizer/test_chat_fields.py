@@ -198,6 +198,25 @@ def test_calls_get_the_short_ids_that_a_template_demands():
     assert text.count("call00001") == 2
 
 
+def test_calls_without_ids_are_numbered_for_a_template_that_needs_them():
+    ids = "{% for c in m.tool_calls %}{{ '#' + c.id }}{% endfor %}"
+    template = chatml(ids + "{{ m.content }}" + CALLS)
+    assert render(calling({}), template)[1] == ["#call00001weather{}"]
+    assert render(calling({}, id="mine"), template)[1] == ["#mineweather{}"]
+
+
+def test_reasoning_is_a_part_for_a_template_that_takes_it_so():
+    parts = (
+        "{% for p in m.content %}{{ '(%s)' % p.thinking if p.thinking else p.text }}{% endfor %}"
+    )
+    template = chatml(
+        "{% if m.content is string %}{{ m.content }}{% else %}" + parts + "{% endif %}"
+    )
+    assert render([*chat("Q"), ANSWER | {"content": "A", "reasoning": "R"}], template)[1] == [
+        "(R)A"
+    ]
+
+
 def test_rows_with_tools_take_the_tokenizers_template_for_tools():
     for_tools = chatml(before="{% for tool in tools %}{{ tool.function.name }}{% endfor %} ")
     tokenizer = chat_tokenizer(CHATML)

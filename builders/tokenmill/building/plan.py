@@ -121,7 +121,8 @@ def difference(old: Plan, new: Plan, finished: bool) -> str | None:
 
 def _other_setting(old: Plan, new: Plan) -> str | None:
     """Name a setting that differs. One that a plan lacks counts as not given."""
-    pairs = [("", old.settings, new.settings)]
+    assumed = {"tool_template": new.settings.get("tool_template")}  # 0.2 had no use for it
+    pairs = [("", assumed | old.settings, new.settings)]
     pairs += [(f" of {name}", old.inputs.get(name, {}), now) for name, now in new.inputs.items()]
     for of_what, before, now in pairs:
         for name in [*now, *before]:

@@ -36,14 +36,16 @@ class Dialect:
     needs_tools: bool = False  # `tools` is a list even if there are none
     no_content: str | None = ""  # the content of a message that only calls tools
     json_arguments: bool = False  # a call's arguments are a JSON string
-    short_ids: bool = False  # every call and result has an id of nine characters
+    needs_ids: bool = False  # every call and result has an id
+    short_ids: bool = False  # each id has nine characters
+    reasoning_part: bool = False  # reasoning is a part of the content, as Mistral has it
     wraps_tools: bool = False  # a tool's schema must lie under the key `function`
 
     def render(self, conversation: Conversation, prompt: bool = False) -> str:
         """Run the template. With `prompt`, the text ends in what makes a model begin its answer."""
         messages, tools = conversation.messages, conversation.tools
-        if self.short_ids:
-            messages = list(_with_short_ids(messages))
+        if self.needs_ids or self.short_ids:
+            messages = list(_with_ids(messages, self.short_ids))
         messages = [m if len(m) == 2 and not self.in_parts else self._spelled(m) for m in messages]
         if tools and self.wraps_tools:
             tools = [t if "function" in t else {"type": "function", "function": t} for t in tools]
@@ -55,8 +57,11 @@ class Dialect:
         message = dict(given)
         if REASONING in message:
             message |= dict.fromkeys(REASONING_FIELDS, message[REASONING])
-        if self.in_parts:
-            message["content"] = [{"type": "text", "text": message["content"]}]
+        text = {"type": "text", "text": message["content"]}
+        if self.reasoning_part and REASONING in message:
+            message["content"] = [{"type": "thinking", "thinking": message[REASONING]}, text]
+        elif self.in_parts:
+            message["content"] = [text]
         elif "tool_calls" in message:
             message["content"] = message["content"] or self.no_content
         if self.json_arguments and "tool_calls" in message:
@@ -77,28 +82,36 @@ def learn_dialect(template: ChatTemplate) -> Dialect:
         {"role": USER, "content": "Qzasked"},
         {"role": ASSISTANT, "content": "Qzsaid"},
     )
-    forms = [Dialect(template, *choice) for choice in product((False, True), repeat=2)]
+    forms = [Dialect(template, parts, tools) for parts, tools in product((False, True), repeat=2)]
     plain = Conversation([question, answer])
     dialect = next((form for form in forms if form.shows(plain, "Qzsaid", ["'Qzsaid'"])), forms[0])
 
-    def calling(link: str) -> Conversation:
+    def calling(link: str | None) -> Conversation:
         return Conversation([question, call_message("Qzvalue", link)], TOOLS)
 
     mangled = ("{'x'", '\\"x\\"')  # a Python dict, and JSON that was encoded twice
     for as_json, no_content in product((False, True), ("", None)):
         form = replace(dialect, json_arguments=as_json, no_content=no_content)
         if form.shows(calling(CALL_ID), "Qzvalue", mangled):
-            dialect = replace(form, short_ids=not form.shows(calling("call_of_any_length"), ""))
+            takes_none, takes_any = (form.shows(calling(link), "") for link in (None, "call_1"))
+            dialect = replace(form, needs_ids=not takes_none, short_ids=not takes_any)
             break
+    thinking = Conversation([question, answer | {REASONING: "Qzthought"}])
+    if not dialect.shows(thinking, "Qzthought"):
+        form = replace(dialect, reasoning_part=True)
+        if form.shows(thinking, "Qzthought", ["'Qzthought'", '"Qzthought"']):
+            dialect = form
     wrapped, flat = (replace(plain, tools=tools) for tools in (TOOLS, [_SCHEMA]))
     wraps = dialect.shows(wrapped, FUNCTION) and not dialect.shows(flat, FUNCTION)
     return replace(dialect, wraps_tools=wraps)
 
 
-def call_message(value: str, link: str = CALL_ID) -> Message:
+def call_message(value: str, link: str | None = CALL_ID) -> Message:
     """Make up a message that calls the function in `TOOLS` with `value`."""
     function = {"name": FUNCTION, "arguments": {"x": value}}
-    call = {"id": link, "type": "function", "function": function}
+    call: Message = {"type": "function", "function": function}
+    if link:
+        call["id"] = link
     return {"role": ASSISTANT, "content": "", "tool_calls": [call]}
 
 
@@ -107,8 +120,8 @@ def _with_json_arguments(call: Message) -> Message:
     return call | {"function": call["function"] | {"arguments": arguments}}
 
 
-def _with_short_ids(messages: list[Message]) -> Iterator[Message]:
-    """Give each call an id of nine characters. A result with no id answers the oldest open call."""
+def _with_ids(messages: list[Message], short: bool) -> Iterator[Message]:
+    """Number each call that lacks a usable id. A result with no id answers the oldest open call."""
     waiting: dict[Any, str] = {}
     count = 0
     for message in messages:
@@ -117,7 +130,8 @@ def _with_short_ids(messages: list[Message]) -> Iterator[Message]:
             for call in message["tool_calls"]:
                 count += 1
                 link = str(call.get("id", count))
-                waiting[link] = link if len(link) == 9 and link.isalnum() else f"call{count:05}"
+                is_usable = len(link) == 9 and link.isalnum() if short else "id" in call
+                waiting[link] = link if is_usable else f"call{count:05}"
                 calls.append(call | {"id": waiting[link]})
             message = message | {"tool_calls": calls}
         elif message["role"] == TOOL:

@@ -105,7 +105,7 @@ class RowParser:
             turns = _turns(value, USER)
             is_text = isinstance(value, str) and turns == [{"role": USER, "content": value}]
             if is_text and follows_text:
-                asked[-1]["content"] += self._joint + value
+                asked[-1]["content"] += f"{self._joint}{value}"
             else:
                 asked += turns
             follows_text = is_text
@@ -167,7 +167,8 @@ def _holds_prompt(messages: list[Message], said: list[Any], prompt: Any) -> bool
     """Whether the messages include a question, so that a `prompt` beside them only repeats it."""
     if isinstance(prompt, list):
         return bool(without_nulls(said[: len(prompt)]) == without_nulls(_turns(prompt, USER)))
-    return next(m["role"] for m in messages if m["role"] in (USER, ASSISTANT)) == USER
+    first: str = next(m["role"] for m in messages if m["role"] in (USER, ASSISTANT))
+    return first == USER
 
 
 def _prompt_is_apart() -> ConversationError:
