@@ -143,6 +143,12 @@ def test_an_inline_separator_splits_alike_wherever_chunks_end(tmp_path, monkeypa
     assert (documents, loss[:14]) == (["a\nb", "c\n", "d", "\ne", "g"], "a.txt, line 9:")
 
 
+def test_keeping_text_files_whole_leaves_unnamed_json_lines_as_rows(tmp_path):
+    write(tmp_path / "a.txt", '{"text": "a"}')
+    write(tmp_path / "part-00000", '{"text": "b"}\n{"text": "c"}\n')
+    assert read(tmp_path, separator="none", text_field="text") == ['{"text": "a"}', "b", "c"]
+
+
 def test_plain_text_cannot_be_filtered(tmp_path):
     with pytest.raises(UsageError, match="no fields"):
         read(write(tmp_path / "a.txt", "a"), filters=[Filter("x", "in", (1,))])

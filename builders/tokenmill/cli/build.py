@@ -45,7 +45,7 @@ from tokenmill.cli.pairs import grouped, pairs, typed_pairs
 @option("--chat-template FILE|none", "A Jinja template; the tokenizer's by default.")
 @option("--allow-dropped NAME", "Accept that conversations lose this.", multiple=True)
 @option("--allow-special TOKEN", "Store this token as its id, wherever it is spelt.", multiple=True)
-@option("--keep [NAME=]FIELD", "Store a field as a column of the documents.", multiple=True)
+@option("--keep [NAME=]FIELD", "Store a field as a column; '*' keeps every other.", multiple=True)
 @separator
 @encoding
 @quoting

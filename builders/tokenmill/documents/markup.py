@@ -28,9 +28,13 @@ _REST_OF_LINE = re.compile(rb"[ \t]*(?:\n|\Z)")
 _TOKEN_SHAPE = re.compile(r"<\S+>")
 
 
+def begins_with_json_line(head: bytes) -> bool:
+    return bool(_JSON_LINE.match(head))
+
+
 def looks_like_json(head: bytes) -> bool:
     """Whether a file begins with a line that is a JSON object, or with an array of objects."""
-    return bool(_JSON_LINE.match(head) or _JSON_ARRAY.match(head))
+    return begins_with_json_line(head) or bool(_JSON_ARRAY.match(head))
 
 
 def refuse_json(reading: Reading, head: bytes) -> None:

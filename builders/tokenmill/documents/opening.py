@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from tokenmill.documents import content, kinds, limits
 from tokenmill.documents.json_values import is_spread
 from tokenmill.documents.kinds import Kind
-from tokenmill.documents.markup import looks_like_json
+from tokenmill.documents.markup import begins_with_json_line, looks_like_json
+from tokenmill.documents.options import WHOLE_FILE
 from tokenmill.documents.prefetch import read_in_threads
 from tokenmill.documents.reading import FileReader, Reading
 from tokenmill.storage import signatures
@@ -86,8 +87,11 @@ def _text_kind(reading: Reading, head: bytes) -> Kind:
         return named
     unnamed = not kinds.suffix(name)[1:].isalpha()
     may_be_json = unnamed or options.text_field or options.messages
-    is_json = may_be_json and options.separator is None and looks_like_json(head)
-    return Kind.JSON if is_json else Kind.TEXT
+    if options.separator == WHOLE_FILE:  # it speaks of plain text, and `part-00000` may not be that
+        is_json = named is not Kind.TEXT and begins_with_json_line(head)
+    else:
+        is_json = options.separator is None and looks_like_json(head)
+    return Kind.JSON if may_be_json and is_json else Kind.TEXT
 
 
 def _can_be_cut(reading: Reading, head: bytes) -> bool:

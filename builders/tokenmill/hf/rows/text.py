@@ -49,9 +49,9 @@ class _SourcesTables(SplitTables):
     def as_released(self) -> Self:
         old = copy.copy(self)  # 0.2 never looked inside a text file for its separator
         old.sources = [
-            replace(
-                each, options=replace(each.options, separator=each.options.separator or WHOLE_FILE)
-            )
+            replace(each, options=replace(each.options, separator=WHOLE_FILE))
+            if each.options.separator is None
+            else each
             for each in self.sources
         ]
         return old
