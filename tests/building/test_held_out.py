@@ -102,3 +102,12 @@ def test_a_corpus_that_is_all_held_out_is_an_error(tmp_path, build):
         write_jsonl(tmp_path / f"same/{split}.jsonl", VALIDATION)
     with pytest.raises(DataError, match="--train-on-all"):
         build(inputs=tmp_path / "same")
+
+
+def test_a_test_split_that_a_loader_is_given_is_held_out(tmp_path, build, tok, docs):
+    files = {
+        "train": write_jsonl(tmp_path / "a.jsonl", docs + TEST),
+        "test": write_jsonl(tmp_path / "b.jsonl", TEST),
+    }
+    out = build(inputs="loaders/text_corpus", argument={"data_files": files}, val_ratio=0)
+    assert (stored(out), known(out)) == (encode(tok, docs), as_set(tok, TEST))

@@ -75,7 +75,7 @@ def test_an_endless_stream_stops_at_the_budget_and_extends(build):
 
 
 def test_ids_are_copied_verbatim_with_their_own_splits(tmp_path):
-    rows = {"train": ROWS, "validation": ROWS[:1], "test": ROWS[2:]}
+    rows = {"train": ROWS, "validation": [[5, 0]], "test": [[1, 2], [9]]}
     splits = {split: datasets.Dataset.from_dict({"input_ids": ids}) for split, ids in rows.items()}
     (tmp_path / "files").mkdir()
     for split, ids in rows.items():
@@ -104,7 +104,7 @@ def test_ids_that_cannot_be_stored_are_an_error(tmp_path, rows, options, words):
 
 def test_ids_past_the_given_tokenizers_vocabulary_are_an_error(build):
     with pytest.raises(DataError, match="vocabulary of 320"):
-        build(inputs=datasets.Dataset.from_dict({"tokens": [[320]]}))
+        build(inputs=datasets.Dataset.from_dict({"tokens": [[320, 0]]}))
 
 
 def test_a_token_loader_gives_its_windows_and_a_text_loader_its_documents(build, corpus, tok):
@@ -180,7 +180,11 @@ def test_a_bad_row_is_treated_alike_in_files_and_datasets(tmp_path, on_error):
 
 def test_a_generator_may_give_arrays_tuples_and_bytes(build, tok):
     rows = [np.array([1, 2]), (3,), [np.int32(4)]]
-    assert stored(build("ids", plain([{"tokens": row} for row in rows]))) == [[1, 2], [3], [4]]
+    assert stored(build("ids", plain([{"tokens": row} for row in rows]), no_eos=True)) == [
+        [1, 2],
+        [3],
+        [4],
+    ]
     out = build("text", plain([{"text": "é".encode()}]), val_ratio=0)
     assert stored(out) == builds.encode(tok, ["é"])
 
@@ -193,7 +197,7 @@ def test_rows_of_no_ids_are_kept_and_make_no_empty_shard(tmp_path):
 
 
 def test_no_split_of_a_dataset_dict_is_lost(tmp_path):
-    rows = {"train": ROWS, "val": ROWS[:1], "validation": ROWS[2:], "test": []}
+    rows = {"train": ROWS, "val": [[5, 0]], "validation": [[1, 2], [9]], "test": []}
     splits = {split: datasets.Dataset.from_dict({"tokens": ids}) for split, ids in rows.items()}
     out = tokenmill.build(datasets.DatasetDict(splits), tmp_path / "out")
     assert {split: stored(out, split) for split in rows} == rows

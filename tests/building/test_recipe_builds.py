@@ -60,16 +60,20 @@ def test_the_manifest_pins_each_repo_and_lists_the_files_read(gpt_u, mix, hub, t
 
 
 @pytest.mark.parametrize("cache", ["", "{}", "stale"])
-def test_no_holdout_file_is_fetched_for_training(gpt_u, mix, hub, tmp_path, cache):
+def test_a_holdout_file_is_fetched_once_and_not_for_training(gpt_u, mix, hub, tok, tmp_path, cache):
     mix.serve(hub)
     if cache == "stale":  # from before the repos gained their last files
         names = {domain: sorted(mix.files(domain)) for domain in REPOS}
         cache = json.dumps({d: {"train": n[:-1], "holdout": n[-1:]} for d, n in names.items()})
     (tmp_path / "splits.json").write_text(cache)
-    gpt_u(tokens="1B", val_ratio=0, file_splits=tmp_path / "splits.json")
+    out = gpt_u(tokens="1B", val_ratio=0, file_splits=tmp_path / "splits.json")
     for domain in REPOS:
         assert hub.bytes_sent(re.escape(min(mix.files(domain))))
-        assert not hub.bytes_sent(re.escape(mix.files(domain, "validation")[0]))
+        (name,) = mix.files(domain, "validation")
+        if name.endswith(".zst"):  # Parquet is read in ranges, which overlap in files this small
+            assert hub.bytes_sent(re.escape(name)) == (mix.folder / domain / name).stat().st_size
+    for source in WEIGHTS:
+        assert stored(out, source=source) == builds.encode(tok, mix.documents(source, "train"))
 
 
 def test_a_rerun_keeps_to_the_commit_that_the_build_began_on(gpt_u, mix, hub, tmp_path):

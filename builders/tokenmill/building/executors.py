@@ -42,7 +42,7 @@ class _Stopped(Exception):
     """Ends a task on a thread, which cannot be killed, once the build has stopped."""
 
 
-class _Threads:
+class _ThreadExecutor:
     slots = 3  # one unit is flushed while the next is read and a third prefetches
 
     def __init__(self, pool: Pool) -> None:
@@ -73,7 +73,7 @@ def _run_in_process(build: Build, task: Task, processes: int, threads: int) -> O
 
 
 @dataclass(frozen=True)
-class _Processes:
+class _ProcessExecutor:
     """Tasks in other processes, on this machine or on Ray."""
 
     pool: Pool
@@ -94,13 +94,13 @@ def executor_for(build: Build) -> Iterator[Executor]:
     pool: Pool
     if build.spec.ray:
         with ray_pool(build.for_workers(), build.spec.workers) as pool:
-            yield _Processes(pool, pool.slots, threads=1)
+            yield _ProcessExecutor(pool, pool.slots, threads=1)
     elif (count := _processes(build)) > 1:
         with process_pool(build.for_workers(), count) as pool:
-            yield _Processes(pool, count, threads=-(-cores() // count))
+            yield _ProcessExecutor(pool, count, threads=-(-cores() // count))
     else:
-        with thread_pool(Worker(build), _Threads.slots) as pool:
-            threads = _Threads(pool)
+        with thread_pool(Worker(build), _ThreadExecutor.slots) as pool:
+            threads = _ThreadExecutor(pool)
             try:
                 yield threads
             finally:

@@ -36,8 +36,11 @@ class HeldOut:
 
 def hashes_of(batches: Iterable[Documents]) -> Hashes:
     """Hash documents into a sorted set. A document of no ids is a copy of nothing."""
-    found = [content_hashes(documents)[documents.lengths > 0] for documents in batches]
-    return np.unique(np.concatenate([np.zeros(0, np.uint64), *found]))
+    return joined(content_hashes(documents)[documents.lengths > 0] for documents in batches)
+
+
+def joined(parts: Iterable[Hashes]) -> Hashes:
+    return np.unique(np.concatenate([np.zeros(0, np.uint64), *parts]))
 
 
 def save_hashes(location: str, key: str, hashes: Hashes) -> None:

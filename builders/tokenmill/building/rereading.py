@@ -1,4 +1,4 @@
-"""Read input again and hold it to the shards that were made from it, without tokenising."""
+"""Read input again, and check it against the shards made from it, without tokenising."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -31,7 +31,7 @@ def _changed(what: str) -> ChangedInputError:
 class InputHash:
     """A hash of a run of input documents that does not depend on how they were batched.
 
-    A file's own hash vouches for its kept columns, so only those of a Python object are included.
+    Kept columns are hashed only for a Python object, since a file's own hash covers them.
     """
 
     def __init__(self, with_columns: bool) -> None:

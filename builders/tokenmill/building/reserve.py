@@ -5,20 +5,24 @@ feeds run as any other, into the work folder, where `dedup` finds them (`tokens/
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 from tokenmill import storage
 from tokenmill.building.build import Build
-from tokenmill.building.feed import Feed, is_reserve
-from tokenmill.building.held_out import HeldOut, hashes_of, load_hashes, save_hashes
+from tokenmill.building.feed import Feed, Unit, is_reserve
+from tokenmill.building.held_out import HeldOut, hashes_of, joined, load_hashes, save_hashes
 from tokenmill.building.results import Outcome
 from tokenmill.building.token_feeds import documents_of
+from tokenmill.building.worker import Worker
 from tokenmill.documents import ReadReport
 from tokenmill.documents.documents import Documents
+from tokenmill.documents.validation import Hashes
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.built import built_corpus
-from tokenmill.formats.manifest import MANIFEST, Manifest, StoredSource, read_manifest
+from tokenmill.formats.manifest import MANIFEST, InputFile, Manifest, StoredSource, read_manifest
 from tokenmill.report import progress
 from tokenmill.splits import TRAIN, is_held_out
 from tokenmill.storage.checksums import digest
@@ -27,21 +31,25 @@ from tokenmill.tokens.held_out import RESERVE, held_out_tokens
 _HASHES = f"{RESERVE}/hashes"
 
 
-def with_held_out(build: Build) -> Build:
-    """Give the build the hashes of its held-out documents. A build that has a key saves them."""
+def with_held_out(build: Build, storing: bool = False) -> Build:
+    """Give the build the hashes of its held-out documents. A build that has a key saves them.
+
+    With `storing`, remote files go into the reserve as they are hashed, to download them once.
+    """
     if build.spec.exact or not any(feed.split == TRAIN for feed in build.feeds):
         return build
     # A feed with a cap has a twin in the reserve, which is read in its place.
-    feeds = [
-        feed
-        for feed in build.feeds
+    held = {
+        index: feed
+        for index, feed in enumerate(build.feeds)
         if is_reserve(feed.split) or (is_held_out(feed.split) and not feed.capped)
-    ]
+    }
+    feeds = list(held.values())
     files = [(file.name, file.size, file.version) for feed in feeds for file in feed.files]
     key, location = json.dumps([build.key, build.stamp, files]), build.path(_HASHES)
     is_saved = bool(feeds and build.key) and not any(feed.in_memory for feed in feeds)
     if (hashes := load_hashes(location, key) if is_saved else None) is None:
-        hashes = hashes_of(_documents(feeds) if feeds else ())
+        hashes = _hash_feeds(build, held, storing) if held else hashes_of(())
         if is_saved:
             save_hashes(location, key, hashes)
     drops_by_hash = any(feed.val_ratio and not feed.hashed_validation for feed in build.feeds)
@@ -49,12 +57,48 @@ def with_held_out(build: Build) -> Build:
     return replace(build, held_out=HeldOut(hashes, identity))
 
 
-def _documents(feeds: Sequence[Feed]) -> Iterator[Documents]:
-    with progress("held-out data", sum(feed.size for feed in feeds) or None, "B") as advance:
-        for unit in (unit for feed in feeds for unit in feed.units):
-            for by_source in unit.for_task().read(ReadReport()):
-                yield from by_source.values()
-            advance(unit.size)
+@dataclass
+class _HashingUnit(Unit):
+    """Wraps a unit, and hashes its documents as whoever reads it takes them."""
+
+    unit: Unit
+    found: Hashes | None = None  # once it has been read to its end
+
+    @property
+    def size(self) -> int:
+        return self.unit.size
+
+    @property
+    def key(self) -> str:
+        return self.unit.key
+
+    def hashes(self) -> list[InputFile]:
+        return self.unit.hashes()
+
+    def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
+        found = []
+        with closing(self.unit.read(report)) as batches:
+            for by_source in batches:
+                found.append(hashes_of(by_source.values()))
+                yield by_source
+        self.found = joined(found)
+
+
+def _hash_feeds(build: Build, feeds: Mapping[int, Feed], storing: bool) -> Hashes:
+    found, worker = [], Worker(build)
+    with progress("held-out data", sum(f.size for f in feeds.values()) or None, "B") as advance:
+        for index, feed in feeds.items():
+            is_remote = any(storage.is_remote(file.url) for file in feed.files)
+            for number, unit in enumerate(feed.units):
+                hashing = _HashingUnit(unit.for_task())
+                if storing and is_remote and is_reserve(feed.split):
+                    worker.run(replace(build.task(index, number), unit=hashing))
+                if hashing.found is None:
+                    deque(hashing.read(ReadReport()), maxlen=0)
+                assert hashing.found is not None
+                found.append(hashing.found)
+                advance(unit.size)
+    return joined(found)
 
 
 def without_reserve(build: Build) -> Build:

@@ -154,12 +154,16 @@ def _aside(build: Build, plan: Plan, out: str) -> str:
 
 def _build_whole(build: Build, plan: Plan, target: str) -> tuple[Manifest, list[Outcome]]:
     plan = continuing(old := load_plan(target), plan)
-    build = reserve.with_held_out(replace(build, folder=target, key=plan.key))
-    if manifest := _up_to_date(build, old, plan):
-        return manifest, []
+    build = replace(build, folder=target, key=plan.key)
+    if old is not None:
+        build = reserve.with_held_out(build)
+        if manifest := _up_to_date(build, old, plan):
+            return manifest, []
     try:
         folder.mark(target)
         save_plan(target, plan)
+        if old is None:
+            build = reserve.with_held_out(build, storing=True)
         with executor_for(build) as executor:
             outcomes = run_feeds(build, executor)
         manifest = make_manifest(build, outcomes)

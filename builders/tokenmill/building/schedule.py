@@ -62,6 +62,7 @@ class _Queue:
         return all(self._wanted[dest] == 0 for dest in self._mains)
 
     def start_next(self) -> bool:
+        """Submit the next unit if it is wanted now, and return whether one was submitted."""
         if not self._coming or self._satisfied():
             return False
         task = self._task(self._coming[0])
@@ -72,7 +73,8 @@ class _Queue:
         return True
 
     def _worth_starting_early(self, task: Task) -> bool:
-        if self._feed.in_memory:  # a trimmed shard could not be held to its input later
+        """Tell whether all of a unit is likely to be needed, before its true cap is known."""
+        if self._feed.in_memory:  # a trimmed shard has no hash to check its input against
             return False
         ahead = task.unit.size + sum(started.unit.size for started, _ in self._flight)
         for dest in self._mains:
@@ -82,6 +84,7 @@ class _Queue:
         return storage.stat(record_path(self._dispatcher.build, task)) is None
 
     def commit(self) -> None:
+        """Add finished units to the total in order. One that overshot its cap runs again."""
         while self._flight and self._flight[0][1].done():
             task, future = self._flight.popleft()
             if self._satisfied():
@@ -108,6 +111,7 @@ class _Queue:
 
 
 def _fits(outcome: Outcome, given: Task, exact: Task) -> bool:
+    """Tell whether a run under the `given` caps is what the `exact` ones would have made."""
     return all(
         cap is None or cap == given.caps[dest] or outcome.tokens(dest) < cap
         for dest, cap in exact.caps.items()
@@ -116,6 +120,8 @@ def _fits(outcome: Outcome, given: Task, exact: Task) -> bool:
 
 @dataclass
 class _Dispatcher:
+    """Submits the tasks of all feeds, and tracks those that are running."""
+
     build: Build
     executor: Executor
     meter: _Meter
@@ -129,7 +135,7 @@ class _Dispatcher:
 
 
 def run_feeds(build: Build, executor: Executor) -> list[Outcome]:
-    """What each feed adds up to."""
+    """Run the units of every feed, and return each feed's total."""
     size, budget = sum(feed.size for feed in build.feeds), build.spec.tokens
     with progress("build", budget or size or None, "tok" if budget else "B") as advance:
         dispatcher = _Dispatcher(build, executor, _Meter(advance, by_tokens=bool(budget)))

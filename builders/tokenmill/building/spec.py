@@ -27,7 +27,7 @@ _SWITCHES = {
 
 @dataclass(frozen=True)
 class BuildSpec:
-    """The fields are named as the keywords of `tokenmill.build` are."""
+    """The options of a build, named as the keywords of `tokenmill.build` are."""
 
     # What to read.
     inputs: Sequence[Any] = ()

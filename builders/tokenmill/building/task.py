@@ -118,7 +118,7 @@ def positions(documents: Documents) -> Offsets:
 
 
 class _DropCounter:
-    """Says what a report has gained, so that a build that stops early counts only what it met."""
+    """Counts drops batch by batch, so that a build that stops early reports only those it met."""
 
     def __init__(self, report: ReadReport) -> None:
         self._report = report

@@ -138,7 +138,11 @@ def _summary(manifest: Manifest, repo_id: str | None, about: About) -> Iterator[
     if manifest.options.get("documents") == "unknown":
         yield "The input had no document bounds and no known EOS, so it is cut at fixed lengths."
     if manifest.verbatim:
-        yield "The input was token ids, copied as they were, with no EOS added and nothing dropped."
+        eos = (
+            "an EOS added where it was missing" if "add_eos" in manifest.options else "no EOS added"
+        )
+        dropped = "" if manifest.dropped else " and nothing dropped"
+        yield f"The input was token ids, copied as they were, with {eos}{dropped}."
     else:
         start = "has no BOS" if manifest.bos_id is None else f"starts with BOS ({manifest.bos_id})"
         end = "has no EOS" if manifest.omits_eos else "ends with one EOS"
@@ -317,6 +321,8 @@ def _inputs(manifest: Manifest) -> Iterator[str]:
         "null": "Rows without text dropped",
         "surrogates": "Lone surrogates replaced by U+FFFD",
         "padding": "Ids dropped as padding",
+        "held_out_copies": "Copies of held-out documents dropped from train",
+        "held_out_by_hash": "Documents held out by the hash of another source's validation",
     }
     notes = [f"- {changes.get(k) or code(k)}: {n:,}" for k, n in manifest.dropped.items() if n]
     notes += [f"- Skipped: {code(loss)}" for loss in manifest.losses[:_LOSSES_SHOWN]]

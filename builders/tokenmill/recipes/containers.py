@@ -7,7 +7,7 @@ from tokenmill import storage
 from tokenmill.documents import kinds
 from tokenmill.errors import DataError, UsageError
 from tokenmill.recipes.table_logs import refuse_deleted_rows
-from tokenmill.recipes.token_data import listed_as_tokens
+from tokenmill.recipes.token_data import listed_as_tokens, only_beside_tokens
 from tokenmill.report import printable
 from tokenmill.storage import File, signatures
 
@@ -40,7 +40,7 @@ def refuse_containers(where: str, data: Sequence[File], others: Sequence[File]) 
 
 
 def refuse_token_data(where: str, data: Sequence[File], others: Sequence[File]) -> None:
-    if data and listed_as_tokens(data, others):
+    if data and (listed_as_tokens(data, others) or only_beside_tokens(data, others)):
         raise NoDataError(
             printable(
                 f"{where} holds token files, not text. Build them apart from any text, or read "

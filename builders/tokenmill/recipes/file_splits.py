@@ -28,7 +28,7 @@ def shuffled(files: Sequence[File], seed: int) -> list[File]:
 
 
 def read_splits(given: FileSplits) -> Splits:
-    """The domains that have a split. An empty file, or a domain without one, says nothing."""
+    """Read the saved splits by domain, leaving out any domain whose split is empty."""
     saved: Any = given
     where = "file_splits"
     if not isinstance(given, Mapping):
@@ -58,7 +58,7 @@ def _well_formed(split: Any) -> bool:
 def follow_saved(
     domain: str, saved: Mapping[str, Sequence[str]], train: Sequence[File], holdout: Sequence[File]
 ) -> tuple[list[File], list[File]]:
-    """The saved split of the files that the recipe's rule divides into `train` and `holdout`."""
+    """Check a saved split, and apply it to the files of the recipe's `train` and `holdout`."""
     files = {file.name: file for file in (*train, *holdout)}
     saved_train, saved_holdout = saved.get("train", ()), saved.get("holdout", ())
 

@@ -116,6 +116,10 @@ def _whole(source: Source) -> Source:
     return dataclasses.replace(source, train_on_all=True)
 
 
+def _by_glob(source: Source) -> Source:
+    return dataclasses.replace(_whole(source), config=None)
+
+
 class _Lister:
     """Lists the inputs of one job, which reads each repo at one commit."""
 
@@ -216,10 +220,13 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
     split = (saved or {}).get(_domain(source))
     if source.named:
         listing = lister.look_up(source, source.named, pinned)
-        train, holdout = listing.train, listing.validation
+        train, holdout, spare = listing.train, listing.validation, []
     else:
         listing = lister.list(source, source.files, pinned)
         train, holdout = _divide(source, listing, lister, pinned)
+        tests = lister.list(_by_glob(source), source.tests, pinned).train if source.tests else []
+        spare = [*holdout, *tests]  # they stay held out, even if a saved split has another holdout
+        train = without(train, tests)
         if split:
             train, holdout = follow_saved(_domain(source), split, train, holdout)
         elif saved is not None:
@@ -235,8 +242,8 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
     left_out = [file.name for files in others.values() for file in files]
     unused = [file for split, files in others.items() if is_held_out(split) for file in files]
     if source.other_holdout:
-        by_glob = dataclasses.replace(_whole(source), config=None)
-        unused += lister.list(by_glob, source.other_holdout, pinned).train
+        unused += lister.list(_by_glob(source), source.other_holdout, pinned).train
+    unused = _distinct([*unused, *without(spare, holdout)])
     others.pop(VALIDATION, None)  # the recipe's own holdout has taken its place
     return Group(
         name=name,

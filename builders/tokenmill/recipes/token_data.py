@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 
 from tokenmill import catalogue, storage
+from tokenmill.documents import kinds
 from tokenmill.formats.manifest import is_shard_file
 from tokenmill.formats.zarr import METADATA_FILES
 from tokenmill.storage import File, signatures
 from tokenmill.tokens import names
 from tokenmill.tokens.files import last_name
+
+_MOST_BESIDE = 3  # files; more are a corpus or a project in their own right
+_SMALLER_BY = 100
 
 
 def named_as_tokens(path: str) -> bool:
@@ -42,3 +46,12 @@ def listed_as_tokens(data: Sequence[File], others: Sequence[File]) -> bool:
 
     first = next((file for file in data if names.holds_tokens(file.name)), None)
     return all(map(is_token_data, data)) and (first is None or named_as_tokens(first.url))
+
+
+def only_beside_tokens(data: Sequence[File], others: Sequence[File]) -> bool:
+    """Tell whether `data` is just a script or a note beside token files, as `prepare.py` is."""
+    tokens = [file for file in others if names.holds_tokens(file.name)]
+    if not tokens or len(data) > _MOST_BESIDE or any(kinds.holds_records(f.name) for f in data):
+        return False
+    is_tiny = _SMALLER_BY * sum(file.size for file in data) < sum(file.size for file in tokens)
+    return is_tiny or kinds.is_code_tree(data)
