@@ -7,8 +7,10 @@ from pyarrow import orc
 
 from tests.support.documents import arrow, delimited, jsonl, parquet, read, write
 from tokenmill import storage
+from tokenmill.documents import ReadOptions
 from tokenmill.documents.kinds import Kind
 from tokenmill.documents.whole_rows import read_rows
+from tokenmill.recipes import Recipe, Source, resolve
 
 TEXTS = ["One page.", "Another, é."]
 
@@ -45,3 +47,12 @@ def test_a_benchmark_is_read_from_every_format_that_a_build_reads(tmp_path, kind
     for path in paths:
         rows = read_rows(storage.stat(str(path)))
         assert [row["text"] for row in rows] == read(path, separator="\n") == TEXTS
+
+
+@pytest.mark.parametrize(("text", "is_used"), [(jsonl(TEXTS), True), ("Prose.", False)])
+def test_a_text_field_is_of_use_in_a_text_file_only_if_that_holds_json(
+    tmp_path, caplog, text, is_used
+):
+    source = Source("a", (str(write(tmp_path / "a.txt", text)),), options=ReadOptions("text"))
+    resolve(Recipe("inputs", (source,)))
+    assert ("--text-field has no effect" in caplog.text) != is_used

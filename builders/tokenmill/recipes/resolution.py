@@ -14,6 +14,7 @@ from tokenmill import storage
 from tokenmill.documents import Filter, ReadOptions
 from tokenmill.documents.kept import Keep
 from tokenmill.documents.kinds import Kind, named_kind
+from tokenmill.documents.preview import first_rows
 from tokenmill.errors import UsageError
 from tokenmill.recipes.dividing import Listing, divide, without
 from tokenmill.recipes.file_splits import FileSplits, Splits, follow_saved, read_splits, shuffled
@@ -28,7 +29,7 @@ _USERS = {  # of each reading option
     "separator": ("plain text", {Kind.TEXT, Kind.OTHER}),
     "quoting": ("CSV and TSV", {Kind.CSV}),
     "text_field": ("files with fields, such as JSON", {*Kind} - {Kind.TEXT}),
-    "encoding": ("text, JSON and CSV", {*Kind} - {Kind.PARQUET, Kind.ARROW, Kind.ORC}),
+    "encoding": ("text, JSON and CSV", {kind for kind in Kind if kind.value.takes != "file"}),
 }
 
 
@@ -103,7 +104,11 @@ def _warn_of_unused_options(groups: Sequence[Group]) -> None:
     for option, (applies_to, users) in _USERS.items():
         given = [group for group in groups if getattr(group.options, option) is not None]
         names = (file.name for group in given for file in (*group.train, *(group.holdout or ())))
-        if given and not any(named_kind(name) in users for name in names):
+        if not given or any(named_kind(name) in users for name in names):
+            continue
+        # A file that is named as plain text has fields after all if it holds JSON.
+        firsts = (first_rows(file, group.options) for group in given for file in group.train[:1])
+        if option != "text_field" or not any(firsts):
             flag = option.replace("_", "-")
             log.warning("--%s has no effect here: it applies to %s.", flag, applies_to)
 
