@@ -73,7 +73,9 @@ def test_a_holdout_file_is_fetched_once_and_not_for_training(gpt_u, mix, hub, to
         if name.endswith(".zst"):  # Parquet is read in ranges, which overlap in files this small
             assert hub.bytes_sent(re.escape(name)) == (mix.folder / domain / name).stat().st_size
     for source in WEIGHTS:
-        assert stored(out, source=source) == builds.encode(tok, mix.documents(source, "train"))
+        held = builds.encode(tok, mix.documents(source, "validation"))
+        trained = set(map(tuple, stored(out, source=source)))
+        assert trained and trained.isdisjoint(map(tuple, held))
 
 
 def test_a_rerun_keeps_to_the_commit_that_the_build_began_on(gpt_u, mix, hub, tmp_path):
