@@ -18,10 +18,10 @@ OUT = DATA / "scale"
 def drive() -> None:
     from tokenmill import documents, storage
     from tokenmill.building.build import make_build
+    from tokenmill.building.dispatch import run_feeds
     from tokenmill.building.file_feeds import file_feeds
-    from tokenmill.building.plan import make_plan, save_plan
     from tokenmill.building.results import Outcome, make_manifest
-    from tokenmill.building.schedule import run_feeds
+    from tokenmill.building.saved_plan import make_plan, save_plan
     from tokenmill.building.spec import BuildSpec
     from tokenmill.building.widening import KnownTypes
     from tokenmill.cards import render_card

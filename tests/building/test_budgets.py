@@ -31,7 +31,7 @@ def test_running_ahead_and_trimming_changes_no_byte(build, corpus, docs, monkeyp
         "shard_tokens": rng.choice([400, 10**6]),
         "on_error": "skip",
     }
-    early = "tokenmill.building.schedule._Queue._worth_starting_early"
+    early = "tokenmill.building.dispatch._Queue._worth_starting_early"
     monkeypatch.setattr(early, lambda *_: False)
     serial = build("serial", **options)
     monkeypatch.setattr(early, lambda *_: True)
@@ -41,7 +41,7 @@ def test_running_ahead_and_trimming_changes_no_byte(build, corpus, docs, monkeyp
 def test_damage_past_the_budget_is_no_error_however_far_workers_run(build, corpus, monkeypatch):
     corpus.write_text(corpus.read_text() + "{broken\n")
     monkeypatch.setattr("tokenmill.building.executors._Threads.slots", 50)
-    early = "tokenmill.building.schedule._Queue._worth_starting_early"
+    early = "tokenmill.building.dispatch._Queue._worth_starting_early"
     monkeypatch.setattr(early, lambda *_: True)
     assert sum(map(len, stored(build(tokens=9000, in_order=True)))) >= 9000
 

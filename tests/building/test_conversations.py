@@ -144,7 +144,7 @@ def test_any_history_of_budgets_and_workers_gives_the_same_bytes(chat_build, mon
     next(out.glob("train/*/*/*.mask")).unlink()
     assert published(chat_build(tokens=9000, val_ratio=0.1)) == fresh
     assert published(chat_build("two", workers=2)) == published(chat_build("one", workers=1))
-    early = "tokenmill.building.schedule._Queue._worth_starting_early"
+    early = "tokenmill.building.dispatch._Queue._worth_starting_early"
     monkeypatch.setattr(early, lambda *_: True)
     assert published(chat_build("trimmed", tokens=9000, val_ratio=0.1)) == fresh
 

@@ -11,7 +11,7 @@ from tests.support import builds
 from tests.support.faults import disk_faults
 from tests.support.kills import published
 from tokenmill import StorageError
-from tokenmill.building import executors, schedule
+from tokenmill.building import dispatch, executors
 
 SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(2, 40))]
 
@@ -37,7 +37,7 @@ def test_faults_raises_touches_and_lost_files_leave_no_trace(build, tmp_path, mo
     }
     out, tokens = tmp_path / "out", 0
     with monkeypatch.context() as eager:
-        eager.setattr(schedule, "_TOKENS_A_BYTE", 0)  # run ahead, and trim
+        eager.setattr(dispatch, "_TOKENS_A_BYTE", 0)  # run ahead, and trim
         eager.setattr(executors._Threads, "slots", 4)
         for _ in range(5):
             tokens += rng.choice([1, rng.randint(1, 6000)])

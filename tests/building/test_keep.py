@@ -130,7 +130,7 @@ def test_any_history_of_budgets_and_workers_gives_the_same_bytes(
     next(out.glob("train/*/*/*.parquet")).unlink()
     assert published(build(tokens=9000, **options)) == fresh
     # Units that start early overshoot the budget, and are trimmed.
-    early = "tokenmill.building.schedule._Queue._worth_starting_early"
+    early = "tokenmill.building.dispatch._Queue._worth_starting_early"
     monkeypatch.setattr(early, lambda *_: True)
     assert published(build("trimmed", tokens=9000, **options)) == fresh
     assert published(build("processes", tokens=9000, workers=2, **options)).keys() == fresh.keys()

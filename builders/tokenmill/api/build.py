@@ -12,8 +12,8 @@ from tokenmill.building.bos import as_begun
 from tokenmill.building.build import Build
 from tokenmill.building.estimate import estimate
 from tokenmill.building.inputs import is_recipe, open_inputs
-from tokenmill.building.plan import Plan
 from tokenmill.building.run import resume_swap, resumed_plan, run_build
+from tokenmill.building.saved_plan import Plan
 from tokenmill.building.spec import SHARD_TOKENS, VAL_RATIO, BuildSpec
 from tokenmill.building.summary import BuildResult
 from tokenmill.building.widening import KnownTypes

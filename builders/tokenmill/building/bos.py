@@ -6,7 +6,7 @@ Release 0.2 added a BOS only on request, so the command that made such a dataset
 from dataclasses import replace
 
 from tokenmill.building import folder
-from tokenmill.building.plan import load_plan
+from tokenmill.building.saved_plan import load_plan
 from tokenmill.building.spec import BuildSpec
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tokenmill import storage
+from tokenmill.building.copies import HeldOut
 from tokenmill.building.delimiters import refuse_undelimited
 from tokenmill.building.feed import Caps, Feed, Shares, plan_feeds
-from tokenmill.building.held_out import HeldOut
 from tokenmill.building.provenance import Provenance
 from tokenmill.building.spec import BuildSpec
 from tokenmill.building.task import Task

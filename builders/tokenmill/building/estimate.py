@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from tokenmill import storage
 from tokenmill.building.build import Build
+from tokenmill.building.copies import HeldOut
 from tokenmill.building.feed import Destination, is_reserve
-from tokenmill.building.held_out import HeldOut
 from tokenmill.building.summary import BuildResult
 from tokenmill.building.worker import Worker
 from tokenmill.counts import format_bytes

@@ -9,9 +9,9 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 
 from tokenmill import storage
-from tokenmill.building.plan import PLAN, load_plan
-from tokenmill.building.records import read_checked, write_checked
+from tokenmill.building.saved_plan import PLAN, load_plan
 from tokenmill.building.task import RECORDS
+from tokenmill.building.work_records import read_checked, write_checked
 from tokenmill.cards import render_card
 from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.formats.manifest import (

@@ -8,10 +8,10 @@ import pyarrow as pa
 import xxhash
 
 from tokenmill.building.build import Build
+from tokenmill.building.copies import HeldOut
 from tokenmill.building.feed import Destination
-from tokenmill.building.held_out import HeldOut
-from tokenmill.building.records import END, Record, Stored, load_record
 from tokenmill.building.task import Task
+from tokenmill.building.work_records import END, Stored, WorkRecord, load_record
 from tokenmill.documents.documents import Documents
 from tokenmill.errors import UsageError
 from tokenmill.ragged import Ragged
@@ -105,7 +105,7 @@ def confirm_unchanged(build: Build, everything: bool) -> list[Task]:
     return doubtful
 
 
-def _confirm_unit(task: Task, record: Record, held_out: HeldOut) -> None:
+def _confirm_unit(task: Task, record: WorkRecord, held_out: HeldOut) -> None:
     if (
         record.held_out is None
         and Destination(VALIDATION, task.main_destinations[0].source) not in task.caps

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 from tokenmill import storage
 from tokenmill.building.build import Build
+from tokenmill.building.copies import HeldOut, hashes_of, joined, load_hashes, save_hashes
 from tokenmill.building.feed import Feed, Unit, is_reserve
-from tokenmill.building.held_out import HeldOut, hashes_of, joined, load_hashes, save_hashes
 from tokenmill.building.results import Outcome
 from tokenmill.building.token_feeds import documents_of
 from tokenmill.building.worker import Worker

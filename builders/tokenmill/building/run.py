@@ -7,8 +7,11 @@ from dataclasses import replace
 from tokenmill import storage
 from tokenmill.building import folder, reserve
 from tokenmill.building.build import Build
+from tokenmill.building.dispatch import run_feeds, run_part
 from tokenmill.building.executors import executor_for
-from tokenmill.building.plan import (
+from tokenmill.building.rereading import ChangedInputError, confirm_unchanged
+from tokenmill.building.results import Outcome, make_manifest
+from tokenmill.building.saved_plan import (
     RELEASED_VERSION,
     Plan,
     continuing,
@@ -19,9 +22,6 @@ from tokenmill.building.plan import (
     review_touched,
     save_plan,
 )
-from tokenmill.building.rereading import ChangedInputError, confirm_unchanged
-from tokenmill.building.results import Outcome, make_manifest
-from tokenmill.building.schedule import run_feeds, run_part
 from tokenmill.building.summary import BuildResult, summarise, summarise_part
 from tokenmill.building.task import COPIES
 from tokenmill.errors import DataError, TokenmillError, UsageError

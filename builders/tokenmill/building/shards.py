@@ -18,9 +18,9 @@ import numpy as np
 from tokenmill import storage
 from tokenmill.building.build import Build
 from tokenmill.building.feed import Destination, is_reserve
-from tokenmill.building.records import Progress, Stored
 from tokenmill.building.rereading import InputHash
 from tokenmill.building.task import POSITION, SPELLS_SPECIAL, Task, positions
+from tokenmill.building.work_records import Progress, Stored
 from tokenmill.documents.documents import MASK, Documents
 from tokenmill.errors import NotFoundError, StorageError, UsageError
 from tokenmill.formats import manifest

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tokenmill.building.copies import HeldOut
 from tokenmill.building.feed import Caps, Destination, Unit
-from tokenmill.building.held_out import HeldOut
 from tokenmill.documents import ReadReport
 from tokenmill.documents.documents import Documents
 from tokenmill.documents.validation import split_by_hash

@@ -25,7 +25,7 @@ _BATCH_DOCUMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
-class _StoredRows:
+class _CopiedDocuments:
     """Documents `first` to `last - 1` of a sequence."""
 
     tokens: Tokens
@@ -65,14 +65,14 @@ def _columns(tokens: Tokens, first: int, last: int) -> dict[str, pa.Array]:
 def _cut(tokens: Tokens, kept: Mapping[str, pa.DataType]) -> list[RowUnit]:
     """Cut units of whole documents, and of whole blocks where the format has them."""
     return [
-        _StoredRows(tokens, unit.first, unit.last, unit.tokens * tokens.dtype.itemsize, kept)
+        _CopiedDocuments(tokens, unit.first, unit.last, unit.tokens * tokens.dtype.itemsize, kept)
         for unit in cut_documents(tokens, UNIT_TOKENS)
     ]
 
 
 def documents_of(tokens: Tokens) -> Iterator[Documents]:
     """Yield all the documents of a sequence, a batch at a time."""
-    return _StoredRows(tokens, 0, tokens.num_documents or 0, 0, _column_types(tokens)).read()
+    return _CopiedDocuments(tokens, 0, tokens.num_documents or 0, 0, _column_types(tokens)).read()
 
 
 def _column_types(tokens: Tokens) -> dict[str, pa.DataType]:

@@ -14,9 +14,9 @@ from typing import BinaryIO, NamedTuple
 
 from tokenmill import storage
 from tokenmill.building.build import Build
+from tokenmill.building.dispatch import run_feeds
 from tokenmill.building.reserve import with_held_out, without_reserve
 from tokenmill.building.results import Outcome, make_manifest
-from tokenmill.building.schedule import run_feeds
 from tokenmill.building.task import Task
 from tokenmill.building.worker import Watch, Worker
 from tokenmill.errors import DataError

@@ -13,19 +13,19 @@ from copy import deepcopy
 
 from tokenmill.building.build import Build
 from tokenmill.building.feed import Destination, is_reserve
-from tokenmill.building.records import (
-    END,
-    Record,
-    checkpointer,
-    forget_lost_shards,
-    save_record,
-    usable_record,
-)
 from tokenmill.building.rereading import Skipper
 from tokenmill.building.results import Outcome
 from tokenmill.building.shards import ShardSeries, reaching, trim
 from tokenmill.building.task import Drops, Routed, Task, positions
 from tokenmill.building.tokenising import Done, Tokeniser
+from tokenmill.building.work_records import (
+    END,
+    WorkRecord,
+    checkpointer,
+    forget_lost_shards,
+    save_record,
+    usable_record,
+)
 from tokenmill.documents import read_ahead
 from tokenmill.documents.documents import Documents
 from tokenmill.formats.manifest import add_histograms
@@ -74,7 +74,7 @@ class Worker:
     def _read(
         self,
         task: Task,
-        record: Record,
+        record: WorkRecord,
         destinations: list[Destination],
         work: Counter[str],
         watch: Watch | None,
@@ -134,7 +134,7 @@ class Worker:
                 progress = record.destinations[dest]
                 progress.covered = max(progress.covered, reached.get(dest, END))
 
-    def _takes_all(self, task: Task, record: Record, destinations: list[Destination]) -> bool:
+    def _takes_all(self, task: Task, record: WorkRecord, destinations: list[Destination]) -> bool:
         """Tell whether every document will be tokenised, so that batches can start early."""
         return not self.build.verbatim and all(
             cap is None and dest in destinations and not record.destinations[dest].shards
@@ -184,11 +184,11 @@ def _seen(batch: Routed) -> dict[str, int]:
     return seen
 
 
-def _limits(task: Task, record: Record) -> dict[str, int]:
+def _limits(task: Task, record: WorkRecord) -> dict[str, int]:
     return {dest.source: _end(task, record, dest.source) for dest in task.main_destinations}
 
 
-def _end(task: Task, record: Record, source: str) -> int:
+def _end(task: Task, record: WorkRecord, source: str) -> int:
     """Find the position at which a source's main destination reached its cap, or END."""
     main = Destination(task.split, source)
     cap, progress = task.caps[main], record.destinations[main]
@@ -197,7 +197,7 @@ def _end(task: Task, record: Record, source: str) -> int:
     return progress.shards[-1].last + 1 if progress.shards else 0
 
 
-def _trim_to_caps(build: Build, task: Task, record: Record) -> list[Destination]:
+def _trim_to_caps(build: Build, task: Task, record: WorkRecord) -> list[Destination]:
     """Cut off what the task does not want, and list what lacks something, main ones first."""
     unfinished = []
     for dest in sorted(task.caps, key=lambda dest: dest.split != task.split):

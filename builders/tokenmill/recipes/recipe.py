@@ -35,7 +35,6 @@ class Source:
     license: str | None = None
     keep: Keep = ()
     named: tuple[str, ...] | None = None  # read just these, in order; a name is never a glob
-    tests: tuple[str, ...] = ()  # globs of files that are held out, but are not its validation
     train_on_all: bool = False  # no file is held out for its name, or for its split in a card
     other_holdout: tuple[str, ...] = ()  # globs of files, such as a test set, that no split stores
 

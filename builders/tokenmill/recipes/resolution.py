@@ -18,7 +18,7 @@ from tokenmill.documents.preview import first_rows
 from tokenmill.errors import UsageError
 from tokenmill.recipes.dividing import Listing, divide, without
 from tokenmill.recipes.file_splits import FileSplits, Splits, follow_saved, read_splits, shuffled
-from tokenmill.recipes.listing import ListRequest, list_input, named_apart, relative_to
+from tokenmill.recipes.input_files import ListRequest, list_input, named_apart, relative_to
 from tokenmill.recipes.recipe import LAST, Location, Recipe, Source
 from tokenmill.report import log, printable
 from tokenmill.splits import TRAIN, TRAIN_ON_ALL, VALIDATION, Naming, is_held_out
@@ -229,9 +229,7 @@ def _group(name: str, sources: list[Source], lister: _Lister, saved: Splits | No
     else:
         listing = lister.list(source, source.files, pinned)
         train, holdout = _divide(source, listing, lister, pinned)
-        tests = lister.list(_by_glob(source), source.tests, pinned).train if source.tests else []
-        spare = [*holdout, *tests]  # they stay held out, even if a saved split has another holdout
-        train = without(train, tests)
+        spare = holdout  # which stays held out, even if a saved split has another holdout
         if split:
             train, holdout = follow_saved(_domain(source), split, train, holdout)
         elif saved is not None:

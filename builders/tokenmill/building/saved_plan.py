@@ -9,8 +9,8 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.building.build import Build
 from tokenmill.building.feed import is_reserve
-from tokenmill.building.records import load_record, read_checked, record_path, write_checked
 from tokenmill.building.task import Task
+from tokenmill.building.work_records import load_record, read_checked, record_path, write_checked
 from tokenmill.formats.manifest import WORK
 from tokenmill.report import flag
 from tokenmill.storage.checksums import digest

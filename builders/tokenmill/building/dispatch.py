@@ -17,9 +17,9 @@ from tokenmill import storage
 from tokenmill.building.build import Build
 from tokenmill.building.executors import Executor
 from tokenmill.building.feed import Destination
-from tokenmill.building.records import record_path
 from tokenmill.building.results import Outcome
 from tokenmill.building.task import Task
+from tokenmill.building.work_records import record_path
 from tokenmill.report import progress
 from tokenmill.splits import TRAIN
 

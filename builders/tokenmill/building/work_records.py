@@ -57,7 +57,7 @@ class Progress:
 
 
 @dataclass
-class Record:
+class WorkRecord:
     destinations: dict[Destination, Progress]
     drops: list[Drops] = field(default_factory=list)
     hashes: list[InputFile] | None = None  # None until the unit is finished
@@ -72,7 +72,7 @@ def _key(build: Build, task: Task) -> str:
     return digest(f"{build.key} {task.unit.key}".encode(errors="backslashreplace"))
 
 
-def save_record(build: Build, task: Task, record: Record) -> None:
+def save_record(build: Build, task: Task, record: WorkRecord) -> None:
     values = {
         "key": _key(build, task),
         "lanes": {str(dest): progress for dest, progress in record.destinations.items()},
@@ -97,7 +97,7 @@ def read_checked(location: str) -> Any:
     return json.loads(body) if digest(body).encode() == checksum else None
 
 
-def checkpointer(build: Build, task: Task, record: Record) -> Callable[[], None]:
+def checkpointer(build: Build, task: Task, record: WorkRecord) -> Callable[[], None]:
     """Make the function that saves the record after a shard: a long one, once a second."""
     saved = time.monotonic()
 
@@ -111,9 +111,9 @@ def checkpointer(build: Build, task: Task, record: Record) -> Callable[[], None]
     return checkpoint
 
 
-def load_record(build: Build, task: Task) -> Record:
+def load_record(build: Build, task: Task) -> WorkRecord:
     """Load the record as it was saved, without checking its shards."""
-    record = Record({dest: Progress() for dest in task.caps})
+    record = WorkRecord({dest: Progress() for dest in task.caps})
     values = read_checked(record_path(build, task))
     if values is None or values["key"] != _key(build, task):
         return record
@@ -132,20 +132,20 @@ def load_record(build: Build, task: Task) -> Record:
     return record
 
 
-def usable_record(build: Build, task: Task) -> Record:
+def usable_record(build: Build, task: Task) -> WorkRecord:
     """Load the record, or start a new one if it was made with other held-out documents."""
     record = load_record(build, task)
     held_out = build.held_out.identity if task.split == TRAIN else None
     if record.held_out == held_out:
         return record
-    return Record({dest: Progress() for dest in task.caps}, held_out=held_out)
+    return WorkRecord({dest: Progress() for dest in task.caps}, held_out=held_out)
 
 
 def _stored(values: dict[str, Any]) -> Stored:
     return Stored(Shard(*values.pop("shard")), **values)
 
 
-def forget_lost_shards(build: Build, record: Record) -> None:
+def forget_lost_shards(build: Build, record: WorkRecord) -> None:
     for progress in record.destinations.values():
         for count, stored in enumerate(progress.shards):
             if not _in_place(build, stored):
