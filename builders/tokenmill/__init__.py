@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tokenmill.api.find import find
     from tokenmill.api.inspect import inspect, verify
     from tokenmill.api.merge import merge, merge_expanded
+    from tokenmill.api.mix import mix
     from tokenmill.api.overlap import overlap
     from tokenmill.api.pack import pack
     from tokenmill.api.preprocess import preprocess, preprocess_to_binary
@@ -57,6 +58,7 @@ __all__ = [
     "load_dataset_builder",
     "merge",
     "merge_expanded",
+    "mix",
     "open_tokens",
     "overlap",
     "pack",

@@ -21,6 +21,7 @@ from tokenmill.cli.find import find
 from tokenmill.cli.inspect import inspect, verify
 from tokenmill.cli.list import list_loaders
 from tokenmill.cli.merge import merge, merge_expanded
+from tokenmill.cli.mix import mix
 from tokenmill.cli.overlap import overlap
 from tokenmill.cli.pack import pack
 from tokenmill.cli.preprocess import preprocess
@@ -31,7 +32,7 @@ from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.report import log, printable
 
 _SECTIONS: dict[str, list[click.Command]] = {
-    "Prepare": [demo, list_loaders, build, train_tokenizer, pack],
+    "Prepare": [demo, list_loaders, build, train_tokenizer, mix, pack],
     "Clean": [select, dedup, decontaminate, overlap],
     "Look": [inspect, verify, show, find],
     "Publish": [export, merge, push],

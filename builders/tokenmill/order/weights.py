@@ -94,3 +94,19 @@ def shares_of(weights: Mapping[str, Fraction | int]) -> dict[str, Fraction]:
 def divide(total: int, weights: Mapping[str, Fraction | int]) -> dict[str, int]:
     """Give each source its share of `total`, rounded up."""
     return {name: math.ceil(total * share) for name, share in shares_of(weights).items()}
+
+
+def capped_shares(
+    weights: Mapping[str, Fraction], caps: Mapping[str, Fraction]
+) -> dict[str, Fraction]:
+    """Return shares in the ratios of `weights`, except that none is above its cap.
+
+    What a capped source cannot take goes to the others in proportion. The caps of the sources that
+    have a weight must add up to at least 1.
+    """
+    shares = dict.fromkeys(weights, Fraction(0))
+    left, weight_left = Fraction(1), sum(weights.values())
+    for name in sorted(filter(weights.get, weights), key=lambda name: caps[name] / weights[name]):
+        shares[name] = min(caps[name], left * weights[name] / weight_left)
+        left, weight_left = left - shares[name], weight_left - weights[name]
+    return shares
