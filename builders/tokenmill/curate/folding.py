@@ -125,6 +125,8 @@ class TokenFolder:
 
     def _learn(self, points: list[int]) -> None:
         with self._lock:
+            # Another thread may have learnt some meanwhile, and is using the places that it gave.
+            points = [point for point in points if self._places[point] == _UNSEEN]
             places = []
             for character in map(chr, points):
                 is_same = (folded := fold(character)) == character

@@ -18,14 +18,14 @@ from tokenmill.parallel.records import Sections, records_for
 from tokenmill.parallel.units import Spread, Step, map_units
 from tokenmill.ragged import Ragged
 from tokenmill.storage.checksums import digest
-from tokenmill.tokens.blocks import BLOCK_TOKENS, DocumentBlock, Side
+from tokenmill.tokens.blocks import DocumentBlock, Side
 from tokenmill.tokens.cutting import DocumentRange, fingerprint, scan_units
 
 _STRIDE, _ANCHOR = 8, 24
 _REACH = _STRIDE + _ANCHOR - 1  # the bytes that a text's anchors cover
 _FACTORS = [np.uint64(n) for n in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xC2B2AE3D27D4EB4F)]
 _PLACES_TRIED = 8
-WINDOW = BLOCK_TOKENS  # so a block of more than this holds one document
+WINDOW = 1 << 20  # tokens of a long document that are searched at a time
 
 
 class Leak(NamedTuple):
@@ -104,9 +104,8 @@ class TextIndex:
     def scan(self, tokens: Tokens, first: int, last: int) -> Iterator[Leak]:
         """Yield the first place of each text in documents `first` to `last - 1`, in order."""
         for block in Side(tokens, tokens.dtype, None).blocks(first, last):
-            yield from (
-                self._in_long(block) if len(block.ids) > 2 * WINDOW else self._in_block(block)
-            )
+            is_long = len(block.bounds) == 2 and len(block.ids) > 2 * WINDOW
+            yield from self._in_long(block) if is_long else self._in_block(block)
 
     def _in_long(self, block: DocumentBlock) -> list[Leak]:
         """Search a block of one long document in overlapping windows, to keep memory bounded."""
