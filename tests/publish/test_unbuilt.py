@@ -18,7 +18,9 @@ from tests.support.published import (
 )
 from tokenmill import DataError, UsageError
 from tokenmill.building import unstored
+from tokenmill.building.provenance import without_literals
 from tokenmill.building.worker import Worker
+from tokenmill.formats.manifest import read_manifest
 from tokenmill.tokens.open import open_corpus
 
 UNIT_BYTES, KEPT_BYTES = 20_000, 100_000
@@ -55,6 +57,7 @@ def assert_pushed_as_built(hub, loader, out, **given):
     tokenmill.build(loader, out, workers=1, **given)
     built, pushed = files_in(out), hub.files(REPO)
     del built["README.md"]
+    built["manifest.json"] = without_literals(read_manifest(str(out))).to_bytes()
     assert {name: pushed[name] for name in built} == built
     assert pushed.keys() - built.keys() <= {"README.md", ".tokenmill-push.json", ".gitattributes"}
     return built

@@ -14,7 +14,13 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.exporters.export import within_memory, write_merged
 from tokenmill.exporters.options import Written
 from tokenmill.exporters.selection import joined, refuse_lost_mask
-from tokenmill.loaders.gollem_v5.parts import OS_REPEAT, Parts, expanded
+
+# mypy does not know that the repository's loaders/ is installed as this package.
+from tokenmill.loaders.gollem_v5.parts import (  # type: ignore[import-not-found]
+    OS_REPEAT,
+    Parts,
+    expanded,
+)
 from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import local_output
 from tokenmill.report import log
