@@ -40,7 +40,7 @@ def test_running_ahead_and_trimming_changes_no_byte(build, corpus, docs, monkeyp
 
 def test_damage_past_the_budget_is_no_error_however_far_workers_run(build, corpus, monkeypatch):
     corpus.write_text(corpus.read_text() + "{broken\n")
-    monkeypatch.setattr("tokenmill.building.executors._Threads.slots", 50)
+    monkeypatch.setattr("tokenmill.building.executors._ThreadExecutor.slots", 50)
     early = "tokenmill.building.dispatch._Queue._worth_starting_early"
     monkeypatch.setattr(early, lambda *_: True)
     assert sum(map(len, stored(build(tokens=9000, in_order=True)))) >= 9000

@@ -17,7 +17,7 @@ from tests.support.faults import disk_faults
 from tests.support.kills import kill_when, published, start, wait_for
 from tokenmill import StorageError, TokenmillError
 from tokenmill.building import token_feeds
-from tokenmill.building.executors import _Threads
+from tokenmill.building.executors import _ThreadExecutor
 
 SMALL = small_units.PROGRAM
 
@@ -132,7 +132,7 @@ def test_kill_9_at_any_moment_loses_only_the_shards_in_flight(build, command, co
             redone = [name for name, made in inodes(out).items() if before.get(name, made) != made]
             series = [name.rpartition("-")[0] for name in redone]  # SPLIT/SOURCE/FOLDER/UNIT
             assert len(set(series)) == len(redone)  # a unit loses at most one shard of a split
-            assert len({name[-7:] for name in series}) <= _Threads.slots
+            assert len({name[-7:] for name in series}) <= _ThreadExecutor.slots
 
 
 def _running(command, corpus, workers):

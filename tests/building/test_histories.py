@@ -38,7 +38,7 @@ def test_faults_raises_touches_and_lost_files_leave_no_trace(build, tmp_path, mo
     out, tokens = tmp_path / "out", 0
     with monkeypatch.context() as eager:
         eager.setattr(dispatch, "_TOKENS_A_BYTE", 0)  # run ahead, and trim
-        eager.setattr(executors._Threads, "slots", 4)
+        eager.setattr(executors._ThreadExecutor, "slots", 4)
         for _ in range(5):
             tokens += rng.choice([1, rng.randint(1, 6000)])
             overwrite = rng.random() < 0.2
@@ -50,5 +50,5 @@ def test_faults_raises_touches_and_lost_files_leave_no_trace(build, tmp_path, mo
             if lost and rng.random() < 0.5:
                 rng.choice(lost).unlink()
         build(tokens=tokens, **options)
-    monkeypatch.setattr(executors._Threads, "slots", 1)
+    monkeypatch.setattr(executors._ThreadExecutor, "slots", 1)
     assert published(out) == published(build("fresh", tokens=tokens, **options))
