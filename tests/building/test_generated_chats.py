@@ -16,14 +16,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import tokenmill
-from tests.support.chats import TOOLS, chat_tokenizer, encoder_of, masked_documents
+from tests.support.chats import TOOLS, WITH_TOOLS, chat_tokenizer, encoder_of, masked_documents
 from tokenmill.errors import ConversationError
 
 TRL = importlib.util.find_spec("trl")
-pytestmark = pytest.mark.skipif(TRL is None, reason="needs the templates in TRL's wheel")
 FOLDER = Path(TRL.origin).parent / "chat_templates" if TRL else None
 STOCK = sorted(p.stem for p in FOLDER.glob("*.jinja") if "_training" not in p.stem) if TRL else []
-QUICK = ("qwen3", "gptoss", "glm4moe")
 WORD = re.compile(r"(?:Trained|Context|Earlier|Hidden)\d+x")
 
 
@@ -77,13 +75,12 @@ def check(tokenizer, row, ids, mask):
     assert not re.search(r"None|null|'text'|\{'", targets), targets
 
 
-def tokenizer_for(name):
-    return chat_tokenizer((FOLDER / f"{name}.jinja").read_text("utf-8"))
+def tokenizer_for(name=None):
+    """With one of TRL's templates, or else with the tests' own."""
+    return chat_tokenizer((FOLDER / f"{name}.jinja").read_text("utf-8") if name else WITH_TOOLS)
 
 
-@pytest.mark.parametrize(
-    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.full) for n in STOCK]
-)
+@pytest.mark.parametrize("name", [None, *(pytest.param(n, marks=pytest.mark.full) for n in STOCK)])
 def test_the_targets_hold_every_weighted_answer_and_nothing_else(name):
     tokenizer, taken = tokenizer_for(name), 0
     encoder = encoder_of(tokenizer)
@@ -99,7 +96,7 @@ def test_the_targets_hold_every_weighted_answer_and_nothing_else(name):
 
 @pytest.mark.parametrize("in_parts", [0, 1])
 def test_json_parquet_and_a_dataset_agree(tmp_path, in_parts):
-    rows, tokenizer = list(map(generated, range(in_parts, 80, 2))), tokenizer_for("qwen3")
+    rows, tokenizer = list(map(generated, range(in_parts, 80, 2))), tokenizer_for()
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     table = pa.Table.from_pylist(rows)
     pq.write_table(table, tmp_path / "a.parquet")
@@ -137,12 +134,12 @@ def test_json_parquet_and_a_dataset_agree(tmp_path, in_parts):
             "reason_tool_use_demo_50.jsonl",
             {"messages": "messages"},
             50,
-            "<think>\nOkay, the user is asking for schools",
+            "<think>Okay, the user is asking for schools",
         ),
     ],
 )
 def test_public_samples_build(fixtures, tmp_path, name, options, count, target):
-    tokenizer = tokenizer_for("qwen3")
+    tokenizer = tokenizer_for()
     built = tokenmill.build(fixtures / "chat" / name, tmp_path, tokenizer, val_ratio=0, **options)
     documents = masked_documents(built)
     assert len(documents) == count

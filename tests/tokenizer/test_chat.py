@@ -7,7 +7,7 @@ from itertools import groupby
 import pytest
 
 from tests.support import tokenizers as made
-from tests.support.chats import CALL, CHATML, TOOLS, chat, chat_tokenizer, encoder_of
+from tests.support.chats import CALL, CHATML, TOOLS, WITH_TOOLS, chat, chat_tokenizer, encoder_of
 from tokenmill.errors import ConversationError, DataError, UsageError
 from tokenmill.tokenizer import decode, load_tokenizer
 from tokenmill.tokenizer.chat import load_chat_template
@@ -15,11 +15,6 @@ from tokenmill.tokenizer.chat import load_chat_template
 INSTRUCTIONS = (
     "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %}[INST] {{ m.content }} [/INST]"
     "{% else %} {{ m.content | trim }}{{ eos_token }}{% endif %}{% endfor %}"
-)
-WITH_TOOLS = "{% if tools %}{{ tools | tojson }}{% endif %}" + CHATML.replace(
-    "{{ m.content }}",
-    "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
-    "{% for call in m.tool_calls %}{{ call.function | tojson }}{% endfor %}",
 )
 
 
