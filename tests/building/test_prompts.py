@@ -52,6 +52,16 @@ def test_a_recipe_and_a_csv_give_the_same(build, tokenizer, tmp_path):
     assert masked_documents(built) == build(ALPACA, **FLAGS)
 
 
+def test_a_recipe_can_do_without_a_template(build, tokenizer, tmp_path):
+    expected = build(ALPACA, **FLAGS, chat_template="none")
+    (tmp_path / "r.toml").write_text(
+        'chat_template = "none"\n[sources.a]\nfiles = "a.jsonl"\n'
+        'prompt = ["instruction", "input"]\ncompletion = "output"\n'
+    )
+    built = tokenmill.build(tmp_path / "r.toml", tmp_path / "bare", tokenizer, val_ratio=0)
+    assert masked_documents(built) == expected
+
+
 def test_answers_in_a_prompt_are_context(build, tokenizer):
     messages = chat("Q1", "A1", "Q2", "A2")
     rows = [{"prompt": messages[:3], "completion": messages[3:]}]

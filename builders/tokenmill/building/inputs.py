@@ -163,6 +163,8 @@ def _from_groups(
 ) -> Build:
     _refuse_eos_id(spec)
     spec, tokenizer = replace(spec, seed=recipe.seed), tokenizer or recipe.tokenizer
+    if spec.chat_template is None and any(group.options.messages for group in groups):
+        spec = replace(spec, chat_template=recipe.chat_template)
     build = make_build(
         spec, file_feeds(groups, spec.known_types), stated_weights(groups), tokenizer
     )

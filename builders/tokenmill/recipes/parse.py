@@ -31,6 +31,7 @@ Keys = Mapping[str, tuple[tuple[type, ...], str]]
 _RECIPE: Keys = {
     "seed": ((int,), "a whole number"),
     "tokenizer": _TEXT,
+    "chat_template": _TEXT,
     "keep": _GLOBS,
     "sources": ((dict,), "tables named [sources.NAME]"),
 }
@@ -109,12 +110,17 @@ def _recipe(table: dict[str, Any], name: str, folder: str | None) -> Recipe:
         raise UsageError("It has no source. Add a [sources.NAME] table with `files` or `repo`.")
     if not 0 <= (seed := table.get("seed", 0)) < 2**63:
         raise UsageError("seed must be at least 0 and below 2**63.")
-    tokenizer = table.get("tokenizer")
-    if tokenizer and folder and os.path.exists(beside := os.path.join(folder, tokenizer)):
-        tokenizer = beside
+    tokenizer, template = (_beside(folder, table.get(k)) for k in ("tokenizer", "chat_template"))
     keep = table.get("keep", [])
     sources = tuple(_source(source, own, keep) for source, own in table["sources"].items())
-    return Recipe(name, sources, seed, tokenizer or None, folder)
+    return Recipe(name, sources, seed, tokenizer, folder, template)
+
+
+def _beside(folder: str | None, name: str | None) -> str | None:
+    """Return the path of the file of this name beside the recipe, or the name if there is none."""
+    if name and folder and os.path.exists(path := os.path.join(folder, name)):
+        return path
+    return name or None
 
 
 def _source(name: str, table: Any, keep: Any) -> Source:

@@ -46,6 +46,7 @@ class Recipe:
     seed: int = 0
     tokenizer: str | None = None
     folder: str | None = None  # what relative `files` start from; None is the working directory
+    chat_template: str | None = None  # a file, or "none"
 
     def __post_init__(self) -> None:
         if not self.sources:
