@@ -73,6 +73,8 @@ def open_loader(folder, case):
     loader, use = case.split(": ")
     path, given = LOADERS[loader]
     given = {key: str(folder / value) if key in PATHS else value for key, value in given.items()}
+    if loader in ("masked", "masked hf"):
+        given["overlong"] = "split"  # the upgrade step; a state of 0.2 keeps its own rows
     path = path if path.startswith("loaders/") else str(folder / path)
     return USES[use](tokenmill.load_dataset(path, split="train", streaming=True, **given))
 

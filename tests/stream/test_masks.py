@@ -1,13 +1,14 @@
 """A loss mask, from shards to whatever reads them."""
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import tokenmill
 from tests.support import chats
 from tests.support.chats import masked_documents
 from tests.support.published import REPO, parquet_rows
-from tokenmill import TokenStream
+from tokenmill import TokenStream, UsageError
 
 
 @pytest.fixture(scope="module")
@@ -83,8 +84,37 @@ def test_the_loader_gives_labels(data, load, columns, streaming):
         found = [row for row in rows("documents") if row["src"] == source]
         assert [row["input_ids"] for row in found] == [each for each, _ in wanted]
         assert [row["labels"] for row in found] == labelled(wanted)
-        windows = [i for row in rows("512") if row["src"] == source for i in row["labels"]]
-        assert windows == [i for row in labelled(wanted) for i in row][: len(windows)] != []
+
+
+@pytest.mark.parametrize(("context", "overlong"), [(512, None), (64, "truncate"), (64, "split")])
+def test_a_loader_and_parquet_have_the_rows_of_a_stream(data, load, tmp_path, context, overlong):
+    given = {"overlong": overlong} if overlong else {}
+    options = {"data_dir": str(data), "split": "train", "context_size": context} | given
+    rows = list(load("loaders/token_bin", streaming=True, **options))
+    tokenmill.export(data, "parquet", tmp_path / "out", config=str(context), **given)
+    files = sorted((tmp_path / "out").rglob(f"{context}/train*/*/*.parquet"))
+    assert [row for file in files for row in pq.read_table(file).to_pylist()] == rows
+    for source, rule in (("chat", given), ("web", {})):
+        stream = TokenStream(
+            data, context, 1, shuffle=False, epochs=1, source=source, boundaries=True, **rule
+        )
+        assert [row for row in rows if row["src"] == source] == [
+            {
+                "input_ids": batch["input_ids"][0].tolist(),
+                "labels": [-100, *batch["targets"][0, :-1].tolist()],
+                "position_ids": batch["position_ids"][0].tolist(),
+                "src": source,
+            }
+            for batch in stream
+        ]
+    assert all(max(row["labels"]) >= 0 for row in rows)
+
+
+def test_a_loader_refuses_long_conversations_and_an_overlong_that_does_nothing(data, load):
+    with pytest.raises(UsageError, match=r"conversations in the source 'chat'.*overlong="):
+        load("loaders/token_bin", data_dir=str(data), context_size=64)
+    with pytest.raises(UsageError, match="overlong applies only"):
+        load("loaders/token_bin", "documents", data_dir=str(data), overlong="drop")
 
 
 def test_a_push_keeps_the_mask_for_tokenmill_and_for_stock_datasets(data, hub, tmp_path):

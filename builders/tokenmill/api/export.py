@@ -31,6 +31,7 @@ from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import local_output
 from tokenmill.report import log
 from tokenmill.splits import TRAIN
+from tokenmill.stream.packing.conversations import Overlong
 from tokenmill.tokens.open import open_corpus, under_own_split
 
 if TYPE_CHECKING:
@@ -64,12 +65,14 @@ def export(
     in_order: bool = False,
     drop_mask: bool = False,
     prune: bool = False,
+    overlong: Overlong | None = None,
 ) -> Written:
     """Write `path` in the format that a trainer reads, such as nanogpt, megatron or parquet.
 
     Several sources are interleaved by document, in the shares of `weight` or else the dataset's
     own. Documents are shuffled if the trainer reads in order or a part is taken, unless `in_order`.
-    `dtype` is the output's. `row_length` is for zarr; `config`, `columns` and `prune` for parquet.
+    `dtype` is the output's. `row_length` is for zarr, and `config`, `columns`, `overlong` and
+    `prune` are for parquet.
     `path` may be a loader, as in `push`. A loader of text is tokenised first, with `tokenizer`.
     """
     loader, configs = None, [config] if isinstance(config, str) else list(config)
@@ -101,6 +104,7 @@ def export(
         row_length=None if row_length is None else parse_context(row_length, "--row-length"),
         config=tuple(configs),
         columns=columns,
+        overlong=overlong,
     )
     refuse_unused(options)
     target = local_output(out)
@@ -183,6 +187,7 @@ def _export_parquet(corpus: Corpus, options: ExportOptions, out: str, about: Abo
             about,
             is_part=is_part(corpus, options.split),
             prune=options.prune,
+            overlong=options.overlong,
             dtype=None if options.dtype is None else options.dtype.name,
         )
     parts = corpus.all_tokens()

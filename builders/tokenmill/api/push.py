@@ -22,6 +22,7 @@ from tokenmill.publish.publication import (
 from tokenmill.publish.repo import HubRepo
 from tokenmill.publish.scratch import scratch_folder
 from tokenmill.report import log
+from tokenmill.stream.packing.conversations import Overlong
 from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokens.open import Data, open_corpus, under_own_split
 from tokenmill.tokens.sources import choose_sources
@@ -50,6 +51,7 @@ class _Options:
     columns: str
     tokenizer: Any
     arguments: dict[str, Any]  # those that were given: of the loader, or of `open_corpus`
+    overlong: Overlong | None
 
 
 def push(
@@ -70,6 +72,7 @@ def push(
     trust_remote_code: bool = False,
     public: bool = False,
     prune: bool = False,
+    overlong: Overlong | None = None,
 ) -> Pushed:
     """Publish a built dataset, any token files or a loader as a Hub dataset.
 
@@ -85,7 +88,11 @@ def push(
     given = {"dtype": dtype, "eos_id": eos_id, "source": source, "data_dir": data_dir}
     given = {name: value for name, value in given.items() if value is not None}
     options = _Options(
-        config_names(config), check_columns(columns), tokenizer, {**(argument or {}), **given}
+        config_names(config),
+        check_columns(columns),
+        tokenizer,
+        {**(argument or {}), **given},
+        overlong,
     )
     loader = None
     if is_loader(path):
@@ -131,7 +138,7 @@ def _from_tokens(path: Data, options: _Options, split: str | None, scratch: str)
         corpus = replace(corpus, splits={corpus.split_named(split): corpus.sources(split)})
     if source is not None:
         corpus = choose_sources(corpus, source, None)
-    tables = stored_tables(corpus, options.configs, options.columns)
+    tables = stored_tables(corpus, options.configs, options.columns, options.overlong)
     publication = plan(corpus, tables, scratch, tokenizer=spec)
     return replace(publication, about=about_built(corpus), is_part=is_part(corpus, split))
 
@@ -142,8 +149,11 @@ def _from_loader(loader: GivenLoader, options: _Options, scratch: str) -> Public
 
     if loader.is_plain:  # its rows cannot be read again file by file, so it is built whole
         corpus = built(loader.to_build(scratch), scratch)
-        return plan(corpus, stored_tables(corpus, options.configs, options.columns), scratch)
+        rows = stored_tables(corpus, options.configs, options.columns, options.overlong)
+        return plan(corpus, rows, scratch)
     extra: dict[str, Any] = {"columns": options.columns} if options.columns != "default" else {}
+    if options.overlong:
+        extra["overlong"] = options.overlong
     if isinstance(loader.builder(), TextBuilder) and options.tokenizer is not None:
         extra["tokenizer"] = options.tokenizer
     tables = {name: loader.builder(name, **extra).opened() for name in options.configs}

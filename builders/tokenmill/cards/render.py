@@ -249,6 +249,11 @@ def _parquet(repo_id: str | None, configs: Sequence[ParquetConfig], masked: bool
     elif any("labels" in config.columns for config in configs):
         same = "`input_ids` and `labels` are equal" + (" but for the mask's -100" if masked else "")
         yield f"{same}: Hugging Face models shift labels themselves."
+    if any("position_ids" in config.columns for config in configs):
+        yield (
+            "Rows of one context hold conversations packed by best fit, and padding. "
+            "`position_ids` starts again at each, and the label of its first token is -100."
+        )
 
 
 def _share(part: float | Fraction, whole: float | Fraction) -> str:

@@ -54,6 +54,7 @@ class _FormatOption(click.Option):
 @switch("--partial", "Take the complete row blocks of a partial zarr copy.")
 @option("--row-length N", "zarr: tokens in a row (65536 by default).")
 @option("--config C", "parquet: 1k, documents... Or a plain script's own.", multiple=True)
+@option("--overlong RULE", "parquet: drop, truncate or split conversations longer than a row.")
 @option("--columns hf", "parquet: write input_ids and labels.")
 @switch("--prune", "parquet: delete the splits and configs that this does not name.")
 def export(**flags: Any) -> None:

@@ -14,6 +14,7 @@ from tokenmill.report import log, printable
 @click.argument("path")
 @click.argument("repo_id")
 @option("--config C", "Also write Parquet: 1k, 16k, documents.", multiple=True)
+@option("--overlong RULE", "drop, truncate or split conversations longer than a Parquet row.")
 @option("--columns hf", "Parquet holds input_ids and labels.")
 @switch("--public", "Let anyone read it. A public repository is refused without this.")
 @switch("--private", "Keep it private, which is the default.")

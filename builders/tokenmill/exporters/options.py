@@ -47,6 +47,7 @@ class ExportOptions:
     row_length: int | None = None
     config: tuple[str, ...] = ()
     columns: str | None = None
+    overlong: Any = None  # as `TokenStream` takes it
     prune: bool = False
 
     def __post_init__(self) -> None:

@@ -21,7 +21,7 @@ OUTPUT_FORMATS = (
     OutputFormat(
         "zarr", write_zarr, {*_ROWS, "row_length"}, both_splits=True, needs_documents=True
     ),
-    OutputFormat("parquet", None, {"config", "columns", "prune"}, both_splits=True),
+    OutputFormat("parquet", None, {"config", "columns", "overlong", "prune"}, both_splits=True),
 )
 
 

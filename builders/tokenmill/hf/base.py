@@ -28,10 +28,11 @@ from tokenmill.hf.config import (
     TokenFilesConfig,
     TokensConfig,
 )
+from tokenmill.hf.rows.corpus import corpus_tables
 from tokenmill.hf.rows.protocol import SplitTables
 from tokenmill.hf.rows.row_format import RowFormat
 from tokenmill.hf.rows.stamps import unlisted_stamps
-from tokenmill.hf.rows.stored import RowOptions, corpus_tables
+from tokenmill.hf.rows.stored import RowOptions
 from tokenmill.hf.rows.text import TextTables, TextWindowTables, text_schema
 from tokenmill.hf.rows.text_source import TextSource
 from tokenmill.recipes import Group, Recipe, Source, load_recipe, resolve
@@ -91,6 +92,7 @@ class TokensBuilder(LoaderBuilder):
             seed=config.seed,
             blocks=config.shuffle == "blocks",
             max_rows=config.max_rows,
+            overlong=config.overlong,
         )
 
     def block_cache(self) -> storage.Cache:
@@ -118,6 +120,7 @@ class TokensBuilder(LoaderBuilder):
 
     def build_input(self) -> Corpus:
         self.refuse_for_build(max_rows="--tokens", seed="the seed of whatever reads the shards")
+        self.refuse_for_build(overlong="the overlong of whatever reads the shards")
         corpus, options = self.corpus(), self.row_options()
         self.check_revision([corpus.location])
         if context := options.context:

@@ -15,6 +15,7 @@ from tokenmill.documents.kept import Keep, parse_keep
 from tokenmill.errors import UsageError
 from tokenmill.hf.rows.row_format import LARGEST_ID
 from tokenmill.recipes import parse_filters
+from tokenmill.stream.packing.conversations import Overlong, parse_overlong
 
 _NOT_ARGUMENTS = {"name", "version", "description"}
 
@@ -80,6 +81,7 @@ class TokensConfig(WindowConfig):
     seed: int | None = None
     shuffle: str | None = None
     cache_limit: int | None = None
+    overlong: Overlong | None = None
 
     @classmethod
     def standard(cls) -> list[Self]:
@@ -88,6 +90,7 @@ class TokensConfig(WindowConfig):
 
     def check(self) -> None:
         super().check()
+        parse_overlong(self.overlong)
         if self.name == "documents" and self.context_size is not None:
             raise UsageError("The documents config has no context_size. Leave out one of the two.")
         if self.seed is not None:

@@ -14,6 +14,7 @@ from tokenmill.publish.publication import CARD, check_columns, config_names, pla
 from tokenmill.report import progress
 from tokenmill.storage import commit
 from tokenmill.storage.commit import NewFile
+from tokenmill.stream.packing.conversations import Overlong
 
 
 class _Folder:
@@ -53,6 +54,7 @@ def export_parquet(
     is_part: bool = False,
     prune: bool = False,
     dtype: str | None = None,
+    overlong: Overlong | None = None,
 ) -> list[str]:
     """Write what `push` would send, and return the names of the dataset's files.
 
@@ -63,7 +65,9 @@ def export_parquet(
     if storage.stat(location):
         raise UsageError(f"{location} is a file, and a Parquet export is a folder. Choose another.")
     default = "sparse" if corpus.manifest and corpus.manifest.targets else "documents"
-    tables = stored_tables(corpus, config_names(configs) or [default], check_columns(columns))
+    tables = stored_tables(
+        corpus, config_names(configs) or [default], check_columns(columns), overlong
+    )
     publication = dataclasses.replace(
         plan(corpus, tables, scratch), about=about or About(), is_part=is_part
     )

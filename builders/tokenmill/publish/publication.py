@@ -15,13 +15,15 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import Manifest
 from tokenmill.hf.load import loader_builder
+from tokenmill.hf.rows.corpus import corpus_tables
 from tokenmill.hf.rows.protocol import SplitTables
-from tokenmill.hf.rows.stored import RowOptions, corpus_tables
+from tokenmill.hf.rows.stored import RowOptions
 from tokenmill.publish.ledger import LEDGER, parse_ledger
 from tokenmill.publish.parquet import plan_config
 from tokenmill.publish.shards import as_built
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.commit import NewFile
+from tokenmill.stream.packing.conversations import Overlong, parse_overlong
 from tokenmill.tokenizer import TokenizerSpec
 
 CARD = "README.md"
@@ -56,16 +58,22 @@ def is_part(corpus: Corpus, split: str | None) -> bool:
     return split is not None or not (corpus.manifest or corpus.view)
 
 
-def stored_tables(corpus: Corpus, configs: Sequence[str], columns: str) -> ConfigTables:
+def stored_tables(
+    corpus: Corpus, configs: Sequence[str], columns: str, overlong: Overlong | None = None
+) -> ConfigTables:
     """Open each config's rows as `loaders/token_bin` does, or `loaders/binpack` for positions."""
+    if parse_overlong(overlong) and set(configs) <= {"documents", "sparse"}:
+        raise UsageError("--overlong applies to Parquet rows of one context. Add a --config 4k.")
     if corpus.manifest and corpus.manifest.targets:
         tables = {}
         for name in configs:
             opened = loader_builder("loaders/binpack", name, data_dir=corpus.location).opened()
             tables[name] = {split: opened[split] for split in corpus.splits}
         return tables
+    options = (RowOptions(_context(name), columns=columns) for name in configs)
     return {
-        name: corpus_tables(corpus, RowOptions(_context(name), columns=columns)) for name in configs
+        name: corpus_tables(corpus, replace(one, overlong=overlong) if one.context else one)
+        for name, one in zip(configs, options, strict=True)
     }
 
 

@@ -11,8 +11,9 @@ from tests.support.loading import prose, write_jsonl
 from tokenmill import storage
 from tokenmill.documents import ReadOptions, plan_units
 from tokenmill.hf.rows import text
+from tokenmill.hf.rows.corpus import token_tables
 from tokenmill.hf.rows.row_format import RowFormat
-from tokenmill.hf.rows.stored import RowOptions, token_tables
+from tokenmill.hf.rows.stored import RowOptions
 from tokenmill.hf.rows.text_source import TextSource
 from tokenmill.tokenizer import Encoder, load_tokenizer
 

@@ -26,7 +26,8 @@ class RowFormat:
     """Which columns a row of tokens has. `context` is None for whole documents.
 
     The "default" `style` has `tokens` and, one place behind them, `input_ids`. The "hf" style has
-    `input_ids` and `labels` in line, as Hugging Face models expect. Masked data always has those.
+    `input_ids` and `labels` in line, as Hugging Face models expect. Masked data always has those,
+    and with a context `position_ids` too, which start again at each document.
     """
 
     style: str
@@ -49,23 +50,34 @@ class RowFormat:
     def has_labels(self) -> bool:
         return self.style == "hf" or self.masked
 
+    @property
+    def has_positions(self) -> bool:
+        return self.masked and self.context is not None
+
     @functools.cached_property
     def schema(self) -> pa.Schema:
         names = _PAIRS["hf" if self.has_labels else "default"].copy()
         if not self.has_labels and self.eos_id is None:
             del names[1]
+        if self.has_positions:
+            names.append("position_ids")
         ids = pa.list_(pa.int32(), self.context or -1)
         source = [("src", pa.string())] if self.sources else []
         kept = [(f"kept_{f.name}" if f.name in _OURS else f.name, f.type) for f in self.kept or ()]
         return pa.schema([(name, ids) for name in names] + source + kept)
 
     def table(
-        self, ids: Ids, source: Offsets, ends: Offsets | None = None, kept: pa.Table | None = None
+        self,
+        ids: Ids,
+        source: Offsets,
+        ends: Offsets | None = None,
+        kept: pa.Table | None = None,
+        positions: Ids | None = None,
     ) -> pa.Table:
         """Make a table of `ids`, which are the rows end to end.
 
         `source` numbers each row's source. For documents, `ends` holds where each row ends in
-        `ids`, and `kept` their own columns.
+        `ids`, and `kept` their own columns. With no `positions`, each row counts from 0.
         """
         labels = None
         if self.masked:
@@ -81,6 +93,11 @@ class RowFormat:
             firsts = slice(0, None, self.context) if edges is None else edges[edges < len(tokens)]
             shifted[firsts] = self.eos_id
             values.append(shifted)
+        if self.has_positions:
+            counted = (
+                np.arange(len(tokens)) % (self.context or 1) if positions is None else positions
+            )
+            values.append(_as_int32(counted.reshape(-1)))
         if edges is None:
             arrays = [pa.FixedSizeListArray.from_arrays(_arrow(v), self.context) for v in values]
         else:
@@ -98,7 +115,8 @@ def source_column(names: Sequence[str], source: Offsets) -> pa.Array:
 
 def python_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
     fixed = pa.types.is_fixed_size_list(table.schema[0].type)
-    if fixed and table.column_names[:2] in _PAIRS.values():
+    names = table.column_names
+    if fixed and names[:2] in _PAIRS.values() and "position_ids" not in names:
         yield from _window_rows(table)
     else:
         for batch in table.to_batches(64):  # few enough strings to stay in the processor's cache
@@ -109,9 +127,6 @@ def _window_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
     """Convert windows. Making the ints is nearly all of the cost, so both columns share them."""
     first, second = table.column_names[:2]
     for batch in table.to_batches():
-        if "labels" in table.column_names and not batch["labels"].equals(batch[0]):
-            yield from batch.to_pylist()  # some are masked
-            continue
         windows, others = (batch[n].flatten().to_numpy().reshape(len(batch), -1) for n in (0, 1))
         sources = batch["src"].to_pylist() if "src" in table.column_names else None
         for number, window in enumerate(windows):

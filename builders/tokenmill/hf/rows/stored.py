@@ -18,16 +18,15 @@ import pyarrow as pa
 from tokenmill.counts import format_bytes
 from tokenmill.errors import UsageError
 from tokenmill.formats.concat import joined_columns
-from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
-from tokenmill.hf.rows.protocol import NumberedTables, SplitTables, identity_of, shard_count
+from tokenmill.hf.rows.protocol import NumberedTables, identity_of, shard_count
 from tokenmill.hf.rows.row_format import TABLE_TOKENS, RowFormat
 from tokenmill.hf.rows.spans import Span, even_spans
 from tokenmill.order import CappedMix, Shuffle, derive_key
-from tokenmill.report import log
 from tokenmill.storage.read_ahead import tokens_ahead
+from tokenmill.stream.packing.conversations import Overlong
 from tokenmill.tokens.compose import with_bounds
-from tokenmill.tokens.kept_columns import column_schema, columns_at, take
+from tokenmill.tokens.kept_columns import columns_at, take
 from tokenmill.tokens.labels import with_mask_in_sign
 from tokenmill.tokens.windows import Windows
 
@@ -52,6 +51,7 @@ class RowOptions:
     src: bool = False  # whether there is a column that names each row's source
     masked: bool = False  # whether any source has a loss mask
     kept: pa.Schema | None = None  # the documents' own columns
+    overlong: Overlong | None = None  # for conversations that are longer than the context
 
 
 class _Subset(NamedTuple):
@@ -68,35 +68,6 @@ class _Subset(NamedTuple):
         return cast(Offsets, stops[span] - (ends[span] - places))
 
 
-def token_tables(
-    sources: Mapping[str, Tokens], weights: Weights, options: RowOptions
-) -> "TokenTables":
-    return (WindowTables if options.context else DocumentTables)(sources, weights, options)
-
-
-def corpus_tables(corpus: Corpus, options: RowOptions) -> dict[str, SplitTables]:
-    """Make the tables of each split that has rows, all with the same columns."""
-    several = len({name for sources in corpus.splits.values() for name in sources}) > 1
-    parts = corpus.all_tokens()
-    masked = any(tokens.mask is not None for tokens in parts)
-    kept = None if options.context else column_schema(parts)
-    options = replace(options, src=several, masked=masked, kept=kept)
-    splits: dict[str, SplitTables] = {}
-    for split, sources in corpus.splits.items():
-        tables = token_tables(sources, corpus.weights, options) if sources else None
-        if tables and tables.rows:
-            splits[split] = tables
-        else:
-            log.warning("The %s split is too short for one row, and is left out.", split)
-    if not splits:
-        size = max((len(t) for s in corpus.splits.values() for t in s.values()), default=0)
-        raise UsageError(
-            f"{corpus.location} gives no rows: its longest source has {size:,} tokens. "
-            "Choose a smaller context."
-        )
-    return splits
-
-
 class TokenTables(NumberedTables):
     """Work out which document of `parts` each row is. Subclasses read the documents."""
 
@@ -109,7 +80,7 @@ class TokenTables(NumberedTables):
         if options.eos_id is None and len(stated) == 1:
             self.options = options = replace(options, eos_id=stated.pop())
         names = sorted(name for name in sources if weights is None or weights.get(name))
-        parts = {name: self.part(with_mask_in_sign(sources[name])) for name in names}
+        parts = {name: self.part(name, sources[name]) for name in names}
         self.names = tuple(name for name in names if parts[name].num_documents)
         self.parts = [parts[name] for name in self.names]
         sizes = [part.num_documents or 0 for part in self.parts]
@@ -134,7 +105,7 @@ class TokenTables(NumberedTables):
             self.shards = self._block_spans()
             self.table_rows *= 4  # finding rows in blocks and looking ahead are paid by the table
 
-    def part(self, tokens: Tokens) -> Tokens:
+    def part(self, name: str, tokens: Tokens) -> Tokens:
         """Return a source as documents, each of which is a row."""
         raise NotImplementedError
 
@@ -243,8 +214,8 @@ class TokenTables(NumberedTables):
 class WindowTables(TokenTables):
     """Rows that are windows of the context size."""
 
-    def part(self, tokens: Tokens) -> Tokens:
-        return Windows(tokens, self.options.context or 0, self.options.order)
+    def part(self, name: str, tokens: Tokens) -> Tokens:
+        return Windows(with_mask_in_sign(tokens), self.options.context or 0, self.options.order)
 
     def table(self, start: int, stop: int) -> pa.Table:
         source, numbers = self.pick(start, stop)
@@ -272,8 +243,8 @@ class WindowTables(TokenTables):
 class DocumentTables(TokenTables):
     """Rows that are whole documents, with their kept columns."""
 
-    def part(self, tokens: Tokens) -> Tokens:
-        return with_bounds(tokens, self.options.eos_id)
+    def part(self, name: str, tokens: Tokens) -> Tokens:
+        return with_bounds(with_mask_in_sign(tokens), self.options.eos_id)
 
     def table(self, start: int, stop: int) -> pa.Table:
         source, numbers = self.pick(start, stop)
