@@ -17,7 +17,7 @@ from tokenmill.errors import UsageError
 from tokenmill.ragged import Ragged
 from tokenmill.report import log, printable, progress, table
 from tokenmill.splits import Naming
-from tokenmill.storage.commit import INCOMPLETE
+from tokenmill.storage.marker import INCOMPLETE
 from tokenmill.tokenizer import Encoder, tokenizer_files
 from tokenmill.tokenizer.train import DEFAULT_PATTERN, TrainOptions, train
 

@@ -1,6 +1,6 @@
 """A build's output folder: which files are ours, and the changes that publish or replace them.
 
-A build works in place, under the marker of `storage.commit`. A dataset that replaces a finished
+A build works in place, under the marker of `output.commit`. A dataset that replaces a finished
 one is built aside instead, and swapped in when it is whole.
 """
 
@@ -13,7 +13,7 @@ from tokenmill.building.saved_plan import PLAN, load_plan
 from tokenmill.building.task import RECORDS
 from tokenmill.building.work_records import read_checked, write_checked
 from tokenmill.cards import render_card
-from tokenmill.errors import DataError, NotFoundError, UsageError
+from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats.manifest import (
     MANIFEST,
     TOKENIZER_FILES,
@@ -22,10 +22,11 @@ from tokenmill.formats.manifest import (
     is_shard_file,
     read_manifest,
 )
+from tokenmill.output import commit
+from tokenmill.output.commit import Change, Move, NewFile
 from tokenmill.report import log
-from tokenmill.storage import commit
 from tokenmill.storage.checksums import digest
-from tokenmill.storage.commit import INCOMPLETE, Change, Move, NewFile
+from tokenmill.storage.marker import INCOMPLETE
 from tokenmill.tokens.held_out import RESERVE
 
 CARD = "README.md"
@@ -70,19 +71,6 @@ def refuse_strangers(folder: str, names: Iterable[str], extras: Mapping[str, byt
     clashes = [name for name in names if name in (*_TOP, INCOMPLETE) or is_shard_file(name)]
     same = [name for name in clashes if name in extras and _read(folder, name) == extras[name]]
     commit.refuse_foreign(folder, clashes, same)
-
-
-def refuse_inputs_inside(folder: str, inputs: Iterable[str]) -> None:
-    def real(location: str) -> str:
-        return location if storage.is_remote(location) else os.path.realpath(location)
-
-    root = real(folder).rstrip("/" + os.sep)
-    for location in inputs:
-        path = real(location)
-        if path.startswith(root) and path[len(root) : len(root) + 1] in ("", "/", os.sep):
-            raise UsageError(
-                f"The input {location} lies in the output folder {folder}. Choose another --out."
-            )
 
 
 def mark(folder: str) -> None:

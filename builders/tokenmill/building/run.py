@@ -27,10 +27,11 @@ from tokenmill.building.task import COPIES
 from tokenmill.errors import DataError, TokenmillError, UsageError
 from tokenmill.formats.manifest import WORK, Manifest
 from tokenmill.formats.view import ROWS
+from tokenmill.output.guard import refuse_inputs_inside
 from tokenmill.parallel import cluster
 from tokenmill.parallel.work import locked
 from tokenmill.splits import TRAIN, TRAIN_ON_ALL
-from tokenmill.storage.commit import is_incomplete
+from tokenmill.storage.marker import is_incomplete
 
 
 def resume_swap(out: str) -> bool:
@@ -52,7 +53,7 @@ def resumed_plan(out: str, overwrite: bool) -> Plan | None:
 def run_build(build: Build, out: str, swapped: bool) -> BuildResult:
     """Build into `out`. If `swapped`, this command has just finished an earlier overwrite."""
     began, spec, feeds = time.monotonic(), build.spec, build.feeds
-    folder.refuse_inputs_inside(out, [*build.reads, *(f.url for feed in feeds for f in feed.files)])
+    refuse_inputs_inside(out, [*build.reads, *(f.url for feed in feeds for f in feed.files)])
     if (spec.ray or spec.part) and any(feed.in_memory for feed in feeds):
         raise UsageError("--ray and --part need files or a loader. Save the dataset as Parquet.")
     plan, work = make_plan(build), storage.join(out, WORK)

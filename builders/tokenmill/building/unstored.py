@@ -21,7 +21,7 @@ from tokenmill.building.task import Task
 from tokenmill.building.worker import Watch, Worker
 from tokenmill.errors import DataError
 from tokenmill.formats.manifest import Manifest
-from tokenmill.storage.commit import NewFile
+from tokenmill.output.commit import NewFile
 
 KEPT_BYTES = 1 << 30
 

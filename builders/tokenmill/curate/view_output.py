@@ -15,7 +15,7 @@ from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.view import ROWS, View, as_stored
 from tokenmill.output.landing import local_output
 from tokenmill.report import flag
-from tokenmill.storage import commit
+from tokenmill.storage.marker import is_incomplete
 from tokenmill.tokens.names import is_hidden
 from tokenmill.tokens.view import checksum_of, read_view
 
@@ -58,7 +58,7 @@ def view_output(
     earlier = candidates.corpus.view
     commands = [*(earlier.commands if earlier else ()), list(command)]
     names = [file.name for file in storage.list_files(folder) if not is_hidden(file.name)]
-    if not names or commit.is_incomplete(folder):
+    if not names or is_incomplete(folder):
         return ViewOutput(folder, commands, None)
     if ROWS not in names:
         raise UsageError(

@@ -37,7 +37,7 @@ from tokenmill.formats.megatron import MegatronIndex
 from tokenmill.formats.protocol import Names, Offsets, TokenInfo, Tokens
 from tokenmill.storage.checked import CheckRecord
 from tokenmill.storage.checksums import digest
-from tokenmill.storage.commit import refuse_incomplete
+from tokenmill.storage.marker import refuse_incomplete
 
 if TYPE_CHECKING:  # a training stream does without Arrow
     import pyarrow as pa

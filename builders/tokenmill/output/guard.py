@@ -45,6 +45,21 @@ def _stored_in(tokens: Tokens) -> Iterator[str]:
             stretches += [(low, middle), (middle + 1, high)]
 
 
+def refuse_inputs_inside(folder: str, inputs: Iterable[str]) -> None:
+    """Refuse an input anywhere below a build's folder, which may be in a bucket."""
+
+    def real(location: str) -> str:
+        return location if storage.is_remote(location) else os.path.realpath(location)
+
+    root = real(folder).rstrip("/" + os.sep)
+    for location in inputs:
+        path = real(location)
+        if path.startswith(root) and path[len(root) : len(root) + 1] in ("", "/", os.sep):
+            raise UsageError(
+                f"The input {location} lies in the output folder {folder}. Choose another --out."
+            )
+
+
 class Inputs:
     """What a command reads: token data (paths or open views) and plain files."""
 

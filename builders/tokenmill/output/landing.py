@@ -17,11 +17,13 @@ from typing import BinaryIO
 
 from tokenmill import storage
 from tokenmill.errors import StorageError, UsageError
+from tokenmill.output import commit
+from tokenmill.output.commit import Change, Move, NewFile
 from tokenmill.output.guard import Inputs
-from tokenmill.storage import commit, disk
+from tokenmill.storage import disk
 from tokenmill.storage.checksums import digest
-from tokenmill.storage.commit import INCOMPLETE, Change, Move, NewFile
 from tokenmill.storage.locations import TEMPORARY
+from tokenmill.storage.marker import INCOMPLETE
 
 RECORD = ".tokenmill-files.json"
 

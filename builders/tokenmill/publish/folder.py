@@ -9,11 +9,11 @@ from tokenmill.cards import About
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import MANIFEST
+from tokenmill.output import commit
+from tokenmill.output.commit import NewFile
 from tokenmill.publish import sync
 from tokenmill.publish.publication import CARD, check_columns, config_names, plan, stored_tables
 from tokenmill.report import progress
-from tokenmill.storage import commit
-from tokenmill.storage.commit import NewFile
 from tokenmill.stream.packing.conversations import Overlong
 
 

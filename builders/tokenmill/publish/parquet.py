@@ -18,10 +18,10 @@ from tokenmill import storage
 from tokenmill.cards import ParquetConfig
 from tokenmill.errors import DataError, UsageError
 from tokenmill.hf.rows.protocol import Cursor, NumberedTables, SplitTables
+from tokenmill.output.commit import NewFile
 from tokenmill.report import progress
 from tokenmill.storage import pool
 from tokenmill.storage.checksums import digest
-from tokenmill.storage.commit import NewFile
 
 FILE_BYTES = 512 << 20  # of Arrow data; the file is about a third of that
 ROW_GROUP_BYTES = 64 << 20

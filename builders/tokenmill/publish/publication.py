@@ -18,11 +18,11 @@ from tokenmill.hf.load import loader_builder
 from tokenmill.hf.rows.corpus import corpus_tables
 from tokenmill.hf.rows.protocol import SplitTables
 from tokenmill.hf.rows.stored import RowOptions
+from tokenmill.output.commit import NewFile
 from tokenmill.publish.ledger import LEDGER, parse_ledger
 from tokenmill.publish.parquet import plan_config
 from tokenmill.publish.shards import as_built
 from tokenmill.storage.checksums import digest
-from tokenmill.storage.commit import NewFile
 from tokenmill.stream.packing.conversations import Overlong, parse_overlong
 from tokenmill.tokenizer import TokenizerSpec
 

@@ -29,10 +29,10 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 
 from tokenmill import storage
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
+from tokenmill.output.commit import NewFile
 from tokenmill.publish.sync import PushStep
 from tokenmill.report import log, progress
 from tokenmill.storage import HubAddress
-from tokenmill.storage.commit import NewFile
 from tokenmill.storage.remote import hub_client
 from tokenmill.storage.remote.failures import LOG_IN, Answer, RefusedError, classify, scrubbed
 from tokenmill.storage.remote.retry import Transient

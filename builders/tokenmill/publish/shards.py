@@ -23,8 +23,8 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import NAME, Manifest, StoredSource, shard_path
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.shard_writer import first_outside, id_limit
+from tokenmill.output.commit import NewFile
 from tokenmill.report import log
-from tokenmill.storage.commit import NewFile
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
 from tokenmill.tokens.compose import Restated, scan, with_bounds
 from tokenmill.tokens.view import check_view

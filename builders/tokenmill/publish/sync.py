@@ -19,13 +19,15 @@ from tokenmill.cards import render_card
 from tokenmill.cards.merge import Metadata, merge_card, owners_part, split_card
 from tokenmill.errors import DataError
 from tokenmill.formats.manifest import MANIFEST, Manifest, read_manifest
+from tokenmill.output import commit
+from tokenmill.output.commit import NewFile
 from tokenmill.publish import unnamed
 from tokenmill.publish.ledger import LEDGER, Ledger, parse_ledger
 from tokenmill.publish.parquet import is_parquet_file
 from tokenmill.publish.publication import CARD, Publication
 from tokenmill.report import progress
-from tokenmill.storage import commit, pool
-from tokenmill.storage.commit import INCOMPLETE, NewFile
+from tokenmill.storage import pool
+from tokenmill.storage.marker import INCOMPLETE
 
 Upload = NewFile | str  # a `commit.Change` that the Hub can make: it cannot move a file
 

@@ -17,7 +17,7 @@ from tokenmill.formats.table import SUFFIXES
 from tokenmill.report import log
 from tokenmill.splits import TRAIN, Naming, token_file_splits, with_folders
 from tokenmill.storage import shown, signatures
-from tokenmill.storage.commit import INCOMPLETE, refuse_incomplete
+from tokenmill.storage.marker import INCOMPLETE, refuse_incomplete
 from tokenmill.tokens import names
 
 _FEW = 4

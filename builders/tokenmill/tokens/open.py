@@ -33,7 +33,7 @@ from tokenmill.splits import (
     with_folders,
 )
 from tokenmill.storage import shown
-from tokenmill.storage.commit import refuse_incomplete
+from tokenmill.storage.marker import refuse_incomplete
 from tokenmill.storage.numbering import refuse_missing_numbers
 from tokenmill.tokens import files, names
 from tokenmill.tokens.compose import Restated, concatenate, with_bounds, with_info

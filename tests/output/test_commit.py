@@ -3,8 +3,9 @@ import pytest
 from tests.support.faults import disk_faults
 from tests.support.published import files_in
 from tokenmill import DataError, StorageError, UsageError
-from tokenmill.storage import commit
-from tokenmill.storage.commit import Move, NewFile
+from tokenmill.output import commit
+from tokenmill.output.commit import Move, NewFile
+from tokenmill.storage.marker import refuse_incomplete
 
 NOTICE = b"a test is writing\n"
 OLD = {"key": b"old", "deep/down/old": b"old", ".stage/b": b"new b"}
@@ -40,7 +41,7 @@ def test_after_a_failure_at_any_step_the_folder_is_old_new_or_refused(tmp_path):
             marked += 1
             assert commit.is_marked_with(folder, NOTICE)
             with pytest.raises(DataError, match="incomplete"):
-                commit.refuse_incomplete(folder)
+                refuse_incomplete(folder)
     assert marked > 4
 
 

@@ -1,6 +1,6 @@
 """Replace files that are read together, so that no reader ever sees a mix of old and new.
 
-Builds, exports and pushes all go through the same three steps:
+Builds, views, exports and pushes all go through the same three steps:
 
 1. Refuse if a file in the way is not on the command's own record of what it wrote.
 2. Write the `INCOMPLETE` marker. Every reader refuses a folder that has one.
@@ -22,9 +22,8 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO, TypeVar, cast
 
 from tokenmill import storage
-from tokenmill.errors import DataError, NotFoundError, UsageError
-
-INCOMPLETE = "INCOMPLETE"
+from tokenmill.errors import NotFoundError, UsageError
+from tokenmill.storage.marker import INCOMPLETE, is_incomplete
 
 
 @dataclass(frozen=True)
@@ -78,18 +77,6 @@ def _copy(location: str, target: BinaryIO) -> None:
         raise NotFoundError(f"{location} disappeared while it was being copied. Run this again.")
     with storage.open_read(file) as source:
         shutil.copyfileobj(source, target, 1 << 22)
-
-
-def is_incomplete(folder: str) -> bool:
-    return storage.stat(storage.join(folder, INCOMPLETE)) is not None
-
-
-def refuse_incomplete(folder: str) -> None:
-    if is_incomplete(folder):
-        raise DataError(
-            f"{folder} is incomplete: the command that writes it is still running, or was "
-            "interrupted. Run that command again to finish it."
-        )
 
 
 def is_marked_with(folder: str, notice: bytes) -> bool:
