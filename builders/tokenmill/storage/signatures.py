@@ -189,6 +189,8 @@ FORMATS = (
 )
 
 _MAGICS = [(re.compile(known.magic, re.DOTALL), known) for known in FORMATS if known.magic]
+# Most files have no signature, and one match tells that several times as fast as trying each.
+_ANY_MAGIC = re.compile(b"|".join(magic.pattern for magic, _ in _MAGICS), re.DOTALL)
 _BY_SUFFIX = {suffix: known for known in FORMATS for suffix in known.suffixes}
 # What may follow the suffix: TensorFlow's shard numbers, and compression.
 _AFTER_SUFFIX = re.compile(r"(-\d+(-of-\d+)?)?(\.(gz|gzip|zst|zstd|xz|bz2))?$")
@@ -208,7 +210,9 @@ def is_plain_text(head: bytes) -> bool:
 
 
 def by_content(head: bytes) -> Format | None:
-    return next((known for magic, known in _MAGICS if magic.match(head)), None)
+    if not _ANY_MAGIC.match(head):
+        return None
+    return next(known for magic, known in _MAGICS if magic.match(head))
 
 
 def by_name(name: str) -> Format | None:
