@@ -1,6 +1,7 @@
 """A push deletes nothing that it does not name, and leaves nothing stale."""
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import tokenmill
@@ -77,3 +78,12 @@ def test_a_whole_dataset_never_inherits_the_validation_split_of_another(mix, tmp
     with pytest.raises(UsageError, match=r"the split validation.*--prune"):
         tokenmill.export(tmp_path / "train", "parquet", tmp_path / "out")
     assert files_in(tmp_path / "out") == before
+
+
+def test_masked_rows_in_the_layout_of_an_earlier_release_do_not_stay(mix, tmp_path):
+    tokenmill.export(mix, "parquet", tmp_path, config="2k")
+    for path in tmp_path.glob("parquet/2k/*/*/*.parquet"):
+        rows = pq.read_table(path)
+        pq.write_table(rows.append_column("labels", rows["tokens"]), path)
+    with pytest.raises(UsageError, match=r"the config 2k.*--prune"):
+        tokenmill.export(mix, "parquet", tmp_path, config="1k")

@@ -102,7 +102,9 @@ def with_kept_configs(
             if pattern.startswith(f"{folder}/") and split in unchanged and not is_named:
                 columns, rows = stored_rows(url, files)
                 config = config or ParquetConfig(name, columns, {}, {})
-                if config.columns == columns:
+                # In 0.2, masked rows had `tokens` too, and `labels` one token ahead of `input_ids`.
+                is_outdated = {"tokens", "labels"} <= set(columns)
+                if config.columns == columns and not is_outdated:
                     configs[name] = replace(
                         config,
                         rows=dict(sorted((config.rows | {split: rows}).items())),
