@@ -29,7 +29,7 @@ def loader_names() -> tuple[str, ...]:
 
 
 def list_loaders() -> dict[str, dict[str, Any]]:
-    """The bundled loaders by name, each with what its card says of it."""
+    """List the bundled loaders by name, each with what its card says of it."""
     return {name: _summary(name) for name in loader_names()}
 
 
@@ -55,7 +55,7 @@ def _summary(name: str) -> dict[str, Any]:
 
 
 def spelled_name(path: object) -> str | None:
-    """The NAME in `loaders/NAME`, whether or not there is such a loader."""
+    """Return the NAME in `loaders/NAME`, whether or not there is such a loader."""
     if not isinstance(path, str | os.PathLike):
         return None
     match = _PATH.fullmatch(os.fspath(path).replace(os.sep, "/"))
@@ -72,13 +72,13 @@ def script_module(name: str) -> str:
 
 
 def recipe_files() -> dict[str, str]:
-    """The bundled recipes, by the name that `--recipe` takes."""
+    """List the files of the bundled recipes, by the name that `--recipe` takes."""
     files = (_root() / name / f"{name.replace('_', '-')}.toml" for name in loader_names())
     return {file.stem: str(file) for file in files if file.is_file()}
 
 
 def edited_copy(name: str) -> Path | None:
-    """A file in `./loaders/NAME/` that differs from the installed loader's."""
+    """Find a file in `./loaders/NAME/` that differs from the installed loader's."""
     for ours in sorted((_root() / name).iterdir()):
         theirs = Path("loaders", name, ours.name)
         # Lines are compared, since a checkout on Windows ends them differently.
@@ -101,7 +101,7 @@ def corpus_module(name: str) -> Any:
 
 
 def corpus_opener(path: object) -> Callable[..., Any] | None:
-    """The `open_data` of the token corpus that `path` names. None if it names no loader."""
+    """Return the `open_data` of the token corpus `path`, or None if `path` names no loader."""
     name = bundled_name(path)
     if name is None:
         return None

@@ -8,7 +8,8 @@ from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.hf.base import TokensBuilder
 from tokenmill.hf.config import TokensConfig, whole
-from tokenmill.loaders.gollem_v5.parts import OS_REPEAT, VALIDATION_FILE, Parts, expanded, open_part
+
+from .parts import OS_REPEAT, VALIDATION_FILE, Parts, expanded, open_part
 
 
 @dataclass(eq=False)

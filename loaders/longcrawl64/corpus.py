@@ -28,7 +28,7 @@ _PADDED = 51_200  # the most that trainers round GPT-2's vocabulary up to
 def open_data(
     options: OpenOptions, location: str | None = None, subset: str | None = None
 ) -> Corpus:
-    """The arrays at `location`, or else in `./data`, or else those of the partial mirror."""
+    """Open the arrays at `location`, or else in `./data`, or else those of the partial mirror."""
     if subset is not None:
         raise UsageError("LongCrawl64 has no subsets. Leave subset out.")
     if location := location or local_copy():
@@ -37,9 +37,9 @@ def open_data(
 
 
 def build_input(config: str | None, location: str | None) -> Corpus | None:
-    """What the builder gives a build with no other argument, without the time to import `datasets`.
+    """Open the rows for a plain build, without the seconds that importing `datasets` takes.
 
-    None leaves it to the builder.
+    Returns None where the builder has to do it.
     """
     context = ROW_LENGTH if config in (None, "default") else CONTEXTS.get(str(config))
     if not (context and location) or context > ROW_LENGTH:
@@ -86,7 +86,7 @@ def _open_arrays(folder: str, options: OpenOptions) -> Corpus:
 
 
 def _open_array(array: str, options: OpenOptions) -> Tokens:
-    """The ids are GPT-2's, unless the array says otherwise, as `tokenmill export`'s do."""
+    """Open an array as GPT-2's ids, unless it states others, as those that we export do."""
     tokens = open_location(array, options).sources()[DEFAULT_SOURCE]
     size = tokens.vocab_size or VOCAB_SIZE
     if tokens.eos_id is not None:

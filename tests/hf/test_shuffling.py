@@ -194,6 +194,23 @@ def test_a_state_brings_its_epoch(tokens):
     second.load_state_dict(first.state_dict())
     assert column(second) == column(rows)
     assert len(list(in_epoch(second, 3))) == ROWS
+    with pytest.raises(UsageError, match="on from 2"):
+        next(iter(in_epoch(second, 1)))
+
+
+def test_remote_tokens_are_shuffled_in_runs_that_fit_the_cache(load, hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored, "_RUN_TOKENS", 64)
+    ids = write_ids(tmp_path / "train.bin", 4096)
+    hub.add("me/ids", {"train.bin": ids.tobytes()})
+    given = {
+        "data_dir": "hf://datasets/me/ids",
+        "eos_id": EOS,
+        "context_size": 8,
+        "dtype": "uint16",
+    }
+    rows = partial(load, "loaders/token_bin", split="train", streaming=True, **given)
+    assert column(rows().shuffle(seed=4)) == column(rows(seed=4, shuffle="blocks"))
+    assert column(rows().shuffle(seed=4)) != column(rows(seed=4))
 
 
 @pytest.mark.parametrize("loader", ["tokens", "texts"])

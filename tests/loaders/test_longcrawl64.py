@@ -198,10 +198,14 @@ def test_workers_split_by_block(crawl):
     assert batches == [cut(TRAIN[top : top + 40], 8) for top in range(0, len(TRAIN), 40)]
 
 
-def test_stock_shuffle_stays_within_two_blocks(crawl, decoded):
-    shuffled = column(crawl(context_size=2).shuffle(seed=0, buffer_size=40))
-    assert shuffled != cut(TRAIN, 2)
-    assert sorted(shuffled) == sorted(cut(TRAIN, 2))
+@pytest.mark.parametrize("epoch", [0, 1])
+@pytest.mark.parametrize("max_rows", [None, 3000])
+def test_a_shuffle_decodes_each_block_once(crawl, decoded, max_rows, epoch):
+    rows = crawl(context_size=2, max_rows=max_rows).shuffle(seed=0)
+    rows.set_epoch(epoch)
+    shuffled, in_order = column(rows), cut(TRAIN, 2)[:max_rows]
+    assert shuffled != in_order
+    assert sorted(shuffled) == sorted(in_order)
     assert set(decoded.values()) == {1}
 
 

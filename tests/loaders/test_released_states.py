@@ -9,6 +9,7 @@ import pytest
 
 from tests.released import record_loaders
 from tests.released.record_loaders import marks, open_loader
+from tests.support.loading import copied
 
 RECORDED = sorted(Path(record_loaders.__file__).parent.glob(f"*/{record_loaders.STATES}"))
 
@@ -34,3 +35,11 @@ def test_a_state_continues_in_its_order_and_can_be_saved_again(release, case):
     assert begun + rest == saved["then"].split()
     if "shuffled" not in case:  # the release's shuffle had a buffer, which its states leave out
         assert marks(second) == rest
+
+
+@pytest.mark.parametrize("case", ["glob over a test file: plain", "masked: shuffled"])
+def test_a_state_continues_in_a_copy_such_as_a_spawned_worker_gets(release, case):
+    folder, recorded = release
+    saved, rows = json.loads(recorded)[case], copied(open_loader(folder, case))
+    rows.load_state_dict(saved["state"])
+    assert marks(rows) == saved["then"].split()

@@ -27,12 +27,14 @@ _REUSE = datasets.DownloadMode.REUSE_DATASET_IF_EXISTS
 
 
 class Contents(NamedTuple):
+    """What a prepared copy is filed under, and how many rows it would hold."""
+
     fingerprint: str
     rows: dict[str, int | None]  # by split; None if only reading it would tell
 
 
 def is_split_name(split: object) -> bool:
-    """As opposed to a slice, a sum, or all the splits."""
+    """Whether `split` names one whole split, and not a slice, a sum or all of them."""
     return split is not None and str(split).isidentifier() and str(split) != "all"
 
 
@@ -42,23 +44,25 @@ def check_split(name: str, splits: Mapping[str, object]) -> None:
 
 
 class PreparingBuilder(internals.ArrowBuilder):
+    """Prepare only the rows that are asked for, and never serve a stale copy."""
+
     _tables: dict[str, SplitTables] | None = None
     _deferred: dict[str, Any] | None = None
 
     @abc.abstractmethod
     def opened(self) -> dict[str, SplitTables]:
-        """The tables of each split, opened once and kept in `_tables`."""
+        """Return the tables of each split, which are opened once and kept in `_tables`."""
 
     @abc.abstractmethod
     def fingerprint(self) -> str:
-        """Of the arguments and the opened data."""
+        """Hash the arguments and the opened data."""
 
     @abc.abstractmethod
     def offline_fingerprint(self) -> str:
-        """Of the arguments, and as much of the data as can be seen without a network."""
+        """Hash the arguments, and as much of the data as can be seen without a network."""
 
     def defer_preparing(self) -> None:
-        """Stock `load_dataset` prepares before it names the split, so wait for `as_dataset`."""
+        """Wait for `as_dataset`, since stock `load_dataset` prepares before it names the split."""
         self._deferred = {}
 
     def download_and_prepare(self, output_dir: Any = None, **options: Any) -> None:
@@ -81,7 +85,7 @@ class PreparingBuilder(internals.ArrowBuilder):
         return super().as_dataset(split, **options)
 
     def prepared(self, split: Any, in_memory: bool, **options: Any) -> Any:
-        """What `load_dataset` returns, for which only the rows in `split` are prepared."""
+        """Prepare only the rows in `split`, and return them as `load_dataset` does."""
         if isinstance(split, Mapping):
             each = {key: self.prepared(one, in_memory, **options) for key, one in split.items()}
             return datasets.DatasetDict(each)
@@ -125,6 +129,7 @@ class PreparingBuilder(internals.ArrowBuilder):
         return found if span[0] < span[1] else found.select([])
 
     def _twin(self) -> Self:
+        """Copy this builder, so that the copy can be filed under another name."""
         twin = copy.copy(self)
         twin.info = self.info.copy()
         twin.info.splits = None
@@ -144,6 +149,7 @@ class PreparingBuilder(internals.ArrowBuilder):
             )
 
     def _contents(self) -> Contents:
+        """Look at the data and record what was found. Offline, read the last such record."""
         record = os.path.join(self.cache_root, "tokenmill", f"{self.offline_fingerprint()}.json")
         try:
             rows = {name: tables.rows for name, tables in self.opened().items()}

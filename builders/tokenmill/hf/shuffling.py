@@ -7,7 +7,7 @@ place where the buffer began, so a resume reads one buffer again and skips what 
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from tokenmill.hf.iterable import TablesIterable, drawn_seed
 from tokenmill.hf.rows.protocol import identity_of
 from tokenmill.hf.stream_hooks import STATE_VERSION, VERSION_KEY, LoaderIterable
 from tokenmill.order import derive_key
+from tokenmill.report import log
 
 
 def shuffled(tree: Any, arguments: Mapping[str, Any]) -> "Shuffled":
@@ -71,6 +72,10 @@ class Shuffled(LoaderIterable):
         self._calls: tuple[tuple[Any, ...], ...] = ()  # made since: a method's name and arguments
 
     def as_released(self) -> Any:
+        log.warning(
+            "This state is from the .shuffle() of an earlier tokenmill, whose order goes on. It "
+            "does not hold the rows of the buffer, so each resume of this run skips those."
+        )
         tree = stream_hooks.stock_shuffle(stream_hooks.released_tree(self._before), self._arguments)
         for name, *arguments in self._calls:
             tree = getattr(tree, name)(*arguments)
@@ -93,10 +98,10 @@ class Shuffled(LoaderIterable):
         return self._iter_arrow if self.ex_iterable.iter_arrow else None
 
     def _iter_arrow(self) -> Iterator[tuple[Any, pa.Table]]:
-        return iter(self.ex_iterable.iter_arrow())
+        return cast(Iterator[tuple[Any, pa.Table]], self.ex_iterable.iter_arrow())
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return iter(self.ex_iterable)
+        return cast(Iterator[tuple[Any, Any]], iter(self.ex_iterable))
 
     def new_state(self) -> dict[str, Any]:
         return internals.start_state(self.ex_iterable)

@@ -38,12 +38,12 @@ class LoaderIterable(internals.ExamplesIterable):
         # Unpickling comes this way too, so a spawned DataLoader worker also gets the methods.
         datasets.IterableDataset.shuffle = _shuffle
         datasets.IterableDataset._prepare_ex_iterable_for_iteration = _prepare
-        return super().__new__(cls)
+        return object.__new__(cls)
 
     def changed(self, **attributes: Any) -> Self:
         """Return a copy that has these attributes, and no state yet."""
         other = copy.copy(self)
-        vars(other).update(attributes, _state_dict=None)
+        other.__dict__.update(attributes, _state_dict=None)
         return other
 
     def as_released(self) -> Any:
@@ -130,8 +130,8 @@ def _prepare(dataset: Any, batch_size: int = 1, drop_last_batch: bool = False) -
     from tokenmill.hf.shuffling import refuse_unseeded
 
     tree, saved = dataset._ex_iterable, dataset._starting_state_dict
-    if saved and saved["epoch"] > dataset.epoch:  # `datasets` would ignore the state
-        dataset.set_epoch(saved["epoch"])
+    if saved and saved["epoch"] > dataset.epoch:
+        _take_up_epoch(dataset, saved)
     if dataset._distributed and dataset._distributed.world_size > 1:
         refuse_unseeded(tree)
     converts = dataset._formatting or (dataset.features and tree.features != dataset.features)
@@ -162,6 +162,20 @@ def _prepare(dataset: Any, batch_size: int = 1, drop_last_batch: bool = False) -
             check_state(state, rows, batch)
     dataset._state_dict = stand_in._state_dict
     return tree
+
+
+def _take_up_epoch(dataset: Any, saved: dict[str, Any]) -> None:
+    """Move on to the state's epoch. Left behind it, `datasets` would ignore the state."""
+    if getattr(dataset, "_tokenmill_took_up", None) is saved:
+        raise UsageError(
+            f"The state that was loaded is from epoch {saved['epoch']}, so epoch {dataset.epoch} "
+            f"would repeat rows. Count the epochs on from {saved['epoch']}."
+        )
+    dataset._tokenmill_took_up = saved
+    if hasattr(dataset._epoch, "fill_"):  # workers share it, and `set_epoch` adds to it
+        dataset._epoch.fill_(saved["epoch"])
+    else:
+        dataset.set_epoch(saved["epoch"])
 
 
 def _is_current(saved: Any) -> bool:
