@@ -170,6 +170,15 @@ def test_with_neither_the_error_says_what_to_pass(crawl, data, hub, monkeypatch)
         crawl(data_dir="elsewhere")
 
 
+def test_a_shard_of_a_shuffle_keeps_its_rows_and_decodes_its_blocks_once(crawl, decoded):
+    rows = crawl(context_size=2, seed=1).shard(2, 1)
+    rows.set_epoch(1)
+    later = column(rows)
+    assert set(decoded.values()) == {1}
+    rows.set_epoch(0)
+    assert later != column(rows) and sorted(later) == sorted(column(rows))
+
+
 @pytest.mark.parametrize("more", [{}, {"order": "rectangles"}, {"seed": 0}, {"streaming": False}])
 def test_over_http_no_chunk_is_requested_twice(crawl, data, hub, more):
     assert list(crawl(data_dir=hub.serve(data), **more)) == list(crawl(**more))

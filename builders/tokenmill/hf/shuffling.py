@@ -17,6 +17,7 @@ from tokenmill.hf import internals, stream_hooks
 from tokenmill.hf.config import whole
 from tokenmill.hf.iterable import TablesIterable, drawn_seed
 from tokenmill.hf.rows.protocol import identity_of
+from tokenmill.hf.rows.row_format import python_rows
 from tokenmill.hf.stream_hooks import STATE_VERSION, VERSION_KEY, LoaderIterable
 from tokenmill.order import derive_key
 from tokenmill.report import log
@@ -140,6 +141,10 @@ class BufferShuffled(Shuffled):
         return {VERSION_KEY: STATE_VERSION, **empty}
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        # Stock readers that take turns copy their state for each item, so tables are far faster.
+        takes_turns = not isinstance(self.ex_iterable, TablesIterable)
+        if takes_turns and isinstance(self._before, TablesIterable):
+            return self._rows_of_tables(self._checked_state())
         return self._rows(self._checked_state())
 
     def _iter_arrow(self) -> Iterator[tuple[Any, pa.Table]]:
@@ -164,12 +169,21 @@ class BufferShuffled(Shuffled):
                 state["given"] += 1
                 yield held[number]
 
+    def _rows_of_tables(self, state: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+        for key, table in self._shuffled_tables(state):
+            for row in python_rows(table):
+                state["given"] += 1
+                yield key, row
+
     def _tables(self, state: dict[str, Any]) -> Iterator[tuple[Any, pa.Table]]:
-        for held, order in self._buffers(state, lambda: self.ex_iterable.iter_arrow(), len):
-            table = pa.concat_tables(table for _, table in held).take(order)
+        for key, table in self._shuffled_tables(state):
             for piece in internals.resumable_pieces(table):
                 state["given"] += len(piece)
-                yield held[0][0], piece
+                yield key, piece
+
+    def _shuffled_tables(self, state: dict[str, Any]) -> Iterator[tuple[Any, pa.Table]]:
+        for held, order in self._buffers(state, lambda: self.ex_iterable.iter_arrow(), len):
+            yield held[0][0], pa.concat_tables(table for _, table in held).take(order)
 
     def _buffers(
         self,
