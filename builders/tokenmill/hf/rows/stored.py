@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from itertools import pairwise
-from typing import Literal, NamedTuple, Self, cast
+from typing import Literal, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.hf.rows.protocol import NumberedTables, identity_of, shard_count
 from tokenmill.hf.rows.row_format import TABLE_TOKENS, RowFormat
 from tokenmill.hf.rows.spans import Span, even_spans
+from tokenmill.hf.rows.subsets import ShuffledSubset
 from tokenmill.order import CappedMix, Shuffle, derive_key
 from tokenmill.storage.read_ahead import tokens_ahead
 from tokenmill.stream.packing.conversations import Overlong
@@ -54,20 +55,6 @@ class RowOptions:
     overlong: Overlong | None = None  # for conversations that are longer than the context
 
 
-class _Subset(NamedTuple):
-    """Some spans of a split's rows, laid end to end and shuffled among themselves."""
-
-    spans: list[Span]
-    shuffle: Shuffle
-
-    def rows(self, places: Offsets) -> Offsets:
-        """Return the numbers, in the split, of the rows that come at these places."""
-        starts, stops = np.array(self.spans, np.int64).T
-        ends, places = np.cumsum(stops - starts), self.shuffle.rows(places)
-        span = np.searchsorted(ends, places, "right")
-        return cast(Offsets, stops[span] - (ends[span] - places))
-
-
 class TokenTables(NumberedTables):
     """Work out which document of `parts` each row is. Subclasses read the documents."""
 
@@ -75,7 +62,7 @@ class TokenTables(NumberedTables):
         self, sources: Mapping[str, Tokens], weights: Weights, options: RowOptions
     ) -> None:
         self.options = options
-        self._subsets: tuple[_Subset, ...] = ()  # each is of the rows that the one before gives
+        self._subsets: tuple[ShuffledSubset, ...] = ()  # each of the rows of the one before
         stated = {tokens.eos_id for tokens in sources.values()}
         if options.eos_id is None and len(stated) == 1:
             self.options = options = replace(options, eos_id=stated.pop())
@@ -120,7 +107,7 @@ class TokenTables(NumberedTables):
             sources=self.names,
             parts=[part.identity() for part in self.parts],
             shares=[str(share) for share in self.shares],
-            subsets=[(each.spans, each.shuffle.key) for each in self._subsets],
+            subsets=[(each.spans, each.key) for each in self._subsets],
         )
 
     def shuffled(self, seed: int, spans: Sequence[Span]) -> Self:
@@ -139,8 +126,13 @@ class TokenTables(NumberedTables):
             other.options = replace(options, seed=seed, blocks=blocks)
             other.shuffles = list(map(other._shuffle, self.names, self.parts))
         else:
-            shuffle = self._shuffle_of(self.parts[0], rows, derive_key(seed, "subset"), blocks)
-            other._subsets = (*self._subsets, _Subset(list(spans), shuffle))
+            key = derive_key(seed, "subset")
+            if self.block_rows:
+                subset = ShuffledSubset.by_block(spans, self._block_starts(), key)
+            else:
+                shuffle = self._shuffle_of(self.parts[0], rows, key, blocks)
+                subset = ShuffledSubset(spans, key, shuffle)
+            other._subsets = (*self._subsets, subset)
             other.rows, other.nbytes = rows, self.nbytes * rows // self.rows
         if self.block_rows:
             other.shards = other._block_spans()
@@ -198,16 +190,21 @@ class TokenTables(NumberedTables):
         run_rows = max(1, _RUN_TOKENS * (part.num_documents or 0) // len(part))
         return Shuffle(rows, mode, key, run_rows, _RUNS_TOGETHER)
 
+    def _block_starts(self) -> list[int]:
+        """List the rows at which the order moves on to another block."""
+        if self._subsets:
+            return list(self._subsets[-1].edges[:-1].tolist())
+        edges = list(range(0, self.all_rows, self.block_rows))
+        if self.options.seed is not None:
+            # The blocks after the short one begin early by what it lacks.
+            window_at = self.shuffles[0].window_at
+            late = bisect.bisect(edges, False, key=lambda row: window_at(row).ordinals.start != row)
+            edges[late:] = [edge - -self.all_rows % self.block_rows for edge in edges[late:]]
+        return [edge for edge in edges if edge < self.rows]
+
     def _block_spans(self) -> list[Span]:
         """Cut the rows into shards, each of which is one or more whole blocks."""
-        shuffle = self._subsets[-1].shuffle if self._subsets else self.shuffles[0]
-        edges = list(range(0, shuffle.n, self.block_rows))
-        if shuffle.mode:
-            # The blocks after the short one begin early by what it lacks.
-            window_at = shuffle.window_at
-            late = bisect.bisect(edges, False, key=lambda row: window_at(row).ordinals.start != row)
-            edges[late:] = [edge - -shuffle.n % self.block_rows for edge in edges[late:]]
-        edges = [edge for edge in edges if edge < self.rows]
+        edges = self._block_starts()
         return list(pairwise([*edges[:: -(-len(edges) // _MOST_SHARDS)], self.rows]))
 
 
