@@ -73,12 +73,12 @@ class GptU(TextBuilder):
 def file_splits(
     cache_path: Location | None = None, *, data_dir: Location | None = None
 ) -> dict[str, dict[str, list[str]]]:
-    """`{domain: {"train": [...], "holdout": [...]}}`, kept as JSON at `cache_path` if given."""
+    """Return `{domain: {"train": [...], "holdout": [...]}}`, cached at `cache_path` if given."""
     return saved_splits(_RECIPE, cache_path, data_dir)
 
 
 def open_stream(name: str, files: Sequence[str], *, data_dir: Location | None = None) -> Any:
-    """An `IterableDataset` of `text` and `src`: one stream, from these repo-relative files."""
+    """Open one stream from these repo-relative files, as a dataset of `text` and `src`."""
     if name not in STREAMS:
         raise UsageError(f"There is no stream {name!r}; there are {', '.join(STREAMS)}.")
     return load_dataset(

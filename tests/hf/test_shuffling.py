@@ -120,7 +120,7 @@ def doubled(batch):
     return {key: [value for value in values for _ in range(2)] for key, values in batch.items()}
 
 
-@pytest.mark.parametrize("kind", [None, "numpy"])
+@pytest.mark.parametrize("kind", [None, pytest.param("numpy", marks=pytest.mark.full)])
 @pytest.mark.parametrize(
     "change",
     [

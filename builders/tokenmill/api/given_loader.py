@@ -40,7 +40,7 @@ class GivenLoader:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it extends only the builders of `datasets`."""
+        """Whether the loader extends only the builders of `datasets`."""
         from tokenmill.hf.base import LoaderBuilder
 
         return not issubclass(self._class, LoaderBuilder)
@@ -52,7 +52,7 @@ class GivenLoader:
         return issubclass(self._class, TokensBuilder)
 
     def with_own_config(self, configs: Sequence[str]) -> tuple["GivenLoader", list[str]]:
-        """A plain script takes the config that is its own. The others are returned."""
+        """Give a plain script its own config out of `configs`, and return the others too."""
         known = [each.name for each in self._class.BUILDER_CONFIGS] if self.is_plain else []
         own = [name for name in configs if name in known]
         if len(own) > 1:
@@ -78,13 +78,13 @@ class GivenLoader:
         return About(*(str(fact or "") for fact in facts))._replace(tokenizer=public)
 
     def stored(self) -> Corpus:
-        """The tokens that a loader of tokens reads."""
+        """Open the tokens that a loader of tokens reads."""
         builder = self.builder()
         corpus: Corpus = builder.corpus()
         return replace(corpus, tokenizer=corpus.tokenizer or builder.own_tokenizer())
 
     def to_build(self, folder: str, **flags: Any) -> "Build":
-        """What `tokenmill build` would be asked. It takes some of a loader's arguments as flags."""
+        """Plan a build of this loader. Some of the loader's arguments become the build's flags."""
         from tokenmill.api.build import prepare
         from tokenmill.building.spec import BuildSpec
         from tokenmill.documents import ReadOptions
@@ -117,7 +117,7 @@ def refuse_loader_flags(**flags: Any) -> None:
 
 
 def about_built(corpus: Corpus) -> About:
-    """What a bundled loader says of itself, if `corpus` was built from one."""
+    """Return what a bundled loader says of itself, if `corpus` was built from one."""
     from tokenmill.building.provenance import first_command
 
     command = first_command(corpus.origin) if corpus.origin else []

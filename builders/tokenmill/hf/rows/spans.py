@@ -7,14 +7,14 @@ Span = tuple[int, int]  # the first row, and the one after the last
 
 
 def even_spans(rows: int, count: int) -> list[Span]:
-    """The longer spans come first, so ranks that take every n-th differ by at most one row."""
+    """Cut rows into `count` spans, longer ones first, so that ranks differ by at most one row."""
     size, extra = divmod(rows, count)
     edges = [number * size + min(number, extra) for number in range(count + 1)]
     return list(pairwise(edges))
 
 
 def rows_between(spans: Sequence[Span], first: int, last: int) -> list[Span]:
-    """Rows `first` to `last - 1` of the spans laid end to end."""
+    """Find rows `first` to `last - 1` of the spans laid end to end."""
     found, passed = [], 0
     for start, stop in spans:
         low, high = max(first - passed, 0), min(last - passed, stop - start)
@@ -25,13 +25,13 @@ def rows_between(spans: Sequence[Span], first: int, last: int) -> list[Span]:
 
 
 def even_part(spans: Sequence[Span], readers: int, index: int) -> list[Span]:
-    """One of `readers` runs of equal length, in order. There is nothing past the last."""
+    """Cut the rows into `readers` equal runs and return one, or none if `index` is too high."""
     parts = even_spans(_rows(spans), readers)
     return rows_between(spans, *parts[index]) if index < readers else []
 
 
 def dealt_evenly(spans: Sequence[Span], readers: int, index: int) -> list[Span]:
-    """Every `readers`-th span. Readers with too many rows then pass their last to the others."""
+    """Deal the spans in turn. Readers with too many rows then pass their last to the others."""
     hands = [spans[each::readers] for each in range(readers)]
     dues = [stop - start for start, stop in even_spans(_rows(spans), readers)]
     spare = [
