@@ -111,3 +111,8 @@ def test_a_test_split_that_a_loader_is_given_is_held_out(tmp_path, build, tok, d
     }
     out = build(inputs="loaders/text_corpus", argument={"data_files": files}, val_ratio=0)
     assert (stored(out), known(out)) == (encode(tok, docs), as_set(tok, TEST))
+
+
+def test_a_copy_of_a_dataset_inherits_all_that_it_holds_out(build, tok, leaky):
+    copy = build("copy", build(inputs=leaky[0], val_tokens=200))
+    assert (stored(copy), known(copy)) == (encode(tok, leaky[1]), as_set(tok, VALIDATION + TEST))

@@ -41,7 +41,7 @@ def _must_stand_alone(value: Any) -> bool:
 
 def _from_builder(spec: BuildSpec, value: Any) -> Any:
     kind, _ = builder_class(value, spec.trust_remote_code)
-    takes = getattr(kind.BUILDER_CONFIG_CLASS, "arguments", list)()
+    takes: list[str] = getattr(kind.BUILDER_CONFIG_CLASS, "arguments", list)()
     config, subset, arguments = spec.config, spec.subset, dict(spec.argument)
     if "subset" not in takes:  # its configs are its subsets
         config, subset = spec.subset_or_config(), None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tokenmill import catalogue, recipes, storage
 from tokenmill.building.build import Build, make_build
-from tokenmill.building.feed import is_reserve
+from tokenmill.building.feed import Feed, in_reserve, is_reserve
 from tokenmill.building.file_feeds import file_feeds, stated_weights
 from tokenmill.building.provenance import provenance_of
 from tokenmill.building.spec import BuildSpec
@@ -29,6 +29,7 @@ from tokenmill.recipes.token_data import named_as_tokens
 from tokenmill.report import flag, log
 from tokenmill.splits import TRAIN, TRAIN_ON_ALL, Naming
 from tokenmill.storage.hub_address import REPO_ID
+from tokenmill.tokens.held_out import open_reserve
 from tokenmill.tokens.names import is_sidecar
 from tokenmill.tokens.open import DEFAULT_SOURCE
 
@@ -243,7 +244,8 @@ def from_corpus(spec: BuildSpec, corpus: Corpus, name: str, exact: bool = False)
     An `exact` copy has every document, even one of train that is held out too.
     """
     spec = replace(spec, exact=exact or spec.exact)
-    build = _from_rows(spec, corpus_rows(corpus, name), corpus.weights, corpus.tokenizer)
+    rows = corpus_rows(corpus, name)
+    build = _from_rows(spec, rows, corpus.weights, corpus.tokenizer, _inherited(spec, corpus, name))
     build = replace(build, provenance=provenance_of(corpus))
     if spec.tokenizer is None and spec.eos is None and (files := chat_files(corpus)):
         build = replace(build, tokenizer_files=files)
@@ -257,8 +259,20 @@ def from_corpus(spec: BuildSpec, corpus: Corpus, name: str, exact: bool = False)
     return replace(build, reads=[*build.reads, corpus.location]) if corpus.location else build
 
 
+def _inherited(spec: BuildSpec, corpus: Corpus, name: str) -> list[Feed]:
+    """Make feeds that copy the input's reserve into the new one, so that it stays held out."""
+    if spec.exact or spec.train_on_all or (reserve := open_reserve(corpus)) is None:
+        return []
+    feeds = token_feeds(corpus_rows(reserve, name))
+    return [replace(feed, split=in_reserve(f"{feed.split}+")) for feed in feeds]
+
+
 def _from_rows(
-    spec: BuildSpec, rows: RowInput, own_weights: Weights | None = None, tokenizer: Any = None
+    spec: BuildSpec,
+    rows: RowInput,
+    own_weights: Weights | None = None,
+    tokenizer: Any = None,
+    reserve: Sequence[Feed] = (),
 ) -> Build:
     if spec.keep or spec.reading.messages:
         given = "--keep" if spec.keep else "--messages"
@@ -270,7 +284,7 @@ def _from_rows(
     _warn_unused(spec, "token data", "text_field", *_FOR_TEXT_FILES)
     sources = sorted({source for of in rows.units.values() for source in of})
     weights = override_weights(spec.weight, sources, own_weights)
-    build = make_build(spec, token_feeds(rows), weights, tokenizer, rows.info)
+    build = make_build(spec, [*token_feeds(rows), *reserve], weights, tokenizer, rows.info)
     return replace(build, reads=[spec.data_dir] if spec.data_dir else [])
 
 

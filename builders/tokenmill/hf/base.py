@@ -37,7 +37,7 @@ from tokenmill.hf.rows.text import TextTables, TextWindowTables, text_schema
 from tokenmill.hf.rows.text_source import TextSource
 from tokenmill.recipes import Group, Recipe, Source, load_recipe, resolve
 from tokenmill.report import log, printable
-from tokenmill.splits import TRAIN, VALIDATION, Naming, split_of
+from tokenmill.splits import TRAIN, VALIDATION, Naming, is_held_out, split_of
 from tokenmill.tokenizer import TokenizerSpec, load_tokenizer, wants_bos
 from tokenmill.tokens.compose import with_bounds
 from tokenmill.tokens.open import open_corpus
@@ -161,7 +161,7 @@ class TextBuilder(LoaderBuilder):
         files = self.locations_by_split()
         by_usual_name = {split_of(split): paths for split, paths in files.items()}
         train = by_usual_name.get("") or by_usual_name.get(TRAIN, [])
-        others = [split for split in by_usual_name if split not in ("", TRAIN, VALIDATION)]
+        others = [split for split in by_usual_name if split != VALIDATION and is_held_out(split)]
         return self._one_source(
             train,
             holdout=tuple(by_usual_name.get(VALIDATION, ())) or None,

@@ -26,8 +26,14 @@ def held_out_tokens(corpus: Corpus) -> list[Tokens]:
         if is_held_out(split)
         for tokens in sources.values()
     ]
-    if corpus.manifest and (
-        manifest := read_manifest(at := storage.join(corpus.location, RESERVE))
-    ):
-        found += built_corpus(at, manifest, storage.Cache()).all_tokens()
-    return found
+    reserve = open_reserve(corpus)
+    return found + reserve.all_tokens() if reserve else found
+
+
+def open_reserve(corpus: Corpus) -> Corpus | None:
+    """Open the reserve of a built dataset, or of a view's base, if it holds any documents."""
+    corpus = corpus.base or corpus
+    if corpus.manifest is None:
+        return None
+    manifest = read_manifest(folder := storage.join(corpus.location, RESERVE))
+    return built_corpus(folder, manifest, storage.Cache()) if manifest and manifest.splits else None
