@@ -142,7 +142,7 @@ def _rows(loader, config=None, **options):
     return run
 
 
-_TEXT = {"data_files": {"train": ["web.jsonl", "code.json"]}, "val_ratio": 0.1}
+_TEXT = {"data_files": {"train": ["web.jsonl", "code.json"]}}
 _LONGCRAWL = {"data_dir": "longcrawl", "context_size": 16}
 CASES = {
     "build a mix": lambda out: written("mix"),
