@@ -20,6 +20,7 @@ from tests.support.published import REPO, parquet_rows
 from tests.support.streams import loaded, plain, saved_at
 from tokenmill import DataError, NotFoundError, TokenmillError, TokenStream, UsageError
 from tokenmill.stream.packing.packers import PACKINGS
+from tokenmill.tokens.windows import Windows
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def bases(built, tmp_path_factory):
     """Text, text beside chat, and rows of one length."""
     folder = tmp_path_factory.mktemp("bases")
     chat = chats.build_mix(folder, weight={"chat": 2, "web": 1})[0]
-    rows = tokenmill.build("loaders/token_bin", folder / "rows", config="512", data_dir=chat)
+    rows = tokenmill.build(Windows(tokenmill.open_tokens(chat), 512, "rows"), folder / "rows")
     return {"text": built, "chat": chat, "rows": rows}
 
 

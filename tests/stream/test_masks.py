@@ -9,6 +9,7 @@ from tests.support import chats
 from tests.support.chats import masked_documents
 from tests.support.published import REPO, parquet_rows
 from tokenmill import TokenStream, UsageError
+from tokenmill.tokens.windows import Windows
 
 
 @pytest.fixture(scope="module")
@@ -57,9 +58,11 @@ def test_under_every_packing_a_target_is_ignored_just_where_the_mask_says(
 
 
 def test_stored_rows_of_one_length_keep_their_mask(data, tmp_path):
-    tokenmill.build("loaders/token_bin", tmp_path / "rows", config="512", data_dir=data)
+    with pytest.raises(UsageError, match="--config documents"):
+        tokenmill.build("loaders/token_bin", tmp_path / "rows", config="512", data_dir=data)
     chat = tokenmill.open_tokens(data, source="chat")
-    batch = TokenStream(tmp_path / "rows", 511, 1, source="chat", packing="rows", shuffle=False)[1]
+    tokenmill.build(Windows(chat, 512, "rows"), tmp_path / "rows", val_ratio=0)
+    batch = TokenStream(tmp_path / "rows", 511, 1, packing="rows", shuffle=False)[1]
     wanted = np.where(chat.mask[513:1024], chat[513:1024].astype(int), -100)
     assert batch["targets"][0].tolist() == wanted.tolist()
 

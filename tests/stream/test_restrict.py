@@ -235,6 +235,19 @@ def test_find_and_show_know_what_was_padding(tmp_path):
         tokenmill.show(data, state=state, step=11)
 
 
+def test_a_passage_that_a_view_cut_is_padding_within_its_document(tmp_path):
+    notice = " ".join(builds.texts(1, 5, 80))
+    texts = [f"{own} {notice} {own}" for own in builds.texts(4, 1, 30)]
+    pages = builds.write_jsonl(tmp_path / "pages.jsonl", texts)
+    data = tokenmill.build(pages, tmp_path / "data", builds.train(tmp_path / "bpe"), val_ratio=0)
+    view = tokenmill.dedup(data, tmp_path / "view", passages=True, workers=1)
+    options = {"packing": "documents", "shuffle": False, "boundaries": True}
+    batch = TokenStream(data, 2048, 4, restrict={0: view}, **options)[0]
+    kept = batch["input_ids"][batch["document_ids"] >= 0]
+    assert kept.tolist() == tokenmill.open_tokens(view)[:].tolist()
+    assert (batch["document_ids"][:, 0] >= 0).all() and len(kept) < len(tokenmill.open_tokens(data))
+
+
 def test_dataloader_workers_and_model_inputs_follow_a_restriction(views):
     torch = pytest.importorskip("torch")
     from tokenmill.stream.pytorch import TorchStream

@@ -124,6 +124,11 @@ class TokensBuilder(LoaderBuilder):
         corpus, options = self.corpus(), self.row_options()
         self.check_revision([corpus.location])
         if context := options.context:
+            if any(tokens.mask is not None for tokens in corpus.all_tokens()):
+                raise UsageError(
+                    "This data has a loss mask, and stored windows would cut its conversations. "
+                    "Build it with --config documents: streams and loaders pack those as they read."
+                )
             return corpus.map(lambda tokens: Windows(tokens, context, options.order))
         return corpus.map(lambda tokens: with_bounds(tokens, options.eos_id))
 

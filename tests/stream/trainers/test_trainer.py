@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 from importlib import import_module
 
@@ -11,7 +12,7 @@ pytest.importorskip("accelerate")
 from transformers import TrainerCallback, TrainingArguments  # noqa: E402
 
 from tests.support.loading import small_tokenizer, two_sources  # noqa: E402, F401
-from tests.support.streams import counting  # noqa: E402
+from tests.support.streams import conversations, counting  # noqa: E402
 from tests.support.torchrun import EXAMPLES, finished, killed_after, printed_losses, torchrun  # noqa: E402
 from tokenmill import UsageError, eval_batches  # noqa: E402
 from tokenmill.stream.pytorch import TorchStream  # noqa: E402
@@ -111,6 +112,18 @@ def test_the_trainer_checks_the_checkpoints_data_and_can_remix(train):
         train(more, 4, True)
     seen = train(more, 4, True, remix=True)
     assert sorted(row for row in seen if row[0] < 100) == sorted(rows(first, [12]))
+
+
+def test_the_trainer_gets_whole_conversations_with_labels_in_line(example, tmp_path):
+    chat = conversations([4, 3, 7, 5] * 9, np.arange(171) % 2)
+    chat.info = dataclasses.replace(chat.info, eos_id=299)
+    args = TrainingArguments(tmp_path, max_steps=2, per_device_train_batch_size=4, use_cpu=True)
+    model = example("tiny_gpt").tiny_gpt(300, 16, width=8)
+    data = TorchStream(chat, 8, 4, packing="documents")
+    inputs = next(iter(StreamTrainer(model, args, train_dataset=data).get_train_dataloader()))
+    ids, labels = inputs["input_ids"][:, 1:], inputs["labels"][:, 1:]
+    assert labels.tolist() == ids.where((ids % 2 == 1) & (ids != 299), -100).tolist()
+    assert "position_ids" in inputs
 
 
 def test_a_checkpoint_with_no_state_is_refused_until_the_stream_seeks(train, tmp_path):

@@ -138,11 +138,12 @@ class StreamTrainer(Trainer):
         replica = args.process_index // (args.world_size // replicas)
         if (stream.rank, stream.world_size) != (replica, replicas):
             raise UsageError(
-                f"The Trainer's {args.world_size} processes hold {replicas} copies of the model, "
-                "and each copy needs rows of its own, the same on all its processes. But the "
-                f"stream was made for rank {stream.rank} of {stream.world_size}. Make it after the "
-                f"TrainingArguments, with rank=args.process_index // {args.world_size // replicas} "
-                f"and world_size={replicas}."
+                f"The Trainer has {args.world_size} processes and a data-parallel size of "
+                f"{replicas}. Each copy of the model needs rows of its own, the same on all its "
+                f"processes, but the stream was made for rank {stream.rank} of "
+                f"{stream.world_size}. Make it after the TrainingArguments, with "
+                f"rank=args.process_index // {args.world_size // replicas} and "
+                f"world_size={replicas}."
             )
 
     def _replicas(self) -> int:
