@@ -169,6 +169,7 @@ class TorchStream(IterableDataset):
             self._origin = self.stream.step
             if worker.id == 0:
                 if self._workers_version.get() >= 0 and not self._successors_due.get():
+                    self._advanced = True  # so that a persistent worker follows the next seek
                     return _failing(_SECOND_LOOP)
                 self._successors_due.set(0)
                 self._workers_version.set(self._copied_version())
