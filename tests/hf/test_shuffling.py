@@ -11,7 +11,7 @@ from datasets.distributed import split_dataset_by_node
 
 from tests.support.loading import EOS, column, copied, cut, prose, resumed, write_ids, write_jsonl
 from tokenmill import UsageError
-from tokenmill.hf import base
+from tokenmill.hf import text_builder
 from tokenmill.hf.rows import stored
 from tokenmill.tokens.windows import Windows
 
@@ -32,7 +32,9 @@ def tokens(load, tmp_path, expected, monkeypatch):
 
 @pytest.fixture
 def texts(load, tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "plan_units", partial(base.plan_units, unit_bytes=1000))  # 4+ shards
+    monkeypatch.setattr(
+        text_builder, "plan_units", partial(text_builder.plan_units, unit_bytes=1000)
+    )  # 4+ shards
     for number in range(4):
         write_jsonl(tmp_path / "text" / f"{number}.jsonl", [t[:30] for t in prose(30, number)])
     given = {"data_dir": tmp_path / "text", "val_ratio": 0, "split": "train", "streaming": True}

@@ -12,7 +12,7 @@ import tokenmill
 from tests.support.loading import column, copied, cut, prose, resumed, write_jsonl
 from tokenmill import DataError, UsageError
 from tokenmill.documents import plan_units
-from tokenmill.hf import base
+from tokenmill.hf import text_builder
 from tokenmill.hf.rows import text
 from tokenmill.tokenizer import Encoder
 
@@ -22,7 +22,9 @@ TEXTS = prose(600)
 @pytest.fixture
 def corpus(load, tmp_path, monkeypatch):
     """Three kinds of file, in several units and many tables."""
-    monkeypatch.setattr(base, "plan_units", functools.partial(plan_units, unit_bytes=20_000))
+    monkeypatch.setattr(
+        text_builder, "plan_units", functools.partial(plan_units, unit_bytes=20_000)
+    )
     monkeypatch.setattr(text, "TABLE_TOKENS", 1000)
     write_jsonl(tmp_path / "d" / "a.jsonl", [*TEXTS[:300], "", None])
     lines = write_jsonl(tmp_path / "b.jsonl", TEXTS[300:450]).read_bytes()

@@ -82,7 +82,7 @@ def builder_class(value: Any, trusted: Any) -> tuple[Any, dict[str, Any]]:
     if _is_builder_class(value):
         return value, {"hash": _class_hash(value), "base_path": os.getcwd()}
     if _is_recipe(value):
-        from tokenmill.hf.base import RecipeBuilder
+        from tokenmill.hf.text_builder import RecipeBuilder
 
         return RecipeBuilder, {"hash": __version__, "recipe": storage.pin(value)}
     name = catalogue.bundled_name(value)
