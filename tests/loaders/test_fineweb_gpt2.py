@@ -49,7 +49,8 @@ def test_a_build_copies_windows_or_documents(shards, tmp_path):
     tokenmill.build(NAME, tmp_path / "windows", config="512", tokens=1024, workers=1)
     assert tokenmill.open_tokens(tmp_path / "windows")[:].tolist() == IDS[:1024]
     tokenmill.build(NAME, tmp_path / "whole", config="documents", workers=1)
-    assert tokenmill.open_tokens(tmp_path / "whole")[:].tolist() == IDS
+    # Both splits begin with a lone EOS, so that of train is a copy of a held-out document.
+    assert tokenmill.open_tokens(tmp_path / "whole")[:].tolist() == IDS[1:]
     assert tokenmill.open_tokens(tmp_path / "whole", "validation")[:].tolist() == flat(VAL)
 
 
