@@ -25,7 +25,14 @@ ENV = {
 class Cluster:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="ray"))  # socket paths must be short
-        (port,) = free_ports(1)
+        port, closed = free_ports(2)
+        # Even with usage statistics off, a head asks the clouds' metadata servers where it runs
+        # unless it finds this file, and then reports that they are off. Neither may leave here.
+        (self.folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+        self._private = {
+            "HOME": str(self.folder),
+            "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{closed}/",
+        }
         self.address = f"{HOST}:{port}"
         self.nodes = []
         head = ["--head", f"--port={port}", "--include-dashboard=false", "--num-cpus=0"]
@@ -46,7 +53,7 @@ class Cluster:
                 [*prefix, ray, "start", *flags, *common],
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env=os.environ | ENV | {"PYTHONUNBUFFERED": "1"},
+                env=os.environ | ENV | self._private | {"PYTHONUNBUFFERED": "1"},
             )
         self.nodes.append(node)
         deadline = time.monotonic() + 180
