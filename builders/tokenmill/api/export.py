@@ -74,6 +74,7 @@ def export(
     `dtype` is the output's. `row_length` is for zarr, and `config`, `columns`, `overlong` and
     `prune` are for parquet.
     `path` may be a loader, as in `push`. A loader of text is tokenised first, with `tokenizer`.
+    The format jsonl writes text, and takes `tokenizer` for tokens that do not name their own.
     """
     loader, configs = None, [config] if isinstance(config, str) else list(config)
     if is_loader(path):
@@ -85,10 +86,16 @@ def export(
         refuse_loader_flags(
             data_dir=data_dir, argument=argument, trust_remote_code=trust_remote_code
         )
+    writer, decodes_with = writer_named(format), None
     if tokenizer is not None and (loader is None or loader.has_tokens):
-        raise UsageError("--tokenizer is for a loader of text, and this is tokens. Leave it out.")
+        if "tokenizer" not in writer.takes:
+            raise UsageError(
+                "--tokenizer is for a loader of text, and this is tokens. Leave it out, or "
+                "retokenise them first with `tokenmill build --tokenizer`."
+            )
+        decodes_with = tokenizer
     options = ExportOptions(
-        format=writer_named(format),
+        format=writer,
         split=split,
         source=source,
         name=name,
@@ -105,6 +112,7 @@ def export(
         config=tuple(configs),
         columns=columns,
         overlong=overlong,
+        tokenizer=decodes_with,
     )
     refuse_unused(options)
     target = local_output(out)

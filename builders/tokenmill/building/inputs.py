@@ -15,13 +15,14 @@ from tokenmill.building.build import Build, make_build
 from tokenmill.building.feed import Feed, in_reserve, is_reserve
 from tokenmill.building.file_feeds import file_feeds, stated_weights
 from tokenmill.building.provenance import provenance_of
+from tokenmill.building.retokenising import Retokenising, retokenising
 from tokenmill.building.spec import BuildSpec
 from tokenmill.building.token_feeds import corpus_rows, token_feeds
 from tokenmill.building.token_inputs import open_sources, opens_as_tokens, stamp_of
 from tokenmill.errors import UsageError
 from tokenmill.formats.built import chat_files
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.protocol import Tokens
+from tokenmill.formats.protocol import TokenInfo, Tokens
 from tokenmill.formats.rows import RowInput, RowUnit
 from tokenmill.order.weights import Weights, override_weights
 from tokenmill.recipes import Group, Recipe
@@ -245,25 +246,43 @@ def from_corpus(spec: BuildSpec, corpus: Corpus, name: str, exact: bool = False)
     """
     spec = replace(spec, exact=exact or spec.exact)
     rows = corpus_rows(corpus, name)
+    if not spec.exact and (way := retokenising(spec, corpus, rows)):
+        return _reading_from(corpus, _retokenised(spec, corpus, rows, way))
     build = _from_rows(spec, rows, corpus.weights, corpus.tokenizer, _inherited(spec, corpus, name))
     build = replace(build, provenance=provenance_of(corpus))
     if spec.tokenizer is None and spec.eos is None and (files := chat_files(corpus)):
         build = replace(build, tokenizer_files=files)
-    if corpus.location and not spec.exact:
-        build = replace(build, stamp=stamp_of(corpus, [(corpus.base or corpus).location]))
     if corpus.origin and corpus.origin.omits_eos and not spec.add_eos:
         build = replace(build, info=replace(build.info, eos_id=None), bos_id=corpus.origin.bos_id)
     if corpus.base:
-        bos_id = corpus.origin.bos_id if corpus.origin else None
-        build = replace(build, bos_id=bos_id, reads=[*build.reads, corpus.base.location])
-    return replace(build, reads=[*build.reads, corpus.location]) if corpus.location else build
+        build = replace(build, bos_id=corpus.origin.bos_id if corpus.origin else None)
+    return _reading_from(corpus, build)
 
 
-def _inherited(spec: BuildSpec, corpus: Corpus, name: str) -> list[Feed]:
+def _reading_from(corpus: Corpus, build: Build) -> Build:
+    """Record where `build` reads `corpus`, so that no output overwrites it and an edit is seen."""
+    if corpus.location and not build.spec.exact:
+        build = replace(build, stamp=stamp_of(corpus, [(corpus.base or corpus).location]))
+    places = [one.location for one in (corpus.base, corpus) if one and one.location]
+    return replace(build, reads=[*build.reads, *places])
+
+
+def _retokenised(spec: BuildSpec, corpus: Corpus, rows: RowInput, way: Retokenising) -> Build:
+    """Plan a build of the text of stored tokens, with their splits, sources and weights."""
+    spec = replace(spec, allow_special=way.allow_special)
+    reserve = _inherited(spec, corpus, rows.name, way)
+    build = _from_rows(spec, way.of_rows(rows), corpus.weights, reserve=reserve, is_text=True)
+    return replace(build, provenance=provenance_of(corpus).retokenised(way.old.name))
+
+
+def _inherited(
+    spec: BuildSpec, corpus: Corpus, name: str, way: Retokenising | None = None
+) -> list[Feed]:
     """Make feeds that copy the input's reserve into the new one, so that it stays held out."""
     if spec.exact or spec.train_on_all or (reserve := open_reserve(corpus)) is None:
         return []
-    feeds = token_feeds(corpus_rows(reserve, name))
+    rows = corpus_rows(reserve, name)
+    feeds = token_feeds(way.of_rows(rows, is_reserve=True) if way else rows, is_text=bool(way))
     return [replace(feed, split=in_reserve(f"{feed.split}+")) for feed in feeds]
 
 
@@ -273,6 +292,7 @@ def _from_rows(
     own_weights: Weights | None = None,
     tokenizer: Any = None,
     reserve: Sequence[Feed] = (),
+    is_text: bool = False,
 ) -> Build:
     if spec.keep or spec.reading.messages:
         given = "--keep" if spec.keep else "--messages"
@@ -284,7 +304,8 @@ def _from_rows(
     _warn_unused(spec, "token data", "text_field", *_FOR_TEXT_FILES)
     sources = sorted({source for of in rows.units.values() for source in of})
     weights = override_weights(spec.weight, sources, own_weights)
-    build = make_build(spec, [*token_feeds(rows), *reserve], weights, tokenizer, rows.info)
+    known = TokenInfo(rows.info.dtype) if is_text else rows.info  # text has no EOS or tokenizer
+    build = make_build(spec, [*token_feeds(rows, is_text), *reserve], weights, tokenizer, known)
     return replace(build, reads=[spec.data_dir] if spec.data_dir else [])
 
 

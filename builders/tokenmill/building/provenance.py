@@ -27,6 +27,14 @@ class Provenance:
     selected_by: Sequence[Sequence[str]] = ()  # the commands that made views, oldest first
     omits_eos: bool = False
     bos_id: int | None = None
+    retokenised_from: Sequence[str] = ()  # the names of the earlier tokenizers, oldest first
+
+    def retokenised(self, old_name: str) -> "Provenance":
+        """Return the history of the same documents under another tokenizer."""
+        earlier = [*self.retokenised_from, self.tokenizer_name or old_name]
+        return Provenance(
+            self.inputs, None, self.built_by, self.selected_by, retokenised_from=earlier
+        )
 
     def applied_to(self, manifest: Manifest) -> Manifest:
         """Put this history into the manifest of a copy."""
@@ -35,6 +43,7 @@ class Provenance:
         history = {
             "built_by": list(self.built_by),
             "selected_by": list(map(list, self.selected_by)),
+            "retokenised_from": list(self.retokenised_from),
             "no_eos": self.omits_eos and manifest.eos_id is None,
         }
         options = manifest.options | {key: value for key, value in history.items() if value}
@@ -78,6 +87,7 @@ def provenance_of(corpus: Corpus) -> Provenance:
         [*earlier, *commands],
         origin.omits_eos,
         origin.bos_id,
+        origin.options.get("retokenised_from", ()),
     )
 
 

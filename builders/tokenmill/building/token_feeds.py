@@ -116,7 +116,8 @@ class _TokenUnit(Unit):
         self.rows.prefetch()
 
 
-def token_feeds(rows: RowInput) -> list[Feed]:
+def token_feeds(rows: RowInput, is_text: bool = False) -> list[Feed]:
+    """Make a feed for each source of each split. `is_text` is for rows that are decoded."""
     sources = sorted({source for of in rows.units.values() for source in of})
     origin = InputRecord(rows.name, sources, revision=rows.identity)
     return [
@@ -125,7 +126,7 @@ def token_feeds(rows: RowInput) -> list[Feed]:
             split,
             [source],
             [_TokenUnit(unit, source) for unit in units],
-            is_text=False,
+            is_text=is_text,
             kept=rows.kept.get(source, {}),
             fixed_order=True,
         )

@@ -13,6 +13,7 @@ import numpy as np
 from tokenmill.building.build import Build
 from tokenmill.building.delimiters import with_eos
 from tokenmill.building.feed import Destination
+from tokenmill.building.retokenising import PARTS
 from tokenmill.building.task import SPELLS_SPECIAL, Routed
 from tokenmill.documents.documents import MASK, TURNS, Documents
 from tokenmill.errors import DataError
@@ -104,12 +105,24 @@ class Tokeniser:
                     task.cancel() or task.result()
 
     def _text(self, encoder: Encoder, documents: Documents) -> Documents:
+        if isinstance(parts := documents.columns.get(PARTS), Ragged):
+            return self._text_in_parts(encoder, documents, parts)
         texts = documents.content
         spelling, ids = (
             beside(partial(encoder.spells_special, texts), texts),
             encoder.tokenise(texts),
         )
         return documents.with_ids(ids).with_columns({SPELLS_SPECIAL: spelling.result()})
+
+    def _text_in_parts(self, encoder: Encoder, documents: Documents, parts: Ragged) -> Documents:
+        """Tokenise each part of each document as a text of its own, with its BOS and EOS."""
+        texts = Ragged.from_lengths(documents.content.values, parts.values)
+        done = self._text(encoder, Documents(texts, is_text=True))
+        columns = {name: column for name, column in documents.columns.items() if name != PARTS}
+        spells = np.asarray(done.columns[SPELLS_SPECIAL])
+        columns[SPELLS_SPECIAL] = np.logical_or.reduceat(spells, parts.offsets[:-1])
+        ids = Ragged(done.content.values, done.content.offsets[parts.offsets])
+        return Documents(ids, False, columns)
 
     def _chat(self, documents: Documents) -> Documents:
         from tokenmill.tokenizer.chat import from_document

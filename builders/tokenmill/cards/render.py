@@ -355,6 +355,11 @@ def _rebuilding(manifest: Manifest) -> Iterator[str]:
     if first := manifest.options.get("built_by"):
         yield "## How it was tokenised"
         yield fenced("sh", [" ".join(map(shell_word, first))])
+    if earlier := manifest.options.get("retokenised_from"):
+        yield (
+            f"The text was then decoded from the ids of {code(earlier[-1])}, and tokenised again "
+            f"with {code(manifest.tokenizer_name or '')}."
+        )
     if not manifest.command:
         return
     yield "## Rebuild it"

@@ -31,7 +31,7 @@ class _FormatOption(click.Option):
 @click.command()
 @click.argument("path")
 @option("--format F", "", required=True, cls=_FormatOption)
-@option("--out OUT", "A file for raw, a prefix for megatron, else a folder.", required=True)
+@option("--out OUT", "A file (raw, jsonl), a prefix (megatron), else a folder.", required=True)
 @option("--split NAME", "Export only this split.")
 @option("--source NAME", "Export only this source.")
 @option("--weight NAME=W", "A source's share of the tokens.", multiple=True)
@@ -50,7 +50,7 @@ class _FormatOption(click.Option):
 @option("--data-dir DIR", "Where the data is, if PATH is a loader.")
 @argument
 @switch("--trust-remote-code", "Run the loader script that PATH names.")
-@option("--tokenizer NAME_OR_PATH", "For a loader of text.")
+@option("--tokenizer NAME_OR_PATH", "For a loader of text. jsonl: for tokens that name none.")
 @switch("--partial", "Take the complete row blocks of a partial zarr copy.")
 @option("--row-length N", "zarr: tokens in a row (65536 by default).")
 @option("--config C", "parquet: 1k, documents... Or a plain script's own.", multiple=True)

@@ -49,6 +49,7 @@ class ExportOptions:
     columns: str | None = None
     overlong: Any = None  # as `TokenStream` takes it
     prune: bool = False
+    tokenizer: Any = None  # that made stored tokens which do not name theirs
 
     def __post_init__(self) -> None:
         if self.in_order and (self.shuffle or self.seed):

@@ -2,6 +2,7 @@
 
 from tokenmill.errors import UsageError
 from tokenmill.exporters import writers
+from tokenmill.exporters.json_lines import write_jsonl
 from tokenmill.exporters.options import ExportOptions, OutputFormat
 from tokenmill.exporters.zarr_rows import write_zarr
 from tokenmill.report import flag
@@ -21,6 +22,7 @@ OUTPUT_FORMATS = (
     OutputFormat(
         "zarr", write_zarr, {*_ROWS, "row_length"}, both_splits=True, needs_documents=True
     ),
+    OutputFormat("jsonl", write_jsonl, {*_FLAT, "name", "tokenizer"}, needs_documents=True),
     OutputFormat("parquet", None, {"config", "columns", "overlong", "prune"}, both_splits=True),
 )
 
