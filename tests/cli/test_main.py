@@ -43,3 +43,12 @@ def test_a_value_that_looks_like_its_flag_is_no_repeat(tmp_path):
 
 def test_a_commands_short_help_flag_works_and_lists_the_formats(cli):
     assert "raw, nanogpt, llmc" in cli("export", "-h").stdout
+
+
+def test_build_lists_each_flag_once_under_a_title(capsys):
+    app.main(["build", "--help"], standalone_mode=False)
+    sections = dict(re.findall(r"(?m)^(\w[\w ]+):\n((?:  .*\n)+)", capsys.readouterr().out))
+    flags = {title: re.findall(r"(?m)^  (--[\w-]+)", text) for title, text in sections.items()}
+    declared = [one.opts[0] for one in app.commands["build"].params if one.opts[0][0] == "-"]
+    assert [flag for own in flags.values() for flag in own] == declared
+    assert "--prompt" in flags["Conversations"] and max(map(len, flags.values())) < 12

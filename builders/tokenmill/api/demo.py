@@ -1,6 +1,7 @@
 """`tokenmill.demo`: the whole path on text that every Python has, with no network."""
 
 import json
+import logging
 import os
 import shlex
 import sys
@@ -8,12 +9,15 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tokenmill
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.report import log, printable
+from tokenmill.report import log, printable, table
+
+if TYPE_CHECKING:
+    from tokenmill.building.summary import BuildResult
 
 _VOCAB_SIZE = 8192
 _ROW_LENGTH = 16_384
@@ -70,7 +74,12 @@ def _write_long_rows(data: Path, array: Path) -> None:
             argument={"source": "code"},
             workers=1,
         )
-        tokenmill.export(windows, format="zarr", out=array, row_length=_ROW_LENGTH)
+        level = log.level
+        log.setLevel(logging.WARNING)  # the export's notes are about these temporary windows
+        try:
+            tokenmill.export(windows, format="zarr", out=array, row_length=_ROW_LENGTH)
+        finally:
+            log.setLevel(level)
 
 
 def demo(out: str | os.PathLike[str] = "tokenmill-demo") -> str:
@@ -127,20 +136,33 @@ def demo(out: str | os.PathLike[str] = "tokenmill-demo") -> str:
                 ("loaders/longcrawl64", "16k", array),
             )
         )
-    batch = _look_at_a_step(folder)
+    rows, context = _look_at_a_step(folder)["input_ids"].shape
     return printable(
-        f"{built}\n"
-        "verify found nothing wrong.\n"
-        f"dedup removed {_total(unique.removed_documents)} documents, and decontaminate "
-        f"{_total(clean.removed_documents)}. What stays is the view {folder / 'clean'}.\n"
-        f"loaders/token_bin gives rows of {len(row['tokens']):,} ids: {row['tokens'][:6]}...\n"
-        f"loaders/longcrawl64 gives rows of {len(long_row['tokens']):,} from {array}.\n"
-        f"TokenStream gives batches of shape {batch['input_ids'].shape}.\n\n"
+        f"\nbuild tokenised two sources, with {_VOCAB_SIZE:,} ids, into {data}:\n"
+        f"{_counts(built)}\n"
+        "verify read it all, and found nothing wrong.\n"
+        f"dedup removed {_total(unique.removed_documents)} documents as near copies of others.\n"
+        f"decontaminate removed {_total(clean.removed_documents)} that hold a question of "
+        f"{folder / _QUIZ_FILE}.\n"
+        f"What stays is {folder / 'clean'}, a view: it lists documents, and copies no tokens.\n"
+        f"loaders/token_bin gives `datasets` the shards as rows of {len(row['tokens']):,} ids.\n"
+        f"loaders/longcrawl64 gives rows of {len(long_row['tokens']):,} from {array}, a small "
+        "array in that corpus's layout.\n"
+        f"TokenStream gives training batches of {rows} rows of {context:,} tokens.\n\n"
         "Paste any of these:\n\n"
         + "".join(f"  {line}\n" for line in _lines_to_paste(folder))
         + f"\nOpen these in a browser: {folder / 'clean.html'} shows what the cleaning removed, "
         f"and {folder / 'step.html'} a training step."
     )
+
+
+def _counts(built: "BuildResult") -> str:
+    rows = [
+        [split, source, f"{tokens:,}", f"{built.documents[split][source]:,}"]
+        for split, sources in built.tokens.items()
+        for source, tokens in sources.items()
+    ]
+    return table([["split", "source", "tokens", "documents"], *rows], left=2)
 
 
 def _total(by_source: dict[str, int]) -> str:

@@ -14,6 +14,24 @@ def option(usage: str, help: str, **settings: Any) -> Decorator:
     return click.option(*spellings, metavar=value, help=help, show_default=True, **settings)
 
 
+class SectionedCommand(click.Command):
+    """A command whose help lists its flags under titles. `sections` has the first flag of each."""
+
+    def __init__(self, *given: Any, sections: dict[str, str], **settings: Any) -> None:
+        super().__init__(*given, **settings)
+        self._titles = {first: title for title, first in sections.items()}
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        title, sections = "Options", dict[str, list[tuple[str, str]]]()
+        for param in self.get_params(ctx):
+            title = self._titles.get(param.opts[0], title)
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+                sections.setdefault(title, []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+
 def switch(name: str, help: str) -> Decorator:
     return click.option(name, is_flag=True, help=help)
 

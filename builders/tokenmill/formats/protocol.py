@@ -149,6 +149,18 @@ class Tokens(Protocol):
         table = self.column_table(number, number + 1)
         return {} if table is None else dict(table.to_pylist()[0])
 
+    def __repr__(self) -> str:
+        facts = [f"{len(self):,} {self.dtype.name} tokens"]
+        if self.num_documents is not None:
+            facts[0] += f" in {self.num_documents:,} documents"
+        if self.vocab_size is not None:
+            facts.append(f"vocabulary {self.vocab_size:,}")
+        if self.eos_id is not None:
+            facts.append(f"EOS {self.eos_id}")
+        if self.mask is not None:
+            facts.append("with a loss mask")
+        return f"<Tokens: {', '.join(facts)}>"
+
     def __getitem__(self, key: slice | SupportsIndex) -> Any:
         if not isinstance(key, slice):
             offset = _checked(key, len(self), "token")

@@ -36,6 +36,8 @@ from tokenmill.stream.source import RowCutter
 from tokenmill.stream.spec import DEFAULT_BATCH_SIZE, Counts, ShuffleMode, StreamSpec, options_among
 from tokenmill.stream.state import StreamState, read_state, write_state
 
+_SOURCES_NAMED = 5  # in the `repr`
+
 
 class TokenStream:
     """Training batches from a weighted mix of sources, the same on any number of ranks.
@@ -156,6 +158,17 @@ class TokenStream:
     def order_key(self) -> object:
         """An object that is replaced by any skip or load, which makes batches read ahead stale."""
         return self._order
+
+    def __repr__(self) -> str:
+        names = [repr(name) for name in self.sources]
+        if len(names) > _SOURCES_NAMED:
+            names[_SOURCES_NAMED:] = [f"and {len(names) - _SOURCES_NAMED:,} more"]
+        spec, end = self._order.state.spec, "" if self.steps is None else f" of {self.steps:,}"
+        rows, context = spec.batch_size.at(self._step), spec.context_size.at(self._step)
+        return (
+            f"<TokenStream: step {self._step:,}{end}, {rows:,} rows of {context:,} tokens, "
+            f"rank {self.rank} of {self.world_size}, sources {', '.join(names)}>"
+        )
 
     def __len__(self) -> int:
         if self.steps is None:

@@ -12,6 +12,7 @@ from typing import Any
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 from tokenmill.errors import UsageError
+from tokenmill.tokenizer.importing import import_transformers
 from tokenmill.tokenizer.original import Conversion
 
 _NEVER = -1e4  # a Unigram score below that of any other way to spell a piece
@@ -81,6 +82,7 @@ def convert_model(name: str, model: Any) -> Conversion:
 
 
 def _bpe(model: Any) -> Tokenizer:
+    import_transformers()
     from transformers.convert_slow_tokenizer import generate_merges
 
     kinds = model.SentencePiece

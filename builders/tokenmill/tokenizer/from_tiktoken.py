@@ -16,6 +16,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models
 
 from tokenmill.errors import DataError, StorageError, UsageError
 from tokenmill.tokenizer.hub import first_line
+from tokenmill.tokenizer.importing import import_transformers
 from tokenmill.tokenizer.original import Conversion
 from tokenmill.tokenizer.patterns import PATTERNS, byte_level_splitter, pattern_of
 from tokenmill.tokenizer.spec import Json, tokenizers_errors
@@ -174,6 +175,7 @@ def _vocabulary_and_merges(ranks: Ranks) -> tuple[dict[str, int], list[tuple[str
     import tempfile
     from unittest import mock
 
+    import_transformers()
     from transformers.convert_slow_tokenizer import TikTokenConverter
 
     # The converter reads a file through tiktoken, which would otherwise cache a copy of it.

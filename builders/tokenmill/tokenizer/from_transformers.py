@@ -15,6 +15,7 @@ from tokenizers import Tokenizer, decoders, models
 from tokenmill.errors import UsageError
 from tokenmill.tokenizer.from_sentencepiece import SentencePieceModel, parse_model
 from tokenmill.tokenizer.hub import first_line
+from tokenmill.tokenizer.importing import import_transformers
 from tokenmill.tokenizer.original import PROBES, Conversion
 
 # Given a config and no vocabulary, `transformers` makes up its special tokens and one or two more.
@@ -22,6 +23,7 @@ _FEWEST_TOKENS = 4
 
 
 def auto_tokenizer(name: str, where: str, revision: str | None = None) -> Any:
+    import_transformers()
     from transformers import AutoTokenizer
 
     try:
@@ -85,6 +87,7 @@ def _agreements(source: Any, tokenizer: Tokenizer) -> Iterator[bool]:
 
 
 def _by_transformers(source: Any) -> Tokenizer:
+    import_transformers()
     from transformers.convert_slow_tokenizer import convert_slow_tokenizer
 
     return convert_slow_tokenizer(source)

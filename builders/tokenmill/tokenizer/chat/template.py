@@ -14,6 +14,7 @@ from tokenmill.errors import ConversationError, DataError, UsageError
 from tokenmill.tokenizer import special
 from tokenmill.tokenizer.chat.conversation import Message, Vocabulary
 from tokenmill.tokenizer.hub import first_line
+from tokenmill.tokenizer.importing import import_transformers
 from tokenmill.tokenizer.load import TokenizerFiles, files_beside
 from tokenmill.tokenizer.spec import TokenizerSpec, backend
 
@@ -74,6 +75,7 @@ class ChatTemplate:
 
 @lru_cache(maxsize=4)
 def _compiled(name: str, text: str) -> Any:
+    import_transformers()
     from jinja2 import TemplateError
     from transformers.utils.chat_template_utils import _compile_jinja_template
 
