@@ -3,9 +3,16 @@
 Readers fetch these beside the messages, and `tokenizer/chat/rows.py` gives them their meaning.
 """
 
-SYSTEM_FIELDS = ("system", "system_prompt")
+SYSTEM_FIELDS = (
+    *("system", "system_prompt", "system_message"),
+    *("system_instruction", "systemInstruction"),  # Gemini's two spellings
+)
 PROMPT_FIELDS = ("prompt", "instruction", "input", "context")
 MEDIA_FIELDS = ("images", "videos", "audios", "image")
-KWARGS = "chat_template_kwargs"
-_OTHERS = ("tools", "functions", "documents", "history", "label")
-ROW_FIELDS = (*SYSTEM_FIELDS, *PROMPT_FIELDS, *MEDIA_FIELDS, KWARGS, *_OTHERS)
+VERDICT_FIELDS = ("label", "kto_tag")  # false marks the answer as a bad one
+WEIGHT_FIELDS = ("weight", "loss_weight", "loss_mask")
+KWARGS, ONLY_LAST = "chat_template_kwargs", "only_last"
+ROW_FIELDS = (
+    *(*SYSTEM_FIELDS, *PROMPT_FIELDS, *MEDIA_FIELDS, *VERDICT_FIELDS, *WEIGHT_FIELDS),
+    *(KWARGS, ONLY_LAST, "tools", "functions", "documents", "history"),
+)

@@ -2,6 +2,8 @@
 
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tokenmill
@@ -115,3 +117,86 @@ def test_the_flag_that_an_error_names_accepts_the_loss(build, tokenizer):
 @pytest.mark.parametrize("name", ["loss_mask", "label_mask"])
 def test_a_mask_beside_ids_is_a_mask(build, name):
     assert build([{"input_ids": [5, 6, 7], name: [0, 1, 1]}]) == [([5, 6, 7], [0, 1, 1])]
+
+
+TWO_TURNS = chat("Q1", "A1", "Q2", "A2")
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"label": False},
+        {"label": "False"},
+        {"kto_tag": False},
+        {"weight": 0},
+        {"loss_weight": 0.5},
+        {"loss_mask": [0, 0, 0, 1]},
+    ],
+    ids=str,
+)
+def test_a_row_that_disowns_an_answer_is_refused_by_name(build, tokenizer, field):
+    (name,) = field
+    rows = [{"messages": TWO_TURNS, "prompt": "Q1", "completion": "A1", **field}]
+    for form in ({"messages": "messages"}, {"prompt": "prompt", "completion": "completion"}):
+        with pytest.raises(DataError, match=f"`{name}`(?s:.*)--allow-dropped {name}"):
+            build(rows, **form)
+    assert build(rows, messages="messages", allow_dropped=name) == [marked(tokenizer, TWO_TURNS)]
+
+
+def test_a_row_that_wants_its_answers_is_trained_on(build, tokenizer):
+    fields = [{"label": True}, {"label": 0}, {"weight": 1.0}, {"only_last": False}]
+    rows = [{"messages": TWO_TURNS, **field} for field in fields]
+    assert build(rows, messages="messages") == [marked(tokenizer, TWO_TURNS)] * len(rows)
+
+
+def test_only_last_makes_the_earlier_answers_context(build, tokenizer):
+    (document,) = build([{"messages": TWO_TURNS, "only_last": True}], messages="messages")
+    assert document[0] == marked(tokenizer, TWO_TURNS)[0]
+    assert "A2" in targets(tokenizer, document) and "A1" not in targets(tokenizer, document)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+@pytest.mark.parametrize(
+    ("row", "field"),
+    [
+        ({"messages": TWO_TURNS, "system_message": "Be brief."}, "messages"),
+        ({"turns": TWO_TURNS, "systemInstruction": {"parts": [{"text": "Be brief."}]}}, "turns"),
+        ({"body": {"messages": TWO_TURNS, "system": "Be brief."}}, "body.messages"),
+        ({"body": {"messages": TWO_TURNS}, "system": "Be brief."}, "body.messages"),
+    ],
+)
+def test_a_system_prompt_is_found_where_it_is_kept(tmp_path, tokenizer, row, field, suffix):
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "a.parquet")
+    file, out = tmp_path / f"a.{suffix}", tmp_path / "out"
+    tokenmill.build(file, out, tokenizer, messages=field, val_ratio=0)
+    system = {"role": "system", "content": "Be brief."}
+    assert masked_documents(out) == [marked(tokenizer, [system, *TWO_TURNS])]
+
+
+def test_a_completion_that_repeats_its_prompt_is_asked_once(build, tokenizer):
+    once = chat("Q1", "A1")
+    with_system = [{"role": "system", "content": "Be brief."}, *once]
+    rows = [{"prompt": "Q1", "chosen": each} for each in (once, with_system)]
+    expected = [marked(tokenizer, once), marked(tokenizer, with_system)]
+    assert build(rows, prompt="prompt", completion="chosen") == expected
+
+
+@pytest.mark.parametrize("name", ["response_mask", "target_mask", "loss_weights"])
+def test_other_names_of_a_loss_mask_are_masks(build, name):
+    ((_, mask),) = build([{"input_ids": [5, 6, 7], name: [0, 1.0, 1]}])
+    assert list(mask) == [0, 1, 1]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_field_called_mask_is_refused_unless_labels_settle_it(tmp_path, suffix):
+    def build(row):
+        (tmp_path / "a.jsonl").write_text(json.dumps(row))
+        pq.write_table(pa.Table.from_pylist([row]), tmp_path / "a.parquet")
+        return tokenmill.build(tmp_path / f"a.{suffix}", tmp_path / "out")
+
+    row = {"tokens": [5, 6, 7], "mask": [True, False, False]}
+    with pytest.raises(UsageError, match=r"'mask'.*loss_mask"):
+        build(row)
+    ((_, mask),) = masked_documents(build(row | {"labels": [-100, 6, 7]}))
+    assert list(mask) == [0, 1, 1]

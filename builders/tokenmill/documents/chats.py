@@ -34,6 +34,7 @@ def _rendered(reading: Reading, rows: Rows) -> Rows:
     contents = values.pop(MESSAGES)
     named = reading.options.prompt or ()
     values = {name: some for name, some in values.items() if some.count(None) < len(some)}
+    nested = [name for name in values if "." in name and name not in named]
     for index, content in enumerate(contents):
         text = edges = None
         row = {name: some[index] for name, some in values.items()}
@@ -41,6 +42,9 @@ def _rendered(reading: Reading, rows: Rows) -> Rows:
             if content is _UNDECODABLE or _UNDECODABLE in row.values():
                 raise ConversationError("it is not valid UTF-8")
             prompts = [row.pop(name, None) for name in named]
+            for name in nested:
+                if (value := row.pop(name)) is not None:
+                    row[name.rpartition(".")[2]] = value
             if content not in (None, ""):
                 text, edges = reading.render(content, row, prompts, is_arrow)
         except ConversationError as error:

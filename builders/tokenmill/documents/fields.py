@@ -15,8 +15,11 @@ KeyPath = tuple[str, ...]
 
 ID_NAMES = ("tokens", "input_ids", "token_ids")
 LABELS, PADDING_MASK = "labels", "attention_mask"
-_LOSS_MASKS = ("assistant_masks", "completion_mask", "loss_mask", "label_mask")
-MASK_FIELDS = (LABELS, *_LOSS_MASKS, "assistant_mask", "loss_masks", "labels_mask", PADDING_MASK)
+_LOSS_MASKS = (
+    *("assistant_masks", "completion_mask", "loss_mask", "label_mask", "assistant_mask"),
+    *("loss_masks", "labels_mask", "response_mask", "target_mask", "loss_weights"),
+)
+MASK_FIELDS = (LABELS, *_LOSS_MASKS, PADDING_MASK)
 MESSAGES = ".messages"  # the name of a conversation's own field among its `Rows.extras`
 # The usual names of a prompt's fields, each with its completion's.
 _PROMPT_FORMS = (
@@ -72,12 +75,16 @@ def text_name(reading: Reading) -> str:
 
 def extra_names(reading: Reading) -> list[str]:
     """List the fields that belong with the content, such as a prompt, tools or the masks of ids."""
+    outer, dot, _ = (name := text_name(reading)).rpartition(".")
     if reading.options.messages:
-        named = [*(reading.options.prompt or ()), reading.options.messages]
-        return [*named[:-1], *(name for name in ROW_FIELDS if name not in map(fold, named))]
+        prompts = reading.options.prompt or ()
+        named = [fold(field) for field in (*prompts, name)]
+        # Nested messages, such as `body.messages`, may have their fields beside them or at the top.
+        levels = dict.fromkeys(("", outer + dot))
+        fields = (level + field for level in levels for field in ROW_FIELDS)
+        return [*prompts, *(field for field in fields if fold(field) not in named)]
     if not reading.ids:
         return []
-    outer, dot, _ = (name := text_name(reading)).rpartition(".")
     return [field for mask in MASK_FIELDS if (field := outer + dot + mask) != name]
 
 

@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.documents import kinds
-from tokenmill.documents.fields import ID_NAMES, extra_names, find, follow
+from tokenmill.documents.fields import ID_NAMES, PADDING_MASK, extra_names, find, follow, text_name
 from tokenmill.documents.kinds import Kind
 from tokenmill.documents.opening import open_file
 from tokenmill.documents.options import ReadOptions, ReadReport
 from tokenmill.documents.reading import Damage, Reading
 from tokenmill.documents.units import Piece
+from tokenmill.errors import UsageError
 
 
 def id_field(file: storage.File, options: ReadOptions) -> str | None:
@@ -53,8 +54,28 @@ def mask_fields(file: storage.File, options: ReadOptions, ids: str) -> list[str]
 
 
 def masks_in(row: Any, reading: Reading) -> list[str]:
-    found = ((name, find(name, row)) for name in extra_names(reading))
-    return [name for name, path in found if path and isinstance(follow(row, path), list)]
+    """List the masks that a row has beside its ids. Refuse one that could mean two things."""
+
+    def value_of(name: str) -> Any:
+        return follow(row, path) if (path := find(name, row)) else None
+
+    masks = [name for name in extra_names(reading) if isinstance(value_of(name), list)]
+    outer, dot, _ = (ids := text_name(reading)).rpartition(".")
+    vague = value_of(name := f"{outer}{dot}mask")
+    if all(mask.endswith(PADDING_MASK) for mask in masks) and _masks_some(vague, value_of(ids)):
+        raise UsageError(
+            f"The ids come with {name!r}, in which some tools give 1 to a target and others 0. "
+            "Rename it loss_mask if 1 is a target, or attention_mask if 0 is padding. Otherwise "
+            "invert or remove it."
+        )
+    return masks
+
+
+def _masks_some(flags: Any, ids: Any) -> bool:
+    """Whether `flags` has a value for each id, not all 1. A table's shape shows only their type."""
+    if not (isinstance(flags, list) and isinstance(ids, list) and len(flags) == len(ids)):
+        return False
+    return any(flag != 1 and not isinstance(flag, str | list | dict) for flag in flags)
 
 
 def _holds_ids(name: str, value: Any) -> bool:

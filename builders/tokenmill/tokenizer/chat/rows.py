@@ -3,7 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tokenmill.chat_fields import KWARGS, MEDIA_FIELDS, PROMPT_FIELDS, SYSTEM_FIELDS
+from tokenmill.chat_fields import (
+    KWARGS,
+    MEDIA_FIELDS,
+    ONLY_LAST,
+    PROMPT_FIELDS,
+    SYSTEM_FIELDS,
+    VERDICT_FIELDS,
+    WEIGHT_FIELDS,
+)
 from tokenmill.errors import ConversationError
 from tokenmill.tokenizer.chat.conversation import (
     ASSISTANT,
@@ -40,11 +48,15 @@ class RowParser:
         asked = self._prompt(prompts, row) if prompts else []
         said = _turns(content, ASSISTANT) if prompts else _as_list(content, "the messages", row)
         is_json = isinstance(content[0] if isinstance(content, list) and content else content, str)
-        messages, context = self._messages(asked, said, padded and not is_json)
+        if prompts and len(said) > 1:
+            asked, said = _asked_once(asked, said)
+        only_last = _flag(row.get(ONLY_LAST)) == 1
+        messages, context = self._messages(asked, said, padded and not is_json, only_last)
         if not row:
             return Conversation(messages, context=context)
         if not prompts and "prompt" in row and not _holds_prompt(messages, said, row["prompt"]):
             raise _prompt_is_apart()
+        self._refuse_unwanted(row)
         if media := [name for name in MEDIA_FIELDS if name in row]:
             cause = f"the row has `{media[0]}`, and only text is supported"
             refuse_dropped(self._allowed, media, cause)
@@ -53,18 +65,33 @@ class RowParser:
             refuse_dropped(self._allowed, ["history"], cause)
         for name in SYSTEM_FIELDS:
             if name in row:
-                given = {"role": SYSTEM, "content": row[name]}
+                value = row[name]
+                has_parts = isinstance(value, Mapping) and "parts" in value  # as Gemini's has
+                given = {**(value if has_parts else {"content": value}), "role": SYSTEM}
                 (system,), _ = self._parser.parse(0, given, padded)
                 if messages[0]["content"] != system["content"] or messages[0]["role"] == USER:
                     messages, context = [system, *messages], {index + 1 for index in context}
         return Conversation(messages, _tools(row, padded), self._variables(row), context)
 
+    def _refuse_unwanted(self, row: Mapping[str, Any]) -> None:
+        """Refuse a row that says, beside its messages, that some answer is not to be trained on."""
+        for name in VERDICT_FIELDS:
+            if _flag(row.get(name)) is False:  # 0 may be a class
+                cause = f"the row's `{name}` is false, which marks its answer as a bad one"
+                refuse_dropped(self._allowed, [name], cause)
+        for name in WEIGHT_FIELDS:
+            weight = _flag(row.get(name, 1))
+            if any(one != 1 for one in (weight if isinstance(weight, list) else [weight])):
+                cause = f"the row has `{name}` {weight!r:.40}, and only a message's weight is read"
+                refuse_dropped(self._allowed, [name], cause)
+
     def _messages(
-        self, asked: list[Any], said: list[Any], padded: bool
+        self, asked: list[Any], said: list[Any], padded: bool, only_last: bool
     ) -> tuple[list[Message], set[int]]:
         """Parse the messages, and note the answers that are only context, as a prompt's are."""
         messages: list[Message] = []
-        context, answers = set(), 0
+        context: set[int] = set()
+        answers = []
         for number, given in enumerate(asked + said, 1):
             if _is_plain(given):
                 messages.append(given)
@@ -75,10 +102,12 @@ class RowParser:
                 parsed, is_trained = self._parser.parse(number, given, padded)
                 messages += parsed
             if messages[-1]["role"] == ASSISTANT:
-                answers += 1
+                answers.append(len(messages) - 1)
                 if number <= len(asked) or not is_trained:
                     context.add(len(messages) - 1)
-        if answers == len(context):
+        if only_last:
+            context.update(answers[:-1])
+        if len(answers) == len(context):
             which = "every answer is only context" if answers else "no message is the assistant's"
             raise ConversationError(f"{which}, so nothing would be trained on")
         return messages, context
@@ -91,9 +120,6 @@ class RowParser:
                     f"the row's `{name}` would be left out of its prompt",
                     f"Add --prompt {name}, or pass --allow-dropped {name}",
                 )
-        if row.get("label") is False:
-            cause = "the row's `label` is false, which marks a completion as a bad one"
-            refuse_dropped(self._allowed, ["label"], cause)
         asked = []
         for pair in _as_list(row.get("history", []), "the turns in `history`"):
             is_pair = isinstance(pair, list | tuple) and len(pair) == 2
@@ -125,6 +151,20 @@ class RowParser:
             cause = f"the row sets {', '.join(lost)}, which the chat template does not take"
             refuse_dropped(self._allowed, lost, cause)
         return {name: value for name, value in variables.items() if name not in unread}
+
+
+def _flag(value: Any) -> Any:
+    """Read a flag or a number, which in CSV is text such as `False`."""
+    return from_json(value.lower()) if isinstance(value, str) else value
+
+
+def _asked_once(asked: list[Any], said: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Divide a completion that repeats its prompt, as `chosen` does in many preference sets."""
+    for start in (0, 1) if said[0].get("role") == SYSTEM else (0,):
+        end = start + len(asked)
+        if end < len(said) and without_nulls(said[start:end]) == without_nulls(asked):
+            return said[:end], said[end:]
+    return asked, said
 
 
 def _is_plain(given: Any) -> bool:
