@@ -1,8 +1,11 @@
 """`tokenmill build` against other ways to turn text into GPT-2 ids: `python -m benchmarks.build`.
 
-By default, 300 MB of JSONL and Parquet against the floor, tiktoken and `transformers`. With
-`--corpus large`, over 1 GB in three formats against every peer; the slowest then take twenty
-minutes a run. Each peer is a script in benchmarks/peers.
+By default, 300 MB of JSONL and Parquet against a ten-line script on `tokenizers` 1.0, the floor,
+tiktoken and `transformers`. With `--corpus large`, about 1 GB in three formats against every peer;
+the slowest then take twenty minutes a run. Each peer is a script in benchmarks/peers.
+
+The closest race alone, on both corpora, takes about two minutes:
+`python -m benchmarks.build --corpus corpus large --formats jsonl --peers tokenizers-1 --repeats 5`.
 """
 
 import argparse
@@ -25,7 +28,9 @@ from benchmarks.harness import (
     at_least,
     at_most,
     compare,
+    compile_bytecode,
     peer_python,
+    releases,
     warm,
 )
 
@@ -33,9 +38,27 @@ PEERS = Path(__file__).parent / "peers"
 GPT2, EOS = "openai-community/gpt2", 50256
 FORMATS = {"corpus": ["jsonl", "parquet"], "large": ["jsonl", "jsonl.zst", "parquet"]}
 TARGETS = {
-    "corpus": {"floor": 0.85, "tiktoken": 3.5, "transformers": 20},
-    "large": {"floor": 0.9, "tiktoken": 5, "transformers": 25, "datasets": 20, "datatrove": 15},
+    "corpus": {"tokenizers-1": 1, "floor": 0.85, "tiktoken": 3.5, "transformers": 20},
+    "large": {
+        "tokenizers-1": 1.25,
+        "floor": 0.9,
+        "tiktoken": 5,
+        "transformers": 25,
+        "datasets": 20,
+        "datatrove": 15,
+    },
 }
+# The packages that set each rival's speed. Their releases are printed with its times.
+PACKAGES = {
+    "tokenmill": ["gigatoken", "tokenizers"],
+    "tokenizers-1": ["tokenizers", "pyarrow"],
+    "floor": ["gigatoken"],
+    "tiktoken": ["tiktoken"],
+    "transformers": ["transformers", "tokenizers"],
+    "datasets": ["datasets", "transformers", "tokenizers"],
+    "datatrove": ["datatrove", "tokenizers"],
+}
+SCRIPTS = {"floor": "gigatoken", "tokenizers-1": "tokenizers_1"}
 SLOW = {"tiktoken", "transformers", "datasets", "datatrove"}
 # They class some recent characters otherwise than `tokenizers`, which the other peers run.
 INEXACT = {"floor", "tiktoken"}
@@ -103,11 +126,16 @@ def saved_gpt2() -> Path:
     return Path(hf_hub_download(GPT2, "tokenizer.json")).parent
 
 
+def _python(peer: str) -> str | Path:
+    if peer == "tokenizers-1":  # which `transformers` does not allow beside it
+        return peer_python(peer, ["tokenizers==1.*", "pyarrow", "numpy"])
+    return datatrove_python() if peer == "datatrove" else sys.executable
+
+
 def _peer_command(peer: str, source: Path, work: Path) -> Command:
-    python = datatrove_python() if peer == "datatrove" else sys.executable
-    script = PEERS / f"with_{'gigatoken' if peer == 'floor' else peer}.py"
+    script = PEERS / f"with_{SCRIPTS.get(peer, peer)}.py"
     tokenizer = GPT2 if peer in ("transformers", "datasets") else work / "gpt2.json"
-    return [python, script, source, tokenizer, work / peer]
+    return [_python(peer), script, source, tokenizer, work / peer]
 
 
 def _race(source: Path, targets: dict[str, float | None], repeats: dict[str, int]) -> None:
@@ -119,6 +147,10 @@ def _race(source: Path, targets: dict[str, float | None], repeats: dict[str, int
         (work / "gpt2.json").write_text(json.dumps(config | {"added_tokens": []}))
         commands = {"tokenmill": build_command(source, saved_gpt2(), work / "tokenmill")}
         commands |= {peer: _peer_command(peer, source, work) for peer in targets}
+        for name, command in commands.items():
+            print(f"  {name} uses {releases(command[0], PACKAGES[name])}", flush=True)
+            if name not in SLOW:  # to the others, a second of compiling is nothing
+                compile_bytecode(command)
 
         def before(name: str) -> None:
             remove(work / name)
@@ -139,7 +171,7 @@ def _race(source: Path, targets: dict[str, float | None], repeats: dict[str, int
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--corpus", choices=FORMATS, default="corpus")
+    parser.add_argument("--corpus", nargs="+", choices=FORMATS, default=["corpus"])
     parser.add_argument("--formats", nargs="+", choices=FORMATS["large"])
     parser.add_argument("--peers", nargs="*", choices=TARGETS["large"])
     parser.add_argument("--repeats", type=int, default=3, help="of tokenmill and the fast peers")
@@ -147,18 +179,17 @@ def main() -> None:
     parser.add_argument("--file", type=Path, help="your own JSONL or Parquet, with a `text` field")
     options = parser.parse_args()
 
-    stated = TARGETS[options.corpus]
-    targets = {
-        peer: stated.get(peer) for peer in (stated if options.peers is None else options.peers)
-    }
-    repeats = {
-        name: options.slow_repeats if name in SLOW else options.repeats
-        for name in ("tokenmill", *targets)
-    }
     DATA.mkdir(parents=True, exist_ok=True)
-    names = [f"{options.corpus}.{kind}" for kind in options.formats or FORMATS[options.corpus]]
-    for source in [options.file.resolve()] if options.file else map(ensure, names):
-        _race(source, targets, repeats)
+    for corpus in options.corpus:
+        stated = TARGETS[corpus]
+        peers = stated if options.peers is None else options.peers
+        repeats = {
+            name: options.slow_repeats if name in SLOW else options.repeats
+            for name in ("tokenmill", *peers)
+        }
+        names = [f"{corpus}.{kind}" for kind in options.formats or FORMATS[corpus]]
+        for source in [options.file.resolve()] if options.file else map(ensure, names):
+            _race(source, {peer: stated.get(peer) for peer in peers}, repeats)
 
 
 if __name__ == "__main__":

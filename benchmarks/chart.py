@@ -9,6 +9,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 TITLE = "Text to GPT-2 tokens on two cores, MB/s"
+FIRST_PEER = "tokenizers 1."  # a row whose name holds this is drawn straight after tokenmill's
 WIDTH, LABELS, LONGEST, TOP, ROW = 640, 230, 350, 44, 28
 
 
@@ -28,7 +29,10 @@ def draw(page: str) -> str:
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
         f'<text x="16" y="26" font-weight="bold">{TITLE}</text>',
     ]
-    for place, name in enumerate(sorted(found, key=found.__getitem__, reverse=True)):
+    names = sorted(
+        found, key=lambda n: (not n.startswith("tokenmill"), FIRST_PEER not in n, -found[n])
+    )
+    for place, name in enumerate(names):
         top, length = TOP + ROW * place, round(LONGEST * found[name] / max(found.values()))
         colour = "#0969da" if name.startswith("tokenmill") else "#afb8c1"
         parts += [

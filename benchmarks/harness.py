@@ -18,6 +18,7 @@ Command = Sequence[str | Path]
 @dataclass
 class Runs:
     seconds: list[float] = field(default_factory=list)
+    cpu_seconds: list[float] = field(default_factory=list)  # user and system, on all cores
     peak_mb: float = 0  # of the largest single process
     stdout: list[str] = field(default_factory=list)
 
@@ -27,7 +28,10 @@ class Runs:
 
     def __str__(self) -> str:
         spread = f"{min(self.seconds):.2f} to {max(self.seconds):.2f}"
-        return f"{self.median:8.2f} s ({spread}, n={len(self.seconds)}), {self.peak_mb:.0f} MB"
+        text = f"{self.median:8.2f} s ({spread}, n={len(self.seconds)}), {self.peak_mb:.0f} MB"
+        if self.cpu_seconds:
+            text += f", {statistics.median(self.cpu_seconds):.2f} s of CPU"
+        return text
 
 
 # A child's peak memory is never less than its parent's, so the parent is this small process.
@@ -36,7 +40,7 @@ import os, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
 with open(sys.argv[1], "w") as file:
-    print(time.perf_counter() - began, usage.ru_maxrss, file=file)
+    print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=file)
 sys.exit(bool(status))
 """
 
@@ -48,8 +52,9 @@ def run(command: Command, into: Runs | None = None) -> Runs:
         done = subprocess.run(launch, capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{command} failed:\n{done.stderr}")
-        seconds, peak = map(float, measured.read().split())
+        seconds, cpu_seconds, peak = map(float, measured.read().split())
     runs.seconds.append(seconds)
+    runs.cpu_seconds.append(cpu_seconds)
     runs.stdout.append(done.stdout)
     runs.peak_mb = max(runs.peak_mb, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
     return runs
@@ -85,6 +90,21 @@ def peer_python(name: str, packages: Sequence[str], python: str = sys.executable
         subprocess.run([own, "-m", "pip", "install", "-q", *packages], check=True)
         ready.write_text(" ".join(packages))
     return own
+
+
+def releases(python: str | Path, packages: Sequence[str]) -> str:
+    """Name the installed release of each package in the environment of `python`."""
+    code = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
+    found = subprocess.check_output([python, "-c", code, *packages], text=True).split()
+    return ", ".join(map(" ".join, zip(packages, found, strict=True)))
+
+
+def compile_bytecode(command: Command) -> None:
+    """Run a Python command once, untimed, and let it save the bytecode of all that it imports."""
+    allowed = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    done = subprocess.run(command, env=allowed, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr}")
 
 
 def run_parts(*parts: Callable[[Path], None]) -> None:
