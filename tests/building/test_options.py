@@ -8,7 +8,7 @@ import tokenmill
 from tests.support import builds
 from tests.support.builds import stored
 from tests.support.kills import published
-from tokenmill import UsageError
+from tokenmill import DataError, UsageError
 from tokenmill.building import shards
 
 SCRIPT = """
@@ -142,3 +142,22 @@ def test_a_build_with_eos_is_not_continued_without(build):
     assert manifest(build())["version"] == 1
     with pytest.raises(UsageError, match="EOS id was 0"):
         build(no_eos=True)
+
+
+def test_on_error_fail_overrides_a_recipe_that_skips(tmp_path, tok):
+    (tmp_path / "a.jsonl").write_text('{"text": "Whole."}\n{"text": \n{"text": "Also."}\n')
+    recipe = tmp_path / "r.toml"
+    recipe.write_text('[sources.a]\nfiles = "a.jsonl"\non_error = "skip"\n')
+    assert tokenmill.build(recipe, tmp_path / "out", tok, val_ratio=0).documents["train"]["a"] == 2
+    with pytest.raises(DataError, match="line 2"):
+        tokenmill.build(recipe, tmp_path / "strict", tok, on_error="fail")
+    with pytest.raises(DataError, match="line 2"):
+        tokenmill.train_tokenizer(recipe, tmp_path / "bpe", vocab_size=300, on_error="fail")
+
+
+def test_a_val_ratio_that_ids_cannot_follow_is_named(tmp_path, caplog):
+    (tmp_path / "a.jsonl").write_text('{"input_ids": [1, 2, 3]}\n')
+    tokenmill.build(tmp_path / "a.jsonl", tmp_path / "usual")
+    assert "--val-ratio has no effect" not in caplog.text
+    tokenmill.build(tmp_path / "a.jsonl", tmp_path / "asked", val_ratio=0.5)
+    assert "--val-ratio has no effect" in caplog.text

@@ -56,7 +56,7 @@ def build(
     separator: str | None = None,
     encoding: str | None = None,
     quoting: str | None = None,
-    on_error: str = "fail",
+    on_error: str | None = None,
     eos: str | None = None,
     bos: bool | None = None,
     no_bos: bool = False,
@@ -206,6 +206,8 @@ def _command(ready: Build) -> list[str]:
         "no_bos": _omits_bos(ready) or None,
     }
     usual = asdict(ReadOptions()) | BuildSpec(seed=spec.seed).sharding()
+    if spec.recipe:  # which may have a rule of its own, so even "fail" is spelled out
+        flags["on_error"], usual["on_error"] = spec.on_error, None
     for name, value in flags.items():
         if value != usual.get(name):
             words += [flag(name)] if value is True else [flag(name), str(value)]

@@ -69,7 +69,7 @@ def train_tokenizer(
     separator: str | None = None,
     encoding: str | None = None,
     quoting: str | None = None,
-    on_error: str = "fail",
+    on_error: str | None = None,
     overwrite: bool = False,
     subset: str | None = None,
     partial: bool = False,
@@ -84,10 +84,11 @@ def train_tokenizer(
     options = TrainOptions(parse_count(vocab_size, "--vocab-size"), pattern, specials)
     size = parse_count(sample_bytes, "--sample-bytes")
     val_ratio = check_val_ratio(val_ratio)
-    reading = ReadOptions(text_field, separator, encoding, on_error, quoting=quoting)
+    reading = ReadOptions(text_field, separator, encoding, quoting=quoting)
     folder = _out_folder(out, overwrite)
     config = BuildSpec(config=config, subset=subset).subset_or_config()
-    mix = _recipe(inputs, source, recipe, config).with_options(weight or None, reading)
+    mix = _recipe(inputs, source, recipe, config)
+    mix = mix.with_options(weight or None, reading, on_error=on_error)
     groups = recipes.resolve(
         mix,
         data_dir=data_dir,

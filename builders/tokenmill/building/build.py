@@ -11,12 +11,12 @@ from tokenmill.building.copies import HeldOut
 from tokenmill.building.delimiters import refuse_undelimited
 from tokenmill.building.feed import Caps, Feed, Shares, plan_feeds
 from tokenmill.building.provenance import Provenance
-from tokenmill.building.spec import BuildSpec
+from tokenmill.building.spec import VAL_RATIO, BuildSpec
 from tokenmill.building.task import Task
 from tokenmill.errors import TokenmillError, UsageError
 from tokenmill.formats.protocol import TokenInfo
 from tokenmill.report import flag, log
-from tokenmill.splits import TRAIN
+from tokenmill.splits import TRAIN, VALIDATION
 from tokenmill.storage.hub_address import REPO_ID
 from tokenmill.tokenizer import TokenizerSpec, choose_dtype, load_tokenizer, tokenizer_files
 from tokenmill.tokenizer.fast import import_soon
@@ -108,6 +108,7 @@ def make_build(
     verbatim = not any(feed.is_text for feed in feeds)
     feeds = plan_feeds(feeds, weights, spec)
     _refuse_unused(spec, feeds)
+    _warn_if_nothing_is_held_out(spec, feeds)
     if not verbatim:
         import_soon()
     tokenizer = _load_tokenizer(spec, own_tokenizer, verbatim)
@@ -185,6 +186,15 @@ def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
     for name in [*unused, "no_eos" if has_chat else "allow_special"]:
         if getattr(spec, name):
             raise UsageError(f"{flag(name)} applies to text. {why}.")
+
+
+def _warn_if_nothing_is_held_out(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
+    is_asked = spec.val_ratio not in (0, VAL_RATIO)
+    if is_asked and not any(feed.val_ratio or feed.split == VALIDATION for feed in feeds):
+        log.warning(
+            "--val-ratio has no effect on token data, which keeps its own splits. For a "
+            "validation split, add a file that is named as one."
+        )
 
 
 def _with_chat(build: Build, named: Any) -> Build:

@@ -150,7 +150,9 @@ def _resolve(
     spec: BuildSpec, recipe: Recipe, out: str, revisions: Mapping[str, str]
 ) -> list[Group]:
     return recipes.resolve(
-        recipe.with_options(weights=spec.weight or None, options=spec.reading, keep=spec.keep),
+        recipe.with_options(
+            spec.weight or None, spec.reading, keep=spec.keep, on_error=spec.on_error
+        ),
         data_dir=spec.data_dir,
         file_splits=spec.file_splits,
         exclude=[out],

@@ -45,6 +45,7 @@ class BuildSpec:
     keep: Keep = ()
     known_types: KnownTypes = field(default_factory=KnownTypes)  # no keyword: see `widening`
     reading: ReadOptions = field(default_factory=ReadOptions)
+    on_error: str | None = None  # as it was given, since even "fail" overrides a recipe's rule
 
     # How much of it, and for which split.
     tokens: int | None = None
@@ -82,6 +83,8 @@ class BuildSpec:
                 raise UsageError(f"`{name}` is a dict by name, not a {type(given[name]).__name__}.")
         names = ["completion", *(each.name for each in fields(ReadOptions))]
         reading = {name: given.pop(name) for name in names if name in given}
+        given["on_error"] = reading.get("on_error")
+        reading = {name: value for name, value in reading.items() if value is not None}
         values = {name: value for name, value in given.items() if value is not None}
         values.setdefault("reading", ReadOptions.from_flags(**reading))
         for name in values.keys() & {"tokens", "val_tokens", "shard_tokens", "workers"}:

@@ -72,14 +72,20 @@ class Recipe:
         options: ReadOptions | None = None,
         only: Sequence[str] | None = None,
         keep: Keep = (),
+        on_error: str | None = None,
     ) -> "Recipe":
-        """Apply `--weight`, `--keep` and the reading flags that are given. `only` picks sources."""
+        """Apply `--weight`, `--keep` and the reading flags that are given. `only` picks sources.
+
+        `on_error` comes apart from `options`, which cannot tell a given "fail" from its default.
+        """
         check_sources([*(weights or ()), *(only or ())], [source.name for source in self.sources])
         flags = {
             name: value
             for name, value in dataclasses.asdict(options or _NO_OPTIONS).items()
             if value != getattr(_NO_OPTIONS, name)
         }
+        if on_error is not None:
+            flags["on_error"] = on_error
         if "messages" in flags:  # the flags then say whether that field has a prompt
             flags.setdefault("prompt", None)
         sources = tuple(
