@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.support.hub_repos import Sparse
 from tokenmill import StorageError, storage
 from tokenmill.storage.remote.file import READ_AHEAD
 
@@ -11,17 +12,9 @@ MB = 1 << 20
 DATA = random.Random(0).randbytes(MB + 13) * 96
 
 
-@pytest.fixture(scope="module")
-def path(tmp_path_factory):
-    path = tmp_path_factory.mktemp("reader") / "a.bin"
-    path.write_bytes(DATA)
-    yield path
-    path.unlink()
-
-
 @pytest.fixture
-def file(hub, path):
-    hub.add("org/d", {"a.bin": path})
+def file(hub):
+    hub.add("org/d", {"a.bin": Sparse(len(DATA), lambda start, stop: DATA[start:stop])})
     return storage.list_files("hf://datasets/org/d")[0]
 
 
@@ -85,8 +78,11 @@ def test_the_download_goes_on_while_the_consumer_works(hub, file):
     with storage.open_read(file) as stream:
         for start in range(0, 4 * MB, MB):
             check(stream, start, MB)
+        # Segments arrive in any order, so a total of bytes sent does not show that these have.
+        ahead = [segment.download for segment in stream._held if segment.start < 8 * MB]
         deadline = time.monotonic() + 20
-        while hub.bytes_sent() < 8 * MB and time.monotonic() < deadline:
+        while not all(download.done() for download in ahead):
+            assert time.monotonic() < deadline
             time.sleep(0.01)
         hub.fail(400, times=100)
         check(stream, 4 * MB, 4 * MB)
