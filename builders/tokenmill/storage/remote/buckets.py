@@ -9,7 +9,6 @@ import functools
 import io
 import logging
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -22,6 +21,7 @@ import fsspec
 
 from tokenmill.errors import NotFoundError, StorageError, TokenmillError, UsageError
 from tokenmill.storage.locations import File, join, scheme, shown
+from tokenmill.storage.remote.client_errors import Trouble, troubles
 from tokenmill.storage.remote.failures import (
     ABSENT_OR_PRIVATE,
     Answer,
@@ -45,10 +45,6 @@ _SETTINGS = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_", "TOKENMILL_RETRY_")
 _VERSION_FIELDS = ("ETag", "etag", "generation", "LastModified", "mtime", "updated", "created")
 _PART = 32 << 20
 _MOST_PARTS = 9000
-
-_NO_CREDENTIALS = re.compile(
-    "PermissionError|Credential|ProfileNotFound|RefreshError|SSO|TokenRetrieval"
-)
 
 _opening: dict[int, threading.Lock] = {}  # by process, as a fork can copy a held lock
 
@@ -89,10 +85,9 @@ def _explained(error: Exception, url: str, verb: str, unrelated: BaseException |
     if failure and not isinstance(failure, RefusedError):
         return failure
     answer, text = Answer.of_error(error), scrubbed(error) or type(error).__name__
-    kinds = " ".join(kind.__name__ for e in (error, error.__cause__) for kind in type(e).__mro__)
     # gcsfs reports a 403 as a bare `OSError`.
     is_refused = (answer and answer.status in (401, 403)) or text.startswith("Forbidden")
-    if is_refused or _NO_CREDENTIALS.search(kinds):
+    if is_refused or Trouble.NO_CREDENTIALS in troubles(error, error.__cause__):
         way_out = _LOG_IN.get(_EXTRAS.get(scheme(url), ""), "Check your credentials.")
         text = f"access is denied ({text}). {way_out.removesuffix('.')}"
     return RefusedError(f"Cannot {verb} {shown(url)}: {text}.", answer)

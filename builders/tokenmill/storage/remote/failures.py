@@ -1,9 +1,8 @@
 """Sort every failed request into passing or lasting, and say what a lasting one means.
 
-Three kinds of client speak for us: `requests` for checked ranges, `huggingface_hub` for listings,
-tokenizers and pushes, and fsspec's drivers for buckets. Their exceptions share no base, and to
-import them all would need every driver, so they are known by the names of their classes. Their
-messages quote URLs with signatures, so none is chained, and what is quoted is scrubbed first.
+Requests go through `requests` (ranges and listings), `huggingface_hub` (tokenizers and pushes) and
+fsspec's drivers (buckets). `client_errors.py` knows their exception types. Their messages quote
+URLs with signatures, so their exceptions are never chained to ours, and what we quote is scrubbed.
 """
 
 import contextlib
@@ -20,20 +19,13 @@ from tokenmill.errors import NotFoundError, StorageError, TokenmillError
 from tokenmill.report import printable
 from tokenmill.storage.hub_address import HubAddress, endpoint
 from tokenmill.storage.locations import is_hub, scheme, shown
+from tokenmill.storage.remote.client_errors import Trouble, troubles
 from tokenmill.storage.remote.retry import Transient
 
 LOG_IN = "run `hf auth login`, or set HF_TOKEN"
 ABSENT_OR_PRIVATE = "answers 403 for files that are absent or private. Such files count as absent"
 
 _PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
-_UNREACHABLE = re.compile(
-    "ConnectError|ConnectTimeout|EndpointConnection|ClientConnector|ConnectionRefused|ProxyError"
-)
-_INVALID = re.compile("InvalidURL|InvalidSchema|MissingSchema|LocationParse|UnsupportedProtocol")
-_BROKEN = re.compile(
-    "Connection|Payload|Incomplete|Streaming|Disconnected|HTTPClient|ProtocolError|TransportError"
-    "|SSL[A-Za-z]*Error|Decod(e|ing)Error|ChunkedEncoding|InvalidHeader"
-)
 
 
 @dataclass(frozen=True)
@@ -158,7 +150,7 @@ def classify(
     while cause is not None and cause is not unrelated:
         causes.append(cause)
         cause = cause.__cause__ or cause.__context__
-    kinds = " ".join(kind.__name__ for cause in causes for kind in type(cause).__mro__)
+    found = troubles(*causes)
 
     for cause in causes:
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -168,24 +160,24 @@ def classify(
                 f"Cannot trust the server of {shown(url)}: {reason}. "
                 f"If it uses your organisation's certificates, set {variable}."
             )
-    if "TooManyRedirects" in kinds:
+    if Trouble.REDIRECT_LOOP in found:
         return StorageError(f"{shown(url)} redirects in a circle. Check the address.")
     if answer := Answer.of_error(error):
         return refusal(answer, url, verb)
-    if _INVALID.search(kinds):
+    if Trouble.INVALID_URL in found:
         return StorageError(f"{shown(url)} is, or redirects to, an invalid URL.")
-    if "JSONDecodeError" in kinds:  # as from a portal that wants a login
+    if Trouble.NOT_JSON in found:  # as from a portal that wants a login
         return Transient("the reply is not what was asked for", unreachable=True)
 
     said = (c.strerror for c in reversed(causes) if isinstance(c, OSError) and c.strerror)
     reason = scrubbed(next(said, "") or type(error).__name__)
-    if _UNREACHABLE.search(kinds):
+    if Trouble.UNREACHABLE in found:
         return Transient(f"no connection ({reason})", unreachable=True)
-    if "Timeout" in kinds:
+    if Trouble.STALLED in found:
         return Transient(f"the connection stalled ({reason})")
-    if any(isinstance(cause, ssl.SSLError) for cause in causes):
+    if Trouble.INSECURE in found:
         return Transient(f"no secure connection ({reason})", unreachable=True)
-    return Transient(f"the connection dropped ({reason})") if _BROKEN.search(kinds) else None
+    return Transient(f"the connection dropped ({reason})") if Trouble.DROPPED in found else None
 
 
 @contextlib.contextmanager
