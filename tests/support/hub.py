@@ -7,7 +7,8 @@ The `hub` fixture starts one, and points this process and its children at it.
     hub.fail(503, "part-0", times=2)            # see `Fault`
     hub.requests; hub.bytes_sent("part-0"); hub.files("org/name"); hub.repos["org/name"].commits
 
-As on the real Hub, big files redirect to a signed URL on another origin.
+As on the real Hub, big files redirect to a signed URL on another origin, and callers are held to
+the published rate limits (see `Limits`).
 """
 
 import contextlib
@@ -77,9 +78,14 @@ class Limits:
     commit_files: int = 100
     folder_entries: int = 10_000
     file_bytes: int = 500 * 10**9
-    # Requests of a kind that are allowed in so many seconds. The Hub gives anonymous callers
-    # "api": (500, 300) and "resolve": (3000, 300).
-    rates: dict = field(default_factory=lambda: {"commit": (128, 3600)})
+    # How many requests of a kind are allowed in so many seconds, as the Hub publishes them for a
+    # free account. A caller with no token has a separate, smaller allowance.
+    rates: dict = field(
+        default_factory=lambda: {"api": (1000, 300), "resolve": (5000, 300), "commit": (128, 3600)}
+    )
+    anonymous_rates: dict = field(
+        default_factory=lambda: {"api": (500, 300), "resolve": (3000, 300)}
+    )
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -187,6 +193,7 @@ class Hub:
         self.limits = Limits()
         self.repos, self.site, self.objects = {}, {}, {}
         self.requests, self.faults = [], []
+        self._allowed = {}  # when requests were let through, by kind and token
         self._lock, self._closed = threading.RLock(), threading.Event()
         self._random = random.Random(0)
         self._servers = _Server(self, tls), _Server(self, tls)
@@ -307,13 +314,15 @@ class Hub:
 
     def _over_rate(self, request):
         """Seconds until this kind of request is allowed again, or 0."""
-        if request.kind not in self.limits.rates:
+        rates = self.limits.rates if request.token else self.limits.anonymous_rates
+        if request.kind not in rates:
             return 0
-        count, window = self.limits.rates[request.kind]
-        times = [r.time for r in self.requests if r.kind == request.kind and r.status != 429][:-1]
-        return (
-            max(0, math.ceil(times[-count] + window - request.time)) if len(times) >= count else 0
-        )
+        count, window = rates[request.kind]
+        times = self._allowed.setdefault((request.kind, request.token), [])
+        if len(times) >= count and (wait := times[-count] + window - request.time) > 0:
+            return math.ceil(wait)
+        times.append(request.time)
+        return 0
 
     def _reply(self, request):
         with self._lock:

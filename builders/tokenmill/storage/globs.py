@@ -39,6 +39,8 @@ class Glob:
         self.goes_deeper = bool(self._unfinished)  # a folder here may hold one
         firsts = {patterns[0] for patterns in self._unfinished}
         self.is_recursive = "**" in firsts
+        # A name can match only if it starts with one of these, which is quicker to test.
+        self.prefixes = tuple(WILDCARD.split(first)[0] for first in firsts)
         # The only names that can match, if they are known without listing the folder.
         self.names = None if any(map(WILDCARD.search, firsts)) else sorted(firsts)
 

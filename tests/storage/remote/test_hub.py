@@ -3,11 +3,13 @@ import math
 import random
 from unittest import mock
 
+import huggingface_hub
 import pytest
 
 from tests.support.hub import Hub
 from tests.support.hub_repos import Content, Reply, Sparse, refusal
 from tokenmill import NotFoundError, StorageError, TokenmillError, storage
+from tokenmill.storage.remote import hub_client
 
 REPO = "hf://datasets/org/d"
 DATA = random.Random(0).randbytes(3 << 20)
@@ -61,6 +63,7 @@ def test_a_listing_survives_faults_and_never_ends_short(hub):
     hub.chaos(0.4)
     assert len(storage.list_files(REPO)) == 40
     hub.faults.clear()
+    hub.add("org/d", {f"{i}.txt": b"y" for i in range(40)})
     hub.fail(404, "/tree/", skip=3)
     with pytest.raises(StorageError, match="broke off"):
         storage.list_files(REPO)
@@ -68,10 +71,11 @@ def test_a_listing_survives_faults_and_never_ends_short(hub):
 
 def test_a_mutated_listing_gives_files_or_our_error(hub, monkeypatch):
     monkeypatch.setenv("TOKENMILL_RETRY_SECONDS", "0")
-    root = f"{REPO}@{hub.add('org/d', {'a.bin': b'a', 'b/c.txt': b'c'})}"
+    hub.add("org/d", {"a.bin": b"a", "b/c.txt": b"c"})
     commit, rng, refused = hub.repos["org/d"].at(), random.Random(0), 0
     page = json.dumps([commit.entry(path) for path in ("a.bin", "b", "b/c.txt")]).encode()
-    for _ in range(100):
+    for number in range(100):
+        root = f"{REPO}@{number:040}"  # a commit is listed only once
         at = rng.randrange(len(page))
         reply = Reply(Content(page[:at] + rng.choice([b"", b"\xff", b"1", b"["]) + page[at + 1 :]))
         with mock.patch.object(hub, "_route", lambda request, reply=reply: lambda: reply):
@@ -169,3 +173,10 @@ def test_the_far_end_of_600_gb_costs_what_is_read(hub):
     (file,) = storage.list_files(REPO)
     assert storage.open_blob(file.url, file.size).read(size - 6, 6) == b"\0\0last"
     assert hub.bytes_sent() <= 1 << 20
+
+
+def test_the_librarys_session_is_left_as_it_was_found(hub):
+    hub.add("org/d", {"a.txt": "a"})
+    hub.fail(503)
+    assert hub_client.call(REPO, lambda: hub_client.api().dataset_info("org/d")).id == "org/d"
+    assert "send" not in vars(huggingface_hub.get_session())

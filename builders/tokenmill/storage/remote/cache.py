@@ -57,13 +57,13 @@ def _cost(size: int) -> int:
     return -(-size // 4096) * 4096 + 128
 
 
-def turns(cancel: threading.Event | None) -> Iterator[bool]:
+def turns(cancel: threading.Event | None, longest_wait: float = 0) -> Iterator[bool]:
     """Paces a wait for another's download. Yields whether that has taken too long.
 
     Each pause is a share of the wait so far. So little time is lost, and hundreds of waiting
     threads do not take the processor from the one that they wait for.
     """
-    began, seconds = time.monotonic(), 2 * stall_seconds()
+    began, seconds = time.monotonic(), max(2 * stall_seconds(), longest_wait)
     while not (cancel and cancel.is_set()):
         yield (waited := time.monotonic() - began) > seconds
         time.sleep(min(0.002 + waited / 4, _LONGEST_PAUSE))
@@ -71,8 +71,8 @@ def turns(cancel: threading.Event | None) -> Iterator[bool]:
 
 
 class BlockCache:
-    def __init__(self, options: Cache) -> None:
-        self.folder, self.limit = os.path.join(options.folder(), "blocks"), options.capacity
+    def __init__(self, options: Cache, name: str = "blocks") -> None:
+        self.folder, self.limit = os.path.join(options.folder(), name), options.capacity
         self._prefix = self.folder + os.sep
 
     def read(self, key: str, start: int, stop: int) -> bytes | None:
@@ -102,14 +102,18 @@ class BlockCache:
         return length and self.read(key, _LENGTH, _LENGTH + int.from_bytes(length, "little"))
 
     def shared(
-        self, key: str, fetch: Callable[[], bytes], cancel: threading.Event | None = None
+        self,
+        key: str,
+        fetch: Callable[[], bytes],
+        cancel: threading.Event | None = None,
+        longest_wait: float = 0,
     ) -> bytes:
         """What `fetch` returns, fetched once between the processes that ask for this key.
 
         The caller needs the bytes only once, so it also gets them if they cannot be kept.
         """
         with contextlib.ExitStack() as held:
-            for overdue in turns(cancel):
+            for overdue in turns(cancel, longest_wait):
                 if (data := self._read_whole(key)) is not None:
                     return data
                 try:

@@ -13,7 +13,7 @@ _CHUNK = 1 << 20
 _LONGEST_SKIP = 256 << 20  # without ranges, every read starts from byte 0 again
 
 
-class _Download:
+class _RangeFetch:
     def __init__(self, expected: Expected, start: int, stop: int | None) -> None:
         self.expected, self.position, self.stop = expected, start, stop
         self.body: Body | None = None
@@ -82,7 +82,7 @@ def chunks(
     expected: Expected, start: int, stop: int | None, cancel: threading.Event | None = None
 ) -> Generator[bytes, None, None]:
     """The range, clipped at the end of the file."""
-    return _Download(expected, start, stop).chunks(cancel)
+    return _RangeFetch(expected, start, stop).chunks(cancel)
 
 
 def fetch(
@@ -96,5 +96,5 @@ def fetch(
 
 def fetch_and_describe(url: str, start: int, stop: int | None) -> tuple[bytes, Expected]:
     """The range, and the size and version that came with it."""
-    download = _Download(Expected(url), start, stop)
+    download = _RangeFetch(Expected(url), start, stop)
     return b"".join(download.chunks(None)), download.expected

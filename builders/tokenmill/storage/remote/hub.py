@@ -1,8 +1,8 @@
 """Files on the Hugging Face Hub, always at a fixed commit.
 
 The Hub limits API calls and file look-ups, but not requests to the signed link that a look-up
-returns. So pinning costs one API call, a listing one for each 1,000 entries, and a big file one
-look-up, however many ranges are read from it.
+returns. So pinning costs one API call, and a big file one look-up, however many ranges are read
+from it. `hub_listing.py` lists folders.
 """
 
 import contextlib
@@ -10,21 +10,21 @@ import functools
 import json
 import os
 import threading
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
 
-from tokenmill.errors import NotFoundError, StorageError
+from tokenmill.errors import NotFoundError
 from tokenmill.storage import hub_login
 from tokenmill.storage.hub_address import COMMIT, HubAddress, endpoint
-from tokenmill.storage.locations import File, shown
-from tokenmill.storage.remote import transport
-from tokenmill.storage.remote.failures import classifying
+from tokenmill.storage.locations import File
+from tokenmill.storage.remote import hub_listing, transport
 from tokenmill.storage.remote.retry import Transient, retrying
 from tokenmill.storage.remote.server import Body, Expected
 
 _WORTH_A_LINK = 1 << 20  # a larger file is read in several ranges
+
+entries = hub_listing.entries
 
 
 def _revision(place: HubAddress) -> str:
@@ -63,44 +63,6 @@ def pin(url: str) -> str:
     if place.is_pinned:
         return place.url
     return place.at(retrying(url, lambda: _commit_of(place, url))).url
-
-
-def entries(url: str, recursive: bool) -> dict[str, File | None]:
-    from tokenmill.storage.remote import hub_client
-
-    place = HubAddress.of(url)
-    prefix = place.path and place.path + "/"
-    api = hub_client.api(hub_login.token_for(place) or False)
-    broke_off = f"The Hub's listing of {shown(url)} broke off. Run the command again."
-
-    def attempt() -> dict[str, File | None]:
-        found: dict[str, File | None] = {}
-        tree: Iterable[Any] = api.list_repo_tree(
-            place.repo,
-            place.path or None,
-            recursive=recursive,
-            revision=place.revision,
-            repo_type=place.repo_type,
-        )
-        try:
-            with classifying(url):
-                for entry in tree:
-                    if not entry.path.startswith(prefix):
-                        continue  # the folder is a file
-                    if (name := entry.path.removeprefix(prefix)) in found:  # its pages go round
-                        raise StorageError(broke_off)
-                    found[name] = None
-                    if hasattr(entry, "blob_id"):
-                        version = entry.lfs.sha256 if entry.lfs else entry.blob_id
-                        found[name] = File(f"{url}/{name}", name, int(entry.size), str(version))
-        except NotFoundError:
-            if found:
-                raise StorageError(broke_off) from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise Transient("the reply is not the Hub's", unreachable=True) from None
-        return found
-
-    return hub_client.call(url, attempt)
 
 
 @dataclass

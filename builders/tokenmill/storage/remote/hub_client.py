@@ -1,9 +1,10 @@
-"""Calls to `huggingface_hub`, with our patience, certificates and messages.
+"""Call `huggingface_hub`, for tokenizers and pushes, with our retries, certificates and messages.
 
-The library sends through one session: from `requests` up to release 0.36, and from httpx since.
-Both have a `send`, which is wrapped here. Inside `call`, and only there, a request that reads is
-tried again by our rules, so a long listing goes on from the page that failed, and a link to the
-next page stays on the server that was asked. A mirror passes on links to the Hub itself.
+The library takes no argument for a timeout or for its own retries, which can sleep for minutes. It
+sends through one shared session: from `requests` up to release 0.36, and from httpx since. While a
+`call` runs, that session's `send` is wrapped, so that our requests get a timeout and those that
+read are tried again by our rules. Other callers' requests pass through unchanged, and the session
+is restored when our last call ends.
 """
 
 import contextlib
@@ -38,7 +39,7 @@ _current: contextvars.ContextVar[tuple[str, str] | None] = contextvars.ContextVa
 
 
 def api(token: str | bool | None = None) -> "huggingface_hub.HfApi":
-    """A client of the endpoint that the environment names now, rather than at its import."""
+    """Make a client for the endpoint that HF_ENDPOINT names now, and not at import time."""
     return huggingface_hub.HfApi(endpoint=endpoint(), token=token)
 
 
@@ -48,7 +49,7 @@ def call(url: str, attempt: Callable[[], T], verb: str = "read") -> T:
         raise OfflineError(f"Cannot {verb} {shown(url)} while HF_HUB_OFFLINE is set. Unset it.")
 
     def once() -> T:
-        _wrap(huggingface_hub.get_session())
+        _settings.wrap(huggingface_hub.get_session())  # the library may have made a new one
         with classifying(url, verb):
             return attempt()
 
@@ -60,10 +61,8 @@ def call(url: str, attempt: Callable[[], T], verb: str = "read") -> T:
         _current.reset(outer)
 
 
-def _wrap(session: Any) -> None:
-    if "send" in vars(session):
-        return
-    plain = session.send
+def _with_our_rules(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a session's `send`."""
 
     def send(request: Any, **options: Any) -> Any:
         if (current := _current.get()) is None:
@@ -81,6 +80,7 @@ def _wrap(session: Any) -> None:
             if (answer := Answer.of_response(response)).may_pass:
                 response.close()
                 raise refusal(answer, url, verb)
+            # A mirror passes on links to the Hub itself, so only the link's query is used.
             if following := response.links.get("next", {}).get("url"):
                 here = urlsplit(str(response.url))._replace(query=urlsplit(following).query)
                 response.headers["Link"] = f'<{here.geturl()}>; rel="next"'
@@ -88,7 +88,7 @@ def _wrap(session: Any) -> None:
 
         return retrying(url, attempt, verb) if only_reads else plain(request, **options)
 
-    session.send = send
+    return send
 
 
 def _limit_silence(request: Any, options: dict[str, Any], seconds: float) -> None:
@@ -99,11 +99,11 @@ def _limit_silence(request: Any, options: dict[str, Any], seconds: float) -> Non
 
 
 class _Settings:
-    """What the library keeps for the whole process. It is put back when our last call ends."""
+    """Changes the library's process-wide settings, and restores them when our last call ends."""
 
     def __init__(self) -> None:
         self._lock, self._calls, self._undo = threading.Lock(), 0, contextlib.ExitStack()
-        self._variables: dict[str, str] = {}  # that the library's session was made with
+        self._variables: dict[str, str] = {}  # the certificate settings of its session
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -120,6 +120,13 @@ class _Settings:
                 self._calls -= 1
                 if not self._calls:
                     self._undo.close()
+
+    def wrap(self, session: Any) -> None:
+        """Apply our rules to `session` until our last call ends."""
+        with self._lock:
+            if "send" not in vars(session):
+                session.send = _with_our_rules(session.send)
+                self._undo.callback(delattr, session, "send")
 
     def _apply(self, undo: contextlib.ExitStack) -> None:
         variables = certificates.variables()

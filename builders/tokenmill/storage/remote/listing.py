@@ -4,7 +4,7 @@ Where a wildcard matches many folders, one recursive listing replaces a request 
 """
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
 from tokenmill.storage.globs import WILDCARD, Glob
@@ -22,7 +22,7 @@ def _files(folder: str) -> Iterator[tuple[str, File]]:
 
 
 def _walk(
-    folder: str, glob: Glob, entries: dict[str, File | None] | None = None
+    folder: str, glob: Glob, entries: Mapping[str, File | None] | None = None
 ) -> Iterator[tuple[str, File]]:
     if not glob.is_recursive:
         if glob.names and not any(map(glob.finds, glob.names)):  # folders that need no listing
@@ -32,7 +32,9 @@ def _walk(
         folders = [name for name, file in entries.items() if not file]
         chosen = [name for name in folders if glob.below(name).goes_deeper]
         if len(chosen) < min(_MANY, max(_SEVERAL, len(folders) / 2)):
-            yield from ((name, file) for name, file in entries.items() if file and glob.finds(name))
+            for name, file in entries.items():
+                if file and name.startswith(glob.prefixes) and glob.finds(name):
+                    yield name, file
             for name in chosen:
                 below = _walk(join(folder, name), glob.below(name))
                 yield from ((f"{name}/{inner}", file) for inner, file in below)

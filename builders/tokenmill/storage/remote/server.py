@@ -1,7 +1,7 @@
 """What a kind of server must offer, and which kind a URL names."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Protocol, cast
@@ -45,7 +45,7 @@ class Server(Protocol):
 
     def stat(self, url: str) -> File | None: ...
 
-    def entries(self, url: str, recursive: bool) -> dict[str, File | None]:
+    def entries(self, url: str, recursive: bool) -> Mapping[str, File | None]:
         """What a folder holds, by relative name; None marks a folder. Empty if there is none."""
 
     def get(self, expected: Expected, start: int, stop: int | None) -> Body:

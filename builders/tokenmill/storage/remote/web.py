@@ -81,7 +81,7 @@ def stat(url: str) -> File | None:
     return retrying(url, attempt)
 
 
-class _Index(HTMLParser):
+class _IndexPage(HTMLParser):
     """Collects the links that lead one level down. A folder's name keeps its slash."""
 
     def __init__(self, folder: str) -> None:
@@ -107,7 +107,7 @@ def _index(url: str, listed: bool) -> list[str]:
         if listed and response.status_code == 403:
             log.warning("The server refuses to list %s, so its files are left out.", shown(url))
         return []
-    index = _Index(unquote(urlsplit(response.url).path))
+    index = _IndexPage(unquote(urlsplit(response.url).path))
     try:
         index.feed(transport.content(response, url).decode(errors="replace"))
     except AssertionError:  # how the parser refuses a malformed declaration
