@@ -105,12 +105,18 @@ def confirm_unchanged(build: Build, everything: bool) -> list[Task]:
     return doubtful
 
 
-def _confirm_unit(task: Task, record: WorkRecord, held_out: HeldOut) -> None:
+def as_recorded(task: Task, record: WorkRecord) -> Task:
+    """Return a task that routes its documents as they were routed when `record` was written."""
     if (
         record.held_out is None
         and Destination(VALIDATION, task.main_destinations[0].source) not in task.caps
     ):
-        task = replace(task, val_ratio=0)  # release 0.2 hashed only sources that lacked validation
+        return replace(task, val_ratio=0)  # release 0.2 hashed only sources that lacked validation
+    return task
+
+
+def _confirm_unit(task: Task, record: WorkRecord, held_out: HeldOut) -> None:
+    task = as_recorded(task, record)
     skips = {dest: Skipper(progress.shards, task) for dest, progress in record.destinations.items()}
     whole = {dest for dest, progress in record.destinations.items() if progress.covered == END}
     with closing(task.read(held_out)) as batches:

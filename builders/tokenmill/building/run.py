@@ -9,6 +9,7 @@ from tokenmill.building import folder, reserve
 from tokenmill.building.build import Build
 from tokenmill.building.dispatch import run_feeds, run_part
 from tokenmill.building.executors import executor_for
+from tokenmill.building.released_chats import confirm_conversations
 from tokenmill.building.rereading import ChangedInputError, confirm_unchanged
 from tokenmill.building.results import Outcome, make_manifest
 from tokenmill.building.saved_plan import (
@@ -201,6 +202,8 @@ def _up_to_date(build: Build, old: Plan | None, plan: Plan) -> Manifest | None:
     target = build.folder
     if old is None:
         return None
+    if old.version == RELEASED_VERSION:
+        confirm_conversations(build)
     was_touched = old.stamp != plan.stamp
     manifest = None if is_incomplete(target) else folder.last_manifest(target)
     if (manifest or was_touched) and (doubtful := confirm_unchanged(build, was_touched)):
