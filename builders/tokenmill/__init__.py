@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tokenmill.errors import DataError, NotFoundError, StorageError, TokenmillError, UsageError
 
 if TYPE_CHECKING:
+    from tokenmill.api.annotate import annotate
     from tokenmill.api.build import build
     from tokenmill.api.decontaminate import decontaminate
     from tokenmill.api.dedup import dedup
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tokenmill.api.push import push
     from tokenmill.api.select import select
     from tokenmill.api.show import show
+    from tokenmill.api.train_scorer import train_scorer
     from tokenmill.api.train_tokenizer import train_tokenizer
     from tokenmill.catalogue import list_loaders
     from tokenmill.formats.protocol import Tokens
@@ -45,6 +47,7 @@ __all__ = [
     "Tokens",
     "TokensBuilder",
     "UsageError",
+    "annotate",
     "build",
     "decontaminate",
     "dedup",
@@ -68,6 +71,7 @@ __all__ = [
     "register",
     "select",
     "show",
+    "train_scorer",
     "train_tokenizer",
     "verify",
 ]

@@ -1,4 +1,4 @@
-"""The commands that write a view."""
+"""The commands that write a view, and the one that trains a scorer for `annotate`."""
 
 import json
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import click
 
 import tokenmill
 from tokenmill.cli.flags import as_json, option, reading_tokens, spreading, switch
+from tokenmill.cli.pairs import pairs
 
 _TOKENIZER = option("--tokenizer NAME_OR_PATH", "For data that does not hold its own.")
 
@@ -23,6 +24,50 @@ def _to_a_view(command: Callable[..., None]) -> Callable[..., None]:
     command = switch("--overwrite", "Replace a different view that is at --out.")(command)
     command = option("--out VIEW", "The view's folder.", required=True)(command)
     return click.argument("path", metavar="PATH...", nargs=-1, required=True)(command)
+
+
+@click.command()
+@_to_a_view
+@switch("--signals", "Add the quality signals, and flaw: the first published rule that is broken.")
+@option("--scorer NAME=DIR", "Add the score of a model from `train-scorer`.", multiple=True)
+@option(
+    "--function NAME=MODULE:FUNCTION",
+    "Add what your function gives. It takes a list of texts, and gives a value for each.",
+    multiple=True,
+)
+@switch("--keep-finished", "Keep a stopped run's work, although its function has changed.")
+@_joining
+@_TOKENIZER
+@spreading
+@reading_tokens
+def annotate(scorer: tuple[str, ...], function: tuple[str, ...], **flags: Any) -> None:
+    """Add columns: quality signals, scores, or your own values.
+
+    PATH is token data or a view. Every split gets the columns, and `select` can then name them.
+    Run it again to resume.
+    """
+    named = {"scorer": pairs("--scorer", scorer), "function": pairs("--function", function)}
+    print(tokenmill.annotate(**named, **flags))
+
+
+@click.command("train-scorer")
+@click.argument("path", metavar="[PATH]...", nargs=-1)
+@option("--out DIR", "The scorer's folder.", required=True)
+@option("--label SQL", "What to learn of PATH: a number, or true or false. Nulls are left out.")
+@option("--good PATH", "Token data to score high.", multiple=True)
+@option("--bad PATH", "Token data to score low.", multiple=True)
+@option("--tokens N", "Learn from a sample of at most this many tokens; 30M by default.")
+@_joining
+@_TOKENIZER
+@as_json
+@reading_tokens
+def train_scorer(as_json: bool, **flags: Any) -> None:
+    """Fit a quality model over ids, for `annotate --scorer`.
+
+    Pass PATH with --label, or else --good with --bad. It reports its quality on held-out examples.
+    """
+    scorer = tokenmill.train_scorer(**flags)
+    print(json.dumps(scorer.report, indent=1) if as_json else scorer)
 
 
 @click.command()

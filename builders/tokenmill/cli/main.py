@@ -14,7 +14,7 @@ import click
 
 from tokenmill import __version__
 from tokenmill.cli.build import build
-from tokenmill.cli.curate import decontaminate, dedup, select
+from tokenmill.cli.curate import annotate, decontaminate, dedup, select, train_scorer
 from tokenmill.cli.demo import demo
 from tokenmill.cli.export import export
 from tokenmill.cli.find import find
@@ -33,7 +33,7 @@ from tokenmill.report import log, printable
 
 _SECTIONS: dict[str, list[click.Command]] = {
     "Prepare": [demo, list_loaders, build, train_tokenizer, mix, pack],
-    "Clean": [select, dedup, decontaminate, overlap],
+    "Clean": [annotate, train_scorer, select, dedup, decontaminate, overlap],
     "Look": [inspect, verify, show, find],
     "Publish": [export, merge, push],
     "Old scripts": [preprocess, merge_expanded],

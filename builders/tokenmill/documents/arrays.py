@@ -88,6 +88,12 @@ def from_integers(values: NDArray[np.int64]) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])
 
 
+def from_numbers(values: NDArray[Any]) -> pa.Array:
+    """Make an array of integers or floats, in the type that they have."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
 def id_lists(rows: Sequence[NDArray[np.int64] | None]) -> pa.LargeListArray:
     """Make a column of lists from rows of integers, of which some may be missing."""
     offsets = np.cumsum([0, *(0 if row is None else len(row) for row in rows)], dtype=np.int64)

@@ -116,6 +116,8 @@ def _originals(corpus: Corpus) -> list[str]:
     A copy that dropped or added anything has another number of tokens or documents.
     """
     manifest = corpus.manifest
+    if corpus.view and corpus.base and all(w[1:2] == ["annotate"] for w in corpus.view.commands):
+        return [corpus.identity(), *_originals(corpus.base)]  # it adds columns, and nothing else
     if manifest is None:
         return [corpus.identity()] if corpus.view else []
     if manifest.options.get("tokens"):  # a budget takes its input in another order

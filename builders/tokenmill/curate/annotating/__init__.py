@@ -1,0 +1,1 @@
+"""The columns that `annotate` adds: signals, scores, users' functions and joined files."""
