@@ -188,3 +188,13 @@ def test_a_dolma_table_too_large_to_parse_on_opening_is_checked_when_read(tmp_pa
     tokens = open_tokens(path)
     with pytest.raises(DataError, match="do not belong together"):
         all_documents(tokens)
+
+
+@pytest.mark.parametrize("given", ["x.ds", "*", ""])
+def test_datatrove_data_with_a_loss_mask_is_refused_until_that_is_moved(tmp_path, given):
+    files.write_datatrove(tmp_path / "x", DOCS)
+    np.arange(len(flat(DOCS))).astype(bool).tofile(loss := tmp_path / "x.ds.loss")
+    with pytest.raises(UsageError, match=r"x\.ds\.loss.*move"):
+        open_tokens(tmp_path / given)
+    loss.unlink()
+    assert all_documents(open_tokens(tmp_path / given)) == DOCS

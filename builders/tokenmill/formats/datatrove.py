@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tokenmill import storage
-from tokenmill.errors import DataError
+from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.layout import Layout, UnknownFile, check_size, sidecar_lines
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.protocol import Offsets
@@ -16,6 +16,7 @@ from tokenmill.storage import shown
 
 INDEX = ".index"
 METADATA = ".metadata"
+LOSS = ".loss"  # a byte for each token, which is 0 where it is no target
 
 _UNKNOWN = "Unknown Tokenizer"
 _COUNT = re.compile("[0-9]{1,19}")
@@ -59,6 +60,12 @@ def read(found: UnknownFile) -> Layout | None:
     if found.suffix != ".ds":
         return None
     file, options = found.file, found.options
+    if loss := found.beside(found.name + LOSS):
+        raise UsageError(
+            f"{shown(loss.url)} is a loss mask, which tokenmill does not read, so every token "
+            "would be trained on. If you mean that, move the .ds.loss files away. To keep a mask, "
+            "build from the conversations, or from rows of ids with a `loss_mask`."
+        )
     index_file, metadata = found.beside(found.name + INDEX), found.beside(found.name + METADATA)
     if not (index_file or metadata):
         return None

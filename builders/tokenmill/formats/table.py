@@ -50,7 +50,7 @@ TOKEN_FORMATS = (
         (
             Sidecar(".ds" + datatrove.INDEX, is_index=True),
             Sidecar(".ds" + datatrove.METADATA),
-            Sidecar(".ds.loss", names_its_data=False),
+            Sidecar(".ds" + datatrove.LOSS, names_its_data=False),
         ),
     ),
     TokenFormat("llmc", ".bin", llmc.read),
