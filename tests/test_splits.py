@@ -74,3 +74,17 @@ def test_only_folders_near_the_files_count_in_a_list():
     shell = [("/home/dev/train/c1/0.gz", "0.gz"), ("/home/dev/test/c1/1.gz", "1.gz")]
     assert with_folders(shell) == ["train/0.gz", "test/1.gz"]
     assert with_folders([("/home/dev/web/a", "a"), ("/data/b", "b")]) == ["a", "b"]
+
+
+@pytest.mark.parametrize("rule", [file_splits, token_file_splits, position_file_splits])
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"myTrain.x": "train", "myVal.x": "validation", "myTestSet2.x": "test"},
+        {"train.x": "train", "newsdev2016.x": "validation", "newstest2014.x": "test"},
+        {"train.x": "train", "tst2013.x": "test", "eng.testa.x": "test", "eng.testb.x": "test"},
+        {"train.x": "train", "WebDev.x": None, "NewTestament.x": None, "Interval.x": None},
+    ],
+)
+def test_names_in_camel_case_and_those_of_shared_tasks_count(rule, expected):
+    assert rule(list(expected)) == list(expected.values())

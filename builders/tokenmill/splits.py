@@ -33,11 +33,17 @@ _AFTER_A_SPLIT = (
     *("json", "jsonl", "csv", "tsv", "txt"),
 )
 _SHARDED = re.compile(r"data/([^/]+?)-[0-9]{5}-of-[0-9]{5}[^/]*\.[^/]*")
+# A capitalised word that ends a name, as in `myTest.jsonl`. `WebDev` and `SemEval` are topics.
+_IN_CAMEL_CASE = re.compile(
+    r"(?<=[a-z])(?=(Train|Val|Valid|Validation|Test)(Set|Data)?[0-9]*([./]|$))"
+)
 # Other spellings, and what each is read as.
 _SPELLINGS = [
     (re.compile(r"[^\w./]"), "-"),  # split=test
     (re.compile(r"(?<![a-z])(held|hold)[-_]out"), r"\1out"),
     (re.compile(r"(?<![a-z])devtest"), "test"),
+    (re.compile(r"(?<![a-z])(tst|test[ab])(?![a-z])"), "test"),  # as IWSLT and CoNLL have them
+    (re.compile(r"(?<![a-z])news(test|dev)(?![a-z])"), r"\1"),  # as WMT has them
     (re.compile(rf"(?<![a-z])({'|'.join(WORDS)})(set|data|split)(?![a-z])"), r"\1"),
     (re.compile(r"[-_.](text_document|text_sentence|tokens|tokenized|ids|raw)(?=[-_.])"), ""),
 ]
@@ -108,7 +114,7 @@ def token_file_splits(names: Sequence[str], naming: Naming = Naming.SPLITS) -> l
     """Apply `file_splits` to files of ids, among which `eval` means validation."""
     if naming is Naming.AS_IN_0_2:
         return _token_file_splits_of_0_2(names)
-    return file_splits([_EVAL.sub("dev", name.lower()) for name in names], naming)
+    return file_splits([_EVAL.sub("dev", _lowered(name)) for name in names], naming)
 
 
 def position_file_splits(names: Sequence[str], naming: Naming = Naming.SPLITS) -> list[str | None]:
@@ -116,7 +122,7 @@ def position_file_splits(names: Sequence[str], naming: Naming = Naming.SPLITS) -
     if naming is Naming.AS_IN_0_2:
         words = [_LETTERS.findall(name.lower()) for name in names]
         return [VALIDATION if VALIDATION in _plain_splits(each) else None for each in words]
-    return token_file_splits([_CHESS_TERMS.sub("x", name.lower()) for name in names], naming)
+    return token_file_splits([_CHESS_TERMS.sub("x", _lowered(name)) for name in names], naming)
 
 
 def with_folders(files: Sequence[tuple[str, str]]) -> list[str]:
@@ -148,8 +154,12 @@ def _names_a_split(folder: str) -> bool:
     return folder in WORDS or _surely_held_out(folder)
 
 
+def _lowered(name: str) -> str:
+    return _IN_CAMEL_CASE.sub("-", name).lower()
+
+
 def _respelled(name: str) -> str:
-    name = name.lower()
+    name = _lowered(name)
     for spelling, usual in _SPELLINGS:
         name = spelling.sub(usual, name)
     return name
