@@ -143,3 +143,12 @@ def test_an_edit_between_the_samples_of_a_token_file_is_seen_and_a_touch_is_not(
     with pytest.raises(UsageError, match=r"has changed.*--overwrite"):
         run()
     assert tokenmill.open_tokens(run(overwrite=True))[20_001] == 7
+
+
+@pytest.mark.parametrize("given", ["train", "train/default", "train/**"])
+def test_a_part_of_a_dataset_with_kept_columns_is_copied_as_ids(tmp_path, tok, given):
+    (tmp_path / "a.jsonl").write_text('{"text": "A page.", "url": "a.org"}\n')
+    built = tokenmill.build(tmp_path / "a.jsonl", tmp_path / "data", tok, keep="url", val_ratio=0)
+    copy = tokenmill.open_tokens(tokenmill.build(tmp_path / "data" / given, tmp_path / "copy"))
+    assert copy[:].tolist() == tokenmill.open_tokens(built)[:].tolist()
+    assert copy.columns(0)["url"] == "a.org"

@@ -1,5 +1,6 @@
 """Tell token data from text, by names and first bytes."""
 
+import os
 from collections.abc import Sequence
 
 from tokenmill import catalogue, storage
@@ -39,6 +40,8 @@ def listed_as_tokens(data: Sequence[File], others: Sequence[File]) -> bool:
     def is_token_data(file: File) -> bool:
         if names.holds_tokens(file.name) or is_shard_file(file.name):
             return True
+        if file.name.rpartition(".")[0] in stems and _lies_in_a_dataset(file):
+            return True  # the kept columns of a shard, listed from below the dataset's folder
         if names.is_sidecar(file.name):  # web.ds.index and web.csv.gz describe web.*
             return file.name.rsplit(".", 2)[0] in stems
         is_index = bool(stems) and file.name.rpartition("/")[2] == "index.json"
@@ -46,6 +49,10 @@ def listed_as_tokens(data: Sequence[File], others: Sequence[File]) -> bool:
 
     first = next((file for file in data if names.holds_tokens(file.name)), None)
     return all(map(is_token_data, data)) and (first is None or named_as_tokens(first.url))
+
+
+def _lies_in_a_dataset(file: File) -> bool:
+    return is_shard_file("/".join(file.url.replace(os.sep, "/").split("/")[-4:]))
 
 
 def only_beside_tokens(data: Sequence[File], others: Sequence[File]) -> bool:
