@@ -36,7 +36,9 @@ def test_under_a_launcher_the_rank_must_be_given(monkeypatch):
     assert rank_slice(12, 0, 1) == slice(0, 12)
 
 
-@pytest.mark.parametrize("variable", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])
+@pytest.mark.parametrize(
+    "variable", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"]
+)
 def test_under_srun_or_mpirun_no_rank_is_refused(monkeypatch, variable):
     monkeypatch.setenv("SLURM_NTASKS", "4")
     monkeypatch.setenv(variable, "1")

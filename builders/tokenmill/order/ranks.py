@@ -11,9 +11,15 @@ import sys
 from tokenmill.counts import parse_count
 from tokenmill.errors import UsageError
 
-# How many processes torchrun, srun, Open MPI's mpirun and MPICH's mpiexec have started.
+# How many processes torchrun, srun, and Open MPI, MPICH and MVAPICH have started.
 # SLURM_NTASKS would not do: a batch script that runs one process has it too.
-_PROCESS_COUNTS = ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_PROCESS_COUNTS = (
+    "WORLD_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+)
 
 
 def parse_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
