@@ -266,3 +266,17 @@ def test_a_reading_flag_that_no_file_has_a_use_for_is_pointed_out(tmp_path, capl
     with caplog.at_level(logging.WARNING, "tokenmill"):
         resolve(from_inputs([folder(tmp_path, ["a.jsonl", "b.csv"])], options=options))
     assert caplog.messages == ["--separator has no effect here: it applies to plain text."]
+
+
+def test_the_settings_of_a_source_tree_are_passed_over_and_named(tmp_path):
+    code = {f"src/{n}.js": "let mill = 1;\n" * 20 for n in range(6)}
+    settings = {
+        "package.json": '{"name": "mill"}',
+        "tsconfig.json": "{ // strict\n}",
+        "a.csv": "x,y\n1,2",
+    }
+    root = folder(tmp_path, ["pages.jsonl"], **code, **settings)
+    for given in (root, root / "**"):
+        (group,) = resolve(from_inputs([given]))
+        assert sorted(file.name for file in group.train) == ["pages.jsonl", *code]
+        assert sorted(group.passed_over) == sorted(settings)

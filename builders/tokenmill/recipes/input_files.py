@@ -14,6 +14,8 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.documents import ReadOptions, data_files, kinds
+from tokenmill.documents.fields import find
+from tokenmill.documents.preview import first_rows
 from tokenmill.errors import DataError, UsageError
 from tokenmill.recipes.card import FOR_LOADERS, Card, read_card
 from tokenmill.recipes.containers import (
@@ -193,11 +195,30 @@ def _list_folder(given: ListRequest) -> Listing:
 def _data(given: ListRequest, files: list[File], chosen: bool = False) -> list[File]:
     data, others = data_files(files, chosen=chosen)
     refuse_containers(str(given), data, others)
+    if not chosen and kinds.is_code_tree(data):
+        data = [file for file in data if not _is_a_setting(file, given.options)]
     if not data:
         beside = f", only {', '.join(file.name for file in others[:5])}" if others else ""
         cause = f"holds no data files{beside}" if others else "matches no file"
         raise NoDataError(f"{given} {cause}. Check the path.")
     return data
+
+
+def _is_a_setting(file: File, options: ReadOptions) -> bool:
+    """Tell whether a file among source code has fields and no text, as `package.json` has.
+
+    If the options name a field, or skip such files and record them, the reader decides instead.
+    """
+    is_left_to_reader = options.text_field or options.messages or options.explode
+    if is_left_to_reader or options.on_error == "skip":
+        return False
+    if not kinds.named_kind(file.name).value.has_fields:
+        return False
+    try:
+        rows = first_rows(file, options)
+    except DataError:  # such as JSON with comments
+        return True
+    return not any(find("text", row) for row in rows)
 
 
 def _passed_over(listed: list[File], files: list[File], taken: list[File]) -> list[str]:

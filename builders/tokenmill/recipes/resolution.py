@@ -182,7 +182,7 @@ class _Lister:
             if source.config is not None:
                 used = self._configs.get(source.config, False)
                 self._configs[source.config] = used or part.has_config
-        where = "the inputs" if len(inputs) > 1 else shown(location)
+        where = "the list of inputs" if len(inputs) > 1 else shown(location)
         whole = divide(where, whole, source.options, naming)
         if len(inputs) > 1:
             whole.splits = {split: named_apart(files) for split, files in whole.splits.items()}
