@@ -62,7 +62,7 @@ def annotate(scorer: tuple[str, ...], function: tuple[str, ...], **flags: Any) -
 @as_json
 @reading_tokens
 def train_scorer(as_json: bool, **flags: Any) -> None:
-    """Fit a quality model over ids, for `annotate --scorer`.
+    """Fit a quality model over ids, for annotate to apply.
 
     Pass PATH with --label, or else --good with --bad. It reports its quality on held-out examples.
     """
