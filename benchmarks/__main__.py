@@ -26,6 +26,7 @@ BENCHMARKS = [
     "export_view",
     "chat",
     "cleaning",
+    "leaks",
     "passages",
     "find",
     "merge",

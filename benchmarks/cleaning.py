@@ -1,10 +1,9 @@
-"""`dedup` and `decontaminate`, on the corpus with planted cases.
+"""`dedup`, on the corpus with planted cases.
 
 `python -m benchmarks.cleaning [PART]...`. `exactness` holds `dedup` to Python's sets. `speed` races
 it against datatrove and dupekit, which get a file for each core. `scale` runs it on random
 documents, copies and templated pages, `short` on short documents and long ones, and `memory` on one
-of 100 MB. `against` compares `dedup --against` with a `dedup` of both. `leaks` races
-`decontaminate` against decon, which needs a `python3.12` on the PATH.
+of 100 MB. `against` compares `dedup --against` with a `dedup` of both.
 
 `TOKENMILL_BENCH_SHARE=0.05` runs the parts on that share of their data, to try them out.
 """
@@ -13,7 +12,6 @@ import json
 import os
 import random
 import re
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import combinations, islice
@@ -44,21 +42,13 @@ from tokenmill.tokenizer import decode, load_tokenizer
 
 SHARE = float(os.environ.get("TOKENMILL_BENCH_SHARE", 1))
 
-SPELLINGS = [
-    lambda text: text,
-    str.upper,
-    lambda text: re.sub(r"[^\w ]", "", text.lower()),
-    lambda text: textwrap.fill(text, 37, initial_indent="# ", subsequent_indent="# "),
-    lambda text: text.replace(" ", "  ").replace(",", " ,").replace("'", "’"),
-]
 
-
-def _corpus() -> list[str]:
+def corpus_texts() -> list[str]:
     with ensure("corpus.jsonl").open(encoding="utf-8") as lines:
         return [json.loads(line)["text"] for line in islice(lines, 0, None, round(1 / SHARE))]
 
 
-def _write(work: Path, texts: list[str]) -> Path:
+def written_and_built(work: Path, texts: list[str]) -> Path:
     """As JSONL in `work / "text"`, a file for each core, and as shards, whose folder this gives."""
     (work / "text").mkdir()
     size = -(-len(texts) // cores())
@@ -90,13 +80,16 @@ def _shingles(text: str) -> set[str]:
 
 def exactness(work: Path) -> None:
     """Every pair of a sample, with long books that share chapters, and code that shares headers."""
-    rng, corpus = random.Random(0), _corpus()
+    rng, corpus = random.Random(0), corpus_texts()
     texts = _with_twins(
         rng.sample([text for text in corpus if len(text) < 20_000], 2500), 1500, rng
     )
     chapters = [text for text in corpus if 30_000 < len(text) < 60_000][:60]
     texts += ["\n".join(chapters[first : first + 8]) for first in range(0, 52, 2)]
-    tokens, gpt2 = tokenmill.open_tokens(_write(work, texts)), load_tokenizer(work / "data")
+    tokens, gpt2 = (
+        tokenmill.open_tokens(written_and_built(work, texts)),
+        load_tokenizer(work / "data"),
+    )
     tokenmill.dedup(work / "data", work / "view")
     sets = [_shingles(decode(gpt2, tokens.document(n)[:-1])) for n in range(len(texts))]
     holders = defaultdict(list)
@@ -120,7 +113,7 @@ def exactness(work: Path) -> None:
 
 
 def speed(work: Path) -> None:
-    data = _write(work, _with_twins(_corpus(), int(3000 * SHARE), random.Random(0)))
+    data = written_and_built(work, _with_twins(corpus_texts(), int(3000 * SHARE), random.Random(0)))
     dupekit = peer_python("dupekit", ["marin-dupekit==0.1.1", "pyarrow"])
     commands = {
         "dedup": [*TOKENMILL, "dedup", data, "--out", work / "dedup"],
@@ -220,9 +213,9 @@ def short(work: Path) -> None:
 
 
 def memory(work: Path) -> None:
-    size, text = int(100e6 * SHARE), "\n".join(_corpus())
+    size, text = int(100e6 * SHARE), "\n".join(corpus_texts())
     text = text.encode()[:size].decode(errors="ignore")
-    data = _write(work, [text, text.replace("\n", "\r\n"), "Another document."])
+    data = written_and_built(work, [text, text.replace("\n", "\r\n"), "Another document."])
     runs = run([*TOKENMILL, "dedup", data, "--out", work / "view"])
     assert "1 (near duplicate)" in runs.stdout[0]
     at_most("dedup of a 100 MB document and its copy", runs.peak_mb, 1000 + 4 * size / 1e6)
@@ -247,70 +240,5 @@ def against(work: Path) -> None:
     at_most(f"of {len(other):,} removals, those that differ", len(one ^ other), 0, "")
 
 
-def _items(corpus: list[str], count: int, rng: random.Random) -> list[dict[str, str]]:
-    """Questions of the corpus's own words, in stock frames, with answers."""
-    common = Counter(re.findall(r"\b[a-z]{3,12}\b", " ".join(corpus[:3000]))).most_common(8000)
-    frames = [
-        "Which of the following best describes {}, given that {}?",
-        "If {}, then what is the most likely reason that it's {}?",
-        "Write a function that returns {}; assume that {}.",
-    ]
-
-    def phrase(least: int, most: int) -> str:
-        return " ".join(word for word, _ in rng.sample(common, rng.randint(least, most)))
-
-    return [
-        {
-            "question": rng.choice(frames).format(phrase(6, 20), phrase(6, 20)),
-            "answer": phrase(1, 5),
-        }
-        for _ in range(count)
-    ]
-
-
-def leaks(work: Path) -> None:
-    rng, texts = random.Random(0), _corpus()
-    items, planted = _items(texts, 10_000, rng), rng.sample(range(len(texts)), 1000)
-    for number, (item, document) in enumerate(zip(items, planted, strict=False)):
-        before, _, after = texts[document].partition("\n")
-        spelt = SPELLINGS[number % len(SPELLINGS)](f"{item['question']} {item['answer']}")
-        texts[document] = f"{before}\n{spelt}\n{after}"
-    data = _write(work, texts)
-    (quiz := work / "evals" / "quiz.jsonl").parent.mkdir()
-    quiz.write_text("".join(json.dumps(item) + "\n" for item in items))
-    (labelled := work / "labelled" / "quiz.jsonl").parent.mkdir()
-    labels = (
-        {"eval_key": "quiz", "eval_instance_index": n, "doc_id": n, "split": "test"}
-        for n in range(10_000)
-    )
-    labelled.write_text(
-        "".join(json.dumps(a | b) + "\n" for a, b in zip(items, labels, strict=True))
-    )
-    decon = peer_python("decon", ["decontaminate==0.3.0.post4"], "python3.12")
-    script = (
-        "import decon, sys; _, text, evals, out = sys.argv; "
-        "decon.detect(decon.Config(training_dir=text, evals_dir=evals, report_output_dir=out))"
-    )
-    commands = {
-        "tokenmill": [
-            *TOKENMILL,
-            "decontaminate",
-            data,
-            "--against",
-            quiz,
-            "--out",
-            work / "tokenmill",
-        ],
-        "decon": [decon, "-c", script, work / "text", labelled.parent, work / "decon"],
-    }
-    runs = compare(commands, 3, lambda name: (remove(work / name), warm(work)))
-    gone = set(pq.read_table(work / "tokenmill" / "removed.parquet")["document"].to_pylist())
-    reports = (work / "decon").rglob("*.jsonl")
-    print(f"  decon reported {sum(len(p.read_bytes().splitlines()) for p in reports):,} findings")
-    at_least("planted items found", 100 * len(gone & set(planted)) / len(planted), 99, "%")
-    at_most("clean documents flagged", len(gone - set(planted)), 0, "")
-    at_least("decontaminate against decon", runs["decon"].median / runs["tokenmill"].median, 2)
-
-
 if __name__ == "__main__":
-    run_parts(exactness, speed, scale, short, memory, against, leaks)
+    run_parts(exactness, speed, scale, short, memory, against)

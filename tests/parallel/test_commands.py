@@ -65,6 +65,7 @@ def test_a_long_document_is_searched_in_windows_with_the_same_findings(data, tmp
     long = tokenmill.build([path, data.parent / "a.jsonl"], tmp_path / "long", data, val_ratio=0)
     whole = tokenmill.decontaminate(long, tmp_path / "a", against=data.parent / "quiz.jsonl")
     monkeypatch.setattr("tokenmill.curate.leaks.WINDOW", 500)
+    monkeypatch.setattr("tokenmill.curate.leaks.OVERLAP", 400)
     monkeypatch.setattr("tokenmill.tokens.blocks.BLOCK_TOKENS", 500)
     found = tokenmill.decontaminate(long, tmp_path / "b", against=data.parent / "quiz.jsonl")
     assert found.report == whole.report and len(whole.report["quiz.jsonl"]["found"]) == 10

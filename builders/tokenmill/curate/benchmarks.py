@@ -1,81 +1,87 @@
 """Benchmarks as they are published: their files, their items, and the texts worth looking for."""
 
 import os
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 from tokenmill import storage
-from tokenmill.curate.folding import fold
+from tokenmill.curate.benchmark_fields import Field, Kind, fields_of
+from tokenmill.curate.benchmark_items import Item, Value, items_of
+from tokenmill.curate.leak_rules import Sought, is_stock, is_telling, with_answers
+from tokenmill.curate.letters import fold_letters
 from tokenmill.documents import data_files
 from tokenmill.documents.fields import fold as fold_key
 from tokenmill.documents.whole_rows import read_rows
 from tokenmill.errors import DataError, NotFoundError, UsageError
+from tokenmill.ragged import Ragged
 from tokenmill.report import progress
 from tokenmill.storage.hub_address import REPO_ID
 
-SHORTEST = 50  # letters and digits, of which a wide one, as in Chinese, counts for three
 MAX_BYTES = 2 << 30
 
-_FEWEST_DISTINCT, _FEWEST_OWN_WORDS = 8, 3
 _STOCK_FROM = 50  # items of one benchmark that have the same text
-_WORD = re.compile(r"\w+")
-_STOCK_WORDS = frozenset(
-    """a about above according all an and answer answers appropriate are as based be below best by
-    can choice choices choose complete completes conclusion correct correctly describe describes
-    does example explains false following for from given if in incorrect information is it least
-    likely most multiple none not of on one option options or passage please question questions
-    read regarding select sentence statement statements step supported text that the these think
-    this to true what which with would you your""".split()  # noqa: SIM905
-)
+_COMMON_FROM = 3  # items that ask the same short question, with different answers
 
 
 class Text(NamedTuple):
     item: int
     field: str
-    folded: bytes
+    written: str
+    sought: Sought
 
 
 @dataclass
 class Benchmark:
     name: str
+    files: list[storage.File]
     items: list[str] = field(default_factory=list)  # each as its file and its number there
     texts: list[Text] = field(default_factory=list)
+    too_short: list[str] = field(default_factory=list)  # the items whose question is not sought
+    kinds: dict[str, Kind] = field(default_factory=dict)  # of its fields that hold text
 
-    def too_short(self) -> list[str]:
-        """The items that have no text worth looking for."""
-        sought = {text.item for text in self.texts}
-        return [name for number, name in enumerate(self.items) if number not in sought]
+    @property
+    def most_sharers(self) -> int:
+        """The most items that may share some wording before it counts as an instruction."""
+        return min(_STOCK_FROM - 1, max(len(self.items) // 2, 2))
+
+
+class _Part(NamedTuple):
+    """One text of an item."""
+
+    field: str
+    written: str
+    letters: bytes
+    kind: Kind
+    is_wanted: bool
 
 
 def read_benchmarks(inputs: Sequence[str], fields: Sequence[str]) -> list[Benchmark]:
-    """With no `fields`, every text of an item counts."""
+    """Read each input as a benchmark. With no `fields`, every text but metadata is sought."""
     listed = {location: _files(location) for location in inputs}
     if (size := sum(file.size for files in listed.values() for file in files)) > MAX_BYTES:
         raise UsageError(
             f"--against names {size:,} bytes, and the most is {MAX_BYTES:,}. Name only the "
             "benchmarks' own files, with a glob such as '*/test-*'."
         )
-    names, found = Counter(map(storage.public, listed)), []
+    names, benchmarks = Counter(map(storage.public, listed)), []
     with progress("reading benchmarks", size, "B") as advance:
         for location, files in listed.items():
             name = storage.public(location)
-            if names[name] > 1 or storage.is_glob(name):  # as with a/test.jsonl and b/test.jsonl
-                name = (
-                    name
-                    if "://" in name
-                    else "/".join(os.path.abspath(location).split(os.sep)[-2:])
-                )
-            found.append(_read(Benchmark(name), files, fields))
+            # Two files named test.jsonl are told apart by their folders.
+            if (names[name] > 1 or storage.is_glob(name)) and "://" not in name:
+                name = "/".join(os.path.abspath(location).split(os.sep)[-2:])
+            benchmarks.append(_read(Benchmark(name, files), fields))
             advance(sum(file.size for file in files))
+    known = dict.fromkeys(name for benchmark in benchmarks for name in benchmark.kinds)
     for wanted in fields:
-        if not any(_is_wanted(name, [wanted]) for _, names in found for name in names):
-            known = ", ".join(dict.fromkeys(name for _, names in found for name in names))
-            raise UsageError(f"No benchmark has the field {wanted!r}. They have: {known:.500}.")
-    return [benchmark for benchmark, _ in found]
+        if not any(_is_named(name, [wanted]) for name in known):
+            raise UsageError(
+                f"No benchmark has the field {wanted!r}. They have: {', '.join(known):.500}."
+            )
+    return benchmarks
 
 
 def _files(location: str) -> list[storage.File]:
@@ -89,70 +95,91 @@ def _files(location: str) -> list[storage.File]:
     )
 
 
-def _read(
-    benchmark: Benchmark, files: list[storage.File], fields: Sequence[str]
-) -> tuple[Benchmark, list[str]]:
-    """Also the names of all its fields of text."""
-    names: dict[str, bool] = {}
-    for file in files:
-        for number, item in enumerate(_items(list(read_rows(file))), 1):
-            own: dict[str, str] = {}
-            for name, text in _texts(item, ""):
-                if name not in names:
-                    names[name] = not fields or _is_wanted(name, fields)
-                if names[name] and _is_telling(text, folded := fold(text)):
-                    own.setdefault(folded, name)
-            benchmark.texts += [
-                Text(len(benchmark.items), own[text], text.encode()) for text in own
-            ]
-            benchmark.items.append(f"{file.name}:{number}")
-    if not any(names.values()):
-        if names:
-            raise UsageError(
-                f"{benchmark.name} has none of the fields {', '.join(fields)}. Add one of its own "
-                f"as --text-field: {', '.join(names):.500}."
-            )
+def _read(benchmark: Benchmark, named: Sequence[str]) -> Benchmark:
+    """Fill in a benchmark from its files."""
+    items: list[list[_Part]] = []
+    for file in benchmark.files:
+        own = items_of(list(read_rows(file)))
+        benchmark.items += [f"{file.name}:{number + 1}" for number in range(len(own))]
+        items += _parts(own, named, benchmark.kinds)
+    if not benchmark.kinds:
         raise DataError(f"{benchmark.name} holds no text.")
-    # An instruction that many items share says nothing of any one of them.
-    shared = Counter(text.folded for text in benchmark.texts)
-    most = min(_STOCK_FROM - 1, max(len(benchmark.items) // 2, 2))
-    benchmark.texts = [text for text in benchmark.texts if shared[text.folded] <= most]
-    return benchmark, list(names)
+    if not any(part.is_wanted for item in items for part in item):
+        lacks = f"none of the fields {', '.join(named)}" if named else "only metadata"
+        raise UsageError(
+            f"{benchmark.name} has {lacks}. Add one of its own fields as --text-field: "
+            f"{', '.join(benchmark.kinds):.500}."
+        )
+    _choose_texts(benchmark, items)
+    return benchmark
 
 
-def _items(rows: list[Any]) -> list[Any]:
-    """A file that is one object around a list of them, as BIG-bench's are, holds that list."""
-    if len(rows) != 1 or not isinstance(rows[0], dict | list):
-        return rows
-    if isinstance(rows[0], list):
-        return rows[0]
-    lists = [value for name, value in rows[0].items() if name in ("examples", "data", "questions")]
-    return max((value for value in lists if isinstance(value, list)), key=len, default=rows)
+def _parts(
+    items: Sequence[Item], named: Sequence[str], kinds: dict[str, Kind]
+) -> Iterator[list[_Part]]:
+    """Fold the texts of one file's items, and say what each is. `kinds` learns of their fields."""
+    fields = fields_of(items)
+    wanted = {
+        name: _is_named(name, named) if named else each.kind != Kind.METADATA
+        for name, each in fields.items()
+    }
+    written = [value.text.encode(errors="replace") for item in items for value in item]
+    folded = fold_letters(Ragged.from_bytes(written))
+    data, ends = folded.values.tobytes(), folded.offsets.tolist()
+    letters = (data[start:stop] for start, stop in pairwise(ends))
+    for item in items:
+        question, parts = _question(item, fields, wanted), []
+        for value in item:
+            kind = Kind.QUESTION if value is question else fields[value.field].kind
+            if not value.is_number and (kind == Kind.QUESTION or value.field not in kinds):
+                kinds[value.field] = kind
+            is_wanted = wanted[value.field] and not value.is_number
+            parts.append(_Part(value.field, value.text, next(letters), kind, is_wanted))
+        yield parts
 
 
-def _texts(value: Any, name: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, str):
-        yield name or "text", value
-    elif isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _texts(inner, f"{name}.{key}" if name else str(key))
-    elif isinstance(value, list | tuple):
-        for inner in value:
-            yield from _texts(inner, name)
+def _question(item: Item, fields: dict[str, Field], wanted: dict[str, bool]) -> Value | None:
+    """Return the value of an item that is its question, or None if it has no text to seek."""
+    texts = (each for each in item if wanted[each.field] and each.text and not each.is_number)
+    return min(texts, key=lambda value: fields[value.field].rank, default=None)
 
 
-def _is_wanted(name: str, fields: Sequence[str]) -> bool:
-    return any(f"{fold_key(name)}.".startswith(f"{fold_key(wanted)}.") for wanted in fields)
+def _choose_texts(benchmark: Benchmark, items: Sequence[Sequence[_Part]]) -> None:
+    """List the texts to seek, and the items whose question cannot be sought."""
+    # A file may hold the same item many times, which does not make an instruction of it.
+    distinct = {tuple(p.letters for p in item if p.kind != Kind.METADATA) for item in items}
+    sharers, most = Counter(text for item in distinct for text in set(item)), benchmark.most_sharers
+    for number, item in enumerate(items):
+        own: dict[bytes, Text] = {}
+        is_sought = False
+        for part in sorted(item, key=lambda part: part.kind != Kind.QUESTION):
+            if not part.is_wanted:
+                continue
+            is_question, count = part.kind == Kind.QUESTION, sharers[part.letters]
+            sought = None
+            if count <= most and is_telling(part.written, part.letters, is_question):
+                sought = Sought(part.letters)
+            elif is_question:
+                is_common = count >= _COMMON_FROM
+                sought = with_answers(part.written, part.letters, _answers(item), is_common)
+            if sought:
+                own.setdefault(part.letters, Text(number, part.field, part.written, sought))
+                is_sought |= is_question
+        benchmark.texts += own.values()
+        if not is_sought:
+            benchmark.too_short.append(benchmark.items[number])
 
 
-def _is_telling(text: str, folded: str) -> bool:
-    """Whether a text is long and particular enough that finding it means something."""
-    size = len(folded)
-    if size < SHORTEST and not text.isascii():
-        size += 2 * sum(unicodedata.east_asian_width(c) == "W" and c > "\u2e7f" for c in folded)
-    if size < SHORTEST or len(set(folded)) < _FEWEST_DISTINCT:
-        return False
-    if size >= 4 * SHORTEST or not folded.isascii():
-        return True
-    words = _WORD.findall(text.lower())
-    return len(words) < _FEWEST_OWN_WORDS or len(set(words) - _STOCK_WORDS) >= _FEWEST_OWN_WORDS
+def _answers(item: Sequence[_Part]) -> list[bytes]:
+    """Return an item's answers and choices, less such as "B" and "All of the above"."""
+    return [
+        part.letters
+        for part in item
+        if part.kind == Kind.ANSWER
+        and (len(part.letters) > 1 or part.letters.isdigit())
+        and (part.letters == b"true" or not is_stock(part.written, 1))
+    ]
+
+
+def _is_named(name: str, named: Sequence[str]) -> bool:
+    return any(f"{fold_key(name)}.".startswith(f"{fold_key(wanted)}.") for wanted in named)

@@ -22,9 +22,9 @@ from tokenmill.formats.view import COLUMNS, Base, BaseSource
 from tokenmill.ragged import Ragged
 from tokenmill.report import log
 from tokenmill.splits import TRAIN
-from tokenmill.tokens.compose import concatenate, scan_bounds, with_bounds
+from tokenmill.tokens.compose import concatenate, documents_at, scan_bounds, with_bounds
 from tokenmill.tokens.open import open_corpus, pin_tokens
-from tokenmill.tokens.placement import Placement
+from tokenmill.tokens.placement import Placement, edges_of
 from tokenmill.tokens.view import base_paths, view_blobs
 from tokenmill.tokens.view_columns import OwnColumns, ViewColumns
 from tokenmill.tokens.view_tokens import flattened, read_pieces, view_under
@@ -145,6 +145,13 @@ class Candidates:
         return flattened(list(self.base_sources.values()))
 
     @lazy
+    def base_documents(self) -> Tokens:
+        """The same sequence, with the bounds of the base's documents."""
+        if not self.is_view:
+            return self.tokens
+        return concatenate(list(map(with_bounds, self.base_sources.values())))
+
+    @lazy
     def own_columns(self) -> OwnColumns | None:
         """The columns that the view holds itself, as against those of its base."""
         view = self.corpus.view
@@ -218,6 +225,26 @@ class Candidates:
         """Return the number in the base of each of `documents`, or of its first part."""
         return self.placement_at(documents).leads if self.is_view and len(documents) else documents
 
+    def ranges_in_base(
+        self, documents: Offsets, starts: Offsets, stops: Offsets
+    ) -> tuple[Offsets, Offsets, Offsets]:
+        """Place a range of each of `documents` in the base: a document, and a range of that.
+
+        A range spans whatever was cut out of it, and ends with the part in which it begins.
+        """
+        if not self.is_view:
+            return documents, starts, stops
+        placement = self.placement_at(documents)
+        edges, parts = edges_of(placement.sizes), placement.part_starts()
+        origins = edges[placement.piece_bounds[:-1]]
+        starts, part_edges = origins + starts, np.append(edges[parts], edges[-1])
+        stops = np.minimum(origins + stops, part_edges[part_edges.searchsorted(starts, "right")])
+        ends = np.stack([starts, stops - 1])
+        pieces = edges.searchsorted(ends, "right") - 1
+        first, last = placement.starts[pieces] + ends - edges[pieces]
+        numbers, offsets = places_in(self.base_documents, first)
+        return numbers, offsets, offsets + last + 1 - first
+
     def by_source(self, numbers: Offsets) -> tuple[Offsets, Offsets]:
         """For each of these documents, return its source's place and its number in that source."""
         return _divided(np.array(list(self.firsts.values())), numbers)
@@ -230,6 +257,13 @@ class Candidates:
     def _base_firsts(self) -> Offsets:
         counts = [source.documents or 0 for source in self.base.splits[self.split].values()]
         return np.cumsum([0, *counts])
+
+
+def places_in(tokens: Tokens, offsets: Offsets) -> tuple[Offsets, Offsets]:
+    """Return the document that holds each offset, and how far into it the offset lies."""
+    ascending, back = np.unique(offsets, return_inverse=True)
+    numbers, starts = documents_at(tokens, ascending)
+    return numbers[back], offsets - starts[back]
 
 
 def _divided(firsts: Offsets, numbers: Offsets) -> tuple[Offsets, Offsets]:

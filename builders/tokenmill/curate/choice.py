@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 # From the numbers of some removed documents, which ascend, to further columns of `removed.parquet`.
 Evidence = Callable[[Offsets], Mapping[str, Any]]
+# Evidence with an `offset` and a `stop` gives under this key the base's document that holds them.
+# The other parts of a joined document get no range.
+RANGE_IN = "range in"
 
 
 @dataclass(frozen=True)

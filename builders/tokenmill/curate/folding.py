@@ -1,27 +1,21 @@
 """How text is folded before it is compared, so that case, accents and spacing make no difference.
 
-`fold_character` is the rule. `words` applies it to a text, and is the reference for the fast
-`word_hashes.py`. `fold` runs the same words together, and `TokenFolder` does that for ids: each
-token is spelt with its ASCII already folded, and the few other characters are mended after.
+`fold_character` is the rule. `words` and `letters` apply it to a text, and are the plain references
+for the fast `word_hashes.py` and `letters.py`.
 """
 
 import functools
-import threading
+import re
 import unicodedata
 from enum import IntEnum
+from html.entities import html5
 from itertools import groupby
 
-import numpy as np
+FIRST_WIDE = 0x3005  # from here on, a character that is a word by itself counts for three letters
 
-from tokenmill.formats.protocol import Ids, Offsets
-from tokenmill.ragged import Ragged
-from tokenmill.tokenizer import TokenizerSpec, token_bytes
-from tokenmill.tokenizer.codepoints import characters_outside_ascii
-from tokenmill.tokenizer.decoding import check_ids, token_spellings
-
-_ASCII_LOWER = bytes(range(256)).lower()
-_ASCII_DROPPED = bytes(byte for byte in range(128) if not chr(byte).isalnum())
-_UNSEEN, _SAME = -1, -2
+# The code point that each of HTML's named escapes stands for.
+NAMED_ESCAPES = {name[:-1]: ord(text[0]) for name, text in html5.items() if name.endswith(";")}
+_ESCAPE = re.compile(r"&(?:amp;)*(?:#([0-9]{1,7})|#[xX]([0-9a-fA-F]{1,6})|([0-9a-zA-Z]{1,31}));")
 
 # Scripts that put no spaces between words.
 _UNSPACED = (
@@ -77,60 +71,30 @@ def words(text: str, signs: bool = False) -> list[str]:
     return found
 
 
-def fold(text: str) -> str:
-    """Return the folded letters and digits of `text`, with nothing between them."""
-    if text.isascii():
-        return text.encode().translate(_ASCII_LOWER, _ASCII_DROPPED).decode()
-    return "".join(words(text))
+def unescaped(text: str) -> str:
+    """Replace each HTML escape that ends in a semicolon, even if it was escaped again."""
+
+    def character(match: re.Match[str]) -> str:
+        decimal, hexadecimal, name = match.groups()
+        if name:
+            return chr(NAMED_ESCAPES[name]) if name in NAMED_ESCAPES else f"&{name};"
+        point = int(decimal) if decimal else int(hexadecimal, 16)
+        return chr(point) if point < 0x110000 else " "
+
+    return _ESCAPE.sub(character, text)
 
 
-class TokenFolder:
-    """Folds documents of ids as `fold` does their text. Threads may share it."""
+def letters(text: str) -> bytes:
+    """Return the folded letters and digits of `text`, unescaped and run together, a byte for each.
 
-    def __init__(self, spec: TokenizerSpec) -> None:
-        self.spec, spelled = spec, token_spellings(spec)
-        rows = [
-            spelled.row(token).tobytes().translate(_ASCII_LOWER, _ASCII_DROPPED) if size else b""
-            for token, size in enumerate(token_bytes(spec).tolist())
-        ]
-        self._spellings = Ragged.from_bytes(rows)
-        self._is_spelt = self._spellings.lengths > 0
-        self._places = np.full(0x110000, _UNSEEN, np.int32)  # of each character, among `_folded`
-        self._folded: list[bytes] = []
-        self._table, self._lock = Ragged.from_bytes([]), threading.Lock()
-
-    def __reduce__(self) -> tuple[type, tuple[TokenizerSpec]]:
-        return TokenFolder, (self.spec,)
-
-    def __call__(self, ids: Ids, bounds: Offsets) -> Ragged:
-        """The folded text, as UTF-8, of each document. `bounds` run from 0 to the end of `ids`."""
-        check_ids(self.spec, ids)
-        (spelt,) = self._is_spelt.take(ids).nonzero()
-        pieces = self._spellings.take(ids[spelt])
-        return self._mended(Ragged(pieces.values, pieces.offsets[spelt.searchsorted(bounds)]))
-
-    def _mended(self, texts: Ragged) -> Ragged:
-        starts, points, widths = characters_outside_ascii(texts.values)
-        if (unseen := points[self._places[points] == _UNSEEN]).size:
-            self._learn(np.unique(unseen).tolist())
-        (changed,) = (self._places[points] >= 0).nonzero()
-        if not len(changed):
-            return texts
-        starts, widths = starts[changed], widths[changed]
-        new = self._table.take(self._places[points[changed]])
-        growth = np.append(0, np.cumsum(new.lengths - widths))
-        values = texts.splice(starts, starts + widths, new)
-        offsets = texts.offsets + growth[starts.searchsorted(texts.offsets)]
-        return Ragged(values, np.maximum.accumulate(offsets.clip(0, len(values))))
-
-    def _learn(self, points: list[int]) -> None:
-        with self._lock:
-            # Another thread may have learnt some meanwhile, and is using the places that it gave.
-            points = [point for point in points if self._places[point] == _UNSEEN]
-            places = []
-            for character in map(chr, points):
-                is_same = (folded := fold(character)) == character
-                places.append(_SAME if is_same else len(self._folded))
-                self._folded += [] if is_same else [folded.encode()]
-            self._table = Ragged.from_bytes(self._folded)
-            self._places[points] = places
+    A letter outside ASCII keeps its low seven bits, which tell it from the others of its alphabet.
+    A Chinese or Japanese character says more, and takes three bytes.
+    """
+    found = bytearray()
+    for character, role in (pair for each in unescaped(text) for pair in fold_character(each)):
+        point = ord(character)
+        if role == Role.WORD and point >= FIRST_WIDE:
+            found += bytes([0x80 | point >> 14, 0x80 | point >> 7 & 0x7F])
+        if role in (Role.LETTER, Role.WORD):
+            found.append(point if point < 0x80 else 0x80 | point & 0x7F)
+    return bytes(found)

@@ -1,154 +1,126 @@
-"""Find many folded texts in a corpus at once.
+"""Search a corpus for the texts of benchmarks, in units of work that resume.
 
-Only every eighth place in the corpus is looked up, by a hash of the 24 bytes there. So each text
-has eight anchors, at consecutive places, one of which must fall on such a place. An anchor only
-proposes: the whole text is then compared.
+Each block of documents is spelt out and folded to its letters, and `leak_rules.py` says what counts
+as a quote. Only a document that has one is folded token by token, to tell where it lies.
+
+Spacing does not count here, so the tokens' own bytes serve as the text. That needs no decoder in
+the tokenizer, and leaves out special tokens, such as those between the turns of a conversation.
 """
 
-from collections import Counter
+import json
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tokenmill.curate.folding import TokenFolder
-from tokenmill.formats.protocol import Offsets, Tokens
+from tokenmill.curate.benchmarks import Benchmark, Text
+from tokenmill.curate.leak_rules import QuoteFinder, Sought
+from tokenmill.curate.letters import fold_letters
+from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.parallel.records import Sections, records_for
 from tokenmill.parallel.units import Spread, Step, map_units
 from tokenmill.ragged import Ragged
 from tokenmill.storage.checksums import digest
+from tokenmill.tokenizer import TokenizerSpec
+from tokenmill.tokenizer.decoding import check_ids, token_bytes, token_spellings
+from tokenmill.tokenizer.spelling import SpellingTable
 from tokenmill.tokens.blocks import DocumentBlock, Side
 from tokenmill.tokens.cutting import DocumentRange, fingerprint, scan_units
 
-_STRIDE, _ANCHOR = 8, 24
-_REACH = _STRIDE + _ANCHOR - 1  # the bytes that a text's anchors cover
-_FACTORS = [np.uint64(n) for n in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93, 0xC2B2AE3D27D4EB4F)]
-_PLACES_TRIED = 8
-WINDOW = 1 << 20  # tokens of a long document that are searched at a time
+WINDOW, OVERLAP = 1 << 20, 1 << 16  # tokens of a long document that are searched at a time
 
 
 class Leak(NamedTuple):
     document: int
-    text: int  # its place among those sought
-    offset: int  # of the token, within the document, at which it begins
+    text: int  # its place among the distinct texts
+    offset: int  # the tokens of the document that quote it
+    stop: int
 
 
-def _hashed(words: Sequence[NDArray[np.uint64]]) -> NDArray[np.uint64]:
-    hashes = words[0] * _FACTORS[0]
-    for word, factor in zip(words[1:], _FACTORS[1:], strict=True):
-        hashes ^= hashes >> np.uint64(29)
-        hashes += word
-        hashes *= factor
-    return hashes
+Owners = list[list[tuple[Benchmark, Text]]]
 
 
-def _anchor_places(texts: Sequence[bytes]) -> list[int]:
-    """For each text, a stretch that few others have and that is no run of one thing."""
+def distinct_texts(benchmarks: Sequence[Benchmark]) -> Owners:
+    """Group the texts of all benchmarks, so that one which several items have is sought once."""
+    owners: dict[Sought, list[tuple[Benchmark, Text]]] = {}
+    for benchmark in benchmarks:
+        for text in benchmark.texts:
+            owners.setdefault(text.sought, []).append((benchmark, text))
+    return list(owners.values())
 
-    def tried(text: bytes) -> range:
-        room = len(text) - _REACH
-        return range(0, room + 1, max(room // _PLACES_TRIED, _STRIDE))
 
-    shared = Counter(text[at : at + _REACH] for text in texts for at in tried(text))
+class Searcher:
+    """Finds the texts of `owners` among ids. Threads may share it."""
 
-    def best(text: bytes) -> int:
-        stretches = ((text[at : at + _REACH], at) for at in tried(text))
-        return min((shared[each], -len(set(each)), at) for each, at in stretches)[2]
+    def __init__(self, owners: Owners, spec: TokenizerSpec) -> None:
+        firsts = [each[0] for each in owners]
+        sought, written = [t.sought for _, t in firsts], [t.written for _, t in firsts]
+        by_item = groupby(firsts, lambda pair: (pair[0].name, pair[1].item))
+        items = [number for number, (_, texts) in enumerate(by_item) for _ in texts]
+        most = [benchmark.most_sharers for benchmark, _ in firsts]
+        self._finder = QuoteFinder(sought, written, np.array(items), np.array(most))
+        spellings, sizes = token_spellings(spec), token_bytes(spec)
+        is_text = np.repeat(sizes > 0, spellings.lengths)
+        self._table = SpellingTable(Ragged.from_lengths(spellings.values[is_text], sizes), 0)
+        self._spec = spec
+        rules = [[[answer.hex() for answer in each.answers], *each[2:]] for each in sought]
+        described = json.dumps([written, rules, items, most]).encode()
+        self.key = [spec.identity, digest(described)]  # all that the findings depend on
 
-    return list(map(best, texts))
+    def scan(self, tokens: Tokens, first: int, last: int) -> Iterator[Leak]:
+        """Yield the first quote of each text in documents `first` to `last - 1`, in order."""
+        for block in Side(tokens, tokens.dtype, None).blocks(first, last):
+            if len(block.bounds) == 2 and len(block.ids) > WINDOW + OVERLAP:
+                yield from self._in_long(block)
+            else:
+                yield from self._in_documents(block.first, block.ids, block.bounds)
+
+    def _in_long(self, block: DocumentBlock) -> list[Leak]:
+        """Search a block of one long document in overlapping windows, to keep memory bounded."""
+        firsts: dict[int, Leak] = {}
+        for start in range(0, len(block.ids), WINDOW):
+            ids = block.ids[start : start + WINDOW + OVERLAP]
+            for leak in self._in_documents(block.first, ids, np.array([0, len(ids)])):
+                if leak.offset < WINDOW:  # a later one may be cut short, and the next window has it
+                    moved = leak._replace(offset=start + leak.offset, stop=start + leak.stop)
+                    firsts.setdefault(leak.text, moved)
+        return sorted(firsts.values())
+
+    def _in_documents(self, first: int, ids: Ids, bounds: Offsets) -> Iterator[Leak]:
+        check_ids(self._spec, ids)
+        folded = fold_letters(self._spelt(ids, bounds))
+        for document, quotes in groupby(self._finder.quotes_in(folded), lambda q: q.document):
+            spelt = self._spelt(ids, np.arange(bounds[document], bounds[document + 1] + 1))
+            edges = fold_letters(spelt, is_one_text=True).offsets
+            for quote in quotes:
+                ends = edges.searchsorted([quote.start, quote.stop - 1], "right")
+                after_first, stop = np.minimum(ends, len(spelt)).tolist()
+                while stop < len(spelt) and b"\x80" <= spelt.row(stop).tobytes() < b"\xc0":
+                    stop += 1  # this token holds the rest of the last character
+                yield Leak(first + document, quote.text, after_first - 1, stop)
+
+    def _spelt(self, ids: Ids, bounds: Offsets) -> Ragged:
+        return self._table.spell(ids, bounds[:-1], bounds[1:])
 
 
 def find_leaks(
-    index: "TextIndex", sources: Sequence[Tokens], work: str, spread: Spread
+    searcher: Searcher, sources: Sequence[Tokens], work: str, spread: Spread
 ) -> Iterator[tuple[int, Leak]]:
     """Search every source, and yield each leak with its source's place. A rerun resumes.
 
     A part only records its share of the search, and yields nothing.
     """
     units = [(place, unit) for place, tokens in enumerate(sources) for unit in scan_units(tokens)]
-    records = records_for(work, "leaks", [index.key, list(map(fingerprint, sources))], units)
+    records = records_for(work, "leaks", [searcher.key, list(map(fingerprint, sources))], units)
     sizes = [unit.tokens for _, unit in units]
-    map_units(Step("searching", _search, (index, sources), units, sizes), records, spread)
+    map_units(Step("searching", _search, (searcher, sources), units, sizes), records, spread)
     if not spread.part:
         for (place, _), record in zip(units, records, strict=True):
             for row in np.frombuffer(record.read(), "<i8").reshape(-1, len(Leak._fields)).tolist():
                 yield place, Leak(*row)
 
 
-def _search(
-    shared: tuple["TextIndex", Sequence[Tokens]], task: tuple[int, DocumentRange]
-) -> Sections:
-    (index, sources), (place, unit) = shared, task
-    return [np.array(list(index.scan(sources[place], unit.first, unit.last)), "<i8").tobytes()]
-
-
-class TextIndex:
-    """`texts` are distinct, and each has at least 31 bytes."""
-
-    def __init__(self, texts: Sequence[bytes], folder: TokenFolder) -> None:
-        self._texts, self._folder = texts, folder
-        self.key = [folder.spec.identity, digest(b"\n".join(texts))]
-        places = _anchor_places(texts)
-        stretches = b"".join(t[at : at + _REACH] for t, at in zip(texts, places, strict=True))
-        shape, strides = (len(texts), _STRIDE), (_REACH, 1)
-        words = [np.ndarray(shape, "<u8", stretches, at, strides) for at in range(0, _ANCHOR, 8)]
-        hashes = _hashed(words).ravel()
-        order = np.argsort(hashes, kind="stable")
-        self._hashes, self._owners = hashes[order], order // _STRIDE
-        self._places = np.array(places)[self._owners] + order % _STRIDE
-        self._shift = np.uint64(64 - min(max(len(hashes).bit_length() + 6, 16), 28))
-        self._filter = np.zeros(1 << 64 - int(self._shift), np.bool_)
-        self._filter[hashes >> self._shift] = True
-
-    def scan(self, tokens: Tokens, first: int, last: int) -> Iterator[Leak]:
-        """Yield the first place of each text in documents `first` to `last - 1`, in order."""
-        for block in Side(tokens, tokens.dtype, None).blocks(first, last):
-            is_long = len(block.bounds) == 2 and len(block.ids) > 2 * WINDOW
-            yield from self._in_long(block) if is_long else self._in_block(block)
-
-    def _in_long(self, block: DocumentBlock) -> list[Leak]:
-        """Search a block of one long document in overlapping windows, to keep memory bounded."""
-        firsts: dict[int, Leak] = {}
-        overlap = WINDOW // 4 + 8 * max(map(len, self._texts))
-        for start in range(0, len(block.ids), WINDOW):
-            ids = block.ids[start : start + WINDOW + overlap]
-            for leak in self._in_block(block._replace(ids=ids, bounds=np.array([0, len(ids)]))):
-                firsts.setdefault(leak.text, leak._replace(offset=start + leak.offset))
-        return sorted(firsts.values())
-
-    def _in_block(self, block: DocumentBlock) -> list[Leak]:
-        folded = self._folder(block.ids, block.bounds)
-        firsts: dict[tuple[int, int], int] = {}
-        text = folded.values.data
-        for start, number, document in zip(
-            *(a.tolist() for a in self._proposed(folded)), strict=True
-        ):
-            wanted = self._texts[number]
-            if (
-                (document, number) not in firsts
-                and start + len(wanted) <= folded.offsets[document + 1]
-                and text[start : start + len(wanted)].tobytes() == wanted
-            ):
-                firsts[document, number] = start - int(folded.offsets[document])
-        leaks, starts = [], {}
-        for (document, number), start in sorted(firsts.items()):
-            if document not in starts:
-                ids = block.ids[block.bounds[document] : block.bounds[document + 1]]
-                starts = {document: self._folder(ids, np.arange(len(ids) + 1)).offsets}
-            offset = int(starts[document].searchsorted(start, "right")) - 1
-            leaks.append(Leak(block.first + document, number, offset))
-        return leaks
-
-    def _proposed(self, folded: Ragged) -> tuple[Offsets, Offsets, Offsets]:
-        """Where a text may start, which one, and in which document."""
-        words = folded.values[: len(folded.values) // 8 * 8].view("<u8")
-        count = max(len(words) - 2, 0)
-        hashes = _hashed([words[at : at + count] for at in range(3)])
-        (passed,) = self._filter.take((hashes >> self._shift).view(np.int64)).nonzero()
-        low, high = (self._hashes.searchsorted(hashes[passed], side) for side in ("left", "right"))
-        counts = high - low
-        entries = np.arange(counts.sum()) + np.repeat(low - counts.cumsum() + counts, counts)
-        starts = np.repeat(passed * _STRIDE, counts) - self._places[entries]
-        starts, entries = starts[starts >= 0], entries[starts >= 0]
-        return starts, self._owners[entries], folded.rows_at(starts)
+def _search(shared: tuple[Searcher, Sequence[Tokens]], task: tuple[int, DocumentRange]) -> Sections:
+    (searcher, sources), (place, unit) = shared, task
+    return [np.array(list(searcher.scan(sources[place], unit.first, unit.last)), "<i8").tobytes()]

@@ -35,6 +35,7 @@ SCHEMA = pa.schema(
         ("stop", pa.int64()),
         ("twin_path", pa.string()),
         ("twin_offset", pa.int64()),
+        ("item_text", pa.string()),
     ]
 )
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tokenmill.curate import removed
 from tokenmill.curate.candidates import Candidates, Chunk
-from tokenmill.curate.choice import Choice, Cuts
+from tokenmill.curate.choice import RANGE_IN, Choice, Cuts
 from tokenmill.documents import arrays
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Offsets
@@ -65,6 +65,9 @@ class Tally:
                 else values[owners]
                 for name, values in columns.items()
             }
+        if (holders := columns.pop(RANGE_IN, None)) is not None:
+            for name in ("offset", "stop"):
+                columns[name] = pa.array(columns[name], mask=holders != numbers)
         self._add_rows(removed.named(candidates, numbers) | columns)
         lengths = chunk.lengths[gone]
         for place, reason in enumerate(choice.reasons):

@@ -1,23 +1,20 @@
 """A 64-bit hash of each folded word of many texts, as `folding.words` would give the words.
 
-One loop reads the UTF-8 and looks up what each character folds to. The table is filled a page of
-characters at a time, as they are met, since folding all of Unicode would take seconds.
+One loop reads the UTF-8 and looks up what each character folds to in `foldTABLE.py`.
 """
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.compiled import compiled
-from tokenmill.curate.folding import Role, fold_character
+from tokenmill.curate.fold_table import LONGEST_FOLD, PAGE, PAGES, TABLE
+from tokenmill.curate.folding import Role
 from tokenmill.ragged import Offsets, Ragged
 
-_PAGE = 256
 _SPACE, _LETTER, _SIGN, _WORD = map(int, (Role.SPACE, Role.LETTER, Role.SIGN, Role.WORD))
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
-_LONGEST_FOLD = 32  # the most characters that one folds to is 18
 
 
 class WordHashes(NamedTuple):
@@ -26,44 +23,18 @@ class WordHashes(NamedTuple):
     signs: Offsets  # and of its other visible characters
 
 
-class _Table:
-    """`folded` holds characters as `point << 2 | role`, and `spans` says which are a point's."""
-
-    def __init__(self) -> None:
-        self.spans = np.zeros(0x110000, np.uint32)  # `start << 5 | count`, or 0 until it is known
-        self.folded = np.zeros(2 * 0x110000, np.uint32)
-        self._used, self._lock = 1, threading.Lock()
-        self.learn(0)
-
-    def learn(self, page: int) -> None:
-        with self._lock:
-            if self.spans[page * _PAGE]:
-                return
-            folds = [fold_character.__wrapped__(chr(page * _PAGE + at)) for at in range(_PAGE)]
-            values = [ord(character) << 2 | role for fold in folds for character, role in fold]
-            counts = np.array(list(map(len, folds)))
-            self.folded[self._used :][: len(values)] = values
-            starts = self._used + np.cumsum(counts) - counts
-            self.spans[page * _PAGE :][:_PAGE] = starts << 5 | counts
-            self._used += len(values)
-
-
-_table = _Table()
-
-
 def hash_words(texts: Ragged, signs: bool = False) -> WordHashes:
     """Hash the words of `texts`, which are valid UTF-8. With `signs`, punctuation counts too."""
-    hashes = np.empty(len(texts.values) // 3 + 2 * _LONGEST_FOLD, np.uint64)
-    counts, unknown = np.zeros((3, len(texts) + 1), np.int64), np.zeros(0x110000 // _PAGE, np.bool_)
-    text, tables = texts.values.view(), (_table.spans, _table.folded)
+    hashes = np.empty(len(texts.values) // 3 + 2 * LONGEST_FOLD, np.uint64)
+    counts, unknown = np.zeros((3, len(texts) + 1), np.int64), np.zeros(PAGES, np.bool_)
+    text, tables = texts.values.view(), (TABLE.spans, TABLE.folded)
     text.flags.writeable = False  # so that one compiled loop serves all arrays
     while True:
         fits = _hash_words(text, texts.offsets, *tables, signs, hashes, counts, unknown)
         if fits and not unknown.any():
             ends, letters, others = counts
             return WordHashes(Ragged(hashes[: ends[-1]], ends), letters[1:], others[1:])
-        for page in np.flatnonzero(unknown).tolist():
-            _table.learn(page)
+        TABLE.learn(unknown)
         unknown[:] = False
         if not fits:
             hashes = np.empty(2 * len(hashes), np.uint64)
@@ -86,7 +57,7 @@ def _hash_words(
     the word so far is stored at every character, and the count moves on when it has ended.
     """
     u64 = np.uint64
-    count, room = u64(0), u64(len(hashes) - _LONGEST_FOLD)
+    count, room = u64(0), u64(len(hashes) - LONGEST_FOLD)
     for row in range(len(offsets) - 1):
         at, end = u64(offsets[row]), u64(offsets[row + 1])
         word, previous, letters, others = u64(0), u64(_SPACE), 0, 0
@@ -100,7 +71,7 @@ def _hash_words(
                 for byte in text[at + u64(1) : at + width]:
                     point = point << u64(6) | u64(byte & 0x3F)
                 if not spans[point]:
-                    unknown[point // u64(_PAGE)] = True
+                    unknown[point // u64(PAGE)] = True
             at += width
             place = u64(spans[point] >> 5)
             stop = place + u64(spans[point] & 31)

@@ -28,7 +28,8 @@ from tokenmill.documents.records import Collector
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20
-_LONGEST_NAME = 40
+_LONGEST_NAME, _ROWS_COMPARED = 40, 200
+_SENTENCE = re.compile(r"(?:\S+\s+){4}\S|\s\S+[.?]\s*$|[。？]")
 _OR_UNQUOTED = "If its quotation marks are only text, pass --quoting none. If not, mend the file"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -96,14 +97,38 @@ def _documents(reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]) ->
 def _all_cells(
     reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]
 ) -> Iterator[dict[str, Cell]]:
-    """Read each row by column. If the first is too wordy for a header, the columns are numbered."""
-    if header.text.count('"') % 2 or max(map(len, header.names)) > _LONGEST_NAME:
-        header = replace(header, line=header.line - 1, names=[""] * len(header.names))
-    names = [name if header.names.count(name) == 1 else "" for name in header.names]
-    for cells, _ in _rows(reading, header, _lines(reading, header, chunks), False):
-        if not _blank(cells):
+    """Read each row by column. Titles above a header are passed over.
+
+    If the first full row is no header, every row is kept and the columns are numbered.
+    """
+    above = replace(header, line=header.line - 1)
+    rows = (c for c, _ in _rows(reading, above, _lines(reading, above, chunks), False))
+    rows = (cells for cells in rows if not _blank(cells))
+    start = list(islice(rows, _ROWS_COMPARED))
+    names: list[str] = []
+    filled = [sum(map(bool, cells)) for cells in start]
+    titles = next((n for n, count in enumerate(filled) if 2 * count > max(filled)), 0)
+    if start and titles < _TITLE_LINES and _is_header(start[titles], start[titles + 1 :]):
+        header = replace(header, names=[str(cell).lstrip(" ") for cell in start[titles]])
+        names = [name if header.names.count(name) == 1 else "" for name in header.names]
+        del start[: titles + 1]
+    for cells in chain(start, rows):
+        if not (names and _repeats(header, cells)):
             pairs = enumerate(zip(chain(names, repeat("")), cells, strict=False), 1)
             yield {name or str(number): cell for number, (name, cell) in pairs}
+
+
+def _is_header(first: Sequence[Cell], below: Sequence[Sequence[Cell]]) -> bool:
+    """Whether a row names the columns: no cell is a sentence, a number or a value of its column."""
+    for column, cell in enumerate(first):
+        if not isinstance(cell, str) or len(cell) > _LONGEST_NAME or _SENTENCE.search(cell):
+            return False
+        if cell.isdigit() and cell != str(column - (not first[0])):  # as pandas numbers columns
+            return False
+        same = sum(row[column : column + 1] == [cell] for row in below if row != first)
+        if cell and same * 10 > len(below):
+            return False
+    return True
 
 
 def _lines(reading: Reading, header: _HeaderRow, chunks: Iterator[bytes]) -> Iterator[str]:

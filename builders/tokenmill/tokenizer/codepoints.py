@@ -105,16 +105,6 @@ def _between_pairs(texts: Ragged, starts: list[Offsets], stops: list[Offsets]) -
     return np.asarray(begin[(place > 0) & (place & 1 == 0)], np.int64)
 
 
-def characters_outside_ascii(text: npt.NDArray[np.uint8]) -> tuple[Offsets, Offsets, Offsets]:
-    """Find each non-ASCII character's offset, code point and width. Invalid bytes are left out."""
-    at = np.concatenate(list(_leads(text)))
-    points, widths = _decode(text, at)
-    is_whole = (at + widths <= len(text)) & (points < 0x110000)
-    for offset in (1, 2, 3):
-        is_whole &= (widths <= offset) | (text.take(at + offset, mode="clip") & 0xC0 == 0x80)
-    return at[is_whole], points[is_whole].astype(np.int64), widths[is_whole].astype(np.int64)
-
-
 def _leads(text: npt.NDArray[np.uint8]) -> Iterator[Offsets]:
     """Yield the offsets of non-ASCII characters. A page whose largest byte is ASCII is skipped."""
     size = 1 << _PAGE_BITS

@@ -97,7 +97,6 @@ class Decoder:
 
         if self._table is None:
             return Ragged.from_bytes(list(map(reference, range(len(starts)))))
-        ids = np.ascontiguousarray(ids, np.uint16 if ids.dtype == np.uint16 else np.uint32)
         texts = self._table.spell(ids, starts, stops)
         if not (broken := _invalid_rows(texts)):
             return texts

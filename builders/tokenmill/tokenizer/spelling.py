@@ -22,6 +22,7 @@ class SpellingTable:
 
     def spell(self, ids: NDArray[Any], starts: Offsets, stops: Offsets) -> Ragged:
         """Return the bytes of each `ids[start:stop]`. The caller has checked ids and ranges."""
+        ids = np.ascontiguousarray(ids, np.uint16 if ids.dtype == np.uint16 else np.uint32)
         offsets = _measure(ids, starts, stops, self._sizes, self._shift)
         size = int(offsets[-1])
         text = np.empty(size + 8, np.uint8)

@@ -13,16 +13,15 @@ import numpy as np
 
 from tokenmill import storage
 from tokenmill.curate import removed
-from tokenmill.curate.candidates import Candidates, Chunk
+from tokenmill.curate.candidates import Candidates, Chunk, places_in
 from tokenmill.curate.choice import Choice, Cuts
 from tokenmill.curate.passages.cutting import CUT, FIRST_COPY, REPEAT, Rows, UnitCuts
 from tokenmill.curate.passages.job import PassageJob
 from tokenmill.curate.ranking import SourceName, twin_columns
 from tokenmill.curate.tally import PASSAGE
-from tokenmill.formats.protocol import Offsets, Tokens
+from tokenmill.formats.protocol import Offsets
 from tokenmill.splits import TRAIN
 from tokenmill.tokenizer import decode
-from tokenmill.tokens.compose import concatenate, documents_at, with_bounds
 from tokenmill.tokens.placement import runs
 from tokenmill.tokens.view_tokens import view_under
 
@@ -46,9 +45,6 @@ class Chooser:
         self._places = {name.source: n for n, name in enumerate(names) if n >= fixed}
         in_base = [SourceName(None, TRAIN, name) for name in candidates.base_sources]
         self._twin_names = [*names[:fixed], *in_base]
-        self._base = candidates.tokens
-        if candidates.is_view:
-            self._base = concatenate(list(map(with_bounds, candidates.base_sources.values())))
         self._commonest, self._counts = np.empty(0, CUT), np.empty(0, np.int64)
 
     def choice(self, found: Sequence[UnitCuts], work: str) -> Choice:
@@ -153,13 +149,15 @@ class Chooser:
         ):
             tokens = job.sources[place := int(places[rows[0]])].tokens
             if place < self._fixed:
-                numbers[rows], offsets[rows] = _places_in(tokens, offsets[rows])
+                numbers[rows], offsets[rows] = places_in(tokens, offsets[rows])
             elif (view := view_under(tokens)) is not None:
                 offsets[rows] = view.base_ranges(offsets[rows], np.ones_like(rows))[0]
             else:
                 offsets[rows] += origins[place]
         is_own = places >= self._fixed
-        numbers[is_own], offsets[is_own] = _places_in(self._base, offsets[is_own])
+        numbers[is_own], offsets[is_own] = places_in(
+            self._candidates.base_documents, offsets[is_own]
+        )
         return places, numbers, offsets
 
     def _twins(self, named: Rows) -> dict[str, Any]:
@@ -199,10 +197,3 @@ def _touched(starts: Offsets, stops: Offsets, lows: Offsets, highs: Offsets) -> 
     firsts, lasts = np.sort(stops.searchsorted(lows, "right")), np.sort(starts.searchsorted(highs))
     lasts = np.minimum(lasts, np.append(firsts[1:], len(starts)))  # so that none comes twice
     return runs(firsts, np.maximum(lasts - firsts, 0))
-
-
-def _places_in(tokens: Tokens, offsets: Offsets) -> tuple[Offsets, Offsets]:
-    """Return the document that holds each offset, and how far into it the offset lies."""
-    ascending, back = np.unique(offsets, return_inverse=True)
-    numbers, starts = documents_at(tokens, ascending)
-    return numbers[back], offsets - starts[back]
