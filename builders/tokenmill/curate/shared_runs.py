@@ -19,7 +19,9 @@ from tokenmill.compiled import compiled
 from tokenmill.ragged import Offsets, Ragged
 from tokenmill.tokens.placement import edges_of, runs
 
-Bytes, Hashes, Flags = NDArray[np.uint8], NDArray[np.uint64], NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+Hashes = NDArray[np.uint64]
+Flags = NDArray[np.bool_]
 
 CELL = 8  # letters, and the fewest that a text may have
 SHORTEST_RUN = 3 * CELL - 1
