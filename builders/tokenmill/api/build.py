@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.api.build_loader import loader_offer
-from tokenmill.building.bos import as_begun
+from tokenmill.building.begun import as_begun
 from tokenmill.building.build import Build
 from tokenmill.building.estimate import estimate
 from tokenmill.building.inputs import is_recipe, open_inputs
@@ -97,7 +97,7 @@ def build(
     replacing = overwrite and not swapped
     begun = spec if replacing else as_begun(spec, folder)
     ready = _prepare_to_resume(begun, folder, resumed_plan(folder, replacing))
-    if begun is not spec and _omits_bos(ready):
+    if begun.bos != spec.bos and _omits_bos(ready):
         log.warning(
             "%s was begun with no BOS, and stays so. Pass --overwrite to follow the tokenizer's "
             "template, or --no-bos to keep it without this note.",

@@ -5,6 +5,9 @@ all that is still wanted as its cap, and only if all of it is likely to be neede
 holds the cut waits for its true cap, so that it reads, and downloads, no further than the cut.
 If a unit's turn shows that its cap was too high, it runs again with the true one, which trims it.
 So the result is that of running the units one by one, however many run at once.
+
+In a sample (`sampling.py`), a unit's quota caps it too. If the units run out before the budget is
+met, the quotas are raised and the feed is gone through again.
 """
 
 import threading
@@ -47,22 +50,49 @@ class _Queue:
 
     def __init__(self, dispatcher: "_Dispatcher", index: int) -> None:
         self._dispatcher, self._index, self._feed = dispatcher, index, dispatcher.build.feeds[index]
-        self._coming = deque(range(len(self._feed.units)))
         self._flight: deque[tuple[Task, Future[Outcome]]] = deque()
-        destinations = self._feed.caps
-        self._mains = [dest for dest in destinations if dest.split == self._feed.split]
+        self._mains = [dest for dest in self._feed.caps if dest.split == self._feed.split]
         self._rates: dict[Destination, float] = {}  # the most tokens a byte that a unit has given
-        self._wanted = dict(destinations)  # what is left of each cap
+        self._dealt = {dest: self._feed.caps[dest] or 0 for dest in self._mains}  # as quotas
+        self._rounds = 0
         self.total = Outcome()  # of the units that are committed
+        self._begin_round()
+
+    def _begin_round(self) -> None:
+        """Start from the first unit. One whose caps are as in the last round has nothing to do."""
+        sample = self._feed.sample
+        self._quotas = {dest: sample.quotas(n) if sample else {} for dest, n in self._dealt.items()}
+        self._held_back: set[Destination] = set()  # a quota stopped a unit that may have had more
+        self._coming = deque(range(len(self._feed.units)))
+        self._wanted = dict(self._feed.caps)  # what is left of each cap
+        self.total = Outcome(work=self.total.work)
+
+    def _raise_quotas(self) -> None:
+        """Deal out what is still wanted, and more in each round, so that the rounds are few."""
+        short = {dest: wanted for dest in self._held_back if (wanted := self._wanted[dest])}
+        if short:
+            for dest, wanted in short.items():
+                self._dealt[dest] += wanted * 2**self._rounds
+            self._rounds += 1
+            self._begin_round()
 
     def _task(self, number: int) -> Task:
-        return self._dispatcher.build.task(self._index, number, self._wanted)
+        caps = dict(self._wanted)
+        for dest, quotas in self._quotas.items():
+            if (wanted := caps[dest]) and number in quotas:
+                caps[dest] = min(wanted, quotas[number])
+        task = self._dispatcher.build.task(self._index, number, caps)
+        if self._feed.sample:
+            return replace(task, unit=task.unit.expecting(sum(caps[d] or 0 for d in self._mains)))
+        return task
 
     def _satisfied(self) -> bool:
         return all(self._wanted[dest] == 0 for dest in self._mains)
 
     def start_next(self) -> bool:
         """Submit the next unit if it is wanted now, and return whether one was submitted."""
+        if not (self._coming or self._flight):
+            self._raise_quotas()
         if not self._coming or self._satisfied():
             return False
         task = self._task(self._coming[0])
@@ -76,12 +106,19 @@ class _Queue:
         """Tell whether all of a unit is likely to be needed, before its true cap is known."""
         if self._feed.in_memory:  # a trimmed shard has no hash to check its input against
             return False
-        ahead = task.unit.size + sum(started.unit.size for started, _ in self._flight)
+        tasks = [task, *(started for started, _ in self._flight)]
         for dest in self._mains:
-            if (cap := task.caps[dest]) and ahead * self._rates.get(dest, _TOKENS_A_BYTE) >= cap:
+            wanted = self._wanted[dest]
+            if wanted and sum(self._likely_tokens(each, dest) for each in tasks) >= wanted:
                 return False
+        if all(task.number in quotas for quotas in self._quotas.values()):
+            return True  # its quotas are its true caps
         # A cap that is too high would undo the trim of an earlier run.
         return storage.stat(record_path(self._dispatcher.build, task)) is None
+
+    def _likely_tokens(self, task: Task, dest: Destination) -> float:
+        by_size = task.unit.size * self._rates.get(dest, _TOKENS_A_BYTE)
+        return self._quotas[dest].get(task.number, by_size)
 
     def commit(self) -> None:
         """Add finished units to the total in order. One that overshot its cap runs again."""
@@ -103,8 +140,11 @@ class _Queue:
             self.total.add(outcome)
             for dest, cap in self._wanted.items():
                 self._wanted[dest] = cap and max(cap - outcome.tokens(dest), 0)
-            if tokens := sum(map(outcome.tokens, self._mains)):
-                for dest in self._mains:
+            tokens = sum(map(outcome.tokens, self._mains))
+            for dest, quotas in self._quotas.items():
+                if task.number in quotas and outcome.tokens(dest) >= quotas[task.number]:
+                    self._held_back.add(dest)
+                elif tokens:
                     rate = outcome.tokens(dest) / max(task.unit.size, 1)
                     self._rates[dest] = max(self._rates.get(dest, 0), rate)
             self._dispatcher.meter.show(task, task.unit.size, tokens)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
+from tokenmill.building.sampling import Sample
 from tokenmill.building.spec import VAL_TOKENS, BuildSpec
 from tokenmill.documents import ReadReport
 from tokenmill.documents.documents import Documents
@@ -31,6 +32,7 @@ from tokenmill.storage import File
 from tokenmill.tokens.held_out import RESERVE
 
 Shares = Mapping[str, Fraction]
+NOT_HASHED = ""  # stands for the hash of a local file of which a sample took only the start
 
 
 def in_reserve(split: str) -> str:
@@ -78,6 +80,14 @@ class Unit(Protocol):
         """Hash each piece of a file that the unit covers."""
         return []
 
+    def hashes_if_cut_short(self) -> list[InputFile] | None:
+        """Return what stands for `hashes` if a cap ends the reading early, or None for the same."""
+        return None
+
+    def expecting(self, tokens: int) -> "Unit":
+        """Return this unit, set to fetch ahead no more than `tokens` are likely to need."""
+        return self
+
     def for_task(self) -> "Unit":
         """Return this unit with the facts that a worker cannot look up, such as line numbers."""
         return self
@@ -105,6 +115,7 @@ class Feed:
     settings: dict[str, Any] = field(default_factory=dict)  # what else decides its documents
     kept: Mapping[str, pa.DataType] = field(default_factory=dict)  # its documents' Arrow columns
     fixed_order: bool = False
+    sample: Sample | None = None  # how a budget is spread over its units, which are in that order
     in_memory: bool = False  # a Python object: it stays in this process, and may change unseen
     revisions: Mapping[str, str] = field(default_factory=dict)  # that a rerun must keep to
     hashed_validation: bool = False  # its sources have no validation data of their own
@@ -199,7 +210,7 @@ def _caps(
 def _in_reading_order(feed: Feed, spec: BuildSpec) -> Sequence[Unit]:
     """Shuffle the units under a budget, because the first files of a crawl are a biased sample."""
     count = len(feed.units)
-    if spec.tokens is None or spec.in_order or feed.fixed_order or not count:
+    if spec.tokens is None or spec.in_order or feed.fixed_order or feed.sample or not count:
         return feed.units
     order = permute(np.arange(count), count, derive_key(spec.seed, "units", feed.origin.name))
     return [feed.units[number] for number in order.tolist()]

@@ -3,13 +3,24 @@
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import xxhash
 
 from tokenmill import documents, storage
-from tokenmill.building.feed import Feed, Unit, by_split, in_reserve, keep_settings, mask_settings
+from tokenmill.building.feed import (
+    NOT_HASHED,
+    Feed,
+    Unit,
+    by_split,
+    in_reserve,
+    keep_settings,
+    mask_settings,
+)
+from tokenmill.building.sampling import Sample, sample_of
+from tokenmill.building.spec import BuildSpec
 from tokenmill.building.widening import KnownTypes, naming_input
 from tokenmill.documents import Filter, ReadOptions, ReadReport
 from tokenmill.documents.documents import Documents
@@ -19,12 +30,17 @@ from tokenmill.documents.survey import survey_pieces, survey_sources
 from tokenmill.documents.units import LineCounter
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import InputFile, InputRecord
+from tokenmill.order import derive_key
 from tokenmill.recipes import Group
 from tokenmill.splits import TRAIN, VALIDATION, token_file_splits
 from tokenmill.storage import File
 
 # Every manifest names these. It names other options only when they are given.
 _ALWAYS_RECORDED = ("text_field", "separator", "encoding", "on_error", "explode")
+
+# Under a budget, small files share a unit only up to this share of the input, or these bytes.
+_SAMPLED_RUNS, _SMALLEST_RUN = 256, 1 << 20
+_FEW_TOKENS = 50_000_000  # beside more, what is fetched ahead in vain is of no account
 
 _Batches = Generator[dict[str, Documents], None, None]
 
@@ -39,6 +55,8 @@ class _FileUnit(Unit):
     kept: KeptFields
     lines: LineCounter | None  # only in the driver, and only if rows are numbered
     render: Render | None = None
+    gradual: bool = False  # a sample may take only its start, so it is read in small steps at first
+    likely_bytes: int | None = None
 
     @property
     def size(self) -> int:
@@ -62,6 +80,8 @@ class _FileUnit(Unit):
             keep=self.kept,
             places=self.kept.is_wanted,
             render=self.render,
+            gradual=self.gradual,
+            likely_bytes=self.likely_bytes,
         )
         with naming_input(self.input, self.kept):
             try:
@@ -81,6 +101,20 @@ class _FileUnit(Unit):
 
     def hashes(self) -> list[InputFile]:
         return [InputFile(p.file.name, p.file.size, _hash(p)) for p in self.unit.pieces]
+
+    def hashes_if_cut_short(self) -> list[InputFile] | None:
+        """Leave local files unhashed, since a sample reads a few MB of each of many large ones."""
+        if not self.gradual:
+            return None
+        return [
+            InputFile(f.name, f.size, f.version if storage.is_remote(f.url) else NOT_HASHED)
+            for f in (piece.file for piece in self.unit.pieces)
+        ]
+
+    def expecting(self, tokens: int) -> Unit:
+        if not self.gradual or tokens > _FEW_TOKENS:
+            return self
+        return replace(self, likely_bytes=tokens // 3)  # even compressed, a token takes that much
 
 
 def _hash(piece: documents.Piece) -> str:
@@ -103,11 +137,11 @@ def stated_weights(groups: Sequence[Group]) -> dict[str, Fraction] | None:
     return {name: w for group in groups for name, w in (group.weights or {}).items()}
 
 
-def file_feeds(groups: Sequence[Group], known: KnownTypes) -> list[Feed]:
+def file_feeds(groups: Sequence[Group], spec: BuildSpec) -> list[Feed]:
     fields = [documents.id_field(g.train[0], g.options) if g.train else None for g in groups]
     if not any(fields):
         return [
-            feed for group in groups for feed in _text_feeds(group, known) + _unused(group, None)
+            feed for group in groups for feed in _text_feeds(group, spec) + _unused(group, None)
         ]
     if not all(fields):
         raise UsageError("Some of these sources hold text and some hold ids. Build them apart.")
@@ -116,15 +150,15 @@ def file_feeds(groups: Sequence[Group], known: KnownTypes) -> list[Feed]:
         [
             feed
             for group, field in pairs
-            for feed in _id_feeds(group, field, known) + _unused(group, field)
+            for feed in _id_feeds(group, field, spec) + _unused(group, field)
         ]
     )
 
 
-def _text_feeds(group: Group, known: KnownTypes) -> list[Feed]:
+def _text_feeds(group: Group, spec: BuildSpec) -> list[Feed]:
     """Make a feed for each split. Sources that share their files are read together, once."""
-    kept = _kept_fields(group, None, known)
-    feeds = [_feed(group, TRAIN, group.train, group.selections, None, kept)]
+    kept = _kept_fields(group, None, spec.known_types)
+    feeds = [_feed(group, TRAIN, group.train, group.selections, None, kept, spec)]
     if group.holdout:
         feeds.append(_feed(group, VALIDATION, group.holdout, group.selections, None, kept))
     return feeds
@@ -150,7 +184,7 @@ def _unused(group: Group, id_field: str | None) -> list[Feed]:
     ]
 
 
-def _id_feeds(group: Group, field: str | None, known: KnownTypes) -> list[Feed]:
+def _id_feeds(group: Group, field: str | None, spec: BuildSpec) -> list[Feed]:
     """Make a feed for each source and split. Names divide the files, as they do token files."""
     if any(group.selections.values()):
         raise UsageError(
@@ -162,9 +196,9 @@ def _id_feeds(group: Group, field: str | None, known: KnownTypes) -> list[Feed]:
         files.setdefault(split or TRAIN, []).append(file)
     for file in group.holdout or ():
         files.setdefault(VALIDATION, []).append(file)
-    kept = _kept_fields(group, field, known)
+    kept = _kept_fields(group, field, spec.known_types)
     return [
-        _feed(group, split, files[split], {source: ()}, field, kept)
+        _feed(group, split, files[split], {source: ()}, field, kept, spec)
         for source in group.selections
         for split in files
     ]
@@ -186,9 +220,11 @@ def _feed(
     selections: Mapping[str, tuple[Filter, ...]],
     id_field: str | None,
     kept: KeptFields,
+    spec: BuildSpec | None = None,
 ) -> Feed:
     keep = group.keep
-    units = documents.plan_units(files, group.options, documents.UNIT_BYTES, numbered=bool(keep))
+    units, sample = _plan(group, files, spec if split == TRAIN else None)
+    in_part = sample.quotas(0) if sample else {}
     lines = LineCounter(units) if keep else None
     settings = {"text_field": id_field} if id_field else _text_settings(group)
     if id_field:
@@ -201,13 +237,22 @@ def _feed(
         revision=group.revision,
         license=group.license,
     )
+    make_unit = partial(
+        _FileUnit,
+        options=group.options,
+        selections=selections,
+        id_field=id_field,
+        input=group.name,
+        kept=kept,
+        lines=lines,
+    )
     return Feed(
         origin,
         split,
         list(selections),
         [
-            _FileUnit(unit, group.options, selections, id_field, group.name, kept, lines)
-            for unit in units
+            make_unit(units[place], gradual=number in in_part)
+            for number, place in enumerate(sample.order if sample else range(len(units)))
         ],
         is_text=id_field is None,
         files=files,
@@ -215,9 +260,25 @@ def _feed(
         settings=settings | keep_settings(kept),
         kept={**kept} | {INPUT_FILE: pa.string(), INPUT_ROW: pa.int64()} if keep else {},
         fixed_order=group.fixed_order,
+        sample=sample,
         revisions=group.revisions,
         hashed_validation=id_field is None and group.holdout is None,
     )
+
+
+def _plan(
+    group: Group, files: Sequence[File], spec: BuildSpec | None
+) -> tuple[list[documents.PieceRun], Sample | None]:
+    """Cut files into units. If `spec` has a budget that is free to sample them, plan that too."""
+    cut = partial(
+        documents.plan_units, files, group.options, documents.UNIT_BYTES, numbered=bool(group.keep)
+    )
+    if not (spec and spec.tokens) or spec.in_order or spec.whole_units or group.fixed_order:
+        return cut(), None
+    units = cut(run_bytes=max(_SMALLEST_RUN, sum(file.size for file in files) // _SAMPLED_RUNS))
+    if len(units) < 2:
+        return units, None
+    return units, sample_of(units, derive_key(spec.seed, "units", group.name))
 
 
 def _text_settings(group: Group) -> dict[str, Any]:

@@ -169,9 +169,7 @@ def _from_groups(
     spec, tokenizer = replace(spec, seed=recipe.seed), tokenizer or recipe.tokenizer
     if spec.chat_template is None and any(group.options.messages for group in groups):
         spec = replace(spec, chat_template=recipe.chat_template)
-    build = make_build(
-        spec, file_feeds(groups, spec.known_types), stated_weights(groups), tokenizer
-    )
+    build = make_build(spec, file_feeds(groups, spec), stated_weights(groups), tokenizer)
     build = replace(
         build,
         passed_over=[name for group in groups for name in group.passed_over],

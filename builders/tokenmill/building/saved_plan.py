@@ -8,7 +8,7 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.building.build import Build
-from tokenmill.building.feed import is_reserve
+from tokenmill.building.feed import NOT_HASHED, is_reserve
 from tokenmill.building.task import Task
 from tokenmill.building.work_records import load_record, read_checked, record_path, write_checked
 from tokenmill.formats.manifest import WORK
@@ -18,6 +18,7 @@ from tokenmill.storage.checksums import digest
 PLAN = f"{WORK}/plan.json"
 VERSION = 3
 RELEASED_VERSION = 2  # of release 0.2, which kept neither held-out hashes nor a reserve
+SAMPLING = "sampling"  # a setting of the builds that spread their budget over many units
 
 # For messages. Any other setting is called by its flag.
 _CALLED = {
@@ -28,6 +29,7 @@ _CALLED = {
     "chat_template": "the chat template's hash",
     "tool_template": "the hash of the chat template for tools",
     "masks": "the list of mask fields",
+    SAMPLING: "the way that --tokens samples",
     "feeds": "the list of sources",
     "revision": "the version",
 }
@@ -61,6 +63,8 @@ def make_plan(build: Build) -> Plan:
         **build.chat_settings,
         "feeds": [(feed.origin.name, feed.split) for feed in shown],
     }
+    if any(feed.sample for feed in feeds):
+        settings[SAMPLING] = "draws"
     inputs: dict[str, dict[str, Any]] = {}
     for feed in shown:
         own = {name: value for name, value in feed.settings.items() if name != "on_error"}
@@ -164,7 +168,8 @@ def review_touched(build: Build, old: Plan) -> tuple[str | None, list[Task]]:
             if names := touched.intersection(unit.files):
                 task = build.task(index, number)
                 tasks.append((task, names))
-                if (hashes := load_record(build, task).hashes) is None:
+                hashes = load_record(build, task).hashes
+                if hashes is None or NOT_HASHED in (value for _, _, value in hashes):
                     unproven |= names
                     continue
                 for before, now in zip(hashes, unit.hashes(), strict=True):

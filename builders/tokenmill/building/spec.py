@@ -51,6 +51,7 @@ class BuildSpec:
     tokens: int | None = None
     in_order: bool = False
     seed: int = 0  # only a recipe sets it
+    whole_units: bool = False  # fill the budget as release 0.2 did; no keyword: see `begun`
     val_ratio: float = VAL_RATIO
     val_tokens: int | None = None
     train_on_all: bool = False

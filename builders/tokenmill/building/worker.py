@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing
 from copy import deepcopy
 
 from tokenmill.building.build import Build
-from tokenmill.building.feed import Destination, is_reserve
+from tokenmill.building.feed import NOT_HASHED, Destination, is_reserve
 from tokenmill.building.rereading import Skipper
 from tokenmill.building.results import Outcome
 from tokenmill.building.shards import ShardSeries, reaching, trim
@@ -28,7 +28,7 @@ from tokenmill.building.work_records import (
 )
 from tokenmill.documents import read_ahead
 from tokenmill.documents.documents import Documents
-from tokenmill.formats.manifest import add_histograms
+from tokenmill.formats.manifest import InputFile, add_histograms
 
 Watch = Callable[[int, int], None]  # is told input bytes and training tokens so far; may raise
 
@@ -53,8 +53,8 @@ class Worker:
                 progress.keep_full()
         while unfinished := _trim_to_caps(build, task, record):
             self._read(task, record, unfinished, outcome.work, watch)
-        if record.hashes is None:
-            record.hashes = task.unit.hashes()
+        limits = _limits(task, record)
+        record.hashes = _hashes(task, record, is_cut_short=END not in limits.values())
         if record != saved:
             save_record(build, task, record)
 
@@ -67,7 +67,6 @@ class Worker:
             outcome.spelling += sum(stored.spelling for stored in progress.shards)
         outcome.hashes = record.hashes
         # Count only the drops that a build which stopped exactly at the cap would have met.
-        limits = _limits(task, record)
         outcome.drops = [d for d in record.drops if any(d.seen[s] < limits[s] for s in limits)]
         return outcome
 
@@ -173,6 +172,15 @@ class Worker:
             if cap is not None and writer.tokens >= cap:
                 return int(positions(read)[count - 1]) + 1
         return None
+
+
+def _hashes(task: Task, record: WorkRecord, is_cut_short: bool) -> list[InputFile]:
+    """Hash the unit's input, unless its record has the hashes or too little of it was read."""
+    if is_cut_short and (stand_ins := task.unit.hashes_if_cut_short()) is not None:
+        return stand_ins
+    if record.hashes is None or NOT_HASHED in (value for _, _, value in record.hashes):
+        return task.unit.hashes()
+    return record.hashes
 
 
 def _seen(batch: Routed) -> dict[str, int]:

@@ -14,16 +14,19 @@ from tokenmill.documents.reading import FETCH_AGAIN, Damage
 CODECS = ("gzip", "zstd", "xz", "bz2")
 
 Read = Callable[[int], bytes]
+ChunkSize = Callable[[], int]
 
 _INPUT_BYTES = 128 << 10
 _WINDOW_BYTES = 1 << 31  # `zstd --long=31`; the window is touched only as it fills
 
 
-def decompress(codec: str, read: Read, threaded: bool = False) -> Iterator[bytes]:
-    """Decompress a stream into chunks of `limits.CHUNK_BYTES`, and a shorter last one."""
+def decompress(
+    codec: str, read: Read, threaded: bool = False, size: ChunkSize = lambda: limits.CHUNK_BYTES
+) -> Iterator[bytes]:
+    """Decompress a stream into chunks of `size()` bytes, and a shorter last one."""
     # Small reads keep progress exact. Large ones take the GIL from other threads less often.
     step = _INPUT_BYTES * (8 if threaded else 1)
-    return _zstd(read, step) if codec == "zstd" else _members(codec, read, step)
+    return _zstd(read, step, size) if codec == "zstd" else _members(codec, read, step, size)
 
 
 def _cut_short(codec: str, size: int) -> Damage:
@@ -46,11 +49,11 @@ def _decompressor(codec: str) -> tuple[Any, type[Exception]]:
     return zlib.decompressobj(16 + zlib.MAX_WBITS), zlib.error
 
 
-def _members(codec: str, read: Read, step: int) -> Iterator[bytes]:
+def _members(codec: str, read: Read, step: int, size: ChunkSize) -> Iterator[bytes]:
     """Decompress gzip, xz or bz2, in which several members may follow each other."""
     member, failure = _decompressor(codec)
     parts: list[bytes] = []
-    room, consumed, data, drained, damage = limits.CHUNK_BYTES, 0, b"", True, None
+    room, consumed, data, drained, damage = size(), 0, b"", True, None
     while True:
         if not data and (drained or member.eof):
             if not (data := read(step)):
@@ -70,14 +73,14 @@ def _members(codec: str, read: Read, step: int) -> Iterator[bytes]:
         room -= len(parts[-1])
         if not (drained := room > 0):
             yield b"".join(parts)
-            parts, room = [], limits.CHUNK_BYTES
+            parts, room = [], size()
     if rest := b"".join(parts):
         yield rest
     if damage:
         raise damage
 
 
-def _zstd(read: Read, step: int) -> Iterator[bytes]:
+def _zstd(read: Read, step: int, size: ChunkSize) -> Iterator[bytes]:
     import zstandard
 
     frames = _Frames(read)
@@ -87,7 +90,7 @@ def _zstd(read: Read, step: int) -> Iterator[bytes]:
         read_across_frames=True,
     )
     try:
-        while chunk := stream.read(limits.CHUNK_BYTES):
+        while chunk := stream.read(size()):
             yield chunk
     except zstandard.ZstdError as error:
         raise _corrupt("zstd", error, frames.size) from None

@@ -79,7 +79,11 @@ class ParquetTable(StoredTable):
             groups = self._owned_groups(columns)
         if not groups:
             return
-        with arrow_file(file, [span for group in groups for span in group.spans]) as source:
+        spans = [span for group in groups for span in group.spans]
+        if spans and reading.likely_bytes is not None:
+            end = min(spans)[0] + reading.likely_bytes
+            spans = [(start, min(stop, end)) for start, stop in spans]
+        with arrow_file(file, spans) as source:
             size = 1  # rows in a batch; a row group begins with the size that the last one reached
 
             def begin(group: _RowGroup) -> Generator[_Item, None, None]:

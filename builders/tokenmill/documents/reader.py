@@ -39,6 +39,8 @@ def read_documents(
     places: bool = False,
     threads: bool = False,
     render: Render | None = None,
+    gradual: bool = False,
+    likely_bytes: int | None = None,
 ) -> Generator[dict[str, Documents], None, None]:
     """Read a unit in batches of about 8 MB. Each has, by selection, what passes its filters.
 
@@ -47,6 +49,9 @@ def read_documents(
     each document's file and row to them. A selection may have no documents in a batch. `threads` is
     for a caller that leaves cores idle: the documents are the same, but batches may be cut
     elsewhere, and `report.position` runs ahead. `render` makes documents of conversations.
+
+    A caller that may stop early passes `gradual`, for batches that start small, and `likely_bytes`,
+    past which a remote file is fetched only as it is read.
     """
     if options.messages and render is None:
         raise UsageError(
@@ -69,6 +74,7 @@ def read_documents(
         reading = Reading(
             piece, options, report, filters, threads, bool(ids), kept.types, kept.rest, render
         )
+        reading.gradual, reading.likely_bytes = gradual, likely_bytes
         with contextlib.closing(_read_piece(reading, selections)) as found:
             for rows in found:
                 rows = with_column_names(rows, kept)
@@ -76,7 +82,7 @@ def read_documents(
                 for name, chosen in _selected(rows, selections, report):
                     held[name].append(chosen)
                 size += _size(rows)
-                if size >= limits.BATCH_BYTES * 3 // 4:
+                if size >= reading.step(limits.BATCH_BYTES) * 3 // 4:
                     size = 0
                     if any(map(len, (batch := take()).values())):
                         yield batch

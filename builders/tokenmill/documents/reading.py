@@ -111,6 +111,8 @@ class Reading:
     keeps_rest: bool = False  # whether a field that `keep` lacks should be a column too
     render: Render | None = None  # for `options.messages`
     has_flags: bool = True  # whether the user can pass --on-error and --quoting, for errors to name
+    gradual: bool = False  # whether to begin with small steps, since the caller may stop early
+    likely_bytes: int | None = None  # of a remote piece, how many are worth fetching ahead
     origin: int = field(default=0, init=False)  # the byte at which this piece's line 1 starts
     lost: int = field(default=0, init=False)
 
@@ -122,6 +124,12 @@ class Reading:
     def lines_before(self) -> int:
         """The number of the file's lines before this piece's first, if they were counted."""
         return self.piece.line_ends_before + (self.origin > self.piece.start)
+
+    def step(self, usual: int) -> int:
+        """Choose how many bytes to handle at once. A gradual reading grows to the `usual` size."""
+        if not self.gradual:
+            return usual
+        return min(usual, max(2 * limits.HEAD_BYTES, self.report.position // 8))
 
     def advance(self, size: int, fetched: int | None = None) -> None:
         """Count `size` bytes of the file as done, of which `fetched` had to be read."""

@@ -51,18 +51,20 @@ def plan_units(
     options: ReadOptions,
     unit_bytes: int = UNIT_BYTES,
     numbered: bool = False,
+    run_bytes: int | None = None,
 ) -> list[PieceRun]:
     """Cut files into units of about `unit_bytes`.
 
     If rows are `numbered`, a remote file of lines stays whole: counting them would fetch it twice.
+    If `run_bytes` is less than `unit_bytes`, neighbours share a unit only up to that.
     """
     units: list[PieceRun] = []
     run: list[Piece] = []
-    run_bytes = 0
+    held, room = 0, min(unit_bytes, run_bytes or unit_bytes)
     for file in files:
-        if run and (run_bytes + file.size > unit_bytes or len(run) == _FILES_IN_A_UNIT):
+        if run and (held + file.size > room or len(run) == _FILES_IN_A_UNIT):
             units.append(PieceRun(tuple(run)))
-            run, run_bytes = [], 0
+            run, held = [], 0
         uncountable = numbered and storage.is_remote(file.url) and _has_lines(file)
         if file.size > unit_bytes and _may_split(file.name, options) and not uncountable:
             count = -(-file.size // unit_bytes)
@@ -70,7 +72,7 @@ def plan_units(
             units += (PieceRun((Piece(file, start, stop),)) for start, stop in pairwise(cuts))
         else:
             run.append(Piece(file, 0, file.size))
-            run_bytes += file.size
+            held += file.size
     return [*units, PieceRun(tuple(run))] if run else units
 
 
