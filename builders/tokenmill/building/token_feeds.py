@@ -22,6 +22,8 @@ from tokenmill.tokens.cutting import cut_documents
 UNIT_TOKENS = 1 << 26
 _BATCH_TOKENS = 1 << 22
 _BATCH_DOCUMENTS = 1 << 16
+_FIRST_DOCUMENTS = 256  # a first batch shows how wide the kept columns are
+_BATCH_COLUMN_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,10 @@ class _CopiedDocuments:
     kept: Mapping[str, pa.DataType]
 
     def read(self) -> Iterator[Documents]:
-        for first in range(self.first, self.last, _BATCH_DOCUMENTS):
-            bounds = self.tokens.bounds(first, min(first + _BATCH_DOCUMENTS, self.last))
+        last, most = self.first, _FIRST_DOCUMENTS if self.kept else _BATCH_DOCUMENTS
+        while last < self.last:
+            first, last, column_bytes = last, min(last + most, self.last), 1
+            bounds = self.tokens.bounds(first, last)
             starts = np.searchsorted(bounds, np.arange(bounds[0], bounds[-1], _BATCH_TOKENS))
             for a, b in pairwise(sorted({0, *starts.tolist(), len(bounds) - 1})):
                 ids = self.tokens[bounds[a] : bounds[b]]
@@ -46,11 +50,14 @@ class _CopiedDocuments:
                         "The datasets that make up one source have different columns. Give each "
                         "a --source of its own."
                     )
+                column_bytes += sum(column.nbytes for column in kept.values())
                 lengths = np.diff(bounds[a : b + 1])
                 columns: dict[str, Column] = dict(kept)
                 if (mask := self.tokens.mask) is not None:
                     columns[MASK] = Ragged.from_lengths(mask[bounds[a] : bounds[b]], lengths)
                 yield Documents.from_ids(ids, lengths, columns)
+            fitting = _BATCH_COLUMN_BYTES * (last - first) // column_bytes + 1
+            most = min(fitting, 8 * most, _BATCH_DOCUMENTS)
 
     def prefetch(self) -> None:
         start = int(self.tokens.bounds(self.first, self.first)[0])

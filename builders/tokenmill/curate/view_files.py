@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import xxhash
 
 from tokenmill.formats import view as stored
-from tokenmill.formats.column_file import GROUP_ROWS
 from tokenmill.formats.manifest import add_histograms
 from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import ViewSource
@@ -98,30 +95,3 @@ class SourceWriter:
         documents, extra = (self._documents.count, pieces.count) if self._documents else counts
         checksum = pieces.hash.hexdigest()
         return ViewSource(self._tokens, documents, self._lengths, bases, checksum, extra)
-
-
-class ColumnsWriter:
-    """Writes `view.parquet` in row groups of one size, as `ColumnFile` expects."""
-
-    def __init__(self, file: BinaryIO, schema: pa.Schema) -> None:
-        self.schema, self._waiting = schema, schema.empty_table()
-        self._writer = pq.ParquetWriter(file, schema, compression="zstd")
-        self._rows = 0
-
-    def add(self, table: pa.Table) -> Offsets:
-        """Add rows, and return their numbers."""
-        waiting = pa.concat_tables([self._waiting, table])
-        whole = len(waiting) // GROUP_ROWS * GROUP_ROWS
-        self._write(waiting.slice(0, whole))
-        self._waiting, self._rows = waiting.slice(whole), self._rows + len(table)
-        return np.arange(self._rows - len(table), self._rows)
-
-    def close(self) -> None:
-        try:
-            self._write(self._waiting)
-        finally:
-            self._writer.close()
-
-    def _write(self, table: pa.Table) -> None:
-        for first in range(0, len(table), GROUP_ROWS):
-            self._writer.write_table(table.slice(first, GROUP_ROWS).combine_chunks())

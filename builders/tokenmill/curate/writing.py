@@ -18,10 +18,11 @@ from tokenmill.curate.candidates import Candidates, Chunk
 from tokenmill.curate.choice import Choice, NewColumns, Selection
 from tokenmill.curate.summary import summarise
 from tokenmill.curate.tally import Tally
-from tokenmill.curate.view_files import ColumnsWriter, SourceSize, SourceWriter
+from tokenmill.curate.view_files import SourceSize, SourceWriter
 from tokenmill.curate.view_output import ViewOutput
 from tokenmill.errors import DataError
 from tokenmill.formats import view as stored
+from tokenmill.formats.column_file import ColumnsWriter
 from tokenmill.formats.manifest import MANIFEST, add_histograms
 from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import COLUMNS, REMOVED, ROWS, SUMS, View, ViewSource

@@ -1,26 +1,60 @@
 """The Parquet file beside a shard, which has a row for each of its documents.
 
-It is written whole, in row groups small enough that one document's columns cost one short read.
+Its row groups are small enough that one document's columns cost one short read.
 """
 
 import io
-from collections.abc import Mapping, Sequence
+from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tokenmill import storage
 from tokenmill.errors import DataError
-from tokenmill.formats.protocol import Names
+from tokenmill.formats.protocol import Names, Offsets
 
-GROUP_ROWS = 1 << 12
+GROUP_ROWS = 1 << 12  # the most in a row group
+GROUP_BYTES = 4 << 20  # wide rows come in smaller groups, of this size or up to twice as much
 
 
-def columns_bytes(columns: Mapping[str, Sequence[pa.Array]]) -> bytes:
-    """Encode the Parquet file. The same rows give the same bytes, however they were batched."""
-    table = pa.table({name: pa.concat_arrays(parts) for name, parts in columns.items()})
-    pq.write_table(table, sink := pa.BufferOutputStream(), GROUP_ROWS, compression="zstd")
-    return bytes(sink.getvalue())
+class ColumnsWriter:
+    """Writes rows as they come, in row groups of one size, as `ColumnFile` expects.
+
+    The first rows decide that size. The same rows give the same bytes, however they were batched.
+    """
+
+    def __init__(self, file: "BinaryIO | pa.NativeFile", schema: pa.Schema) -> None:
+        self.schema, self._waiting = schema, pa.Table.from_batches([], schema)
+        self._writer = pq.ParquetWriter(file, schema, compression="zstd")
+        self._rows, self._group, self._is_settled = 0, 1, False
+
+    def add(self, table: pa.Table) -> Offsets:
+        """Add rows, and return their numbers."""
+        self._waiting = pa.concat_tables([self._waiting, table])
+        self._rows += len(table)
+        while len(self._waiting) >= self._group:
+            group = _in_one_chunk(self._waiting.slice(0, self._group))
+            self._is_settled |= self._group == GROUP_ROWS or group.nbytes >= GROUP_BYTES
+            if self._is_settled:
+                self._writer.write_table(group)
+                self._waiting = self._waiting.slice(self._group)
+            else:
+                self._group = min(2 * self._group, GROUP_ROWS)
+        return np.arange(self._rows - len(table), self._rows)
+
+    def close(self) -> None:
+        try:
+            if len(self._waiting):
+                self._writer.write_table(_in_one_chunk(self._waiting))
+        finally:
+            self._writer.close()
+
+
+def _in_one_chunk(table: pa.Table) -> pa.Table:
+    """Copy each column to one array, which shows nothing of the batches that it came in."""
+    columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
 def parse_columns(data: bytes) -> pa.Table:

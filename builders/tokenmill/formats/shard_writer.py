@@ -1,7 +1,7 @@
 """Write one shard of ours: the `.bin`, its Megatron `.idx`, its columns' files, and the `.sum`.
 
 Ids pass straight through to the caller's file and are hashed on the way, so memory is the lengths
-and the columns alone. With no file, the writer only learns what the shard would be.
+and the compressed columns alone. With no file, the writer only learns what the shard would be.
 """
 
 from collections.abc import Callable, Mapping
@@ -27,6 +27,27 @@ class WrittenShard(NamedTuple):
     columns: list[str]
 
 
+class _KeptColumns:
+    """A shard's Parquet file, compressed in memory as its rows come. Arrow is slow to import."""
+
+    def __init__(self, first: Mapping[str, Any]) -> None:
+        import pyarrow as pa
+
+        from tokenmill.formats.column_file import ColumnsWriter
+
+        self._file = pa.BufferOutputStream()
+        self._writer = ColumnsWriter(self._file, pa.table(first).schema)
+
+    def add(self, columns: Mapping[str, Any]) -> None:
+        import pyarrow as pa
+
+        self._writer.add(pa.table(columns, schema=self._writer.schema))
+
+    def finish(self) -> bytes:
+        self._writer.close()
+        return bytes(self._file.getvalue())
+
+
 class ShardWriter:
     """Writes one shard: `write` takes the ids in any pieces, and `describe` their documents."""
 
@@ -39,7 +60,7 @@ class ShardWriter:
         self._open_block = b""
         self._lengths: list[Offsets] = []
         self._columns: dict[str, list[NDArray[Any]]] = {}
-        self._kept: dict[str, list[Any]] = {}  # Arrow arrays
+        self._kept: _KeptColumns | None = None
         self._masks: list[tuple[int, int, NDArray[np.uint8]]] = []  # start, size and bits of each
 
     def write(self, ids: Ids) -> None:
@@ -64,7 +85,7 @@ class ShardWriter:
         A column of Arrow values goes to the Parquet file. A NumPy one has a file of its own. One
         with a value for each token is the loss mask, which documents may come without.
         """
-        start = self.tokens
+        start, kept = self.tokens, {}
         self._lengths.append(lengths)
         self.tokens += int(lengths.sum())
         self.documents += len(lengths)
@@ -74,11 +95,14 @@ class ShardWriter:
                 if not values.values.all():
                     self._masks.append((start, self.tokens - start, np.packbits(values.values)))
             elif not isinstance(values, np.ndarray):
-                self._kept.setdefault(name, []).append(values)
+                kept[name] = values
             elif name in COLUMN_FILES:
                 self._columns.setdefault(name, []).append(values)
             else:
                 raise UsageError(f"A shard has no place for the column {name!r}.")
+        if kept:
+            self._kept = self._kept or _KeptColumns(kept)
+            self._kept.add(kept)
 
     def finish(self) -> WrittenShard:
         lengths = np.concatenate(self._lengths)
@@ -91,9 +115,7 @@ class ShardWriter:
         if self._masks:
             files[MASK], targets = self._mask()
         if self._kept:
-            from tokenmill.formats.column_file import columns_bytes  # a slow import
-
-            files[KEPT] = columns_bytes(self._kept)
+            files[KEPT] = self._kept.finish()
         sums = b"".join([self._sums, *map(block_sums, [self._open_block, *files.values()])])
         counts = self.tokens, self.documents, self.text_bytes
         shard = Shard(self.path, *counts, digest(sums), len(files.get(KEPT, b"")), targets)
