@@ -15,6 +15,7 @@ import tokenmill
 from tokenmill import storage
 from tokenmill.errors import UsageError
 from tokenmill.report import log, printable, table
+from tokenmill.tokenizer import Encoder, load_tokenizer
 
 if TYPE_CHECKING:
     from tokenmill.building.summary import BuildResult
@@ -108,6 +109,7 @@ def demo(out: str | os.PathLike[str] = "tokenmill-demo") -> str:
         overwrite=True,
         workers=1,
     )
+    engine = Encoder(load_tokenizer(tokenizer)).engine
     tokenmill.verify(data)
     _write_long_rows(data, array)
 
@@ -138,7 +140,7 @@ def demo(out: str | os.PathLike[str] = "tokenmill-demo") -> str:
         )
     rows, context = _look_at_a_step(folder)["input_ids"].shape
     return printable(
-        f"\nbuild tokenised two sources, with {_VOCAB_SIZE:,} ids, into {data}:\n"
+        f"\nbuild tokenised two sources into {data}, using the library {engine}:\n"
         f"{_counts(built)}\n"
         "verify read it all, and found nothing wrong.\n"
         f"dedup removed {_total(unique.removed_documents)} documents as near copies of others.\n"
