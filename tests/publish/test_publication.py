@@ -177,9 +177,9 @@ def test_a_text_loader_is_pushed_as_shards_and_its_own_rows(
     given = {"data_dir": texts, "tokenizer": byte_tokenizer(tmp_path / "tokenizer")}
     pushed = tokenmill.push("loaders/text_corpus", REPO, ["512", "text"], **given)
     files = hub.files(REPO)
-    for config in ("512", "text"):
+    for config, arguments in {"512": given, "text": {"data_dir": texts}}.items():
         for split in SPLITS:
-            rows = loader_rows("loaders/text_corpus", config, split, **given)
+            rows = loader_rows("loaders/text_corpus", config, split, **arguments)
             assert parquet_rows(files, config, split) == rows
     assert tokenmill.open_tokens(pushed, "validation").num_documents == len(rows)
     assert sum("parquet/512/train" in name for name in files) > 1

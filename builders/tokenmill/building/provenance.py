@@ -55,7 +55,9 @@ class Provenance:
             ]
             inputs = list(self.inputs)
         name = self.tokenizer_name or manifest.tokenizer_name
-        bos_id = self.bos_id if manifest.bos_id is None else manifest.bos_id
+        bos_id = manifest.bos_id
+        if bos_id is None and manifest.row_length is None:  # windows begin anywhere in a document
+            bos_id = self.bos_id
         return without_literals(
             replace(manifest, options=options, inputs=inputs, tokenizer_name=name, bos_id=bos_id)
         )
