@@ -36,8 +36,8 @@ def download(hub, monkeypatch, tmp_path):
     assert hub.requests == []
 
 
-@pytest.mark.parametrize("has_listing", [True, False])
-def test_a_download_is_offline_what_the_repo_is_online(hub, download, has_listing):
+@needs_saved_listings
+def test_a_download_is_offline_what_the_repo_is_online(hub, download):
     hub.add("org/d", FILES)
     places = [REPO + path for path in ("", "/a", "/a/*", "/*/*.txt", "/**/z.*", "/README.md", "/c")]
 
@@ -45,7 +45,7 @@ def test_a_download_is_offline_what_the_repo_is_online(hub, download, has_listin
         return [(storage.pin(p), storage.stat(p), storage.list_files(p)) for p in places]
 
     online = seen()
-    download(has_listing)
+    download()
     assert seen() == online
     file = storage.stat(REPO + "/a/x y.bin")
     assert storage.read_bytes(file.url, 5, 10**9) == storage.open_read(file, 5).read() == DATA[5:]
@@ -55,14 +55,15 @@ def test_a_download_is_offline_what_the_repo_is_online(hub, download, has_listin
         storage.read_bytes(REPO + "/absent")
 
 
-def test_a_stream_goes_on_offline_from_its_saved_state(hub, download, tmp_path):
+@pytest.mark.parametrize("has_listing", [True, False])
+def test_a_stream_goes_on_offline_from_its_saved_state(hub, download, tmp_path, has_listing):
     np.save(tmp_path / "ids.npy", np.arange(6400, dtype="<u2").reshape(100, 64))
     tokenmill.build(tokenmill.open_tokens(tmp_path / "ids.npy"), tmp_path / "built")
     hub.add("org/d", tmp_path / "built")
     online = tokenmill.TokenStream(REPO, 16, 4, packing="concat")
     next(online)
     state, following = online.state_dict(), next(online)
-    download()
+    download(has_listing=has_listing)
     offline = tokenmill.TokenStream(REPO, 16, 4, packing="concat", cache_dir=tmp_path / "unused")
     offline.load_state_dict(state)
     assert (next(offline)["targets"] == following["targets"]).all()
@@ -90,11 +91,14 @@ def test_a_part_does_not_pass_for_the_whole(hub, download):
         storage.read_bytes(REPO + "/a/x y.bin")
 
 
-def test_a_part_with_no_saved_listing_is_said_to_be_one(hub, download, caplog):
+def test_with_no_saved_listing_files_are_read_by_name_but_not_listed(hub, download):
     hub.add("org/d", FILES)
     download(has_listing=False, allow_patterns="b/*")
-    assert [file.name for file in storage.list_files(REPO)] == ["b/[w].txt"]
-    assert caplog.text.count("only the downloaded files") == 1
+    assert storage.read_bytes(REPO + "/b/[w].txt") == b"w"
+    with pytest.raises(storage.OfflineError, match="pass the folder") as caught:
+        storage.list_files(REPO)
+    snapshot = str(caught.value).rpartition("pass the folder ")[2]
+    assert [file.name for file in storage.list_files(snapshot)] == ["b/[w].txt"]
 
 
 @needs_saved_listings

@@ -84,7 +84,7 @@ def test_a_mutated_index_never_leads_out_of_its_folder(hub):
     assert found == {folder + "/a.txt"}
 
 
-def test_a_listed_folder_that_is_forbidden_is_not_left_out_in_silence(tmp_path, caplog):
+def test_a_listed_folder_that_is_forbidden_is_refused(tmp_path):
     class Forbidding(Quiet):
         def do_GET(self):
             self.send_error(403) if self.path == "/b/" else super().do_GET()
@@ -95,8 +95,11 @@ def test_a_listed_folder_that_is_forbidden_is_not_left_out_in_silence(tmp_path, 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            files = storage.list_files(f"http://127.0.0.1:{server.server_port}")
+            root = f"http://127.0.0.1:{server.server_port}"
+            for location in (root, f"{root}/*/*.txt"):
+                with pytest.raises(StorageError, match="/b, so its files would be left out"):
+                    storage.list_files(location)
+            files = storage.list_files(f"{root}/a")
         finally:
             server.shutdown()
-    assert [file.name for file in files] == ["a/1.txt"]
-    assert "/b, so its files are left out" in caplog.text
+    assert [file.name for file in files] == ["1.txt"]

@@ -1,8 +1,8 @@
 """Random access to a remote file, a MiB block at a time, through the disk cache.
 
-Missing blocks are fetched side by side, neighbours in one request. A block is held to the `.sum`
-file before it is served or stored. Whoever fetches a block claims it in the cache first, so that
-the ranks of a machine download it once between them.
+Missing blocks are fetched side by side, neighbours in one request. A block is checked against the
+`.sum` file before it is served or stored. Whoever fetches a block claims it in the cache first, so
+that the ranks of a machine download it once between them.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ _Part = tuple[memoryview, int]  # where bytes go, and their offset in the block
 
 
 def _spans(blocks: Iterable[int]) -> Iterator[range]:
-    """Neighbouring blocks, as many as one request takes."""
+    """Group neighbouring blocks into the ranges that one request each will fetch."""
     span = range(0)
     for block in sorted(blocks):
         if span and block == span.stop and len(span) < _BLOCKS_A_REQUEST:
@@ -47,7 +47,7 @@ def _spans(blocks: Iterable[int]) -> Iterator[range]:
 
 
 def _key_of(file: Expected) -> str | None:
-    """What names a file's content in the cache, or None if only a download would show a change."""
+    """Make the cache key of a file's content, or return None if the file has no known version."""
     if is_hub(file.url):  # whose URLs hold a commit
         return make_key(file.url)
     return make_key(file.url, file.size, file.version) if file.version else None
@@ -62,7 +62,7 @@ def _described(url: str) -> Expected:
 def read_cached(
     file: Expected, start: int, stop: int | None, cache: Cache, check: Callable[[bytes], object]
 ) -> bytes:
-    """One range as one entry of the cache: it costs its own bytes, and not whole blocks."""
+    """Read a range through the cache, as one entry, so that no whole blocks are downloaded."""
     if file.size is None and not is_hub(file.url):
         # Its version is unknown, so the entry is found by URL, and begins with the content's key.
         downloaded: list[bytes] = []
@@ -90,6 +90,8 @@ def read_cached(
 
 
 class RemoteBlob:
+    """A `Blob` on a server."""
+
     def __init__(
         self, url: str, size: int, cache: Cache, sums: Sums | None, version: str, opening: str = ""
     ) -> None:
@@ -111,7 +113,7 @@ class RemoteBlob:
         return RemoteBlob, state
 
     def _identify(self) -> str:
-        """What names this content in the cache, so that nothing stale is ever found there."""
+        """Make a cache key that changes with the file's content, so no stale block is found."""
         server_of(self.url)  # imported here, not by a dozen threads at once
         mark_reached(self.url)
         if self._sums:

@@ -76,7 +76,7 @@ def _filesystem(root: str, settings: object) -> Any:
 
 
 def _explained(error: Exception, url: str, verb: str, unrelated: BaseException | None) -> Exception:
-    """The drivers turn some answers into the errors of a local disk, and add their own logins."""
+    """Translate a driver's exception into ours. Drivers also raise disk errors and login errors."""
     if isinstance(error, FileNotFoundError):
         if verb == "read":
             return NotFoundError(f"{shown(url)} does not exist.")
@@ -119,7 +119,7 @@ def pin(url: str) -> str:
 
 
 def _file(url: str, name: str, info: dict[str, Any]) -> File | None:
-    if info["type"] != "file" or info["name"].endswith("/"):  # a console's stand-in for a folder
+    if info["type"] != "file" or info["name"].endswith("/"):  # web consoles mark folders so
         return None
     version = next((info[field] for field in _VERSION_FIELDS if info.get(field)), "")
     if isinstance(version, datetime):  # some drivers give a time in two forms
@@ -144,9 +144,10 @@ def _is_s3(url: str) -> bool:
 
 
 def _may_be_absent(url: str) -> bool:
-    """S3 answers 403 for an absent key, unless the caller may list the whole bucket.
+    """Tell whether a 403 from S3 may only mean that the key is absent.
 
-    That reply has no body, so it takes a listing to tell this from a wrong key or a private file.
+    S3 answers so unless the caller may list the whole bucket. The reply has no body, so it takes a
+    listing to tell this from wrong credentials or a private file.
     """
 
     def is_listed(filesystem: Any, path: str) -> bool:
@@ -182,7 +183,7 @@ def entries(url: str, recursive: bool) -> dict[str, File | None]:
         return {}
     except RefusedError as error:
         if _is_s3(url) and error.answer.code == "AccessDenied":
-            raise UnlistableError(f"{shown(url)} cannot be listed without s3:ListBucket.") from None
+            raise UnlistableError(url) from None
         raise
 
 
@@ -230,7 +231,7 @@ def _upload(filesystem: Any, path: str, spool: IO[bytes], size: int) -> None:
 
 
 class _Spool(io.BufferedIOBase):
-    """Keeps its bytes when the writer closes it."""
+    """Gathers an upload in a temporary file, which stays open when the writer closes this."""
 
     def __init__(self, file: IO[bytes], url: str) -> None:
         self._file, self._url = file, url

@@ -53,12 +53,12 @@ def make_key(*parts: object) -> str:
 
 
 def _cost(size: int) -> int:
-    """Whole disk blocks, and a folder entry."""
+    """Return the disk space that a file takes: whole disk blocks, and a folder entry."""
     return -(-size // 4096) * 4096 + 128
 
 
 def turns(cancel: threading.Event | None, longest_wait: float = 0) -> Iterator[bool]:
-    """Paces a wait for another's download. Yields whether that has taken too long.
+    """Pause between looks at another process's download, and yield whether it is overdue.
 
     Each pause is a share of the wait so far. So little time is lost, and hundreds of waiting
     threads do not take the processor from the one that they wait for.
@@ -76,7 +76,7 @@ class BlockCache:
         self._prefix = self.folder + os.sep
 
     def read(self, key: str, start: int, stop: int) -> bytes | None:
-        """Bytes of a block, or None if they are absent or damaged."""
+        """Read bytes of a block, or return None if they are absent or damaged."""
         first, last = start // _PAGE, (stop - 1) // _PAGE
         try:
             descriptor = os.open(self._prefix + key, _READ)
@@ -108,9 +108,10 @@ class BlockCache:
         cancel: threading.Event | None = None,
         longest_wait: float = 0,
     ) -> bytes:
-        """What `fetch` returns, fetched once between the processes that ask for this key.
+        """Return what `fetch` gives. Of the processes that ask for this key, only one calls it.
 
-        The caller needs the bytes only once, so it also gets them if they cannot be kept.
+        The others wait, for at least `longest_wait` seconds, before they call it themselves. If the
+        cache cannot keep the bytes, they are still returned.
         """
         with contextlib.ExitStack() as held:
             for overdue in turns(cancel, longest_wait):
@@ -164,7 +165,7 @@ class BlockCache:
         ) from failure
 
     def claim(self, key: str, held: contextlib.ExitStack) -> bool:
-        """Become, until `held` ends, the only one who is fetching a block."""
+        """Try to lock a block for fetching until `held` ends, and return whether that worked."""
         path = f"{self._prefix}{key}.lock"
         descriptor = self._write(lambda: disk.claim(path))
         if descriptor is not None:
@@ -217,6 +218,7 @@ class BlockCache:
             file.write(record + xxh3_64_digest(record))
 
     def _evict(self, cost: int) -> int:
+        """Remove the oldest blocks until `cost` more bytes fit, and return the bytes in use."""
         blocks = []
         for name in filter(_BLOCK_NAME.fullmatch, os.listdir(self.folder)):
             if name.endswith(".lock"):

@@ -1,4 +1,4 @@
-"""One bundle of trusted certificates, for clients that each look at another variable."""
+"""Give every HTTP client the user's trusted certificates, though each reads its own variable."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ _VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
 
 def bundle() -> str | None:
-    """The file or folder that the user chose, or None for each client's own."""
+    """Return the file or folder of certificates that the user chose, or None."""
     for name in _VARIABLES:
         if path := os.environ.get(name):
             if os.path.exists(path):
@@ -22,7 +22,7 @@ def bundle() -> str | None:
 
 
 def variables() -> dict[str, str]:
-    """What must change in the environment for every client to find the bundle."""
+    """Return the environment variables to set, so that every client finds the bundle."""
     if (path := bundle()) is None:
         return {}
     wanted = {_VARIABLES[0]: path, "SSL_CERT_DIR" if os.path.isdir(path) else "SSL_CERT_FILE": path}
@@ -31,7 +31,7 @@ def variables() -> dict[str, str]:
 
 @contextlib.contextmanager
 def exported() -> Iterator[None]:
-    """Show the bundle to clients that take no argument for it."""
+    """Set those variables for a while. The Xet uploader, in Rust, can be told in no other way."""
     before = {name: os.environ.get(name) for name in variables()}
     os.environ.update(variables())
     try:

@@ -1,4 +1,4 @@
-"""Fetch one range of a remote file, exactly, resuming at the byte after each failure."""
+"""Fetch one range of a remote file, and resume at the same byte after each failure."""
 
 import threading
 from collections.abc import Generator
@@ -14,6 +14,8 @@ _LONGEST_SKIP = 256 << 20  # without ranges, every read starts from byte 0 again
 
 
 class _RangeFetch:
+    """Tracks how far a range has come, so that a new connection can go on from there."""
+
     def __init__(self, expected: Expected, start: int, stop: int | None) -> None:
         self.expected, self.position, self.stop = expected, start, stop
         self.body: Body | None = None
@@ -81,7 +83,7 @@ class _RangeFetch:
 def chunks(
     expected: Expected, start: int, stop: int | None, cancel: threading.Event | None = None
 ) -> Generator[bytes, None, None]:
-    """The range, clipped at the end of the file."""
+    """Yield the bytes of a range, which is clipped at the end of the file."""
     return _RangeFetch(expected, start, stop).chunks(cancel)
 
 
@@ -95,6 +97,6 @@ def fetch(
 
 
 def fetch_and_describe(url: str, start: int, stop: int | None) -> tuple[bytes, Expected]:
-    """The range, and the size and version that came with it."""
+    """Fetch a range, and return it with the file's size and version as the server stated them."""
     download = _RangeFetch(Expected(url), start, stop)
     return b"".join(download.chunks(None)), download.expected

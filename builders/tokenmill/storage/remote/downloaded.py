@@ -1,8 +1,9 @@
-"""The Hub under HF_HUB_OFFLINE: what `hf download` left in the cache of `huggingface_hub`.
+"""Read `hf://` URLs under HF_HUB_OFFLINE, from what `hf download` left in the Hub's cache.
 
 Files keep their `hf://` URLs, so a build or a stream is the same as with a network. Newer releases
 of that library also save the list of a commit's files. With it, a file that was not downloaded is
-still listed, and reading it is an error. Without it, such a file can only count as absent.
+still listed, and reading it is an error. Without it, nothing shows whether a folder is whole,
+so files can be read by name but not listed.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ import huggingface_hub
 from huggingface_hub import constants
 
 from tokenmill.errors import NotFoundError
-from tokenmill.report import log, printable
+from tokenmill.report import printable
 from tokenmill.storage import local
 from tokenmill.storage.hub_address import COMMIT, HubAddress
 from tokenmill.storage.locations import File, shown
@@ -54,17 +55,13 @@ def pin(url: str) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _whole_listing(root: HubAddress, cache: str) -> dict[str, File] | None:
-    """Every file of a commit by its path, downloaded or not, if that list was saved."""
+    """Return every file of a commit by its path, downloaded or not, if that list was saved."""
     if hasattr(huggingface_hub, "get_cached_repo_tree"):
         with contextlib.suppress(huggingface_hub.errors.CachedRepoTreeNotFoundError):
             tree = huggingface_hub.get_cached_repo_tree(
                 root.repo, repo_type=root.repo_type, revision=root.revision, cache_dir=cache
             )
             return {f.path: File(f"{root.url}/{f.path}", f.path, f.size, f.blob_id) for f in tree}
-    log.warning(
-        "Offline, only the downloaded files of %s are seen, and nothing shows whether it has more.",
-        shown(root.url),
-    )
     return None
 
 
@@ -75,7 +72,7 @@ def _listing(place: HubAddress) -> dict[str, File] | None:
 
 
 def path_of(url: str) -> str | None:
-    """Where a file is on this disk, if it was downloaded."""
+    """Return a file's path on this disk, or None if it was not downloaded."""
     place = HubAddress.of(url)
     path = os.path.join(_snapshot(place), place.path)
     return path if os.path.isfile(path) else None
@@ -96,7 +93,12 @@ def stat(url: str) -> File | None:
 def entries(url: str, recursive: bool) -> dict[str, File | None]:
     place = HubAddress.of(url)
     if (listing := _listing(place)) is None:
-        listing = {file.name: file for file in local.list_files(_snapshot(place))}
+        raise OfflineError(
+            f"Cannot list {shown(url)} while HF_HUB_OFFLINE is set: no list of the repo's files "
+            "was saved, so a part could pass for the whole. Download it with a newer "
+            "huggingface_hub, or to use just what is there, pass the folder "
+            f"{printable(os.path.join(_snapshot(place), place.path))}"
+        )
     prefix = place.path and place.path + "/"
     found: dict[str, File | None] = {}
     for name in (path.removeprefix(prefix) for path in listing if path.startswith(prefix)):

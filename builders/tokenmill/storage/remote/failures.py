@@ -1,4 +1,4 @@
-"""Sort every failed request into passing or lasting, and say what a lasting one means.
+"""Decide whether a failed request is worth trying again, and explain it to the user if not.
 
 Requests go through `requests` (ranges and listings), `huggingface_hub` (tokenizers and pushes) and
 fsspec's drivers (buckets). `client_errors.py` knows their exception types. Their messages quote
@@ -30,7 +30,7 @@ _PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
 
 @dataclass(frozen=True)
 class Answer:
-    """What a server said in refusing, whichever library heard it."""
+    """A server's reply to a failed request, in one form for all the client libraries."""
 
     status: int
     code: str = ""  # the Hub's X-Error-Code, or S3's
@@ -71,7 +71,7 @@ class Answer:
 
 
 class RefusedError(StorageError):
-    """A server said no, and would say so again."""
+    """A server refused a request, and trying again would not help."""
 
     def __init__(self, message: str, answer: Answer | None = None) -> None:
         super().__init__(message)
@@ -81,14 +81,22 @@ class RefusedError(StorageError):
 class UnlistableError(StorageError):
     """The caller may not list a folder, though it may be allowed to read the files in it."""
 
+    def __init__(self, folder: str) -> None:
+        super().__init__(
+            f"The server refuses to list {shown(folder)}, so its files would be left out. Get the "
+            "right to list it, or name the files or folders that you want."
+        )
+        self.folder = folder
+
 
 def scrubbed(text: object) -> str:
-    """Someone else's words as one short line, without the credentials and queries of URLs."""
+    """Shorten a server's or client's message to one line, without URLs' logins and queries."""
     line = " ".join(re.sub(r"(?<=://)[^/\s]*@|\?\S+", "", str(text)).split())
     return printable(line[:400]).rstrip(".")
 
 
 def _asked_wait(response: Any) -> float:
+    """Read the seconds to wait from a reply's RateLimit and Retry-After headers."""
     limit = re.search(r"\br=0\s*;\s*t=(\d{1,9})", response.headers.get("RateLimit", ""))
     after = response.headers.get("Retry-After", "").strip()
     wait = float(limit[1]) if limit and response.status_code == 429 else 0
@@ -100,7 +108,7 @@ def _asked_wait(response: Any) -> float:
 
 
 def refusal(answer: Answer, url: str, verb: str = "read") -> Exception:
-    """A `Transient`, a `NotFoundError` if the file is certainly absent, or a `RefusedError`."""
+    """Return the exception for an answer: `Transient`, `NotFoundError` or `RefusedError`."""
     if answer.may_pass:
         return Transient(f"the server answered {answer}", answer.wait)
     # To a reader, a repo or revision that is missing is a wrong address, and not an absent file.
@@ -141,7 +149,7 @@ def _hub_advice(answer: Answer, url: str, verb: str) -> str:
 def classify(
     error: Exception, url: str, verb: str = "read", unrelated: BaseException | None = None
 ) -> Exception | None:
-    """Our exception for a client's, or None if it is no failure of a request.
+    """Translate a client's exception into ours. Return None if it is not about a request.
 
     `unrelated` is an exception that was being handled already when the request was made.
     """

@@ -29,6 +29,8 @@ _HELD_BYTES, _HELD_SEGMENTS = 80 << 20, 64
 
 
 class _Segment:
+    """A byte range of the file, whose download starts when it is made."""
+
     def __init__(self, file: Expected, start: int, stop: int, before: int) -> None:
         self.start, self.stop = start, stop
         self.before = before  # bytes in the unbroken chain of segments that led up to this one
@@ -68,6 +70,7 @@ class RemoteFile(io.BufferedIOBase):
         return bisect.bisect_right(self._announced, position, key=lambda range_: range_[1])
 
     def _cross_off(self, start: int, stop: int) -> None:
+        """Remove a range that has been requested from those still to be fetched ahead."""
         first = last = self._next_announced(start)
         while last < len(self._announced) and self._announced[last][0] < stop:
             last += 1
@@ -107,6 +110,7 @@ class RemoteFile(io.BufferedIOBase):
             segment = segment.following
 
     def _locate(self, count: int) -> _Segment:
+        """Find or start the segment at the position, and drop segments that are done with."""
         position = self._position
         if self._process != os.getpid():  # the threads did not survive the fork
             self._process, self._held = os.getpid(), []
@@ -129,7 +133,7 @@ class RemoteFile(io.BufferedIOBase):
         return segment
 
     def _view(self, count: int, consume: bool = True) -> memoryview:
-        """Up to `count` bytes from one segment."""
+        """Return up to `count` bytes at the position, all from one segment."""
         if self.closed:
             raise ValueError("read of a closed file")
         if not count or self._position >= self._size:

@@ -45,7 +45,7 @@ def _send(method: str, address: str, url: str, **options: Any) -> transport.Resp
 
 
 def _commit_of(place: HubAddress, url: str) -> str:
-    """One plain request, so that a built dataset opens without the slow import of `HfApi`."""
+    """Ask which commit a revision names. A plain request avoids the slow import of `HfApi`."""
     address = f"{endpoint()}/api/{place.kind}/{place.repo}/revision/{_revision(place)}?expand=sha"
     response = _send("GET", address, url)
     if not response.ok:
@@ -67,6 +67,8 @@ def pin(url: str) -> str:
 
 @dataclass
 class _Link:
+    """The signed address of a file's bytes, which the threads of a process share."""
+
     address: str | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -77,7 +79,7 @@ def _link(address: str, process: int) -> _Link:
 
 
 def _look_up(place: HubAddress, url: str) -> tuple[File, str]:
-    """A file's facts, and the address of its bytes."""
+    """Ask the Hub for a file's size and version, and for the address of its bytes."""
     address = _resolve(place)
     for _ in range(10):  # a renamed repo, or a small file, redirects within the Hub
         response = _send("HEAD", address, url, follow=False)

@@ -1,8 +1,8 @@
-"""One writer for a folder in a bucket, where there are no locks.
+"""Keep a folder in a bucket to one writer, by a lease, since buckets have no locks.
 
-The holder rewrites a small object several times a lease. Another process that finds the object
-watches it: a change means that the holder lives, and a whole lease without one that it died. No
-clocks are compared. A holder on the same machine is known by its process id, with no wait.
+The holder rewrites a small object several times in each lease period. Another process that finds
+the object watches it: a change means that the holder lives, and a whole period without one means
+that it died. No clocks are compared. A holder on the same machine is looked up by its process id.
 """
 
 import contextlib
@@ -40,12 +40,13 @@ def refuse_if_lost(url: str) -> None:
 
 
 def _machine() -> str:
-    """Process ids mean the same wherever this is the same."""
+    """Name this host and process namespace, within which a process id can be looked up."""
     space = os.readlink("/proc/self/ns/pid") if os.path.islink("/proc/self/ns/pid") else ""
     return digest(f"{socket.gethostname()} {space}".encode())
 
 
 def _has_died(record: str) -> bool:
+    """Tell whether a lease names a process of this machine that no longer exists."""
     machine, _, rest = record.partition(" ")
     process = rest.partition(" ")[0]
     if sys.platform != "win32" and machine == _machine() and process.isdecimal():

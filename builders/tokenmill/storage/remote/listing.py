@@ -13,6 +13,7 @@ from tokenmill.storage.remote.failures import UnlistableError
 from tokenmill.storage.remote.retry import warn_once
 from tokenmill.storage.remote.server import server_of
 
+# One recursive listing is used for _MANY subfolders, or for _SEVERAL that are half of all.
 _SEVERAL, _MANY = 8, 100
 
 
@@ -24,6 +25,7 @@ def _files(folder: str) -> Iterator[tuple[str, File]]:
 def _walk(
     folder: str, glob: Glob, entries: Mapping[str, File | None] | None = None
 ) -> Iterator[tuple[str, File]]:
+    """Yield the files below `folder` that match, by relative name. `entries` saves a listing."""
     if not glob.is_recursive:
         if glob.names and not any(map(glob.finds, glob.names)):  # folders that need no listing
             entries = dict.fromkeys(glob.names)
@@ -43,7 +45,7 @@ def _walk(
 
 
 def _split(url: str) -> tuple[str, list[str]]:
-    """The folder before the first wildcard, and the patterns after it."""
+    """Split a URL into the folder before its first wildcard, and the patterns after that."""
     patterns: list[str] = []
     while WILDCARD.search(public(url).split("/", 3)[-1]) and parent(url) != url:
         name = public(url).rstrip("/").rpartition("/")[2]
@@ -71,9 +73,11 @@ def _find(url: str) -> Iterator[tuple[str, File]]:
 def list_files(url: str) -> list[File]:
     try:
         found = [(name, file) for name, file in _find(url) if not name.endswith(TEMPORARY)]
-    except UnlistableError:
+    except UnlistableError as error:
+        if error.folder.rstrip("/") != _split(url)[0].rstrip("/"):
+            raise  # the rest of the listing must not pass for the whole
         # As on a web server with no index pages, callers go on to the names that they know.
-        # What was listed before the refusal is dropped, since a part must not pass for the whole.
-        warn_once(url, "refuses listings (s3:ListBucket), so only files that are named are found")
+        if not is_web(url):
+            warn_once(url, "refuses listings (s3:ListBucket), so only named files are found")
         return []
     return [dataclasses.replace(file, name=name) for name, file in found]

@@ -38,6 +38,7 @@ class Transient(Exception):
 
 
 def patience() -> float:
+    """Return the seconds for which a failing request is tried again."""
     text = os.environ.get(VARIABLE) or _DEFAULT_SECONDS
     try:
         seconds = float(text)
@@ -49,7 +50,7 @@ def patience() -> float:
 
 
 def stall_seconds() -> float:
-    """How long a connection may be silent."""
+    """Return how long a connection may be silent before it is given up."""
     return min(30, max(0.5, patience() / 4))
 
 
@@ -58,11 +59,12 @@ def _origin(url: str) -> str:
 
 
 def mark_reached(url: str) -> None:
-    """From now on, no connection to this server means an outage rather than a wrong address."""
+    """Record that a server has answered, so that a failure to connect now counts as an outage."""
     _reached.add(_origin(url))
 
 
 def warn_once(url: str, habit: str) -> None:
+    """Warn of a server's `habit`, such as "ignores Range requests", once in a process."""
     if (key := (_origin(url), habit)) not in _warned:
         _warned.add(key)
         log.warning("%s %s.", shown(_origin(url)), habit)
@@ -71,6 +73,7 @@ def warn_once(url: str, habit: str) -> None:
 def retrying(
     url: str, attempt: Callable[[], T], verb: str = "read", cancel: threading.Event | None = None
 ) -> T:
+    """Call `attempt` until it raises no `Transient`, or raise `StorageError` when time is up."""
     allowed = patience()
 
     def failure(state: tenacity.RetryCallState) -> Transient:

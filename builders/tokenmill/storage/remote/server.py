@@ -22,7 +22,7 @@ def is_offline() -> bool:
 
 @dataclass(frozen=True)
 class Expected:
-    """A file to read, with what is known of it. A server that says otherwise has changed it."""
+    """A file to read, with any size and version that the server's replies have to match."""
 
     url: str
     size: int | None = None
@@ -46,10 +46,10 @@ class Server(Protocol):
     def stat(self, url: str) -> File | None: ...
 
     def entries(self, url: str, recursive: bool) -> Mapping[str, File | None]:
-        """What a folder holds, by relative name; None marks a folder. Empty if there is none."""
+        """List a folder by relative name, with None for a subfolder. An absent one is empty."""
 
     def get(self, expected: Expected, start: int, stop: int | None) -> Body:
-        """One attempt, which may raise `Transient`. The other functions retry by themselves."""
+        """Request a range once, which may raise `Transient`. The other methods retry."""
 
 
 @functools.cache

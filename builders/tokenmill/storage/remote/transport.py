@@ -1,4 +1,4 @@
-"""Single HTTP requests, whose replies say exactly which bytes they hold."""
+"""Send single HTTP requests, and find out exactly which bytes each reply holds."""
 
 import contextlib
 import functools
@@ -25,7 +25,7 @@ _SMALL_BODY = 1 << 16
 
 @functools.cache
 def _session(process: int) -> requests.Session:
-    """One for each process, as a forked child must not share its parent's connections."""
+    """Make a process's session. A forked child must not share its parent's connections."""
     session = requests.Session()
     session.headers["User-Agent"] = f"tokenmill/{__version__}"
     session.headers["Accept-Encoding"] = "identity"
@@ -105,7 +105,7 @@ def unquoted(etag: str) -> str:
 
 
 def body(response: Response, url: str, start: int) -> Body:
-    """The reply to a GET from byte `start`."""
+    """Wrap the reply to a GET from byte `start`, after checking which bytes it holds."""
     headers, status = response.headers, response.status_code
     version = unquoted(headers.get("ETag", "")) or headers.get("Last-Modified", "")
     stated = re.fullmatch(r"bytes (\d{1,19})?\S*/(\d{1,19}|\*)", headers.get("Content-Range", ""))
@@ -114,7 +114,7 @@ def body(response: Response, url: str, start: int) -> Body:
     broken: list[Transient] = []
 
     def read(count: int) -> bytes:
-        """What arrived before a failure is returned first, so that it is not fetched twice."""
+        """Read up to `count` bytes. Those that came before a failure are returned before it."""
         parts = []
         try:
             with _sending(url):

@@ -4,12 +4,11 @@ from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
 
 from tokenmill.errors import NotFoundError, StorageError, UsageError
-from tokenmill.report import log
 from tokenmill.storage import pool
 from tokenmill.storage.hub_address import HubAddress
 from tokenmill.storage.locations import File, join, shown
 from tokenmill.storage.remote import transport
-from tokenmill.storage.remote.failures import ABSENT_OR_PRIVATE
+from tokenmill.storage.remote.failures import ABSENT_OR_PRIVATE, UnlistableError
 from tokenmill.storage.remote.retry import retrying, warn_once
 from tokenmill.storage.remote.server import Body, Expected, server_of
 
@@ -41,7 +40,7 @@ def _is_folder(response: transport.Response) -> bool:
 
 
 def _may_be_absent(response: transport.Response, url: str) -> bool:
-    """A public bucket that cannot be listed refuses every name that it does not have."""
+    """Recognise the 403 that a public bucket gives for any absent file if it cannot be listed."""
     if response.status_code != 403 or "?" in url:
         return False
     if "xml" not in response.headers.get("Content-Type", ""):
@@ -53,6 +52,7 @@ def _may_be_absent(response: transport.Response, url: str) -> bool:
 
 
 def _measure(url: str) -> int:
+    """Download a file to count its bytes, for a server that states no size."""
     body, size = get(Expected(url), 0, None), 0
     try:
         while size <= _LARGEST_UNSIZED:
@@ -97,15 +97,16 @@ class _IndexPage(HTMLParser):
                 self.names.add(name)
 
 
-def _index(url: str, listed: bool) -> list[str]:
+def _index(url: str) -> list[str]:
+    """Return the names on a folder's index page, or none if the server has no such page."""
     path, mark, query = url.partition("?")
     response = transport.send("GET", path.rstrip("/") + "/" + mark + query, url)
     if response.status_code == 401:
         raise transport.refusal(response, url)
     if not (response.ok and _is_folder(response)):
         transport.finish(response)
-        if listed and response.status_code == 403:
-            log.warning("The server refuses to list %s, so its files are left out.", shown(url))
+        if response.status_code == 403:
+            raise UnlistableError(url)
         return []
     index = _IndexPage(unquote(urlsplit(response.url).path))
     try:
@@ -118,7 +119,7 @@ def _index(url: str, listed: bool) -> list[str]:
 def entries(url: str, recursive: bool, depth: int = 0) -> dict[str, File | None]:
     if depth > _DEEPEST:
         raise StorageError(f"{shown(url)} lies over {_DEEPEST} folders deep. Name the files.")
-    names = retrying(url, lambda: _index(url, listed=depth > 0))
+    names = retrying(url, lambda: _index(url))
     files = pool.each(lambda name: None if name.endswith("/") else stat(join(url, name)), names, 8)
     found = {name.rstrip("/"): file for name, file in zip(names, files, strict=True)}
     for folder in [name for name, file in found.items() if recursive and not file]:
