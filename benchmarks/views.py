@@ -118,16 +118,17 @@ def threshold(work: Path) -> None:
         )
 
 
-def _linked(one: Path, out: Path, shards: int) -> Path:
+def linked(one: Path, out: Path, times: int) -> Path:
+    """Make a dataset that holds the shards of `one` several times, as hard links."""
     manifest = read_manifest(str(one))
     source = manifest.splits["train"]["default"]
-    (shard,), copies = source.shards, []
-    for number in range(shards):
+    copies = []
+    for number, shard in enumerate(source.shards * times):
         copies.append(shard._replace(path=shard_path("train", "default", number, 0)))
         (out / copies[-1].path).parent.mkdir(parents=True, exist_ok=True)
         for suffix in shard.sizes(manifest.width):
             os.link(one / (shard.path + suffix), out / (copies[-1].path + suffix))
-    whole = StoredSource(copies, [count * shards for count in source.lengths])
+    whole = StoredSource(copies, [count * times for count in source.lengths])
     (out / MANIFEST).write_bytes(replace(manifest, splits={"train": {"default": whole}}).to_bytes())
     return out
 
@@ -145,7 +146,7 @@ def _one_shard(work: Path, mean_length: int) -> Path:
 
 def scale(work: Path) -> None:
     one = _one_shard(work, 300)
-    small, large = _linked(one, work / "10M", 10), _linked(one, work / "100M", 100)
+    small, large = linked(one, work / "10M", 10), _linked(one, work / "100M", 100)
 
     def select(base: Path, name: str, where: str) -> Command:
         return [*TOKENMILL, "select", base, "--out", work / name, "--where", where]
@@ -172,7 +173,7 @@ def scale(work: Path) -> None:
 
 
 def longer(work: Path) -> None:
-    base = _linked(_one_shard(work, 900), work / "10M", 10)
+    base = linked(_one_shard(work, 900), work / "10M", 10)
     tokenmill.select(base, work / "half", where="document % 2 = 0")
     warm(work / "one")
     _rates(base, work / "half")

@@ -20,7 +20,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.formats.concat import Concat
 from tokenmill.formats.corpus import Corpus
-from tokenmill.formats.flat import FlatTokens
+from tokenmill.formats.flat import FlatTokens, OffsetTable
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.manifest import (
     CHAT_TEMPLATE,
@@ -133,13 +133,16 @@ class _ShardIndex:
 
     def __init__(self, files: ShardFiles, shard: Shard) -> None:
         self._files, self._shard = files, shard
-        self._index: MegatronIndex | None = None
+
+    @lazy
+    def _index(self) -> MegatronIndex:
+        return MegatronIndex(self._files.blob(self._shard, ".idx"), f"{self._shard.path}.idx")
 
     def bounds(self, first: int, last: int) -> Offsets:
-        if self._index is None:
-            name = f"{self._shard.path}.idx"
-            self._index = MegatronIndex(self._files.blob(self._shard, ".idx"), name)
         return self._index.bounds(first, last)
+
+    def offset_table(self) -> OffsetTable | None:
+        return self._index.offset_table()
 
 
 class ShardTokens(FlatTokens):

@@ -17,6 +17,7 @@ _INDEX_BYTES = 20  # for a document, in a Megatron index
 _PROBE = 512  # documents whose bounds cost about as much as one
 
 ByteRanges = tuple[list[storage.Blob], list[int], list[int]]  # files, offsets and sizes
+OffsetTable = tuple[storage.Blob, int]  # a file, and the byte at which the table begins
 
 
 class Bounds(Protocol):
@@ -113,6 +114,11 @@ class FlatTokens(Tokens):
                 f"documents end at {end:,}. The two files do not belong together: fetch both again."
             )
         return found
+
+    def offset_table(self) -> OffsetTable | None:
+        """Say where the index lists each document's byte offset in 8 bytes, if it does."""
+        table: OffsetTable | None = getattr(self._index, "offset_table", lambda: None)()
+        return table
 
     def document_at(self, offset: int) -> int:
         """Guess from the mean length, which takes a read or two. Bisect if guessing fails."""

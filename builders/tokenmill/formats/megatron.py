@@ -32,6 +32,7 @@ Peek = Callable[[int, int], bytes]  # so many bytes from an offset
 _FAIRSEQ_HEADER_BYTES = HEADER.size - 8  # it counts no documents
 _ENTRIES_AT_ONCE = 1 << 20
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}
+_ENTRIES_A_READ = 1 << 18
 _FLOAT_CODES = (6, 7)
 # Megatron has no uint32. Below 2**31, int32 is the same bytes.
 _CODES = {np.dtype(name): code for code, name in _DTYPES.items()} | {np.dtype("<u4"): 4}
@@ -151,6 +152,18 @@ class MegatronIndex:
             )
         found: Offsets = starts[firsts - begin]
         return found
+
+    def offset_table(self) -> tuple[storage.Blob, int] | None:
+        """Say where the sequences' byte offsets are, if each document is one sequence."""
+        _, sequences, entries, _ = self._header
+        if self.num_documents != sequences:
+            return None
+        for first in range(0, entries if self._header.has_table else 0, _ENTRIES_A_READ):
+            count = min(entries - first, _ENTRIES_A_READ)
+            firsts = self._read("<i8", self._firsts_at + 8 * first, count)
+            if (firsts != np.arange(first, first + count)).any():
+                return None
+        return self._blob, self._offsets_at
 
     @lazy
     def _header(self) -> _IndexHeader:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from tokenmill.counts import parse_count
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Ids
-from tokenmill.ragged import Ragged
 from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces, running_total
 from tokenmill.stream.token_ranges import TokenRanges
 from tokenmill.tokens.labels import IGNORE as IGNORE
@@ -43,11 +42,12 @@ def empty_batch(source: Numbers, context: int, boundaries: bool) -> Batch:
 
 def fill(
     batch: Batch, where: Numbers | slice, packer: Packer, pieces: Pieces, ids: Ids, ignore: int
-) -> None:
+) -> Numbers | None:
     """Write the rows `where` of a batch, from their `pieces` and the `ids` that those hold.
 
-    A row's pieces lie end to end, and the last token of a piece has no target. A row may have no
-    piece, and is then all padding.
+    `where` ascends. A row's pieces lie end to end, and the last token of a piece has no target. A
+    row may have no piece, and is then all padding. If this call wrote the boundaries of the whole
+    batch, it returns the edges of their runs, for `add_sequence_lengths`.
     """
     inputs, targets = batch["input_ids"], batch["targets"]
     rows = labels = _as_rows(ids, pieces, packer)
@@ -60,10 +60,20 @@ def fill(
         targets[where] = labels
     one_piece_fills_each = len(ids) == rows.size and len(pieces.starts) == len(rows)
     if one_piece_fills_each and "position_ids" not in batch:
-        return
+        return None
+
+    offsets = running_total(pieces.lengths)
+    if len(ids) == rows.size == len(inputs) * rows.shape[1]:
+        # No row is short or missing, so a piece's place in the batch follows from its offset.
+        row_of, columns = np.divmod(offsets, rows.shape[1])
+        edges = row_of * packer.context + columns
+        targets.reshape(-1)[edges[columns > 0] - 1] = ignore
+        if "position_ids" not in batch:
+            return None
+        assert pieces.documents is not None
+        return _set_runs(batch, where, edges, pieces.documents)
 
     places = np.arange(len(inputs))[where]
-    offsets = Ragged.from_lengths(ids, pieces.lengths).offsets
     row_offsets = offsets[pieces.firsts]
     sizes = np.diff(row_offsets)
     with_target = np.maximum(sizes - (packer.first_input is None), 0)
@@ -79,14 +89,31 @@ def fill(
     later = columns > 0
     targets[places[row_of[later]], columns[later] - 1] = ignore
 
-    if "position_ids" in batch:
-        assert pieces.documents is not None
-        as_inputs = np.clip(unpadded[row_of] - columns, 0, pieces.lengths)
-        runs = np.insert(as_inputs, pieces.firsts[1:], packer.context - unpadded)
-        documents = np.insert(pieces.documents, pieces.firsts[1:], -1)
-        positions = np.arange(runs.sum()) - np.repeat(runs.cumsum() - runs, runs)
-        batch["position_ids"][where] = positions.reshape(len(rows), -1)
-        batch["document_ids"][where] = np.repeat(documents, runs).reshape(len(rows), -1)
+    if "position_ids" not in batch:
+        return None
+    assert pieces.documents is not None
+    # Each row has a run for each piece, and then one for its padding.
+    runs, documents = np.full((2, len(columns) + len(rows)), -1)
+    own = np.arange(len(columns)) + row_of
+    runs[own] = np.maximum(np.minimum(unpadded[row_of] - columns, pieces.lengths), 0)
+    runs[pieces.firsts[1:] + np.arange(len(rows))] = packer.context - unpadded
+    documents[own] = pieces.documents
+    return _set_runs(batch, where, running_total(runs), documents)
+
+
+def _set_runs(
+    batch: Batch, where: Numbers | slice, edges: Numbers, documents: Numbers
+) -> Numbers | None:
+    """Write the boundaries of the rows `where`, from the edges of each document's run in them."""
+    runs, context = edges[1:] - edges[:-1], batch["input_ids"].shape[1]
+    positions = (edges[:-1] % context).repeat(runs).reshape(-1, context)
+    np.subtract(np.arange(context), positions, out=positions)
+    documents = documents.repeat(runs).reshape(-1, context)
+    if len(positions) < len(batch["input_ids"]):
+        batch["position_ids"][where], batch["document_ids"][where] = positions, documents
+        return None
+    batch["position_ids"], batch["document_ids"] = positions, documents
+    return np.concatenate([edges[:-1][runs > 0], edges[-1:]])
 
 
 def pad_removed(
@@ -127,17 +154,18 @@ def _as_rows(values: Ids, pieces: Pieces, packer: Packer) -> Ids:
     if len(values) == shape[0] * shape[1]:
         return values.reshape(shape)
     rows = np.zeros(shape, values.dtype)
-    edges = Ragged.from_lengths(values, pieces.lengths).offsets[pieces.firsts].tolist()
+    edges = running_total(pieces.lengths)[pieces.firsts].tolist()
     for row, start, stop in zip(rows, edges, edges[1:], strict=False):
         row[: stop - start] = values[start:stop]
     return rows
 
 
-def add_sequence_lengths(batch: Batch) -> None:
+def add_sequence_lengths(batch: Batch, edges: Numbers | None = None) -> None:
     """Add `cu_seqlens` and `max_seqlen` to a filled batch that has `position_ids`."""
-    positions = batch["position_ids"]
-    edges = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
-    batch.update(_sequence_lengths(edges))
+    if edges is None:
+        positions = batch["position_ids"]
+        edges = np.append(np.flatnonzero(positions == 0), positions.size)
+    batch.update(_sequence_lengths(edges.astype(np.int32)))
 
 
 def _sequence_lengths(edges: Any) -> dict[str, Any]:

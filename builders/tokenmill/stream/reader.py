@@ -1,13 +1,13 @@
 """Read one rank's batch of any step, given which rows the step takes.
 
 For each source in a step: its packer locates the rows, its `RowFetcher` reads them, and `fill`
-writes them into the batch. For a caller that goes straight on, local rows are located and read a
-few steps at a time, which spreads NumPy's cost for each call. Where storage is slow, the steps that
-follow are started early.
+writes them into the batch. Local sources of one kind count as one here (`joint_rows.py`).
+For a caller that goes straight on, local rows are located and read a few steps at a time, which
+spreads NumPy's cost for each call. Where storage is slow, the steps that follow are started early.
 """
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,47 +26,33 @@ from tokenmill.stream.batches import (
     fill,
     pad_removed,
 )
+from tokenmill.stream.joint_rows import JointRows, joinable
 from tokenmill.stream.packing.pieces import Numbers, Pieces
+from tokenmill.stream.picks import Picks, grouped
 from tokenmill.stream.places import RowPlace, spans_by_row
-from tokenmill.stream.row_fetcher import Fetch, RowFetcher
-from tokenmill.stream.source import SourceRows
+from tokenmill.stream.row_fetcher import Fetch, RowFetcher, start_local
 from tokenmill.stream.token_ranges import TokenRanges
 
 _TOKENS_A_BUNDLE, _STEPS_A_BUNDLE = 1 << 19, 8  # more tokens would leave the processor's cache
 
 
-class Picks(NamedTuple):
-    """One rank's rows for a run of steps of one shape. A slot is a source's number in the run."""
-
-    steps: range
-    slots: Numbers  # by step and row, like the next two
-    ordinals: Numbers  # how many rows that source gave before
-    rows: Numbers  # as its packer numbers them
-    sources: Mapping[int, SourceRows]  # by slot, cut at the context of these steps
-    numbers: Numbers  # by slot: what a batch's `source` holds
-    ends: Sequence[int]  # by slot: no ordinal from this one on is read
-    removed: Mapping[int, TokenRanges | None]  # by slot: the tokens that are padding
-
-
 class _Part(NamedTuple):
-    """The rows that one source gives to some steps, step after step."""
+    """The rows that one source, or one set of joined sources, gives to some steps."""
 
-    fetcher: RowFetcher
-    rows: Numbers
-    edges: list[int]  # where each step begins in `rows`, and then the number of rows
-    places: Numbers | None  # of each row in its batch; None if the source gives every row
-    last_ordinals: list[int]  # by step
+    fetcher: RowFetcher  # of the source, or of the first of them
+    fetch: Fetch
+    edges: list[int]  # where each step's rows begin, and then the number of rows
+    places: Numbers | None  # of each row in its batch; None if these are all the rows
     removed: TokenRanges | None
 
 
 class _ReadRows(NamedTuple):
-    """What one source gives to one step, read and ready for `fill`."""
+    """What a `_Part` gives to one step, read and ready for `fill`."""
 
     fetcher: RowFetcher
     where: Numbers | slice
     pieces: Pieces
     ids: Ids
-    last_ordinal: int
     removed: TokenRanges | None
 
 
@@ -76,20 +62,82 @@ class _Bundle(NamedTuple):
     steps: range
     numbers: Numbers  # each batch's `source`
     shares: Call[list[list[_ReadRows]]]  # by step
+    sources: "_Sources"
+    due: dict[int, dict[int, int]]  # what `_Sources.due` gave
 
 
-def _wait(parts: list[_Part], fetches: list[Fetch]) -> list[list[_ReadRows]]:
-    shares: list[list[_ReadRows]] = [[] for _ in parts[0].last_ordinals]
-    for part, fetch in zip(parts, fetches, strict=True):
-        fetcher, _, edges, places, last_ordinals, removed = part
+def _wait(parts: list[_Part]) -> list[list[_ReadRows]]:
+    shares: list[list[_ReadRows]] = [[] for _ in parts[0].edges[1:]]
+    for fetcher, fetch, edges, places, removed in parts:
         pieces, ids = fetch()
         for at, (own_pieces, own_ids) in enumerate(pieces.split(ids, edges)):
             if edges[at] < edges[at + 1]:
                 where = slice(None) if places is None else places[edges[at] : edges[at + 1]]
-                shares[at].append(
-                    _ReadRows(fetcher, where, own_pieces, own_ids, last_ordinals[at], removed)
-                )
+                shares[at].append(_ReadRows(fetcher, where, own_pieces, own_ids, removed))
     return shares
+
+
+class _Sources:
+    """What reads the sources of `picks`, and of all other picks at that context."""
+
+    def __init__(self, picks: Picks, by_document: bool, reads: ScatteredReads) -> None:
+        self.by_slot, self._reads = picks.sources, reads
+        self._fetchers = {
+            slot: RowFetcher(source, picks.ends[slot], by_document, picks.sources, reads)
+            for slot, source in picks.sources.items()
+        }
+        self._leaders = np.arange(len(picks.ends))  # by slot: the first of those joined with it
+        self._joints: dict[int, JointRows] = {}  # by leader
+        for slots in joinable(picks.sources):
+            if len(slots) > 1:
+                self._leaders[slots] = slots[0]
+                self._joints[slots[0]] = JointRows(picks, slots, by_document, reads)
+        # By slot, the first and the end of the ordinals at which `reached` would have no work.
+        self._quiet = np.zeros((2, len(picks.ends)), np.int64)
+        for slot, fetcher in self._fetchers.items():
+            self._quiet[1, slot] = min(fetcher.hinted.stop, fetcher.source.rows)
+
+    def start(self, picks: Picks, steps: range) -> list[_Part] | None:
+        """Begin to read `steps`. Return None if they are several, and must be read one by one."""
+        leaders, rows = self._leaders[picks.slots[at := picks.among(steps)]], picks.rows[at]
+        present = np.bincount(leaders.ravel()).nonzero()[0].tolist()
+        if len(steps) > 1 and not all(self.by_slot[slot].is_local for slot in present):
+            return None  # a cache is sized for one step, and the next
+        parts = []
+        for slot in present:
+            edges, places, own = list(range(0, rows.size + 1, rows.shape[1])), None, rows.ravel()
+            if len(present) > 1:
+                in_steps, places = (leaders == slot).nonzero()
+                edges = in_steps.searchsorted(range(len(steps) + 1)).tolist()
+                own = rows[in_steps, places]
+            fetcher = self._fetchers[slot]
+            if joint := self._joints.get(slot):
+                fetch = start_local(joint.tokens, joint.locate(picks, steps), self._reads)
+                parts.append(_Part(fetcher, fetch, edges, places, joint.removed(picks)))
+            else:
+                fetch = fetcher.start(own)
+                parts.append(_Part(fetcher, fetch, edges, places, picks.removed.get(slot)))
+        return parts
+
+    def due(self, picks: Picks, steps: range) -> dict[int, dict[int, int]]:
+        """List, by step, the slots that `reached` must be told of, each with its last ordinal."""
+        slots, ordinals = picks.slots[at := picks.among(steps)], picks.ordinals[at]
+        is_due = (ordinals < self._quiet[0][slots]) | (ordinals >= self._quiet[1][slots])
+        due: dict[int, dict[int, int]] = {}
+        for place in is_due.any(1).nonzero()[0].tolist():
+            chosen = is_due[place]
+            pairs = zip(
+                slots[place, chosen].tolist(), ordinals[place, chosen].tolist(), strict=True
+            )
+            due[steps[place]] = dict(sorted(pairs))
+        return due
+
+    def reached(self, slot: int, ordinal: int, has_repeated: bool) -> None:
+        """Tell a source's fetcher how far it has come."""
+        fetcher = self._fetchers[slot]
+        fetcher.reached(ordinal)
+        first, stop = fetcher.hinted.start, fetcher.hinted.stop
+        self._quiet[:, slot] = first, stop if has_repeated else min(stop, fetcher.source.rows)
 
 
 class BatchReader:
@@ -110,15 +158,13 @@ class BatchReader:
         retain_freed_memory()
         # Threads may share a reader. These only save time, so a lost update does no harm.
         self._picks: tuple[Picks, ...] = ()
-        self._fetchers: dict[
-            int, RowFetcher
-        ] = {}  # by the `id` of the source, which each keeps alive
+        self._sources: dict[int, _Sources] = {}  # by the `id` of `by_slot`, which each keeps alive
         self._started: dict[int, _Bundle] = {}  # by each step of theirs that is still to come
         self._last_step: int | None = None
         self._last_stride = 1
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_picks": (), "_fetchers": {}, "_started": {}, "_last_step": None}
+        return vars(self) | {"_picks": (), "_sources": {}, "_started": {}, "_last_step": None}
 
     def read(self, step: int) -> Batch:
         is_first, stride = self._last_step is None, self._stride_to(step)
@@ -126,42 +172,44 @@ class BatchReader:
         at = bundle.steps.index(step)
         shares, numbers = bundle.shares.result()[at], bundle.numbers[at]
         batch = empty_batch(numbers, shares[0].fetcher.source.packer.context, self._boundaries)
-        steps_ahead = 0
-        for fetcher, where, pieces, ids, last_ordinal, removed in shares:
-            source = fetcher.source
-            fill(batch, where, source.packer, pieces, ids, self._ignore_index)
+        steps_ahead, edges = 0, None
+        for fetcher, where, pieces, ids, removed in shares:
+            packer = fetcher.source.packer
+            edges = fill(batch, where, packer, pieces, ids, self._ignore_index)
             if removed is not None:
-                pad_removed(batch, where, source.packer, pieces, removed, self._ignore_index)
-            fetcher.reached(last_ordinal)
+                pad_removed(batch, where, packer, pieces, removed, self._ignore_index)
+                edges = None
             steps_ahead = max(steps_ahead, fetcher.steps_ahead(len(numbers)))
-            if last_ordinal >= source.rows and source.name not in self._repeating:
+        for slot, ordinal in bundle.due.get(step, {}).items():
+            source = bundle.sources.by_slot[slot]
+            if ordinal >= source.rows and source.name not in self._repeating:
                 self._repeating.add(source.name)
                 log.warning(
                     "By step %d the source %r has begun its second pass, so its rows now repeat.",
                     step,
                     source.name,
                 )
+            bundle.sources.reached(slot, ordinal, source.name in self._repeating)
         if steps_ahead and stride:
-            if not all(share.fetcher.is_local for share in shares):
+            if not all(share.fetcher.source.is_local for share in shares):
                 steps_ahead = 1
             with contextlib.suppress(Exception):  # the step that has the fault will report it
                 for later in range(step + stride, self._stop, stride)[:steps_ahead]:
                     if later not in self._started:
                         self._start(later, stride)
         if self._boundaries:
-            add_sequence_lengths(batch)
+            add_sequence_lengths(batch, edges)
         return batch
 
     def locate(self, step: int) -> list[RowPlace]:
         picks = self._picks_at(step)
         at = step - picks.steps.start
         places = {}
-        for part in self._parts(picks, range(step, step + 1)):
-            source = part.fetcher.source
-            pieces = source.packer.locate(part.rows, by_document=True)
-            by_row = spans_by_row(source.packer.tokens, pieces, part.removed)
-            where = range(picks.slots.shape[1]) if part.places is None else part.places.tolist()
-            for place, (spans, removed) in zip(where, by_row, strict=True):
+        for slot, where in grouped(picks.slots[at]):
+            source = picks.sources[slot]
+            pieces = source.packer.locate(picks.rows[at, where], by_document=True)
+            by_row = spans_by_row(source.packer.tokens, pieces, picks.removed.get(slot))
+            for place, (spans, removed) in zip(where.tolist(), by_row, strict=True):
                 passes, row = int(picks.ordinals[at, place]) // source.rows, picks.rows[at, place]
                 places[place] = RowPlace(source.name, passes, int(row), spans)
                 places[place].removed = removed
@@ -207,42 +255,13 @@ class BatchReader:
             source = picks.sources[int(picks.slots[step - picks.steps.start, 0])]
             most = _TOKENS_A_BUNDLE // (picks.slots.shape[1] * source.packer.context)
             steps = range(step, picks.steps.stop, stride)[: max(min(most, _STEPS_A_BUNDLE), 1)]
-        parts = self._parts(picks, steps)
-        if len(steps) > 1 and not all(part.fetcher.is_local for part in parts):
-            return self._start(step, 0)  # a cache is sized for one step, and the next
-        fetches = [part.fetcher.start(part.rows) for part in parts]
-        numbers = picks.numbers[picks.slots[_among(picks, steps)]]
-        bundle = _Bundle(steps, numbers, Call(partial(_wait, parts, fetches)))
+        if (sources := self._sources.get(id(picks.sources))) is None:
+            sources = _Sources(picks, self._boundaries, self._reads)
+            self._sources[id(picks.sources)] = sources
+        if (parts := sources.start(picks, steps)) is None:
+            return self._start(step, 0)
+        numbers = picks.numbers[picks.slots[picks.among(steps)]]
+        shares = Call(partial(_wait, parts))
+        bundle = _Bundle(steps, numbers, shares, sources, sources.due(picks, steps))
         self._started.update(dict.fromkeys(steps, bundle))
         return bundle
-
-    def _parts(self, picks: Picks, steps: range) -> list[_Part]:
-        at = _among(picks, steps)
-        slots, ordinals, rows = picks.slots[at], picks.ordinals[at], picks.rows[at]
-        present = np.bincount(slots.ravel()).nonzero()[0].tolist()
-        if len(present) == 1:
-            edges = list(range(0, rows.size + 1, rows.shape[1]))
-            fetcher, removed = self._fetcher(picks, present[0]), picks.removed[present[0]]
-            return [_Part(fetcher, rows.ravel(), edges, None, ordinals.max(1).tolist(), removed)]
-        parts = []
-        for slot in present:
-            own = slots == slot
-            in_steps, places = own.nonzero()
-            edges = in_steps.searchsorted(range(len(steps) + 1)).tolist()
-            last_ordinals = (ordinals * own).max(1).tolist()
-            fetcher, removed = self._fetcher(picks, slot), picks.removed[slot]
-            parts.append(_Part(fetcher, rows[own], edges, places, last_ordinals, removed))
-        return parts
-
-    def _fetcher(self, picks: Picks, slot: int) -> RowFetcher:
-        source = picks.sources[slot]
-        if (fetcher := self._fetchers.get(id(source))) is None:
-            fetcher = self._fetchers[id(source)] = RowFetcher(
-                source, picks.ends[slot], self._boundaries, picks.sources, self._reads
-            )
-        return fetcher
-
-
-def _among(picks: Picks, steps: range) -> slice:
-    """Find where `steps` are in the arrays of `picks`."""
-    return slice(steps.start - picks.steps.start, steps[-1] + 1 - picks.steps.start, steps.step)

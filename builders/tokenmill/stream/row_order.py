@@ -1,7 +1,7 @@
 """Which rows of which sources one rank takes at any step.
 
 They are worked out some thousands at a time, because NumPy's cost for 64 rows is nearly its cost
-for 4,096.
+for 4,096. That cost is paid for each source, so a wide mix takes more at a time.
 """
 
 from collections.abc import Sequence
@@ -13,13 +13,14 @@ from tokenmill.formats.protocol import OutOfRangeError
 from tokenmill.order import derive_key, rank_slice
 from tokenmill.order.permutation import subkeys
 from tokenmill.order.shuffle import Numbers
-from tokenmill.stream.reader import BatchReader, Picks
+from tokenmill.stream.picks import Picks, grouped
+from tokenmill.stream.reader import BatchReader
 from tokenmill.stream.source import Context, RowCutter, SourceRows
 from tokenmill.stream.state import StreamState
 from tokenmill.stream.timeline import Timeline
 from tokenmill.stream.token_ranges import TokenRanges
 
-_ROWS_AT_A_TIME = 4096
+_FEWEST_ROWS, _ROWS_A_SOURCE, _MOST_ROWS = 4096, 512, 1 << 18  # at a time
 
 
 class _RowsBySlot(dict[int, SourceRows]):
@@ -111,7 +112,8 @@ class RowOrder:
         spec, timeline = self.state.spec, self.timeline
         size = spec.batch_size.at(step)
         mine = np.arange(size)[rank_slice(size, self.rank, self.world_size)]
-        count = min(_ROWS_AT_A_TIME // len(mine) + 1, timeline.steady_steps(step))
+        rows = min(max(_FEWEST_ROWS, _ROWS_A_SOURCE * len(timeline.phase(step).slots)), _MOST_ROWS)
+        count = min(rows // len(mine) + 1, timeline.steady_steps(step))
         firsts = timeline.drawn_before(step) + timeline.skipped_at(step) + np.arange(count) * size
         if self.state.is_spread_at(step):
             mine = (mine + self._turns(firsts, size)[:, None]) % size
@@ -138,16 +140,17 @@ class RowOrder:
         self.check_step(step)
         slots, ordinals = self.draw(step)
         sources = self.sources(self.timeline.phase(step).context)
-        rows, removed = np.zeros_like(ordinals), {}
-        for slot in sources.keys() & np.flatnonzero(np.bincount(slots.ravel())).tolist():
-            chosen = slots == slot
-            rows[chosen] = sources[slot].order.rows(ordinals[chosen])
-            removed[slot] = self.removed(slot, step)
+        rows, removed = np.zeros(ordinals.size, np.int64), {}
+        for slot, where in grouped(slots.ravel()):
+            if slot in sources:
+                rows[where] = sources[slot].order.rows(ordinals.ravel()[where])
+                if (ranges := self.removed(slot, step)) is not None:
+                    removed[slot] = ranges
         return Picks(
             steps=range(step, step + len(slots)),
             slots=slots,
             ordinals=ordinals,
-            rows=rows,
+            rows=rows.reshape(slots.shape),
             sources=sources,
             numbers=self._numbers,
             ends=sources.ends,

@@ -131,6 +131,11 @@ class SourceRows:
     rows: int  # in one pass
     order: Shuffle
 
+    @property
+    def is_local(self) -> bool:
+        """Whether its rows are read straight from a disk, with no cache of ours between."""
+        return not (self.tokens.info.remote or self.tokens.info.block_tokens)
+
 
 class RowCutter:
     """Cuts one source into rows of any context. `overlong` is as `make_packer` takes it."""

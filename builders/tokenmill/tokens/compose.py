@@ -36,6 +36,13 @@ def concatenate(parts: Sequence[Tokens]) -> Tokens:
     return parts[0] if len(parts) == 1 else Concat(parts)
 
 
+def files_of(parts: Sequence[Tokens]) -> list[Tokens]:
+    """List what `parts` are made of, end to end, with every `Concat` opened up."""
+    return [
+        f for part in parts for f in (files_of(part.parts) if isinstance(part, Concat) else [part])
+    ]
+
+
 def span(tokens: Tokens, start: int, stop: int) -> Tokens:
     """Take tokens `start` to `stop - 1`."""
     ranges = _checked(tokens, [(start, stop)])
@@ -258,6 +265,10 @@ class Restated(Wrapper):
     def __init__(self, base: Tokens, info: TokenInfo, bounds: Offsets | None = None) -> None:
         super().__init__(base, info)
         self._bounds = bounds
+
+    @property
+    def has_bounds(self) -> bool:
+        return self._bounds is not None
 
     @property
     def num_documents(self) -> int | None:

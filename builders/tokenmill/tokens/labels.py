@@ -17,7 +17,7 @@ IGNORE = -100  # the target that torch's cross entropy skips
 class MaskInSign(Wrapper):
     def __init__(self, base: Tokens, mask: Tokens) -> None:
         super().__init__(base, replace(base.info, dtype=np.dtype(np.int32)))
-        self._mask = mask
+        self.stored_mask = mask
 
     @property
     def mask(self) -> None:
@@ -29,31 +29,31 @@ class MaskInSign(Wrapper):
 
     def read_into(self, out: Ids, start: int) -> None:
         stop = start + len(out)
-        _signed(self.base[start:stop], self._mask[start:stop], out)
+        _signed(self.base[start:stop], self.stored_mask[start:stop], out)
 
     def gather(self, starts: Offsets, out: Ids) -> None:
         ids, mask = np.empty_like(out, self.base.dtype), np.empty_like(out, np.uint8)
         self.base.gather(starts, ids)
-        self._mask.gather(starts, mask)
+        self.stored_mask.gather(starts, mask)
         _signed(ids, mask, out)
 
     def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
         ids, mask = np.empty_like(out, self.base.dtype), np.empty_like(out, np.uint8)
         self.base.read_ranges(starts, lengths, ids)
-        self._mask.read_ranges(starts, lengths, mask)
+        self.stored_mask.read_ranges(starts, lengths, mask)
         _signed(ids, mask, out)
 
     def prefetch(self, start: int, stop: int) -> None:
         self.base.prefetch(start, stop)
-        self._mask.prefetch(start, stop)
+        self.stored_mask.prefetch(start, stop)
 
     def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
         self.base.prefetch_ranges(starts, lengths)
-        self._mask.prefetch_ranges(starts, lengths)
+        self.stored_mask.prefetch_ranges(starts, lengths)
 
     def backing(self) -> Backing:
         ids = self.base.backing()
-        return ids._replace(files=ids.files + self._mask.backing().files)
+        return ids._replace(files=ids.files + self.stored_mask.backing().files)
 
 
 def _signed(ids: Ids, mask: Ids, out: Ids) -> None:

@@ -25,6 +25,15 @@ def edges_of(sizes: Offsets) -> Offsets:
     return edges
 
 
+def around(bounds: Offsets, starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
+    """Find the last of `bounds` that is not past each start, and the first not before each stop."""
+    order = starts.argsort()  # searches in order share their cache lines
+    lows, highs = np.empty((2, len(starts)), np.int64)
+    lows[order] = bounds.searchsorted(starts[order], "right") - 1
+    highs[order] = bounds.searchsorted(stops[order])
+    return lows, highs
+
+
 @dataclass(frozen=True)
 class Placement:
     """The first four arrays have an entry for each piece."""

@@ -15,7 +15,7 @@ from tokenmill.errors import DataError
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import PAGE_START, decode_records, page_size
-from tokenmill.tokens.placement import runs
+from tokenmill.tokens.placement import around, edges_of, runs
 
 START, BASE_START, BASE_DOCUMENT, COLUMN_ROW = range(4)  # the numbers of a piece's record
 FIRST_PIECE = 1  # in a document's record, after its START
@@ -39,6 +39,9 @@ class ViewTable:
 
     @lazy
     def _pages(self) -> Offsets:
+        return self._read_pages()
+
+    def _read_pages(self) -> Offsets:
         starts = np.empty(-(-self.count // self._page), PAGE_START)
         self._blob.read_into(starts, self._first + (self.count + 1) * self.size)
         return starts
@@ -53,22 +56,30 @@ class ViewTable:
         (bounds,) = self.run(first, min(first + self._page, self.count) + 1, START)
         return first + int(bounds.searchsorted(offset, "right")) - 1
 
+    def runs(self, firsts: Offsets, counts: Offsets, column: int) -> Offsets:
+        """Return one number of each record in many runs, end to end."""
+        return self._read(firsts, counts, (column,))[0]
+
     def base_ranges(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets]:
         """Return the starts and lengths, in the base, of what these ranges of the view hold."""
-        stops, page = starts + lengths, self._page
-        order = np.argsort(starts)  # searches in order share their cache lines
-        firsts, lasts = np.empty((2, len(starts)), np.int64)
-        firsts[order] = (self._pages.searchsorted(starts[order], "right") - 1) * page
-        lasts[order] = np.minimum(self._pages.searchsorted(stops[order]) * page, self.count)
-        counts = lasts + 1 - firsts
+        starts, firsts, counts = self._find(starts, lengths)
         ours, theirs = self._read(firsts, counts, (START, BASE_START))
         # A run's last record starts at or past the range's stop, so it gives no piece.
-        low = np.maximum(ours, np.repeat(starts, counts))[:-1]
-        sizes = np.minimum(ours[1:], np.repeat(stops, counts)[:-1]) - low
+        low = np.maximum(ours, starts.repeat(counts))[:-1]
+        sizes = np.minimum(ours[1:], (starts + lengths).repeat(counts)[:-1]) - low
         (inside,) = (sizes > 0).nonzero()
         if (sizes := sizes[inside]).sum() != lengths.sum():
             raise DataError(f"{self._name} is damaged. Make the view again.")
         return theirs[inside] + low[inside] - ours[inside], sizes
+
+    def _find(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets, Offsets]:
+        """Return each range's start as its records count, and the first and number of those."""
+        lows, highs = around(self._pages, starts, starts + lengths)
+        firsts = lows * self._page
+        return starts, firsts, np.minimum(highs * self._page, self.count) + 1 - firsts
+
+    def _bytes_at(self, records: Offsets) -> Offsets:
+        return records * self.size + self._first
 
     def _read(self, firsts: Offsets, counts: Offsets, columns: Sequence[int]) -> list[Offsets]:
         """Read runs of records, end to end."""
@@ -76,7 +87,7 @@ class ViewTable:
         if (held := self._hold(len(firsts))) is not None:
             held.take(runs(firsts, counts), out=data[:-8].view(held.dtype), mode="clip")
         else:
-            offsets, sizes = firsts * self.size + self._first, counts * self.size
+            offsets, sizes = self._bytes_at(firsts), counts * self.size
             storage.read_ranges(
                 [self._blob] * len(sizes), offsets.tolist(), sizes.tolist(), data[:-8]
             )
@@ -88,7 +99,46 @@ class ViewTable:
         size = (self.count + 1) * self.size
         is_due = self._runs_read * _BYTES_A_READ > size
         if self._held is None and is_due and self._blob.size <= _MOST_HELD:
-            data = np.empty(size, np.uint8)
-            self._blob.read_into(data, self._first)
-            self._held = data.view(f"V{self.size}")
+            self._held = self._all_records()
         return self._held
+
+    def _all_records(self) -> NDArray[np.void]:
+        data = np.empty((self.count + 1) * self.size, np.uint8)
+        self._blob.read_into(data, self._first)
+        return data.view(f"V{self.size}")
+
+
+class JoinedTables(ViewTable):
+    """Tables of one view as one, for `base_ranges`. No range may run from one into the next.
+
+    `lengths` has the tokens of each. Their records are numbered end to end, closing ones included.
+    """
+
+    def __init__(self, tables: Sequence[ViewTable], lengths: Offsets) -> None:
+        self._tables, self._starts = tables, edges_of(lengths)
+        self._counts, self._page_sizes, self._first_bytes = np.array(
+            [(table.count, table._page, table._first) for table in tables]
+        ).T
+        self._first_records = edges_of(self._counts + 1)
+        self._first_pages = edges_of(-(-self._counts // self._page_sizes))
+        one = tables[0]
+        super().__init__(one._blob, one._name, 0, one._widths, int(self._first_records[-1]) - 1)
+
+    def _read_pages(self) -> Offsets:
+        pairs = zip(self._tables, self._starts, strict=False)
+        return np.concatenate([table._read_pages() + start for table, start in pairs])
+
+    def _find(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets, Offsets]:
+        lows, highs = around(self._pages, starts, starts + lengths)
+        own = self._first_pages.searchsorted(lows, "right") - 1
+        page, before = self._page_sizes[own], self._first_pages[own]
+        firsts = (lows - before) * page
+        counts = np.minimum((highs - before) * page, self._counts[own]) + 1 - firsts
+        return starts - self._starts[own], firsts + self._first_records[own], counts
+
+    def _bytes_at(self, records: Offsets) -> Offsets:
+        own = self._first_records.searchsorted(records, "right") - 1
+        return (records - self._first_records[own]) * self.size + self._first_bytes[own]
+
+    def _all_records(self) -> NDArray[np.void]:
+        return np.concatenate([table._all_records() for table in self._tables])

@@ -16,7 +16,7 @@ from tokenmill.formats.protocol import Backing, Ids, Names, Offsets, Place, Toke
 from tokenmill.formats.view import ViewSource
 from tokenmill.ragged import Ragged
 from tokenmill.storage.checksums import digest
-from tokenmill.tokens.compose import Restated
+from tokenmill.tokens.compose import Restated, files_of
 from tokenmill.tokens.placement import Placement
 from tokenmill.tokens.view_columns import OwnColumns, ViewColumns
 from tokenmill.tokens.view_table import (
@@ -25,6 +25,7 @@ from tokenmill.tokens.view_table import (
     COLUMN_ROW,
     FIRST_PIECE,
     START,
+    JoinedTables,
     ViewTable,
 )
 
@@ -44,12 +45,43 @@ class StoredSource:
     columns: OwnColumns | None
 
 
-class ViewTokens(Tokens):
+class _PiecesOfBase(Tokens):
+    """Reads the pieces of `base_tokens` that a table lists."""
+
+    base_tokens: Tokens
+    _pieces: ViewTable
+
+    def base_ranges(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets]:
+        """Return the starts and lengths, in the base, of what these ranges hold."""
+        return self._pieces.base_ranges(starts, lengths)
+
+    def read_into(self, out: Ids, start: int) -> None:
+        self.read_ranges(np.array([start]), np.array([len(out)]), out)
+
+    def gather(self, starts: Offsets, out: Ids) -> None:
+        self.read_ranges(starts, np.full(len(starts), out.shape[1]), out.reshape(-1))
+
+    def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
+        if out.size:
+            read_pieces(self.base_tokens, *self.base_ranges(starts, lengths), out)
+
+    def prefetch(self, start: int, stop: int) -> None:
+        if start < (stop := min(stop, len(self))):
+            self.prefetch_ranges(np.array([start]), np.array([stop - start]))
+
+    def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
+        if len(starts):
+            starts, lengths = self.base_ranges(starts, lengths)
+            leads, sizes = _reads(starts, lengths)
+            self.base_tokens.prefetch_ranges(starts[leads], sizes)
+
+
+class ViewTokens(_PiecesOfBase):
     """`base` is a whole split of the base, and `drawn` those of its sources that are in use."""
 
     def __init__(self, base: Tokens, drawn: Sequence[Tokens], stored: StoredSource) -> None:
-        self._base, self._drawn, self._stored = base, drawn, stored
-        self._columns = ViewColumns(base, drawn, stored.columns)
+        self.base_tokens, self._drawn, self._stored = base, drawn, stored
+        self._pieces, self._columns = stored.pieces, ViewColumns(base, drawn, stored.columns)
         # The view's order owes nothing to how the base is stored, and so is that of its copy.
         self.info = replace(base.info, block_tokens=None)
         about, row = stored.about, base.info.row_length or 0
@@ -64,15 +96,19 @@ class ViewTokens(Tokens):
         return self._stored.documents.count
 
     def identity(self) -> str:
-        return digest(f"view {self._base.identity()} {self._stored.about.checksum}".encode())
+        return digest(f"view {self.base_tokens.identity()} {self._stored.about.checksum}".encode())
 
     @property
     def base_identity(self) -> str:
         """The identity of the base's whole split, in which `placement` counts."""
-        return self._base.identity()
+        return self.base_tokens.identity()
 
     def bounds(self, first: int, last: int) -> Offsets:
         return self._stored.documents.run(first, last + 1, START)[0]
+
+    def bounds_of_runs(self, firsts: Offsets, counts: Offsets) -> Offsets:
+        """Return `bounds(first, first + count)` of each run, end to end."""
+        return self._stored.documents.runs(firsts, counts + 1, START)
 
     def document_at(self, offset: int) -> int:
         return self._stored.documents.record_at(offset)
@@ -93,52 +129,28 @@ class ViewTokens(Tokens):
         starts, numbers, *rows = (values[:-1] for values in rest)
         return Placement(starts, np.diff(edges), numbers, rows[0] if rows else None, firsts)
 
-    def base_ranges(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets]:
-        """Return the starts and lengths, in the base, of what these ranges hold."""
-        return self._stored.pieces.base_ranges(starts, lengths)
-
     @lazy
     def as_pieces(self) -> "ViewTokens":
         """The same tokens, with each piece as a document that has its own columns."""
         stored = self._stored
-        return ViewTokens(self._base, self._drawn, replace(stored, documents=stored.pieces))
-
-    def read_into(self, out: Ids, start: int) -> None:
-        self.read_ranges(np.array([start]), np.array([len(out)]), out)
-
-    def gather(self, starts: Offsets, out: Ids) -> None:
-        self.read_ranges(starts, np.full(len(starts), out.shape[1]), out.reshape(-1))
-
-    def read_ranges(self, starts: Offsets, lengths: Offsets, out: Ids) -> None:
-        if out.size:
-            read_pieces(self._base, *self.base_ranges(starts, lengths), out)
-
-    def prefetch(self, start: int, stop: int) -> None:
-        if start < (stop := min(stop, len(self))):
-            self.prefetch_ranges(np.array([start]), np.array([stop - start]))
-
-    def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
-        if len(starts):
-            starts, lengths = self.base_ranges(starts, lengths)
-            leads, sizes = _reads(starts, lengths)
-            self._base.prefetch_ranges(starts[leads], sizes)
+        return ViewTokens(self.base_tokens, self._drawn, replace(stored, documents=stored.pieces))
 
     def backing(self) -> Backing:
         files = sum(source.backing().files for source in self._drawn)
         index_bytes = self._stored.pieces.size * self._stored.pieces.count
-        return Backing(files + 1, index_bytes, self._base.backing().version)
+        return Backing(files + 1, index_bytes, self.base_tokens.backing().version)
 
     def locate(self, offset: int) -> Place:
         if not 0 <= offset < len(self):
             return Place("", offset)
         starts, _ = self.base_ranges(np.array([offset]), np.array([1]))
-        return self._base.locate(int(starts[0]))
+        return self.base_tokens.locate(int(starts[0]))
 
     @lazy
     def mask(self) -> Tokens | None:
         if all(source.mask is None for source in self._drawn):
             return None
-        mask = self._base.mask
+        mask = self.base_tokens.mask
         assert mask is not None
         return ViewTokens(flattened([mask]), (), replace(self._stored, columns=None))
 
@@ -146,6 +158,22 @@ class ViewTokens(Tokens):
         if first == last or not self._columns.fields:
             return None
         return self._columns.table(self.placement(first, last), names)
+
+
+class JoinedViews(_PiecesOfBase):
+    """Sources of one split of a view, end to end. No read may run from one into the next."""
+
+    def __init__(self, sources: Sequence[ViewTokens]) -> None:
+        self._sources, lengths = sources, np.array(list(map(len, sources)))
+        self.info, self.base_tokens = sources[0].info, sources[0].base_tokens
+        self._pieces = JoinedTables([source._pieces for source in sources], lengths)
+        self._length = int(lengths.sum())
+
+    def __len__(self) -> int:
+        return self._length
+
+    def identity(self) -> str:
+        return Concat(self._sources).identity()
 
 
 def view_under(tokens: Tokens) -> ViewTokens | None:
@@ -183,7 +211,7 @@ class _Flattened(Concat):
 
     def __init__(self, sources: Sequence[Tokens]) -> None:
         self._whole = Concat(sources)
-        super().__init__(list(_files(sources)), self._whole.identity)
+        super().__init__(files_of(sources), self._whole.identity)
 
     def column_table(self, first: int, last: int, names: Names = None) -> "pa.Table | None":
         return self._whole.column_table(first, last, names)
@@ -191,12 +219,6 @@ class _Flattened(Concat):
     @lazy
     def mask(self) -> Tokens | None:
         return self._whole.mask
-
-
-def _files(parts: Sequence[Tokens]) -> list[Tokens]:
-    return [
-        f for part in parts for f in (_files(part.parts) if isinstance(part, Concat) else [part])
-    ]
 
 
 def flattened(sources: Sequence[Tokens]) -> Tokens:

@@ -10,11 +10,11 @@ from typing import Literal, get_args
 import numpy as np
 
 from tokenmill import storage
-from tokenmill.errors import DataError, UsageError
+from tokenmill.errors import UsageError
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Tokens
-from tokenmill.storage.read_ahead import ScatteredReads
 from tokenmill.stream.packing.bounds import with_documents
+from tokenmill.stream.packing.finder import DocumentFinder
 from tokenmill.stream.packing.grouped import GroupedRows
 from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces
 from tokenmill.tokens.labels import with_mask_in_sign
@@ -93,13 +93,16 @@ class ConcatRows(Packer):
         remainder: bool = False,
     ) -> None:
         self._tokens, self.context, self._stride = tokens, context, stride
-        self._cache, self._index_reads = cache, ScatteredReads()
-        self._length = len(tokens)
+        self._cache, self._length = cache, len(tokens)
         self._least = 2 if remainder else context + 1  # the fewest tokens that make a row
 
     @lazy
     def tokens(self) -> Tokens:
         return with_documents(self._tokens, self._cache) if self._cache else self._tokens
+
+    @lazy
+    def _finder(self) -> DocumentFinder:
+        return DocumentFinder(self.tokens)
 
     @property
     def rows(self) -> int:
@@ -111,30 +114,10 @@ class ConcatRows(Packer):
         lengths = np.minimum(self._length - starts, self.context + 1)
         if not by_document or self.tokens.num_documents is None:
             return Pieces.one_a_row(starts, lengths, None)
-        ranges = list(zip(starts.tolist(), (starts + lengths).tolist(), strict=True))
-        found: dict[int, Pieces] = {}
-
-        def look_up(first: int, stop: int) -> None:
-            for row in range(first, stop):
-                found[row] = self._by_document(*ranges[row])
-
-        self._index_reads.start(len(ranges), look_up)()
-        return Pieces.concatenate([found[row] for row in range(len(ranges))])
+        return self._finder.cut(starts, starts + lengths)
 
     def rows_near(self, start: int, stop: int) -> Numbers:
         return np.arange((start - self.context) // self._stride, stop // self._stride + 1)
-
-    def _by_document(self, start: int, stop: int) -> Pieces:
-        tokens = self.tokens
-        first, total, count = tokens.document_at(start), tokens.num_documents or 0, 16
-        while (bounds := tokens.bounds(first, min(first + count, total)))[-1] < stop:
-            if first + count >= total:
-                raise DataError(f"The document index stops short of token {stop:,}. Rebuild it.")
-            count *= 4
-        cuts = np.minimum(np.maximum(bounds, start), stop)
-        lengths = cuts[1:] - cuts[:-1]
-        (inside,) = lengths.nonzero()
-        return Pieces(cuts[inside], lengths[inside], first + inside, np.array([0, len(inside)]))
 
     def shorter(self, context: int) -> Packer | None:
         if self._stride != self.context:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tokenmill.formats.protocol import Ids, Tokens
 from tokenmill.storage.read_ahead import ScatteredReads
+from tokenmill.tokens.placement import runs
 
 Numbers = NDArray[np.int64]
 
@@ -54,6 +55,20 @@ class Pieces(NamedTuple):
             running_total(counts),
         )
 
+    def span(self, first: int, last: int) -> "Pieces":
+        """Return rows `first` to `last - 1`."""
+        firsts = self.firsts[first : last + 1]
+        return self._of(slice(firsts[0], firsts[-1]), firsts - firsts[0])
+
+    def take(self, rows: Numbers) -> "Pieces":
+        """Return these rows, in the order given."""
+        counts = self.firsts[rows + 1] - self.firsts[rows]
+        return self._of(runs(self.firsts[rows], counts), running_total(counts))
+
+    def _of(self, chosen: Numbers | slice, firsts: Numbers) -> "Pieces":
+        documents = None if self.documents is None else self.documents[chosen]
+        return Pieces(self.starts[chosen], self.lengths[chosen], documents, firsts)
+
     def ranges(self) -> tuple[Numbers, Numbers]:
         """Return the starts and lengths to read. Pieces of a row that touch are joined."""
         starts, lengths, _, firsts = self
@@ -76,15 +91,14 @@ class Pieces(NamedTuple):
         """Cut the rows at `edges`, and give each lot its part of the `values` that `read` gave."""
         if len(edges) == 2:
             return [(self, values)]
-        starts, lengths, documents, firsts = self
-        cuts = firsts[edges]
-        spans = (pairwise(ends) for ends in (cuts.tolist(), running_total(lengths)[cuts].tolist()))
-        parts = []
-        for (first, stop), (low, high), (begin, end) in zip(pairwise(edges), *spans, strict=True):
-            own = None if documents is None else documents[low:high]
-            part = Pieces(starts[low:high], lengths[low:high], own, firsts[first : stop + 1] - low)
-            parts.append((part, values[begin:end]))
-        return parts
+        cuts = self.firsts[edges]
+        ends = pairwise(running_total(self.lengths)[cuts].tolist())
+        return [
+            (self._of(slice(low, high), self.firsts[first : stop + 1] - low), values[begin:end])
+            for (first, stop), (low, high), (begin, end) in zip(
+                pairwise(edges), pairwise(cuts.tolist()), ends, strict=True
+            )
+        ]
 
 
 def start_reading(
