@@ -146,7 +146,7 @@ def _one_shard(work: Path, mean_length: int) -> Path:
 
 def scale(work: Path) -> None:
     one = _one_shard(work, 300)
-    small, large = linked(one, work / "10M", 10), _linked(one, work / "100M", 100)
+    small, large = linked(one, work / "10M", 10), linked(one, work / "100M", 100)
 
     def select(base: Path, name: str, where: str) -> Command:
         return [*TOKENMILL, "select", base, "--out", work / name, "--where", where]
