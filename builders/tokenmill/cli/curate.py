@@ -134,15 +134,16 @@ class _AgainstSeveral(click.Command):
     multiple=True,
     required=True,
 )
-@option("--text-field F", "Look only for this field of an item; all by default.", multiple=True)
+@option("--text-field F", "Seek only this field; by default all but metadata.", multiple=True)
 @_TOKENIZER
 @as_json
 @spreading
 @reading_tokens
 def decontaminate(as_json: bool, **flags: Any) -> None:
-    """Remove the documents that hold an item of a benchmark.
+    """Remove the documents that quote an item of a benchmark.
 
-    PATH is token data or a view. Case, punctuation and spacing do not matter.
+    PATH is token data or a view. A document goes if it holds all or much of a text, or a short
+    question with its answers. Case, punctuation and spacing do not matter.
     """
     view = tokenmill.decontaminate(**flags)
     print(json.dumps(view.report, indent=1) if as_json else view)

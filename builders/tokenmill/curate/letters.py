@@ -121,7 +121,7 @@ def _escape(text: Bytes, at: Any, limit: Any, names: Offsets) -> tuple[Any, Any]
             base, most, first = (16, 6, start + 2) if is_hexadecimal else (10, 7, start + 1)
         value, stop = 0, first
         while stop < min(limit, first + most):
-            byte = np.int64(text[stop])
+            byte = int(text[stop])
             is_digit, is_letter = 48 <= byte <= 57, 97 <= byte | 0x20 <= 122
             digit = byte if base == 131 else byte - 48 if is_digit else (byte | 0x20) - 87
             if not (is_digit or is_letter) or digit >= base:

@@ -76,11 +76,11 @@ class RunIndex:
         text, and its length. The rows ascend, and no run could be any longer.
         """
         places, lows, highs = self._anchors.find(documents.values)
-        arguments = places, documents.rows_at(places), lows, highs
+        corpus = documents.values, documents.offsets, places, documents.rows_at(places), lows, highs
         own = self._letters, self._is_anchor, self._cells, self._owners, self._firsts
         found = np.empty((len(places), 5), np.int64)
         while True:
-            count = _extend(documents.values, documents.offsets, *arguments, *own, found)
+            count = _extend(*corpus, *own, found)
             if count <= len(found):
                 return np.unique(found[:count], axis=0)
             found = np.empty((count, 5), np.int64)
