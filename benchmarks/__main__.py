@@ -25,6 +25,7 @@ BENCHMARKS = [
     "views",
     "export_view",
     "chat",
+    "quality",
     "cleaning",
     "leaks",
     "passages",
