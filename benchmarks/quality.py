@@ -21,8 +21,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import tokenmill
-from benchmarks.build import PEERS, build_command, datatrove_python, remove, saved_gpt2
-from benchmarks.cleaning import SHARE, _corpus, _items, _with_twins, _write
+from benchmarks.build import PEERS, datatrove_python, remove, saved_gpt2
+from benchmarks.cleaning import _corpus, _items, _with_twins, _write
 from benchmarks.harness import (
     TOKENMILL,
     Command,
