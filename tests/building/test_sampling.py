@@ -168,11 +168,4 @@ def test_100m_tokens_of_olmo_mix_are_a_fair_sample_for_little_more_than_their_by
     assert found == pytest.approx(olmo_mix.SHARES, abs=0.03)
     assert len(json.loads((out / "manifest.json").read_text())["inputs"][0]["files"]) >= 16
     used = stored_share * sum(split["default"] for split in built.tokens.values())
-    print(
-        found,
-        hub.bytes_sent(".gz") / used,
-        hub.count("api"),
-        hub.count("resolve"),
-        hub.count("cdn"),
-    )
     assert hub.bytes_sent(r"\.gz") <= 1.5 * used
