@@ -66,7 +66,7 @@ def _edited(text: str, rng: random.Random) -> str:
     return " ".join(words)
 
 
-def _with_twins(texts: list[str], count: int, rng: random.Random) -> list[str]:
+def with_twins(texts: list[str], count: int, rng: random.Random) -> list[str]:
     return texts + [_edited(text, rng) for text in rng.sample(texts, count)]
 
 
@@ -81,9 +81,7 @@ def _shingles(text: str) -> set[str]:
 def exactness(work: Path) -> None:
     """Every pair of a sample, with long books that share chapters, and code that shares headers."""
     rng, corpus = random.Random(0), corpus_texts()
-    texts = _with_twins(
-        rng.sample([text for text in corpus if len(text) < 20_000], 2500), 1500, rng
-    )
+    texts = with_twins(rng.sample([text for text in corpus if len(text) < 20_000], 2500), 1500, rng)
     chapters = [text for text in corpus if 30_000 < len(text) < 60_000][:60]
     texts += ["\n".join(chapters[first : first + 8]) for first in range(0, 52, 2)]
     tokens, gpt2 = (
@@ -113,7 +111,7 @@ def exactness(work: Path) -> None:
 
 
 def speed(work: Path) -> None:
-    data = written_and_built(work, _with_twins(corpus_texts(), int(3000 * SHARE), random.Random(0)))
+    data = written_and_built(work, with_twins(corpus_texts(), int(3000 * SHARE), random.Random(0)))
     dupekit = peer_python("dupekit", ["marin-dupekit==0.1.1", "pyarrow"])
     commands = {
         "dedup": [*TOKENMILL, "dedup", data, "--out", work / "dedup"],

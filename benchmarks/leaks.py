@@ -68,7 +68,7 @@ def published(work: Path) -> None:
 
 def memory(work: Path) -> None:
     size, corpus = int(100e6 * SHARE), corpus_texts()
-    items = _items(corpus, 10_000, random.Random(0))
+    items = quiz_items(corpus, 10_000, random.Random(0))
     text = "\n".join(corpus).encode()[:size].decode(errors="ignore")
     data = written_and_built(work, [f"{text}\n{items[0]['question']}", "Another document."])
     (quiz := work / "quiz.jsonl").write_text("".join(json.dumps(item) + "\n" for item in items))
@@ -77,7 +77,7 @@ def memory(work: Path) -> None:
     at_most("decontaminate of a 100 MB document", runs.peak_mb, 1000 + 4 * size / 1e6)
 
 
-def _items(corpus: list[str], count: int, rng: random.Random) -> list[dict[str, str]]:
+def quiz_items(corpus: list[str], count: int, rng: random.Random) -> list[dict[str, str]]:
     """Questions of the corpus's own words, in stock frames, with answers."""
     common = Counter(re.findall(r"\b[a-z]{3,12}\b", " ".join(corpus[:3000]))).most_common(8000)
     frames = [
@@ -100,7 +100,7 @@ def _items(corpus: list[str], count: int, rng: random.Random) -> list[dict[str, 
 
 def speed(work: Path) -> None:
     rng, texts = random.Random(0), corpus_texts()
-    items, leaky = _items(texts, 10_000, rng), rng.sample(range(len(texts)), int(1000 * SHARE))
+    items, leaky = quiz_items(texts, 10_000, rng), rng.sample(range(len(texts)), int(1000 * SHARE))
     for number, (item, document) in enumerate(zip(items, leaky, strict=False)):
         before, _, after = texts[document].partition("\n")
         spelt = SPELLINGS[number % len(SPELLINGS)](f"{item['question']} {item['answer']}")

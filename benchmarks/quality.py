@@ -22,7 +22,7 @@ from sklearn.metrics import roc_auc_score
 
 import tokenmill
 from benchmarks.build import PEERS, datatrove_python, remove, saved_gpt2
-from benchmarks.cleaning import _corpus, _items, _with_twins, _write
+from benchmarks.cleaning import corpus_texts, with_twins, written_and_built
 from benchmarks.harness import (
     TOKENMILL,
     Command,
@@ -34,6 +34,7 @@ from benchmarks.harness import (
     run_parts,
     warm,
 )
+from benchmarks.leaks import quiz_items
 from tokenmill.curate.annotating.signals import signals_of
 from tokenmill.ragged import Ragged
 
@@ -136,12 +137,12 @@ def _megabytes(texts: Sequence[str]) -> float:
 
 def _pages() -> list[str]:
     """The corpus, less its few documents that are too long for a crawl, or for spaCy."""
-    return [text for text in _corpus() if len(text) < 200_000]
+    return [text for text in corpus_texts() if len(text) < 200_000]
 
 
 def signals(work: Path) -> None:
     texts = _pages()[::2]
-    data = _write(work, texts)
+    data = written_and_built(work, texts)
     print(f"  {_megabytes(texts):,.0f} MB of text")
     commands = {
         "tokenmill": [*TOKENMILL, "annotate", data, "--signals", "--out", work / "tokenmill"],
@@ -160,9 +161,9 @@ def _scorer(work: Path, texts: Sequence[str]) -> tuple[Path, Path]:
 
 def scoring(work: Path) -> None:
     """The corpus four times over. Neither side remembers one document at the next."""
-    texts = _corpus()
+    texts = corpus_texts()
     scorer, examples = _scorer(work, texts)
-    data, fasttext = _write(work, texts * 4), [fasttext_python(), FASTTEXT]
+    data, fasttext = written_and_built(work, texts * 4), [fasttext_python(), FASTTEXT]
     run([*fasttext, "train", examples, work / "model"])
     print(f"  {4 * _megabytes(texts):,.0f} MB of text")
     flags = ["--scorer", f"prose={scorer}", "--out", work / "tokenmill"]
@@ -176,12 +177,12 @@ def scoring(work: Path) -> None:
 def headline(work: Path) -> None:
     """A twentieth of the pages are near copies, and some quote a benchmark of 1,000 items."""
     rng, pages = random.Random(0), _pages()
-    items = _items(pages, 1000, rng)
-    texts = _with_twins(pages[::2], len(pages) // 40, rng)
+    items = quiz_items(pages, 1000, rng)
+    texts = with_twins(pages[::2], len(pages) // 40, rng)
     for item, at in zip(items, rng.sample(range(len(texts)), len(texts) // 100), strict=False):
         texts[at] += f"\n{item['question']} {item['answer']}"
     rng.shuffle(texts)
-    remove(_write(work, texts))
+    remove(written_and_built(work, texts))
     print(f"  {_megabytes(texts):,.0f} MB of text")
     text, quiz, gpt2 = work / "text", _jsonl(work / "quiz.jsonl", items), saved_gpt2()
     theirs = [text, work / "datatrove", gpt2 / "tokenizer.json", quiz]
@@ -198,9 +199,9 @@ def headline(work: Path) -> None:
 
 
 def memory(work: Path) -> None:
-    texts = _corpus()
+    texts = corpus_texts()
     scorer, _ = _scorer(work, texts)
-    data = _write(work, texts)
+    data = written_and_built(work, texts)
     sources = {f"copy{number}": data for number in range(10)}
     large = tokenmill.build(None, work / "large", source=sources).path
     flags = ["--signals", "--scorer", f"prose={scorer}", "--out", work / "view"]

@@ -11,6 +11,7 @@ import tokenmill
 from tests.support import builds
 from tests.support.kills import kill_when, published
 from tests.support.plain_signals import signals
+from tests.support.published import parquet_rows
 from tests.support.views import rows
 from tokenmill import DataError, UsageError, annotate
 from tokenmill.curate.annotating import function_columns
@@ -266,3 +267,13 @@ def test_a_killed_run_resumes_to_the_same_view(tok, module, cli):
     assert "starts again" not in cli(*command, "killed").stderr
     cli(*command, "whole")
     assert published("killed") == published("whole")
+
+
+def test_show_and_a_push_have_the_columns_in_every_split(scored, hub):
+    first = rows(scored)[0]
+    assert f"{first['size']}" in str(tokenmill.show(scored, document=0)).partition("size")[2]
+    url = tokenmill.push(scored, "me/scored", "documents").url
+    for split in SPLITS:
+        wanted = {row["id"]: (row["words"], row["flaw"]) for row in rows(scored, split)}
+        for found in (rows(url, split), parquet_rows(hub.files("me/scored"), "documents", split)):
+            assert {row["id"]: (row["words"], row["flaw"]) for row in found} == wanted

@@ -7,7 +7,7 @@ text, so decoding is a look-up in a table. Any other tokenizer is left to `token
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -28,7 +28,17 @@ _MOST_DECODED_PLAINLY = 1 << 21  # ids; `tokenizers` needs over 100 bytes of mem
 _TOKEN_BY_TOKEN = re.compile(r"(Replace,)*(ByteFallback,)?(Fuse,(Strip,)?)?|Metaspace,|WordPiece,")
 
 
-def check_ids(spec: TokenizerSpec, ids: npt.NDArray[Any]) -> None:
+class NamedVocabulary(Protocol):
+    """A tokenizer's spec, or anything else that knows which ids it has."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def vocab_size(self) -> int: ...
+
+
+def check_ids(spec: NamedVocabulary, ids: npt.NDArray[Any]) -> None:
     if ids.size and (ids.max() >= spec.vocab_size or (ids.dtype.kind != "u" and ids.min() < 0)):
         outside = ids[(ids < 0) | (ids >= spec.vocab_size)]
         raise DataError(

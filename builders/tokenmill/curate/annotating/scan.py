@@ -19,7 +19,7 @@ from tokenmill.tokens.cutting import DocumentRange, fingerprint, scan_units
 
 Sources = dict[tuple[str, str], Tokens]  # by split and name
 
-_TOKENS_A_BATCH = 1 << 18  # so that a batch's text and tables stay in the processor's cache
+_TOKENS_A_BATCH = 1 << 20  # with fewer, the Python between the compiled loops would show
 
 
 class Unit(NamedTuple):
