@@ -1,11 +1,13 @@
 """Chromium opens each page from the disk, as a user would after copying it."""
 
 import contextlib
+import json
 import shutil
 
 import pytest
 
 import tokenmill
+from tests.support import builds
 from tests.support.streams import saved_at
 from tokenmill.tokens.compose import repeat
 
@@ -63,3 +65,55 @@ def test_a_step_of_512_rows_of_8k_is_read_by_keyboard(browser, site, tmp_path):
         for key in ("Tab", "Tab", "Enter"):
             page.keyboard.press(key)
         assert [rows.nth(n).locator("pre").first.is_visible() for n in (0, 1)] == [False, True]
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Pages of 14 sources with long names, a long column name, and Hebrew with a Latin word."""
+    folder = tmp_path_factory.mktemp("awkward")
+    column, files = "a_very_long_name_of_a_column_" * 4, {}
+    for number in range(14):
+        files[f"common_crawl_snapshot_filtered_high_quality_{number:02d}"] = file = (
+            folder / f"{number}.jsonl"
+        )
+        rows = [{"text": f"שלום Python עולם {n}", column: f"value {n}"} for n in range(40)]
+        file.write_text("\n".join(map(json.dumps, rows)))
+    given = {"source": files, "keep": column, "val_ratio": 0}
+    data = tokenmill.build(None, folder / "data", builds.train(folder / "tok"), **given)
+    tokenmill.inspect(data, html=folder / "data.html")
+    state = saved_at(tokenmill.TokenStream(data, 64, 112, packing="documents"), 1)
+    tokenmill.show(data, state=state, html=folder / "step.html")
+    return folder
+
+
+@pytest.mark.parametrize("name", ["data.html", "step.html"])
+def test_a_narrow_window_is_readable(browser, awkward, name):
+    with opened(browser, awkward / name) as page:
+        page.set_viewport_size({"width": 375, "height": 700})
+        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        assert page.locator("dd").first.bounding_box()["width"] > 150
+        clipped = "all => all.filter(one => one.scrollWidth > one.clientWidth + 1).length"
+        assert page.locator("tbody th, .line > span, .label").evaluate_all(clipped) == 0
+        colours = "all => all.map(one => getComputedStyle(one, '::before').backgroundColor)"
+        assert len(set(page.locator("th.key").evaluate_all(colours))) == 14
+
+
+def test_hebrew_runs_from_right_to_left_around_a_latin_word(browser, awkward):
+    left_of = """(pre, word) => {
+        const range = new Range(), at = pre.firstChild.data.indexOf(word);
+        range.setStart(pre.firstChild, at); range.setEnd(pre.firstChild, at + word.length);
+        return range.getBoundingClientRect().left;
+    }"""
+    with opened(browser, awkward / "data.html") as page:
+        text = page.locator("details[open] pre").first
+        places = [text.evaluate(left_of, word) for word in ("עולם", "Python", "שלום")]
+        assert places == sorted(places)
+
+
+def test_shift_tab_keeps_the_focus_below_the_titles(browser, awkward):
+    with opened(browser, awkward / "step.html") as page:
+        page.locator("summary").last.focus()
+        for _ in range(80):
+            page.keyboard.press("Shift+Tab")
+            titles = page.locator(".titles").bounding_box()
+            assert page.locator(":focus").bounding_box()["y"] >= titles["y"] + titles["height"] - 1

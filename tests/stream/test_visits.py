@@ -1,11 +1,14 @@
 """The order run backwards is held to `locate`, walked over a whole run."""
 
+import json
 import random
+import re
 
 import numpy as np
 import pytest
 
 import tokenmill
+from tests.support import builds
 from tests.support.loading import small_tokenizer, two_sources  # noqa: F401
 from tests.support.streams import EOS, counting, documents, loaded, saved_at, write_counting
 from tokenmill import TokenStream, UsageError
@@ -16,6 +19,7 @@ from tokenmill.stream.packing import documents as pack_documents
 from tokenmill.stream.packing import grouped
 from tokenmill.stream.saved_run import open_saved_run
 from tokenmill.stream.visits import Visit, visits
+from tokenmill.tokenizer import decode, load_tokenizer
 from tokenmill.tokens.compose import as_samples, repeat
 
 KINDS = ["concat", "offsets", "documents", "best-fit", "windows", "even windows", "rows"]
@@ -129,3 +133,44 @@ def test_find_gives_each_hit_its_steps(two_sources):  # noqa: F811
             expected = holding(places, hit.source, hit.offset, hit.stop)
             assert hit.steps == [one for one in expected if one.step < last]
         assert any(hit.steps for hit in hits)
+
+
+@pytest.fixture(scope="module")
+def views_of_pieces(tmp_path_factory):
+    """Views that cut, join and repeat documents, all of which have numbered lines of their own."""
+    folder, rng = tmp_path_factory.mktemp("pieces"), random.Random(0)
+    shared = [f"A needle in footer {n}, which {'very ' * 9}many pages repeat.\n" for n in range(3)]
+    rows = []
+    for n in range(40):
+        lines = [f"needle {rng.random():.12f} {n}\n" for _ in range(rng.randrange(4, 7))]
+        lines.insert(rng.randrange(1, 4), rng.choice(shared))
+        rows.append(json.dumps({"text": "".join(lines), "n": n}))
+    (folder / "a.jsonl").write_text("\n".join(rows))
+    tokenizer = builds.train(folder / "tok")
+    data = tokenmill.build(folder / "a.jsonl", folder / "data", tokenizer, keep="n", val_ratio=0)
+    cut = tokenmill.dedup(data, folder / "cut", passages=True, workers=1)
+    joined = tokenmill.select(data, folder / "joined", concat_by="n % 9", order_by="-n")
+    repeated = tokenmill.select(data, folder / "repeated", repeat="n % 3 * 1.25")
+    both = tokenmill.select(cut, folder / "both", concat_by="n % 9")
+    everything = tokenmill.select(both, folder / "everything", repeat="2")
+    assert len(tokenmill.open_tokens(cut)) < len(tokenmill.open_tokens(data)) - 1000
+    return tokenizer, {"cut": cut, "joined": joined, "repeated": repeated, "all": everything}
+
+
+@pytest.mark.parametrize("packing", ["concat", "documents", "best-fit", "windows"])
+@pytest.mark.parametrize("kind", ["cut", "joined", "repeated", "all"])
+def test_find_agrees_with_locate_on_pieces_joins_and_repeats(views_of_pieces, kind, packing):
+    tokenizer, view = views_of_pieces[0], views_of_pieces[1][kind]
+    rng, spec = random.Random(f"{kind} {packing}"), load_tokenizer(tokenizer)
+    options = {"packing": packing, "shuffle": rng.random() < 0.7, "seed": rng.randrange(99)}
+    stream = TokenStream(view, rng.choice([16, 64]), 8, epochs=1.5, **options)
+    places, tokens = walked(stream, len(stream)), tokenmill.open_tokens(view)
+    texts = [decode(spec, tokens.document(n)) for n in range(tokens.num_documents)]
+    # The second runs over the end of a line, and so over the place of any cut.
+    for text in ("needle", f"{rng.randrange(1, 3) + 3 * rng.randrange(13)}\nneedle"):
+        hits = tokenmill.find(view, text, saved_at(stream, len(stream)))
+        wanted = [n for n, own in enumerate(texts) for _ in re.findall(rf"\b{text}\b", own)]
+        assert [hit.document for hit in hits] == wanted and wanted
+        for hit in hits:
+            assert hit.steps == holding(places, hit.source, hit.offset, hit.stop)
+            assert text == "needle" or hit.columns["n"] == int(text.split()[0])

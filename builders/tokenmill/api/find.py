@@ -9,7 +9,7 @@ from tokenmill.counts import Count, parse_count
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Tokens
 from tokenmill.order.weights import check_sources
-from tokenmill.report import log, printable, progress
+from tokenmill.report import printable, progress
 from tokenmill.search.needle import Needle
 from tokenmill.search.opening import open_looked_at
 from tokenmill.search.scan import Found, search
@@ -29,11 +29,11 @@ class Hit:
 
     source: str
     document: int | None  # None if nothing says where documents end
-    offset: int  # of its first token
-    stop: int  # one past its last
+    offset: int  # the place of the match's first token
+    stop: int  # one past the place of its last token
     columns: dict[str, Any]
-    text: str  # with a few words on either side
-    steps: list[Visit]  # empty without a state
+    text: str  # the match, with a few words on either side
+    steps: list[Visit]  # the rows that held it; empty if no state was given
 
 
 def find(
@@ -50,10 +50,10 @@ def find(
     eos_id: int | None = None,
     partial: bool = False,
 ) -> list[Hit]:
-    """Every place where `text` occurs from word edge to word edge, or the first `limit`.
+    """List every place where `text` occurs as whole words, or the first `limit` of them.
 
-    With `state`, `path` is every dataset that the stream read, and each hit has the rows that held
-    any of it: before the state's step, or in the first `steps` steps.
+    With `state`, `path` is every dataset that the stream read, and each hit lists the rows that
+    held any of it. They are the rows before the state's step, or those of the first `steps` steps.
     """
     opening = {"split": split, "dtype": dtype, "eos_id": eos_id, "partial": partial}
     return list(hits(path, text, state, steps, limit, tokenizer, source, **opening))
@@ -69,7 +69,7 @@ def hits(
     source: str | None,
     **opening: Any,
 ) -> Iterator[Hit]:
-    """What `find` returns, one at a time. The arguments are checked at once."""
+    """Check the arguments at once, and return an iterator over the hits that `find` lists."""
     if steps is not None and state is None:
         raise UsageError("--steps needs --state: a file that holds the stream's state, as JSON.")
     most = None if limit is None else parse_count(limit, "--limit")
@@ -80,8 +80,12 @@ def hits(
         inputs = sorted(
             (one for one in inputs if source in (None, one.name)), key=lambda one: one.name
         )
-        if absent := [one.name for one in run.order.state.sources if one.dropped]:
-            log.warning("The run also read %s, which is not in the data given.", ", ".join(absent))
+        absent = [one.name for one in run.order.state.sources if one.dropped]
+        if absent and source is None:  # no hit would seem to mean that the run never read the text
+            raise UsageError(
+                f"The run also read {', '.join(absent)}, which is not in the data given. Add that "
+                "data, or search one source with --source."
+            )
     named = next((one for one in inputs if one.tokenizer), inputs[0])
     spec = tokenizer_of(named.tokens, named.tokenizer, tokenizer)
     needle = Needle(spec, text)

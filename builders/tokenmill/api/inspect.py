@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class VerifyError(DataError):
-    """`problems` lists what was found."""
+    """The data failed verification. `problems` lists what is wrong with it."""
 
     def __init__(self, problems: list[str]) -> None:
         super().__init__(problems)
@@ -75,10 +75,15 @@ def inspect(
         }
         corpus = dataclasses.replace(corpus, splits=cut)
     summary = summarise(corpus, tokenizer)
+    if corpus.view and (split, source) != (None, None):
+        named = {"split": split, "source": source}
+        only = " of ".join(f"the {kind} {name}" for kind, name in reversed(named.items()) if name)
+        summary["notes"].append(f"Only {only} is shown, but removals count the whole view.")
     if page:
         from tokenmill.pages.dataset import write_dataset_page
+        from tokenmill.pages.removals import Only
 
-        write_dataset_page(page, corpus, summary, tokenizer)
+        write_dataset_page(page, corpus, summary, tokenizer, Only(split, source))
     return summary
 
 
@@ -219,14 +224,15 @@ def _unless_binpack(path: Data, open_it: Callable[[], T]) -> T | str:
             if isinstance(only, str | os.PathLike) and files.is_binpack(only):
                 return storage.pin(only)
         except TokenmillError:
-            pass  # the first error says more
+            pass  # the error from `open_it` says more than this one
         raise error from None
 
 
 def _narrowed(corpus: Corpus, split: str | None, source: str | None) -> Corpus:
+    """Keep only the split and the source that were named."""
     if split is not None:
         sources = corpus.sources(split, source)
-        aliases = (corpus.split_named(split), TRAIN)  # a file that the user picked is always train
+        aliases = (corpus.split_named(split), TRAIN)  # a file named alone counts as train
         splits = {next(name for name in aliases if name in corpus.splits): sources}
     elif source is not None:
         having = [name for name, sources in corpus.splits.items() if source in sources]

@@ -19,12 +19,13 @@ from tokenmill.search.step import Row, by_source, most_repetitive_first, read_st
 from tokenmill.storage import shown
 from tokenmill.stream.inputs import Data, OpenedSource
 from tokenmill.stream.saved_run import Saved
-from tokenmill.tokenizer import TokenizerSpec, load_tokenizer
+from tokenmill.tokenizer import TokenizerSpec
 from tokenmill.tokens.compose import with_bounds
+from tokenmill.tokens.vocabulary import tokenizer_of
 
 _TOKENS_AT_AN_OFFSET = 256
 _MOST_ROWS, _MOST_TOKENS = 64, 1 << 14  # a step with more of either is summarised
-_ODDEST, _EXCERPT = 5, 48
+_ODDEST, _EXCERPT = 5, 48  # the most repetitive rows in a summary, and the tokens shown of each
 
 
 def show(
@@ -46,7 +47,7 @@ def show(
     eos_id: int | None = None,
     partial: bool = False,
 ) -> Any:
-    """The text at one of `document`, `offset` or `state`, under lines that say where it is stored.
+    """Return the text at `document`, `offset` or `state`, under lines that say where it is.
 
     With `state`, `path` is every dataset that the stream read, `step` defaults to the last one
     before the state was saved, and `source` and `row` keep only those rows. A big step is
@@ -80,29 +81,34 @@ def show(
 
     check_sources([] if source is None else [source], [one.name for one in inputs])
     number = max(run.order.state.step - 1, 0) if step is None else parse_count(step, "--step", 0)
-    rows = _chosen(read_step(run, number, spec, most), asked, source)
+    every = read_step(run, number, spec, most)
+    rows = _chosen(every, asked, source)
+    note = _filter_note(every, rows, asked, source)
     if page:
-        write_step_page(page, run, number, rows)
+        write_step_page(page, run, number, every, rows, note)
     if json:
         return {"step": number, "sources": by_source(rows), "rows": [r.as_plain() for r in rows]}
     size = sum(p.stop - p.start - p.left_out for one in rows for p in one.passages)
     is_big = len(rows) > _MOST_ROWS or (len(rows) > 1 and size > _MOST_TOKENS)
-    summarised = rows and (page or (is_big and not asked and not ids))
-    lines = [*(_summary if summarised else _in_full)(number, rows)]
+    if not rows:
+        lines = [note]
+    elif page or (is_big and not asked and not ids):
+        lines = [*_summary(number, every, rows, note)]
+    else:
+        lines = [*_in_full(number, rows)]
     return printable("\n".join([*lines, f"Wrote {shown(page)}."] if page else lines))
 
 
 def _tokenizer(inputs: list[OpenedSource], given: Any) -> TokenizerSpec | None:
-    if given is None:
-        given = next((one.tokenizer for one in inputs if one.tokenizer), None)
-    if given is None:
+    named = next((one for one in inputs if one.tokenizer), inputs[0])
+    if given is None and named.tokenizer is None:
         log.info("This data does not name its tokenizer. Pass --tokenizer to see text.")
         return None
-    return load_tokenizer(given, need_eos=False)
+    return tokenizer_of(named.tokens, named.tokenizer, given)
 
 
 def _document(inputs: list[OpenedSource], wanted: int) -> tuple[str, Passage, int]:
-    """Its source, itself, and how many documents the sources before that one have.
+    """Find a document. Return its source, its passage, and the documents of earlier sources.
 
     Documents and offsets count through the sources in name order, as in `open_tokens`.
     """
@@ -110,13 +116,13 @@ def _document(inputs: list[OpenedSource], wanted: int) -> tuple[str, Passage, in
     for one in inputs:
         tokens, number = with_bounds(one.tokens), wanted - before
         if number < (tokens.num_documents or 0):
-            start, stop = tokens.bounds(number, number + 1).tolist()
-            return one.name, Passage(tokens, start, stop, number, None), before
+            return one.name, Passage.of_document(tokens, number, None), before
         before += tokens.num_documents or 0
     raise OutOfRangeError(f"There is no document {wanted:,}: the data has {before:,}.")
 
 
 def _offset(inputs: list[OpenedSource], wanted: int, most: int | None) -> tuple[str, Passage, int]:
+    """Find the passage that starts at a token, and return it as `_document` does."""
     start, before = wanted, 0
     for one in inputs:
         tokens = one.tokens
@@ -139,10 +145,20 @@ def _chosen(rows: list[Row], asked: list[Any], source: str | None) -> list[Row]:
     return [row for row in rows if source in (None, row.source)]
 
 
+def _filter_note(every: list[Row], rows: list[Row], asked: list[Any], source: str | None) -> str:
+    """Say which flags chose `rows`, unless they are all the rows of the step."""
+    if len(rows) == len(every):
+        return ""
+    flags = [f"--row {number}" for number in asked if number != "all"]
+    if source is not None:
+        flags.append(f"--source {source}")
+    return f"{' '.join(flags)} keeps {len(rows):,} of this step's {len(every):,} rows."
+
+
 def _passage(passage: Passage, documents_before: int = 0) -> str:
     start, stop, number = passage.start, passage.stop, passage.document
     file, at = passage.tokens.locate(start)
-    own = f" ({number} of its source)" * (documents_before > 0)
+    own = f" ({number} of its source)" if documents_before else ""
     is_masked = passage.tokens.mask is not None
     place = [
         *([] if number is None else [f"document {documents_before + number}{own}"]),
@@ -150,9 +166,7 @@ def _passage(passage: Passage, documents_before: int = 0) -> str:
         *([f"from token {at} of {file}"] if file else []),
         *(["targets in ⟦ ⟧"] if is_masked else []),
     ]
-    text = "".join(
-        f"⟦{run}⟧" if is_masked and is_target else run for run, is_target in passage.runs
-    )
+    text = "".join(f"⟦{r.text}⟧" if is_masked and r.is_target else r.text for r in passage.runs)
     if passage.left_out:
         text += f" [{passage.left_out:,} more tokens]"
     columns = f"--- {as_one_line(found)}\n" if (found := passage.columns) else ""
@@ -167,28 +181,29 @@ def _heading(step: int, row: Row) -> str:
 def _in_full(step: int, rows: list[Row]) -> Iterator[str]:
     for row in rows:
         yield _heading(step, row)
-        yield from map(_passage, row.passages)
+        yield from (_passage(part) for passage in row.passages for part in passage.parts)
 
 
-def _summary(step: int, rows: list[Row]) -> Iterator[str]:
-    yield f"Step {step}: {len(rows):,} rows of {len(rows[0].is_target):,} tokens."
-    counts = [[name, *(f"{n:,}" for n in own.values())] for name, own in by_source(rows).items()]
+def _summary(step: int, every: list[Row], rows: list[Row], note: str) -> Iterator[str]:
+    """Give the totals of `every` row of a step, and the oddest of the chosen `rows`."""
+    yield f"Step {step}: {len(every):,} rows of {len(rows[0].is_target):,} tokens."
+    counts = [[name, *(f"{n:,}" for n in own.values())] for name, own in by_source(every).items()]
     yield table([["source", "rows", "passages", "targets"], *counts])
-    usual = median(row.repetition for row in rows)
-    yield f"\nThe median row is {usual:.0%} repetition. These are the oddest:"
+    usual = median(row.repetition for row in every)
+    sentences = f"The median row is {usual:.0%} repetition.", note, "These are the oddest:"
+    yield "\n" + " ".join(filter(None, sentences))
     odd = {row.number: (row, "") for row in most_repetitive_first(rows)[:_ODDEST]}
     most, fewest = max(rows, key=lambda r: len(r.passages)), min(rows, key=lambda r: r.targets)
-    if len(most.passages) > 2 * median(len(row.passages) for row in rows):
+    if len(most.passages) > 2 * median(len(row.passages) for row in every):
         odd[most.number] = most, f", {len(most.passages):,} passages"
-    if 2 * fewest.targets < median(row.targets for row in rows):
+    if 2 * fewest.targets < median(row.targets for row in every):
         odd[fewest.number] = fewest, f", only {fewest.targets:,} targets"
     for row, remark in odd.values():
         yield f"{_heading(step, row)}, {row.repetition:.0%} repetition{remark}"
         if not row.passages:
             continue
         longest = max(row.passages, key=lambda passage: passage.stop - passage.start)
-        place, *rest = _passage(dataclasses.replace(longest, most=_EXCERPT)).split(
-            "\n", 1 + bool(longest.columns)
-        )
-        yield "\n".join([place, *rest[:-1], " ".join(rest[-1].split())])
+        excerpt = _passage(dataclasses.replace(longest, most=_EXCERPT))
+        *headings, text = excerpt.split("\n", 2 if longest.columns else 1)
+        yield "\n".join([*headings, " ".join(text.split())])
     yield "\n--row N prints a row in full, and --row all or --json every one. --html draws them."

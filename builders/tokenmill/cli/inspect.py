@@ -88,7 +88,10 @@ def _tokens(found: dict[str, Any]) -> Iterator[str]:
     yield _counts(found)
     if view := found.get("view"):
         yield "\nMade by"
-        yield from (f"  {command}" for command in view["commands"])
+        for command, removed in zip(view["commands"], view["removed_by"], strict=True):
+            yield f"  {command}"
+            for why, gone in (removed or {}).items() if len(view["commands"]) > 1 else ():
+                yield f"    removed for {why}: {gone['documents']:,}, of {gone['tokens']:,} tokens"
         rows = [[why, *(f"{n:,}" for n in gone.values())] for why, gone in view["removed"].items()]
         if rows:
             yield from ["", table([["removed for", "documents", "tokens"], *rows])]

@@ -10,20 +10,28 @@ from typing import Any
 
 from tokenmill import storage
 from tokenmill.errors import UsageError
-from tokenmill.report import printable
+from tokenmill.report import as_one_line, printable
 
-COLOURS = 10  # as many as page.html defines
-
-_LINK = re.compile(r"https?://[^\s\x00-\x1f]+", re.IGNORECASE)
+_LONGEST_VALUE = 300  # characters of a column's value that are shown
+_LINK = re.compile(r"https?://[^\s\x00-\x1f]{1,2000}", re.IGNORECASE)
 
 
 def page_file(given: str | os.PathLike[str]) -> str:
-    """Where to write. A slip of the hand must not put a page in the place of data."""
+    """Return where to write a page. Refuse a place that holds anything other than a page."""
     location = storage.pin(given)
     is_page = location.lower().endswith((".html", ".htm"))
     if os.path.isdir(location) or (not is_page and storage.stat(location)):
         raise UsageError(f"{given} exists and is not a page. Give --html a name like page.html.")
     return location
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _shortened(value: Any, most: int = _LONGEST_VALUE) -> str:
+    text = value if isinstance(value, str) else as_one_line(value)
+    return text if len(text) <= most else f"{text[:most]}… [{len(text) - most:,} more characters]"
 
 
 def write_page(location: str, template: str, **values: Any) -> None:
@@ -39,7 +47,9 @@ def write_page(location: str, template: str, **values: Any) -> None:
     environment.filters |= {
         "count": "{:,}".format,
         "percent": "{:.1%}".format,
-        "colour": lambda number: f"c{number % COLOURS}",
+        "colour": "c{}".format,
+        "counted": _counted,
+        "shortened": _shortened,
     }
     environment.tests["link"] = lambda value: (
         isinstance(value, str) and bool(_LINK.fullmatch(value))

@@ -1,8 +1,9 @@
 """Find one text among ids, however it was tokenised.
 
-Any token that could spell a part of the text is known beforehand, with the places in the text at
-which it could start and end. The text takes at least k tokens, so only every k-th id is looked up.
-Where that one fits, and its neighbours fit beside it, the ids around it are spelt out and searched.
+First we list every token that could spell a part of the text, with the places in the text at which
+it could start and end. If the text takes at least k tokens, only every k-th id of the data needs a
+look-up. Where that id fits the text, and its neighbours fit beside it, the ids around it are
+spelled out and searched as bytes.
 """
 
 from collections.abc import Iterator
@@ -20,15 +21,16 @@ from tokenmill.tokenizer.decoding import check_ids, token_spellings
 from tokenmill.tokenizer.spec import encode_text
 
 LONGEST = 1 << 14  # bytes of text
-_NEIGHBOURS = 3  # on each side
-_MOST_WHOLES = 8
-_LOOKUPS = 1 << 15  # at a time: NumPy widens them to eight bytes, which should stay in the cache
+_NEIGHBOURS = 3  # tokens on each side of an id that must fit the text too
+_MOST_WHOLES = 8  # tokens that each hold the whole text, up to which they are sought one by one
+_LOOKUPS = 1 << 15  # ids at a time: NumPy widens each to eight bytes, which must fit the CPU cache
 
 
 class Match(NamedTuple):
     start: int  # in tokens
     stop: int
-    # Whether a word goes on across each end, in the token beyond. A document's edge may undo that.
+    # Whether a word continues into the token before, and the token after. Such a match counts
+    # only if its document begins or ends there.
     joined_before: bool
     joined_after: bool
 
@@ -40,7 +42,7 @@ class _Placement(NamedTuple):
 
 
 def _as_stored(spec: TokenizerSpec, text: str, is_special: NDArray[np.bool_]) -> bytes:
-    """The text as its ids spell it, so after any change that the tokenizer makes, as of case."""
+    """Return the text as the data would spell it, after the tokenizer has changed case or form."""
     if not isinstance(text, str) or not text.strip():
         raise UsageError("Give some text to find.")
     try:
@@ -65,7 +67,7 @@ def _as_stored(spec: TokenizerSpec, text: str, is_special: NDArray[np.bool_]) ->
 def _placements(
     text: bytes, spec: TokenizerSpec, is_special: NDArray[np.bool_]
 ) -> Iterator[_Placement]:
-    """Every way to lay a token over the text. A special one counts only as a whole."""
+    """Yield every place at which a token can overlap the text. A special one must lie inside it."""
     spellings = token_spellings(spec)
     data, ends = spellings.values.tobytes(), spellings.offsets.tolist()
     for token, (first, last) in enumerate(pairwise(ends)):
@@ -93,19 +95,20 @@ def _occurrences(part: bytes, whole: bytes) -> Iterator[int]:
 
 
 class Needle:
-    """Threads may share it."""
+    """A text, prepared for searching arrays of ids. Threads may share it."""
 
     def __init__(self, spec: TokenizerSpec, text: str) -> None:
         self._spec, self._spellings = spec, token_spellings(spec)
         self._is_special = (token_bytes(spec) == 0) & (self._spellings.lengths > 0)
         self._text = _as_stored(spec, text, self._is_special)
         size = len(self._text)
-        self.reach = size + WIDEST  # in tokens, on either side of any one of a match
+        self.reach = size + WIDEST  # a match lies within this many tokens of any token in it
         placed = np.array(list(_placements(self._text, spec, self._is_special)), np.int64)
         tokens, starts, stops = placed.reshape(-1, 3).T
         starts, stops = starts.clip(0), stops.clip(0, size)
 
-        # Bit 0 stands for an end of the text, and the others share out the places within it.
+        # For each token, 64 bits say where in the text it can start, and 64 where it can stop.
+        # Bit 0 stands for either end of the text, and the other places share the rest, modulo 63.
         self._starts, self._stops = np.zeros((2, spec.vocab_size), np.uint64)
         for bits, places in ((self._starts, starts), (self._stops, stops)):
             numbers = np.where(places % size, places % 63 + 1, 0).astype(np.uint64)
@@ -132,7 +135,7 @@ class Needle:
             )
         places = fits.nonzero()[0] * self._stride
         sides = (1, self._stops, self._starts), (-1, self._starts, self._stops)
-        for step, leaves, enters in sides:  # as `_linked` for one step, which leaves few for it
+        for step, leaves, enters in sides:  # a cheap first step of `_linked` drops most places
             bits = enters.take(ids.take(places + step, mode="clip")) | np.uint64(1)
             places = places.compress(bits & leaves.take(ids.take(places)) != 0)
         for side in sides:
@@ -154,7 +157,7 @@ class Needle:
         first, last = spelt.rows_at(at), spelt.rows_at(at + size - 1)
         cuts_first, cuts_last = spelt.offsets[first] < at, spelt.offsets[last + 1] > at + size
         starts, stops = places[first], places[last] + 1
-        is_possible = stops - starts == last + 1 - first  # not made by joining two stretches
+        is_possible = stops - starts == last + 1 - first  # its tokens are adjacent in `ids`
         is_possible &= ~(cuts_first & self._is_special[ids[starts]])
         is_possible &= ~(cuts_last & self._is_special[ids[stops - 1]])
         found = []
@@ -170,7 +173,7 @@ class Needle:
 
 
 def _fewest_tokens(starts: Offsets, stops: Offsets, size: int) -> int:
-    """At most as many as spell the text: each goes as far as any that starts by then."""
+    """Return a lower bound on the tokens that spell the text, by always taking the longest step."""
     furthest = np.zeros(size, np.int64)
     np.maximum.at(furthest, starts, stops)
     reached, at, count = np.maximum.accumulate(furthest).tolist(), 0, 0
@@ -182,7 +185,7 @@ def _fewest_tokens(starts: Offsets, stops: Offsets, size: int) -> int:
 def _linked(
     ids: Ids, places: Offsets, step: int, leaves: NDArray[np.uint64], enters: NDArray[np.uint64]
 ) -> Offsets:
-    """The places from which each token fits the next, for a few steps or to an end of the text."""
+    """Keep the places at which the next few tokens, in the direction `step`, continue the text."""
     kept, here, one = [], ids[places], np.uint64(1)
     for distance in range(1, _NEIGHBOURS + 1):
         bits, there = leaves[here], ids.take(places + step * distance, mode="clip")

@@ -1,4 +1,4 @@
-"""The data that `show` and `find` look at: as their flags say, or as a run's state does."""
+"""Open the data for `show` and `find`, as their flags say or as a run's state does."""
 
 from tokenmill.errors import UsageError
 from tokenmill.splits import TRAIN
@@ -16,7 +16,7 @@ def open_looked_at(
     eos_id: int | None,
     partial: bool,
 ) -> tuple[list[OpenedSource], SavedRun | None]:
-    """With a state, all sources of the run are opened, whatever `source` is."""
+    """Open the sources, and the run if there is a state. A run opens all, whatever `source` is."""
     if state is None:
         spec = StreamSpec.parse(
             split=split or TRAIN, source=source, dtype=dtype, eos_id=eos_id, partial=partial

@@ -1,8 +1,10 @@
 """A run of tokens as people read it: its text, which of it is trained on, and where it is from."""
 
+import codecs
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,19 +15,37 @@ from tokenmill.tokenizer.decoding import check_ids, token_spellings
 from tokenmill.tokens.document_parts import part_columns, part_ranges
 
 
+class Run(NamedTuple):
+    """A stretch of a passage's text whose tokens are all treated alike."""
+
+    text: str
+    is_target: bool
+    is_marked: bool
+
+
 @dataclass(frozen=True)
 class Passage:
-    """With no `spec`, the ids stand in for the text. At most `most` tokens are spelt out."""
+    """The tokens from `start` to `stop - 1`. With no `spec`, their ids stand in for the text."""
 
     tokens: Tokens
     start: int
     stop: int
     document: int | None
     spec: TokenizerSpec | None
-    most: int | None = None
+    most: int | None = None  # tokens to spell out
+    marks: Sequence[range] = ()  # places in `tokens` to draw the reader's eye to
+    first_target: int = 0  # no place in `tokens` before this is a target, whatever the mask says
+
+    @classmethod
+    def of_document(
+        cls, tokens: Tokens, number: int, spec: TokenizerSpec | None, most: int | None = None
+    ) -> "Passage":
+        start, stop = tokens.bounds(number, number + 1).tolist()
+        return cls(tokens, start, stop, number, spec, most)
 
     @property
     def left_out(self) -> int:
+        """The number of tokens at the end that are not spelled out."""
         return max(self.stop - self.start - self.most, 0) if self.most else 0
 
     @property
@@ -44,22 +64,41 @@ class Passage:
         return [replace(self, start=part.start, stop=part.stop) for part in ranges]
 
     @property
-    def runs(self) -> list[tuple[str, bool]]:
-        """The text in pieces, each with whether it is trained on."""
+    def runs(self) -> list[Run]:
+        """The text, divided wherever targets or marks begin or end."""
         ids, mask = self.ids, self.tokens.mask
-        if mask is None or not len(ids):
-            return [(self._text(ids), True)]
-        marks = mask[self.start : self.start + len(ids)] != 0
-        edges = [0, *(np.flatnonzero(np.diff(marks)) + 1).tolist(), len(ids)]
-        return [(self._text(ids[a:b], a > 0), bool(marks[a])) for a, b in pairwise(edges)]
+        if not len(ids) or (mask is None and not self.marks):
+            return [Run(self._texts(ids, [0, len(ids)])[0], True, False)]
+        is_target, is_marked = np.ones(len(ids), np.bool_), np.zeros(len(ids), np.bool_)
+        if mask is not None:
+            is_target = mask[self.start : self.start + len(ids)] != 0
+            is_target[: max(self.first_target - self.start, 0)] = False
+        for mark in self.marks:
+            is_marked[max(mark.start - self.start, 0) : max(mark.stop - self.start, 0)] = True
+        changes = np.flatnonzero(np.diff(is_target) | np.diff(is_marked)) + 1
+        edges = [0, *changes.tolist(), len(ids)]
+        texts = zip(self._texts(ids, edges), edges, strict=False)
+        return [Run(text, bool(is_target[at]), bool(is_marked[at])) for text, at in texts]
 
-    def _text(self, ids: Ids, goes_on: bool = False) -> str:
+    def _texts(self, ids: Ids, edges: list[int]) -> list[str]:
+        """Spell the ids between each two edges. A character that an edge cuts goes to the later."""
+        pieces = [ids[low:high] for low, high in pairwise(edges)]
         if self.spec is None:
-            return " " * goes_on + " ".join(map(str, ids.tolist()))
-        if not goes_on:
-            return decode(self.spec, ids)
-        check_ids(self.spec, ids)  # a decoder would drop the space that this piece begins with
-        return token_spellings(self.spec).take(ids).values.tobytes().decode(errors="replace")
+            first, *rest = (" ".join(map(str, piece.tolist())) for piece in pieces)
+            return [first, *(f" {text}" for text in rest)]
+        if len(pieces) == 1:
+            return [decode(self.spec, ids)]
+        # Decoding each piece alone would drop the space that it begins with.
+        check_ids(self.spec, ids)
+        spellings, utf8 = (
+            token_spellings(self.spec),
+            codecs.getincrementaldecoder("utf-8")("replace"),
+        )
+        texts = [utf8.decode(spellings.take(piece).values.tobytes()) for piece in pieces]
+        texts[-1] += utf8.decode(b"", final=True)
+        if not decode(self.spec, pieces[0]).startswith(" "):
+            texts[0] = texts[0].removeprefix(" ")
+        return texts
 
     def as_plain(self) -> dict[str, Any]:
         file, offset = self.tokens.locate(self.start)
@@ -68,11 +107,11 @@ class Passage:
         if self.spec is None:
             found["ids"] = self.ids.tolist()
         else:
-            found["text"] = "".join(text for text, _ in self.runs)
+            found["text"] = "".join(run.text for run in self.runs)
         if len(parts := self.parts) > 1:
             found["parts"] = [
                 {"start": p.start, "stop": p.stop, "columns": p.columns} for p in parts
             ]
         if self.tokens.mask is not None:
-            found["targets"] = [text for text, is_target in self.runs if is_target]
+            found["targets"] = [run.text for run in self.runs if run.is_target]
         return found

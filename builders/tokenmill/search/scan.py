@@ -14,21 +14,23 @@ _MOST_THREADS = 8
 
 
 class Found(NamedTuple):
+    """One match: the tokens from `start` to `stop - 1`, and the document that holds them."""
+
     document: int | None  # None if nothing says where documents end
     start: int
     stop: int
-    within: range  # the tokens of its document, or all of them if that is not known
+    within: range  # the tokens of its document, or of the whole source if that is not known
 
 
 def search(
     tokens: Tokens, needle: Needle, eos_id: int | None, advance: Callable[[int], object]
 ) -> Iterator[Found]:
-    """In order. Data with no index is numbered as `with_bounds(tokens, eos_id)` would."""
+    """Yield the matches in order. Data with no index is numbered as if cut after each EOS."""
     indexed = tokens.num_documents is not None
     size = max(BLOCK_TOKENS, tokens.info.block_tokens or 0)
 
     def in_block(start: int) -> tuple[list[Match], list[int], int]:
-        """Its matches, how many EOSes come before each, and how many there are."""
+        """Return a block's matches, the EOSes in it before each match, and its EOSes in all."""
         first = max(start - needle.reach, 0)
         ids = tokens[first : start + size + needle.reach]
         matches = [

@@ -1,6 +1,6 @@
 """The rows of one step, each with the few numbers by which an odd one stands out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,13 @@ _GRAM, _FACTOR = 4, np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a batch, with the passages that it holds."""
+
     number: int  # in the batch of all ranks
     source: str
-    passes: int  # that the source had finished before it
+    passes: int  # over the source that were finished before this row
     passages: list[Passage]
-    is_target: NDArray[np.bool_]  # at each place of the context
+    is_target: NDArray[np.bool_]  # for each column: whether it has a target
     repetition: float
     edges: list[int]  # the places in the row at which a further passage or a hole begins
     removed: int  # tokens that `restrict` made padding
@@ -42,7 +44,7 @@ class Row:
 
 
 def repetition(ids: Ids) -> float:
-    """The share of runs of four tokens that repeat an earlier one."""
+    """Return the share of runs of four tokens that repeat an earlier one."""
     if (count := len(ids) - _GRAM + 1) < 1:
         return 0.0
     hashes, wide = np.zeros(count, np.uint64), ids.astype(np.uint64)
@@ -56,19 +58,28 @@ def read_step(run: SavedRun, step: int, spec: TokenizerSpec | None, most: int | 
     tokens = {one.name: one.tokens for one in run.inputs}
     reader, ignore = run.order.reader(), run.order.state.spec.ignore_index
     places, targets = reader.locate(step), reader.read(step)["targets"]
+    packers = {one.name: one.packer for one in run.order.pick(step).sources.values()}
     rows = []
     for number, place in enumerate(places):
         own, spans = tokens[place.source], place.spans
+        shift = int(packers[place.source].first_input is not None)  # the row begins with an EOS
+        # A token is a target of the column before its own, and the row's first has none before it.
+        is_predicted = np.append(False, targets[number] != ignore)[shift:]
+        passages = []
+        for span in spans:
+            first_target = span.start if is_predicted[span.place] else span.start + 1
+            passage = Passage(own, span.start, span.stop, span.document, spec, most)
+            passages.append(replace(passage, first_target=first_target))
         ids = np.concatenate([own[:0], *(own[span.start : span.stop] for span in spans)])
         rows.append(
             Row(
                 number,
                 place.source,
                 place.passes,
-                passages=[Passage(own, s.start, s.stop, s.document, spec, most) for s in spans],
+                passages,
                 is_target=targets[number] != ignore,
                 repetition=repetition(ids),
-                edges=sorted(span.place for span in (*spans, *place.removed) if span.place),
+                edges=sorted(shift + span.place for span in (*spans, *place.removed) if span.place),
                 removed=sum(span.stop - span.start for span in place.removed),
             )
         )
@@ -80,6 +91,7 @@ def most_repetitive_first(rows: list[Row]) -> list[Row]:
 
 
 def by_source(rows: list[Row]) -> dict[str, dict[str, int]]:
+    """Count the rows, passages and targets of each source."""
     totals: dict[str, dict[str, int]] = {}
     for row in sorted(rows, key=lambda row: row.source):
         own = totals.setdefault(row.source, {"rows": 0, "passages": 0, "targets": 0})

@@ -15,7 +15,7 @@ from tokenmill.formats.concat import Concat, joint_info
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import StoredSource
 from tokenmill.formats.protocol import Offsets, Tokens
-from tokenmill.formats.view import ViewSource
+from tokenmill.formats.view import Removed, ViewSource
 from tokenmill.formats.zarr.array import ZarrTokens
 from tokenmill.report import plain
 from tokenmill.storage import shown
@@ -24,9 +24,9 @@ from tokenmill.tokens.kept_columns import first_columns
 from tokenmill.tokens.verify import guess_eos
 
 _SAMPLE_TOKENS = 96
-_READ_WHOLE = 1 << 21  # documents of an index
-_RUNS, _RUN = 32, 2048
-_SCANNED = 1 << 20  # tokens, for the lengths of documents that no index gives
+_READ_WHOLE = 1 << 21  # an index of more documents than this is sampled
+_RUNS, _RUN = 32, 2048  # such a sample has this many runs, of up to this many documents
+_SCANNED = 1 << 20  # tokens that are read to find the lengths of documents, if there is no index
 
 
 def summarise(corpus: Corpus, tokenizer: Any = None) -> dict[str, Any]:
@@ -93,15 +93,20 @@ def _columns(parts: Sequence[Tokens]) -> dict[str, Any]:
 
 
 def _view(corpus: Corpus) -> dict[str, Any]:
+    """Describe how a view was made. A command of release 0.2 has None for its own counts."""
     assert corpus.view is not None and corpus.base is not None
+    view = corpus.view
+    uncounted = [None] * (len(view.commands) - len(view.removed_by))
     return {
         "base": shown(corpus.base.location),
-        "commands": [shlex.join(words) for words in corpus.view.commands],
-        "removed": {
-            reason: {"documents": documents, "tokens": tokens}
-            for reason, (documents, tokens) in corpus.view.removed.items()
-        },
+        "commands": [shlex.join(words) for words in view.commands],
+        "removed": _by_reason(view.removed),
+        "removed_by": [*uncounted, *map(_by_reason, view.removed_by)],
     }
+
+
+def _by_reason(removed: Removed) -> dict[str, dict[str, int]]:
+    return {reason: {"documents": gone[0], "tokens": gone[1]} for reason, gone in removed.items()}
 
 
 def _counts(parts: Sequence[Tokens]) -> dict[str, Any]:
@@ -186,11 +191,11 @@ def _indexed_lengths(tokens: Tokens) -> tuple[list[int], bool]:
 def _sample(corpus: Corpus, tokens: Tokens, tokenizer: Any, notes: list[str]) -> dict[str, Any]:
     ids, text = tokens[:_SAMPLE_TOKENS], None
     if tokenizer is not None or corpus.tokenizer:
-        from tokenmill.tokenizer import decode, load_tokenizer
+        from tokenmill.tokenizer import decode
+        from tokenmill.tokens.vocabulary import tokenizer_of
 
         try:
-            named = corpus.tokenizer if tokenizer is None else tokenizer
-            text = decode(load_tokenizer(named, need_eos=False), ids)
+            text = decode(tokenizer_of(tokens, corpus.tokenizer, tokenizer), ids)
         except TokenmillError as error:
             if tokenizer is not None:
                 raise
