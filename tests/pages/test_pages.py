@@ -111,13 +111,13 @@ def test_each_command_has_its_own_count_and_examples(scored, tmp_path):
     found = tokenmill.inspect(view, html=tmp_path / "all.html")["view"]["removed_by"]
     assert [one["where"]["documents"] for one in found] == [10, 6]
     _, one, two = Page(tmp_path / "all.html").text.split("tokenmill select")
-    assert "where: 10 documents" in one and "where: 6 documents" in two
+    assert "where 10 documents" in one and "where 6 documents" in two
     assert re.findall(r"Text (\d+) of b", one) == [str(n) for n in range(8)]
     assert re.findall(r"Text (\d+) of a", two.split("Sample")[0]) == ["97", "98", "99"]
 
     tokenmill.inspect(view, source="a", html=tmp_path / "a.html")
     text = Page(tmp_path / "a.html").text
-    assert "Only the source a is shown" in text and "3 are from the sources shown" in text
+    assert "Only the source a is shown" in text and "3 from the sources shown" in text
     assert "Text 98 of a" in text and " of b." not in text
 
 
@@ -156,12 +156,19 @@ def test_a_late_difference_and_a_cut_passage_are_marked(scored, tmp_path):
     texts = [
         f"The {word} page has a line that is all its own.\n{footer}" for word in ("1st", "2nd")
     ]
-    texts = [f"{text[4:7] * 30}\n{text}" for text in texts]
+    texts = [f"{text[4:7] * 30}\n{text}" for text in texts] + [footer]
     data = tokenmill.build(builds.write_jsonl(file, texts), tmp_path / "d", data.path, val_ratio=0)
     cut = tokenmill.dedup(data, tmp_path / "c", passages=True, workers=1)
     tokenmill.inspect(cut, html=tmp_path / "c.html")
-    assert [text.strip() for text in marked(tmp_path / "c.html")[-2:]] == [footer.strip()] * 2
-    assert "passage: 1 cut" in Page(tmp_path / "c.html").text
+    assert [text.strip() for text in marked(tmp_path / "c.html")].count(footer.strip()) >= 2
+    text = Page(tmp_path / "c.html").text
+    assert "passage 1 cut" in text and "document 2: mostly repeated, in part from train" in text
+
+
+def test_a_leak_is_marked_beside_its_item(site):
+    question = "What is the one question that this benchmark asks, and how may it be answered"
+    assert question in marked(site[0] / "data.html")[-1]
+    assert re.search(rf"The item: \S*quiz.*\s+{question}", Page(site[0] / "data.html").text)
 
 
 def test_one_row_is_not_presented_as_the_step(site, tmp_path):

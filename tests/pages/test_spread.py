@@ -33,6 +33,11 @@ def test_outliers_get_bars_of_their_own():
     assert (found["under 0"], found["1 or more"], found["0.5 to under 0.55"]) == (1, 2, 5)
 
 
+def test_a_long_tail_gets_ranges_that_grow():
+    found = bars(np.append(np.arange(100), np.arange(100, 100_000, 1000)))
+    assert (found["20 to 49"], found["50 to 99"], found["10,000 to 19,999"]) == (30, 50, 10)
+
+
 def test_large_numbers_and_times_are_spelled_in_full():
     assert bars(1_700_000_000 + np.arange(0, 10**6, 1000))["1,700,000,000 to 1,700,049,999"] == 50
     days = np.arange("2020-01-01", "2021-01-01", dtype="M8[D]").astype("M8[us]")
@@ -61,16 +66,18 @@ def test_a_small_last_source_is_in_the_sample_at_its_true_share(tmp_path):
         ids = pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32), n.astype(np.int32))
         columns = {"input_ids": ids, "kind": [name] * count, "score": n % 10}
         columns["some"] = pa.array(n % 2 / 2, mask=n % 4 == 0)
+        columns["lid"] = pa.StructArray.from_arrays([pa.array(n % 2)], ["sure"])
         pq.write_table(pa.table(columns), tmp_path / f"{name}.parquet")
     files = {name: tmp_path / f"{name}.parquet" for name in "ab"}
-    data = tokenmill.build(None, tmp_path / "d", source=files, keep=["kind", "score", "some"])
+    data = tokenmill.build(None, tmp_path / "d", source=files, keep="*")
     sample = sample_columns(open_corpus(data).sources())
     found = {
         name: {bar.label: bar.documents for bar in spread_of(sample, name).bars}
-        for name in ("kind", "score", "some")
+        for name in ("kind", "score", "some", "lid.sure")
     }
     assert found["kind"] == pytest.approx({"a": 200_000, "b": 4000})
     assert found["score"] == pytest.approx({str(n): 20_400 for n in range(10)}, rel=0.02)
+    assert found["lid.sure"] == pytest.approx({"0": 102_000, "1": 102_000}, rel=0.02)
     wanted = {"0.0": 51_000, "0.5": 102_000, "null or not finite": 51_000}
     assert found["some"] == pytest.approx(wanted, rel=0.02)
     assert len(sample.documents) < 21_000 and sample.documents[-1] == 3999

@@ -45,6 +45,7 @@ def write_dataset_page(
         lengths=[Level(f"{b['from']:,} to {b['to']:,}", b["documents"], None, []) for b in bins],
         sampled_split=split,
         sampled=len(sample.documents),
+        types={name: column.type for name, column in sample.columns.items()},
         charts={name: _levels(sample, name, sources, spec) for name in sample.columns},
         samples=[(name, p) for name, own in sources.items() for p in _samples(own, each, spec)],
         removals=removals(corpus, only, spec),

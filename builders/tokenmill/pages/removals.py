@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.curate.removed import SCHEMA, read_removed
-from tokenmill.curate.tally import PASSAGE
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.formats.view import View
@@ -120,9 +119,11 @@ class _Evidence:
             twin = self._document(row["twin_split"], row["twin_source"], row["twin_document"])
         if row["offset"] is not None:
             size = 0 if row["stop"] is None else row["stop"] - row["offset"]
-            if twin and row["reason"] == PASSAGE:
+            if twin and row["twin_offset"] is not None:
                 twin = _around(twin, row["twin_offset"], size)
             return Example(row, _around(own, row["offset"], size), twin, None)
+        if twin and row["twin_offset"] is not None:  # it went for its repeated passages
+            return Example(row, own, _around(twin, row["twin_offset"], 0), None)
         return Example(row, *_differences(own, twin)) if twin else Example(row, own, None, None)
 
     def _document(self, split: str, source: str, number: int) -> Passage:

@@ -26,6 +26,7 @@ _LABEL = 120  # characters
 class SampledColumn:
     """The values of one column that are not null, each with its document's place in the sample."""
 
+    type: str
     values: list[NDArray[Any]] = field(default_factory=list)
     places: list[Offsets] = field(default_factory=list)
 
@@ -49,17 +50,25 @@ def sample_columns(sources: Mapping[str, Tokens]) -> Sample:
         runs = list(_runs(count, -(-SAMPLE_DOCUMENTS * count // (total or 1))))
         weight = count / (sum(map(len, runs)) or 1)
         for run in runs:
-            table = tokens.column_table(run.start, run.stop)
-            for name in table.column_names if table else ():
-                if table and name != INPUT_ROW:
-                    own, column = columns.setdefault(name, SampledColumn()), table[name]
-                    if column.null_count < len(column):
-                        own.values.append(_comparable(column.drop_null()))
-                        own.places.append(len(documents) + np.flatnonzero(column.is_valid()))
+            for name, column in _flat_columns(tokens.column_table(run.start, run.stop)).items():
+                own = columns.setdefault(name, SampledColumn(str(column.type)))
+                if column.null_count < len(column):
+                    own.values.append(_comparable(column.drop_null()))
+                    own.places.append(len(documents) + np.flatnonzero(column.is_valid()))
             names += [source] * len(run)
             documents += run
             weights += [weight] * len(run)
     return Sample(names, documents, np.array(weights), columns)
+
+
+def _flat_columns(table: pa.Table | None) -> dict[str, pa.ChunkedArray]:
+    """List the columns that are worth a chart. Each field of a struct counts as a column."""
+    if table is None:
+        return {}
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    named = zip(table.column_names, table.columns, strict=True)
+    return {name: column for name, column in named if name != INPUT_ROW}
 
 
 def _runs(count: int, wanted: int) -> Iterator[range]:

@@ -1,7 +1,8 @@
 """Divide a column's values among the bars of a chart.
 
 Numbers and times stand in order of value: a bar for each if they are few, and otherwise ranges of
-one round width, with a bar apart for outliers on either side. Other values stand by frequency.
+one round width, with a bar apart for outliers on either side. Numbers with a long tail, such as
+counts of words, get ranges that grow as 1, 2, 5, 10. Other values stand by frequency.
 """
 
 import math
@@ -18,6 +19,7 @@ from tokenmill.pages.sample import Sample
 
 MOST_BARS, _COMMONEST = 24, 12
 _FENCE = 3  # an outlier lies this many times the middle half's width beyond that half
+_LONG_TAIL = 6  # the ratio of the third quartile to the first, above which ranges grow
 _TIME_UNITS = ("Y", "M", "D", "m", "s")
 
 Bins = tuple[list[str], Offsets]  # the labels, and each value's place among them
@@ -102,24 +104,32 @@ def _whole_numbers(values: NDArray[Any], spell: Callable[[Decimal], str]) -> Bin
 
 
 def _ranges(values: NDArray[Any], distinct: NDArray[Any], spell: Callable[[Decimal], str]) -> Bins:
-    """Bin by a round width. Quartiles of the distinct values find outliers even among many ties."""
+    """Bin many distinct values, with a bar for what lies beyond the edges on either side."""
     is_whole = values.dtype.kind != "f"
     exact = [Decimal(str(value)) for value in distinct]
-    first, third = exact[len(exact) // 4], exact[3 * len(exact) // 4]
-    reach = _FENCE * (third - first)
-    low, *_, high = (value for value in exact if first - reach <= value <= third + reach)
-    width = _round_width((high - low + is_whole) / (MOST_BARS - 4))
-    width = max(width, Decimal(1)) if is_whole else width
-    edges = [n * width for n in range(math.floor(low / width), math.floor(high / width) + 2)]
-    if is_whole and width == 1:
-        labels = list(map(spell, edges[:-1]))
-    elif is_whole:
-        labels = [f"{spell(a)} to {spell(min(b - 1, exact[-1]))}" for a, b in pairwise(edges)]
+    edges = _edges(exact, is_whole)
+    if is_whole:
+        ends = [(a, min(b - 1, exact[-1])) for a, b in pairwise(edges)]
+        labels = [spell(a) if a >= b else f"{spell(a)} to {spell(b)}" for a, b in ends]
     else:
         labels = [f"{spell(a)} to under {spell(b)}" for a, b in pairwise(edges)]
     labels = [f"under {spell(edges[0])}", *labels, f"{spell(edges[-1])} or more"]
     bins = np.array(edges, object).searchsorted(np.array(exact, object), "right")
     return labels[bins[0] : bins[-1] + 1], (bins - bins[0])[distinct.searchsorted(values)]
+
+
+def _edges(distinct: list[Decimal], is_whole: bool) -> list[Decimal]:
+    """Choose round edges. Quartiles of the distinct values find outliers even among many ties."""
+    first, third = distinct[len(distinct) // 4], distinct[3 * len(distinct) // 4]
+    if distinct[0] >= 0 and third > _LONG_TAIL * first:
+        edges = [_round_width(max(first / 100, Decimal(is_whole)))]
+        while len(edges) < MOST_BARS - 1:
+            edges.append(_round_width(2 * edges[-1]))
+        return edges
+    reach = _FENCE * (third - first)
+    low, *_, high = (value for value in distinct if first - reach <= value <= third + reach)
+    width = _round_width(max((high - low + is_whole) / (MOST_BARS - 4), Decimal(is_whole)))
+    return [n * width for n in range(math.floor(low / width), math.floor(high / width) + 2)]
 
 
 def _round_width(least: Decimal) -> Decimal:
