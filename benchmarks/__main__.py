@@ -30,6 +30,7 @@ BENCHMARKS = [
     "leaks",
     "passages",
     "find",
+    "pages",
     "merge",
     "overlap",
     "sparse",

@@ -174,3 +174,11 @@ def test_find_agrees_with_locate_on_pieces_joins_and_repeats(views_of_pieces, ki
         for hit in hits:
             assert hit.steps == holding(places, hit.source, hit.offset, hit.stop)
             assert text == "needle" or hit.columns["n"] == int(text.split()[0])
+
+
+def test_find_refuses_to_answer_for_a_run_whose_data_is_not_all_there(views_of_pieces):
+    views = views_of_pieces[1]
+    state = saved_at(TokenStream({"a": views["cut"], "b": views["repeated"]}, 16, 4), 9)
+    with pytest.raises(UsageError, match=r"also read b.*--source"):
+        tokenmill.find(views["cut"], "needle", state)
+    assert tokenmill.find(views["cut"], "needle", state, source="a", limit=1)
