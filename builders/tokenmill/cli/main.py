@@ -105,8 +105,8 @@ def _out_of_memory(detail: str) -> str:
 
 
 def _collect_garbage_rarely() -> None:
-    """Skip full collections during imports and at exit: they take 0.25 s and free nothing."""
-    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    """Skip most collections during imports, and those at exit: they free nothing in 0.3 s."""
+    gc.set_threshold(20_000, 10, 10)
     atexit.register(gc.freeze)
 
 

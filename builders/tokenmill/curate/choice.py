@@ -26,7 +26,7 @@ class NewColumns:
 
     schema: "pa.Schema"
     of: Callable[[Chunk], "pa.Table"]  # gives a row for each document of a chunk, in their order
-    elsewhere: Mapping[str, Any] = field(default_factory=dict)  # the values in the other splits
+    elsewhere: Mapping[str, int] = field(default_factory=dict)  # in the other splits; else null
 
 
 class Cuts(NamedTuple):

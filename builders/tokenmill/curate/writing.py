@@ -20,6 +20,7 @@ from tokenmill.curate.summary import summarise
 from tokenmill.curate.tally import Tally
 from tokenmill.curate.view_files import SourceSize, SourceWriter
 from tokenmill.curate.view_output import ViewOutput
+from tokenmill.documents.arrays import from_integers
 from tokenmill.errors import DataError
 from tokenmill.formats import view as stored
 from tokenmill.formats.column_file import ColumnsWriter
@@ -95,7 +96,10 @@ def _splits_to_list(train: Chosen, others: Sequence[Chosen]) -> list[Chosen]:
 
 
 def _constant(columns: NewColumns) -> NewColumns:
-    row = pa.Table.from_pylist([dict(columns.elsewhere)], columns.schema)
+    numbers = {
+        name: from_integers(np.full(1, n, np.int64)) for name, n in columns.elsewhere.items()
+    }
+    row = conformed(pa.table(numbers), list(columns.schema), 1)  # `from_pylist` imports pandas
     return NewColumns(columns.schema, lambda chunk: take(row, np.zeros_like(chunk.lengths)))
 
 

@@ -98,7 +98,8 @@ def as_text(array: pa.Array) -> pa.LargeStringArray:
         raise NotText(array.type)
     if array.type in _BYTES:
         return array.cast(pa.large_binary()).view(pa.large_string())
-    return array.cast(pa.large_string())
+    # Any cast imports `pyarrow.compute`, which would hold up a build's first batch.
+    return array if array.type == pa.large_string() else array.cast(pa.large_string())
 
 
 def field_columns(batch: pa.RecordBatch, paths: FieldPaths) -> tuple[pa.Array, dict[str, pa.Array]]:

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tokenmill.documents import arrays
 from tokenmill.documents.json_parsing import Utf8
@@ -166,6 +165,8 @@ def from_arrow(values: pa.Array, kind: pa.DataType) -> pa.Array | list[Any]:
 
 
 def _without_nan(values: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc  # a slow import
+
     kind = values.type
     if not any(pc.any(pc.is_nan(floats)).as_py() for floats in float_leaves(values)):
         return values

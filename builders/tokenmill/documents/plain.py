@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tokenmill.counts import format_bytes
@@ -185,6 +184,8 @@ def _separated(
 
 def _separators(data: bytes, pattern: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Find where the lines start, and which of them are separators."""
+    import pyarrow.compute as pc  # a slow import
+
     offsets = line_offsets(data)
     lines = arrays.strings(data, offsets).view(pa.large_binary())
     found = pc.indices_nonzero(pc.match_substring_regex(lines, pattern))

@@ -25,6 +25,7 @@ from tokenmill.documents.keeping import check_other_fields, kept_columns
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows
 
 _CONVERSATION_BYTES = 4096  # assumed of each, until it is rendered
+_ROW_BYTES = 64  # counted for each, so that rows without text fill a batch too
 _JSON_NAMES = {
     dict: "an object",
     list: "a list",
@@ -59,6 +60,10 @@ class Collector:
         self._numbers: list[int] = []
         self._lines: list[int] = []
         self._size = 0
+        uses_fields = reading.filters or reading.keep or reading.keeps_rest or self._extras
+        self._wants_only_text = not (
+            uses_fields or reading.ids or reading.options.messages or paths.explode is not None
+        )
 
     def gather(self, rows: Iterable[tuple[Any, int]]) -> Iterator[Rows]:
         """Collect rows, each given with its line, into chunks. Those before any damage are kept."""
@@ -74,6 +79,16 @@ class Collector:
 
     def add(self, row: Any, line: int, number: int) -> None:
         """Add all of a row's documents, or none of them. It is row `number` of the file."""
+        # The usual row is spared the lists that `_add_any` makes for each.
+        if self._wants_only_text and type(text := follow(row, self._paths.text)) is str:
+            self._contents.append(data := self._encoded(text))
+            self._numbers.append(number)
+            self._lines.append(line)
+            self._size += _ROW_BYTES + len(data)
+        else:
+            self._add_any(row, line, number)
+
+    def _add_any(self, row: Any, line: int, number: int) -> None:
         reading = self._reading
         try:
             elements = self._elements(row)
@@ -102,7 +117,7 @@ class Collector:
         for content in contents:
             data = self._encoded(content) if isinstance(content, str | Utf8) else content
             self._contents.append(data)
-            self._size += 64  # so that rows without text fill a batch too
+            self._size += _ROW_BYTES
             self._size += 0 if data is None else len(data) * (8 if reading.ids else 1)
         for name, values in self._kept.items():
             values += (with_str(self._field(name, row, element)) for element in elements)
@@ -186,9 +201,13 @@ class Collector:
         raise Damage(f"{name!r} is {described(value)}, not a string")
 
     def _encoded(self, text: str | Utf8) -> bytes:
-        encoded = Utf8.of(text) if isinstance(text, str) else text
-        self._reading.report.surrogates += encoded.surrogates
-        return encoded.data
+        if isinstance(text, str):
+            try:
+                return text.encode()
+            except UnicodeEncodeError:
+                text = Utf8.of(text)
+        self._reading.report.surrogates += text.surrogates
+        return text.data
 
 
 def with_str(value: Any) -> Any:

@@ -21,11 +21,9 @@ from tokenmill.exporters.writers import Export
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.output.landing import land_file
 from tokenmill.report import plain, progress
-from tokenmill.tokenizer.decoding import body_ranges, decoder_of
 from tokenmill.tokens.compose import scan_bounds
 from tokenmill.tokens.kept_columns import columns_at, first_columns
 from tokenmill.tokens.placement import edges_of
-from tokenmill.tokens.vocabulary import tokenizer_of
 
 _FIRST_BATCH, _BYTES_A_BATCH = 256, 16 << 20  # documents at first, and then bytes of output
 _COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
@@ -59,6 +57,10 @@ class _Lines:
     """Makes the lines of an export's documents, a batch at a time."""
 
     def __init__(self, export: Export) -> None:
+        # Slow imports, which the other formats do without.
+        from tokenmill.tokenizer.decoding import decoder_of
+        from tokenmill.tokens.vocabulary import tokenizer_of
+
         self._sources, self._names = export.main.sources, export.main.names
         corpus, first = export.corpus, self._sources[0]
         spec = tokenizer_of(first, corpus.tokenizer, export.options.tokenizer)
@@ -71,6 +73,8 @@ class _Lines:
         self._empty_ones = Counter[tuple[int, int]]()  # written so far, by source and start
 
     def of(self, batch: Stretches) -> Iterator[str]:
+        from tokenmill.tokenizer.decoding import body_ranges
+
         ids = np.empty(batch.lengths.sum(), common_dtype(self._sources))
         if len(ids):
             read_stretches(self._sources, batch.part(np.flatnonzero(batch.lengths)), ids)

@@ -15,8 +15,10 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
-def _hub_answers(repo: str, revision: str) -> bool:
-    """Ask once, briefly and with no login, whether the Hub can be reached."""
+def _current_commit(repo: str, revision: str) -> str | None:
+    """Ask the Hub once, briefly and with no login. Return "" if it names no commit, and None if it
+    does not answer.
+    """
     from tokenmill.storage.remote import transport
     from tokenmill.storage.remote.retry import Transient
 
@@ -25,8 +27,8 @@ def _hub_answers(repo: str, revision: str) -> bool:
         reply = transport.send("HEAD", address, address, follow=False, wait=_PATIENCE_SECONDS)
         transport.finish(reply)
     except (Transient, StorageError):
-        return False
-    return True
+        return None
+    return reply.headers.get("X-Repo-Commit", "") if reply.status_code < 400 else ""
 
 
 class HubTokenizer:
@@ -46,13 +48,14 @@ class HubTokenizer:
             cached = hub.try_to_load_from_cache(self.repo, member, revision=self.revision)
         except HFValidationError as error:
             raise self._unknown() from error
+        is_current = member != "tokenizer.json"  # the others are asked for by commit
         if member == "tokenizer.json":
-            self._is_offline = hub.constants.HF_HUB_OFFLINE or (
-                isinstance(cached, str) and self._hub_is_silent()
-            )
+            self._is_offline = hub.constants.HF_HUB_OFFLINE
+            if isinstance(cached, str) and not self._is_offline:
+                is_current = self._confirm(Path(cached).parent.name)
         elif cached is hub._CACHED_NO_EXIST:
             return None
-        if isinstance(cached, str) and (self._is_offline or member != "tokenizer.json"):
+        if isinstance(cached, str) and (self._is_offline or is_current):
             path = Path(cached)
         elif self._is_offline and member != "tokenizer_config.json":
             return None  # the other files are optional, but a missing config could change the EOS
@@ -63,11 +66,14 @@ class HubTokenizer:
         self.revision = path.parent.name
         return path.read_bytes()
 
-    def _hub_is_silent(self) -> bool:
-        if self._address.is_pinned or _hub_answers(self.repo, self.revision or "main"):
-            return False
-        log.warning("The Hub does not answer, so the cached tokenizer %s is used.", self.name)
-        return True
+    def _confirm(self, commit: str) -> bool:
+        """Tell whether the cached `commit` is the one wanted. If the Hub is silent, go offline."""
+        if self._address.is_pinned:
+            return True
+        if (current := _current_commit(self.repo, self.revision or "main")) is None:
+            log.warning("The Hub does not answer, so the cached tokenizer %s is used.", self.name)
+            self._is_offline = True
+        return current == commit
 
     def _fetch(self, member: str) -> Path | None:
         from tokenmill.storage.remote import hub_client

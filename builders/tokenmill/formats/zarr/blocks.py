@@ -86,10 +86,8 @@ class Blocks:
         self._current: dict[int, int] = {}
         self._deferred: dict[int, tuple[int, Iterable[int]]] = {}
         self._held = self._moves = 0
-        self._local, self._remote = (
-            _DecodeQueue(min(cores(), _CONNECTIONS)),
-            _DecodeQueue(_CONNECTIONS),
-        )
+        self._local: _DecodeQueue | None = None  # made on first use: `cores` has a slow import
+        self._remote = _DecodeQueue(_CONNECTIONS)
 
     @contextlib.contextmanager
     def reading(
@@ -162,6 +160,7 @@ class Blocks:
         for column in new:
             block.tasks[column] = pool.Call(partial(array.fill, number, block.ids, column))
         tasks = {column: block.tasks[column] for column in (new if hint else wanted)}
+        self._local = self._local or _DecodeQueue(min(cores(), _CONNECTIONS))
         queue = self._remote if array.remote else self._local
         queue.add([task for task in tasks.values() if not task.done()], first=not hint)
         return tasks
