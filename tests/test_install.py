@@ -37,7 +37,8 @@ def test_the_wheel_holds_every_module_recipe_and_card(tmp_path):
         ("import tokenmill", {"numpy", "click"}),
         ("import tokenmill.cli.main", {"numpy", "pyarrow", "pydantic", "rich"}),
         ("from tokenmill import TokenStream, open_tokens", {"pyarrow", "tokenizers"}),
-        ("from tokenmill import build", {"pandas", "ray"}),
+        ("from tokenmill import build", {"pandas", "ray", "pyarrow.compute"}),
+        ("from tokenmill import export, merge, verify", {"pyarrow", "tokenizers", "loky"}),
     ],
 )
 def test_nothing_heavy_is_imported_before_it_is_needed(code, unwanted):

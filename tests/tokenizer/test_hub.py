@@ -38,7 +38,9 @@ def test_a_cached_tokenizer_loads_without_transformers_and_is_never_stale(hub, s
     old, new = specs
     hub.add("models/org/name", tokenizer_files(old))
     assert in_a_new_process() == [old.identity, ["huggingface_hub"]]
+    asked = len(hub.requests)
     assert in_a_new_process() == [old.identity, ["huggingface_hub"]]
+    assert len(hub.requests) == asked + 1
     hub.add("models/org/name", tokenizer_files(new))
     assert in_a_new_process()[0] == new.identity
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
