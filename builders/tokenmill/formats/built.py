@@ -44,6 +44,8 @@ if TYPE_CHECKING:  # a training stream does without Arrow
 
     from tokenmill.formats.column_file import ColumnFile
 
+_MOST_COLUMN_FILES = 256  # whose footers stay in memory
+
 
 def summed_files(
     shard: Shard, width: int, columns: Collection[str]
@@ -74,11 +76,12 @@ class ShardFiles:
     def __init__(self, folder: str, manifest: Manifest, cache: storage.Cache) -> None:
         self.folder, self._cache, self._opened = folder, cache, time.time_ns()
         self._width, self._columns = manifest.width, manifest.columns
-        self._column_file: tuple[Shard, ColumnFile] | None = None  # the one last read
+        self._column_files: dict[str, ColumnFile] = {}  # by the path of their shard
+        self._last_read: ColumnFile | None = None
         self._required: dict[str, list[Shard]] = {}  # by the folder of their source
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_column_file": None}
+        return vars(self) | {"_column_files": {}, "_last_read": None}
 
     def require(self, shards: list[Shard]) -> None:
         """Refuse to read any of a source's `shards` unless all of them are on the disk.
@@ -119,9 +122,14 @@ class ShardFiles:
     def column_file(self, shard: Shard) -> ColumnFile:
         from tokenmill.formats.column_file import ColumnFile
 
-        if (held := self._column_file) is None or held[0] != shard:
-            held = self._column_file = shard, ColumnFile(self.blob(shard, KEPT), shard.path + KEPT)
-        return held[1]
+        if (file := self._column_files.get(shard.path)) is None:
+            file = ColumnFile(self.blob(shard, KEPT), shard.path + KEPT)
+            kept = list(self._column_files.items())[-_MOST_COLUMN_FILES:]
+            self._column_files = dict([*kept, (shard.path, file)])
+        before, self._last_read = self._last_read, file
+        if before is not None and before is not file:
+            before.forget_last()
+        return file
 
 
 def _source_folder(shard: Shard) -> str:
@@ -178,6 +186,13 @@ class ShardTokens(FlatTokens):
         if first == last or not self._shard.column_bytes:
             return None
         table = self._files.column_file(self._shard).rows(first, last, names)
+        return table if table.num_columns else None
+
+    def columns_at(self, documents: Offsets, names: Names = None) -> pa.Table | None:
+        """Read the kept columns of some documents, which ascend."""
+        if not self._shard.column_bytes:
+            return None
+        table = self._files.column_file(self._shard).take(documents, names)
         return table if table.num_columns else None
 
 

@@ -3,7 +3,11 @@
 Its row groups are small enough that one document's columns cost one short read.
 """
 
+import contextlib
 import io
+import weakref
+from collections import Counter
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -12,10 +16,17 @@ import pyarrow.parquet as pq
 
 from tokenmill import storage
 from tokenmill.errors import DataError
+from tokenmill.formats.concat import take
+from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Names, Offsets
 
 GROUP_ROWS = 1 << 12  # the most in a row group
 GROUP_BYTES = 4 << 20  # wide rows come in smaller groups, of this size or up to twice as much
+
+_MOST_HELD = 128 << 20  # bytes of decoded files, in the whole process
+_held_bytes: dict[int, int] = {}  # by the `id` of each living `ColumnFile`
+
+_Key = tuple[str, ...] | None  # the names of the columns that are read
 
 
 class ColumnsWriter:
@@ -62,40 +73,106 @@ def parse_columns(data: bytes) -> pa.Table:
 
 
 class ColumnFile:
-    """Reads ranges of rows. It remembers the last row groups, for callers that go row by row."""
+    """Reads rows. It remembers the last row groups, for callers that go row by row.
+
+    A caller that jumps about decodes a whole group for a few rows. Once that has cost twice what
+    the whole file would, the file is decoded and held, if there is room.
+    """
 
     def __init__(self, blob: storage.Blob, name: str) -> None:
         self._blob, self._name = blob, name
         self._metadata: pq.FileMetaData | None = None
         self._last: tuple[object, pa.Table] | None = None
+        self._held: dict[_Key, pa.Table] = {}
+        self._unwanted: Counter[_Key] = Counter()  # rows that were decoded only to be dropped
+        weakref.finalize(self, _held_bytes.pop, id(self), 0)
 
     def rows(self, first: int, last: int, names: Names = None) -> pa.Table:
         """Read rows `first` to `last - 1`, of which there must be at least one."""
-        try:
-            metadata = self._metadata = self._metadata or self._open().metadata
-            size = metadata.row_group(0).num_rows
+        table, start = self._holding(first, last, last - first, names)
+        return table.slice(first - start, last - first)
+
+    def take(self, rows: Offsets, names: Names = None) -> pa.Table:
+        """Read `rows`, which ascend, and of which there must be at least one."""
+        parts, low = [], 0
+        while low < len(rows):
+            first = int(rows[low])
+            stop = (first // self._group_rows + 1) * self._group_rows
+            high = len(rows) if _key(names) in self._held else int(rows.searchsorted(stop))
+            last = int(rows[high - 1]) + 1
+            table, start = self._holding(first, last, high - low, names)
+            if last - first == high - low:
+                parts.append(table.slice(first - start, last - first))
+            else:
+                parts.append(take(table, rows[low:high] - start))
+            low = high
+        return pa.concat_tables(parts)
+
+    def forget_last(self) -> None:
+        """Free the row groups that were read last."""
+        self._last = None
+
+    @lazy
+    def _group_rows(self) -> int:
+        with self._explained():
+            self._metadata = self._open().metadata
+            return max(int(self._metadata.row_group(0).num_rows), 1)
+
+    def _holding(self, first: int, last: int, wanted: int, names: Names) -> tuple[pa.Table, int]:
+        """Return a table that holds rows `first` to `last - 1`, and the row that it begins with."""
+        key, size, start = _key(names), self._group_rows, 0
+        if (table := self._held.get(key)) is None:
             groups = range(first // size, (last - 1) // size + 1)
-            if (held := self._last) is None or held[0] != (groups, names):
-                held = (groups, names), self._read(groups, names)
+            if (held := self._last) is None or held[0] != (groups, key):
+                held = (groups, key), self._read(groups, names)
                 self._last = held if len(groups) <= 2 else None
-        except (pa.ArrowException, OSError, IndexError, ZeroDivisionError) as error:
+                self._unwanted[key] += len(held[1])
+                self._hold_if_due(names, held[1])
+            self._unwanted[key] -= wanted
+            table, start = held[1], groups.start * size
+        if table.num_columns and start + len(table) < last:
+            raise DataError(f"{self._name} has fewer rows than its shard has documents.")
+        return table, start
+
+    def _hold_if_due(self, names: Names, sample: pa.Table) -> None:
+        assert self._metadata is not None
+        key, rows = _key(names), self._metadata.num_rows
+        if self._unwanted[key] <= 2 * rows + len(sample):
+            return
+        self._unwanted[key], room = 0, _MOST_HELD - sum(list(_held_bytes.values()))
+        stored = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        size = sample.nbytes * rows // len(sample)
+        if names is None:  # later rows may be wider than the sample's
+            size = max(size, sum(group.total_byte_size for group in stored))
+        if size <= room:
+            with contextlib.suppress(DataError):  # whoever wants the damaged rows will be told
+                whole = self._read(range(self._metadata.num_row_groups), names).combine_chunks()
+                self._held[key] = whole
+                _held_bytes[id(self)] = _held_bytes.get(id(self), 0) + whole.nbytes
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (pa.ArrowException, OSError, IndexError) as error:
             raise DataError(
                 f"{self._name} cannot be read ({error}). Run `tokenmill verify` on its dataset."
             ) from None
-        table = held[1].slice(first % size, last - first)
-        if table.num_columns and len(table) != last - first:
-            raise DataError(f"{self._name} has fewer rows than its shard has documents.")
-        return table
 
     def _open(self) -> pq.ParquetFile:
         # Arrow's own threads would call back into Python, which can abort an exit.
         return pq.ParquetFile(_BlobFile(self._blob), metadata=self._metadata, pre_buffer=False)
 
     def _read(self, groups: range, names: Names) -> pa.Table:
-        file = self._open()
-        wanted = [name for name in file.schema_arrow.names if names is None or name in names]
-        # A name with a dot would also bring the nested field that it spells.
-        return file.read_row_groups(groups, wanted, use_threads=False).select(wanted)
+        with self._explained():
+            file = self._open()
+            wanted = [name for name in file.schema_arrow.names if names is None or name in names]
+            # A name with a dot would also bring the nested field that it spells.
+            return file.read_row_groups(groups, wanted, use_threads=False).select(wanted)
+
+
+def _key(names: Names) -> _Key:
+    return None if names is None else tuple(names)
 
 
 class _BlobFile(io.RawIOBase):

@@ -123,12 +123,12 @@ class Concat(Tokens):
         if direct.all():
             storage.read_ranges(*in_files, out)
             return
-        from_files = np.repeat(direct, lengths)
-        found = np.empty(lengths[direct].sum(), out.dtype)
-        others = np.empty(len(out) - len(found), out.dtype)
-        storage.read_ranges(*in_files, found)
-        super().read_ranges(starts[~direct], lengths[~direct], others)
-        out[from_files], out[~from_files] = found, others
+        edges, (files, offsets, sizes), at = np.append(0, lengths.cumsum()).tolist(), in_files, 0
+        for before, row in enumerate([*np.flatnonzero(~direct).tolist(), len(starts)]):
+            own = slice(at - before, row - before)  # the direct ranges since the last other one
+            storage.read_ranges(files[own], offsets[own], sizes[own], out[edges[at] : edges[row]])
+            if (at := row + 1) <= len(starts):
+                self.read_into(out[edges[row] : edges[at]], int(starts[row]))
 
     def prefetch_ranges(self, starts: Offsets, lengths: Offsets) -> None:
         direct, in_files = self._in_bytes(starts, lengths)
@@ -188,6 +188,12 @@ class Concat(Tokens):
         """Yield each part that holds some of these documents, with their numbers in that part."""
         return _overlaps(self._firsts, first, last) if self._firsts else iter(())
 
+    def part_with(self, document: int) -> tuple[Tokens, int]:
+        """Return the part that holds a document, and the number of that part's first."""
+        assert self._firsts is not None
+        number = bisect.bisect_right(self._firsts, document) - 1
+        return self.parts[number], self._firsts[number]
+
     def column_table(self, first: int, last: int, names: Names = None) -> "pa.Table | None":
         parts, ranges = self.parts, self.document_ranges(first, last)
         return joined_columns([(parts[n].column_table(a, b, names), b - a) for n, a, b in ranges])
@@ -244,6 +250,8 @@ def joined_columns(runs: Sequence[tuple["pa.Table | None", int]]) -> "pa.Table |
     """
     if (some := next((table for table, _ in runs if table is not None), None)) is None:
         return None
+    if len(runs) == 1:
+        return some
     import pyarrow as pa
 
     name = some.column_names[0]
@@ -260,6 +268,13 @@ def joined_columns(runs: Sequence[tuple["pa.Table | None", int]]) -> "pa.Table |
         raise UsageError(
             f"These documents' columns differ in type ({error}). Open one source at a time."
         ) from None
+
+
+def take(table: "pa.Table", rows: Offsets) -> "pa.Table":
+    import pyarrow as pa
+
+    numbers = pa.py_buffer(np.ascontiguousarray(rows, np.int64))  # `pa.array` would import pandas
+    return table.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, numbers]))
 
 
 def as_type(column: "pa.ChunkedArray", kind: "pa.DataType") -> "pa.ChunkedArray":

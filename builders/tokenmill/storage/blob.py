@@ -18,7 +18,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import accumulate, pairwise, repeat
 from operator import attrgetter
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -252,7 +252,7 @@ class LocalBlob:
                 os.posix_fadvise(descriptor.number, offset, size, os.POSIX_FADV_WILLNEED)
 
 
-_SMALL_ROW = 1 << 14  # up to here, copying a row twice costs less than a Python call for it
+_SMALL_ROW = 3000  # up to here, copying a row twice costs less than making a view of its place
 _descriptor_of, _number_of = attrgetter("_descriptor"), attrgetter("number")
 _trusted_until = attrgetter("trusted_until")
 
@@ -270,18 +270,22 @@ def read_ranges(
     if not out.size:
         return
     view = out.data.cast("B")
-    if len(view) <= _SMALL_ROW * len(sizes):
-        try:
-            descriptors = list(map(_descriptor_of, blobs))
-            if min(map(_trusted_until, descriptors)) < (now := monotonic()):
-                for row, descriptor in enumerate(descriptors):
-                    if descriptor.trusted_until < now:
-                        blob = cast(LocalBlob, blobs[row])
-                        descriptors[row] = blob._ready(offsets[row], sizes[row])
-            view[:] = b"".join(map(os.pread, map(_number_of, descriptors), sizes, offsets))
+    try:
+        descriptors = list(map(_descriptor_of, blobs))
+        if min(map(_trusted_until, descriptors)) < (now := monotonic()):
+            for row, descriptor in enumerate(descriptors):
+                if descriptor.trusted_until < now:
+                    blob = cast(LocalBlob, blobs[row])
+                    descriptors[row] = blob._ready(offsets[row], sizes[row])
+        numbers = map(_number_of, descriptors)
+        if len(view) <= _SMALL_ROW * len(sizes):
+            view[:] = b"".join(map(os.pread, numbers, sizes, offsets))
             return
-        except (AttributeError, OSError, OverflowError, ValueError):
-            pass  # a blob is remote or not open, or a read failed or fell short
+        places = [(view[low:high],) for low, high in pairwise(accumulate(sizes, initial=0))]
+        if sum(map(_preadv, numbers, places, offsets)) == len(view):
+            return
+    except (AttributeError, OSError, OverflowError, ValueError):
+        pass  # a blob is remote or not open, or a read failed or fell short
     at = 0
     for source, offset, size in zip(blobs, offsets, sizes, strict=True):
         source.read_into(view[at : at + size], offset)

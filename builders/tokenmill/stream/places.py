@@ -5,8 +5,23 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tokenmill.formats.protocol import Tokens
-from tokenmill.stream.packing.pieces import Pieces
+from tokenmill.stream.packing.pieces import Numbers, Pieces
 from tokenmill.stream.token_ranges import TokenRanges
+from tokenmill.tokens.kept_columns import column_values
+
+
+class _Columns:
+    """The columns of the documents of some pieces. A second request reads them all at once."""
+
+    def __init__(self, tokens: Tokens, documents: Numbers) -> None:
+        self._tokens, self._documents = tokens, documents
+        self._values: dict[int, dict[str, Any]] = {}
+
+    def of(self, document: int) -> dict[str, Any]:
+        if document not in self._values:
+            wanted = sorted(set(self._documents.tolist())) if self._values else [document]
+            self._values = dict(zip(wanted, column_values(self._tokens, wanted), strict=True))
+        return dict(self._values[document])
 
 
 class _SpanFields(NamedTuple):
@@ -20,21 +35,15 @@ class _SpanFields(NamedTuple):
 class Span(_SpanFields):
     """A run of a row's tokens from one document. It unpacks to the five values above."""
 
-    _tokens: Tokens | None = None
+    _columns: _Columns | None = None
     place = 0  # how many of the row's stored tokens come before it
 
     @property
     def columns(self) -> dict[str, Any]:
         """What `build --keep` stored with the document. It is read when asked for."""
-        if self._tokens is None or self.document is None:
+        if self._columns is None or self.document is None:
             return {}
-        return self._tokens.columns(self.document)
-
-    @classmethod
-    def of(cls, tokens: Tokens, document: int | None, start: int, stop: int, place: int) -> "Span":
-        span = cls(document, start, stop, *tokens.locate(start))
-        span._tokens, span.place = tokens, place
-        return span
+        return self._columns.of(self.document)
 
 
 class _RowPlaceFields(NamedTuple):
@@ -55,6 +64,7 @@ def spans_by_row(
 ) -> Iterator[tuple[list[Span], list[Span]]]:
     """Give the spans that each row holds, and those of it that are `removed`."""
     starts, lengths, documents, firsts = pieces
+    columns = None if documents is None else _Columns(tokens, documents)
     holes: dict[int, list[int]] = {}  # by piece: the offsets at which its holes start and stop
     if removed is not None:
         for piece, low, high in zip(*removed.overlaps(starts, lengths), strict=True):
@@ -68,7 +78,8 @@ def spans_by_row(
             # The runs between these edges are held and removed by turns.
             for turn, (low, high) in enumerate(pairwise([0, *holes.get(piece, ()), length])):
                 if low < high:
-                    span = Span.of(tokens, document, start + low, start + high, place + low)
+                    span = Span(document, start + low, start + high, *tokens.locate(start + low))
+                    span._columns, span.place = columns, place + low
                     found[turn % 2].append(span)
             place += length
         yield found

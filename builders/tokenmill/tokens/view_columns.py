@@ -12,7 +12,7 @@ from tokenmill import storage
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Names, Offsets, Tokens
 from tokenmill.formats.view import COLUMNS
-from tokenmill.tokens.kept_columns import column_schema, conformed, rows_at, take
+from tokenmill.tokens.kept_columns import column_schema, conformed, gather_columns, rows_at, take
 from tokenmill.tokens.placement import Placement
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class OwnColumns:
         return self._file.rows(0, 1).schema
 
     def at(self, rows: Offsets, names: Sequence[str]) -> "pa.Table":
-        return rows_at(lambda first, last: self._file.rows(first, last, names), rows)
+        return rows_at(lambda ascending: self._file.take(ascending, names), rows)
 
 
 class ViewColumns:
@@ -80,7 +80,7 @@ class ViewColumns:
         theirs = [f.name for f in fields if f.name not in ours]
         tables = []
         if theirs:
-            tables.append(rows_at(lambda a, b: self._base.column_table(a, b, theirs), numbers))
+            tables.append(rows_at(lambda at: gather_columns(self._base, at, theirs), numbers))
         if self.own and ours and rows is not None:
             tables.append(self.own.at(rows, ours))
         found = {name: table[name] for table in tables if table for name in table.column_names}

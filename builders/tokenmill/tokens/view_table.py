@@ -56,9 +56,9 @@ class ViewTable:
         (bounds,) = self.run(first, min(first + self._page, self.count) + 1, START)
         return first + int(bounds.searchsorted(offset, "right")) - 1
 
-    def runs(self, firsts: Offsets, counts: Offsets, column: int) -> Offsets:
-        """Return one number of each record in many runs, end to end."""
-        return self._read(firsts, counts, (column,))[0]
+    def runs(self, firsts: Offsets, counts: Offsets, *columns: int) -> list[Offsets]:
+        """Return some numbers of each record in many runs, end to end."""
+        return self._read(firsts, counts, columns)
 
     def base_ranges(self, starts: Offsets, lengths: Offsets) -> tuple[Offsets, Offsets]:
         """Return the starts and lengths, in the base, of what these ranges of the view hold."""

@@ -17,7 +17,8 @@ from tokenmill.formats.view import ViewSource
 from tokenmill.ragged import Ragged
 from tokenmill.storage.checksums import digest
 from tokenmill.tokens.compose import Restated, files_of
-from tokenmill.tokens.placement import Placement
+from tokenmill.tokens.kept_columns import gather_columns
+from tokenmill.tokens.placement import Placement, edges_of
 from tokenmill.tokens.view_columns import OwnColumns, ViewColumns
 from tokenmill.tokens.view_table import (
     BASE_DOCUMENT,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _WIDEST_GAP = 4096  # tokens that cost less to read and drop than a further read does
+_RECORDS_A_READ = 16  # the same, for the records of a table
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class ViewTokens(_PiecesOfBase):
 
     def bounds_of_runs(self, firsts: Offsets, counts: Offsets) -> Offsets:
         """Return `bounds(first, first + count)` of each run, end to end."""
-        return self._stored.documents.runs(firsts, counts + 1, START)
+        return self._stored.documents.runs(firsts, counts + 1, START)[0]
 
     def document_at(self, offset: int) -> int:
         return self._stored.documents.record_at(offset)
@@ -158,6 +160,27 @@ class ViewTokens(_PiecesOfBase):
         if first == last or not self._columns.fields:
             return None
         return self._columns.table(self.placement(first, last), names)
+
+    def columns_at(self, documents: Offsets, names: Names = None) -> "pa.Table | None":
+        """Read the columns of some documents, which ascend, and of none between them."""
+        first, last = int(documents[0]), int(documents[-1]) + 1
+        if not self._columns.fields:
+            return None
+        if last - first <= _RECORDS_A_READ * len(documents):
+            return self._columns.table(self.placement(first, last).take(documents - first), names)
+        stored, counts, firsts = self._stored, np.ones_like(documents), None
+        if self.has_pieces:
+            (ends,) = stored.documents.runs(documents, 2 * counts, FIRST_PIECE)
+            documents, counts = ends[::2], ends[1::2] - ends[::2]
+            firsts = edges_of(counts)
+        wanted = [BASE_DOCUMENT, *([COLUMN_ROW] if stored.columns else [])]
+        numbers, *rows = stored.pieces.runs(documents, counts, *wanted)
+        unused = np.zeros_like(numbers)  # columns do not depend on where the tokens are
+        placement = Placement(unused, unused, numbers, rows[0] if rows else None, firsts)
+        return self._columns.table(placement, names)
+
+
+gather_columns.register(ViewTokens, ViewTokens.columns_at)
 
 
 class JoinedViews(_PiecesOfBase):
