@@ -1,11 +1,15 @@
+import gc
 import io
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tokenmill import DataError
 from tokenmill.formats import column_file
+from tokenmill.storage.blob import LocalBlob
 
 
 def written(table, cuts):
@@ -27,3 +31,31 @@ def test_wide_rows_come_in_small_groups_however_they_are_batched(monkeypatch, wi
     file = pq.ParquetFile(io.BytesIO(data))
     assert [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)] == groups
     assert file.read() == table
+
+
+@pytest.mark.parametrize(("room", "is_held"), [(0, False), (1 << 20, True)])
+def test_a_file_that_is_read_at_random_is_held_if_there_is_room(
+    tmp_path, monkeypatch, room, is_held
+):
+    monkeypatch.setattr(column_file, "GROUP_ROWS", 16)
+    monkeypatch.setattr(column_file, "_MOST_HELD", room)
+    monkeypatch.setattr(column_file, "_held_bytes", {})
+    table, rng = (
+        pa.table({"n": range(300), "word": [*map(str, range(300))]}),
+        np.random.default_rng(0),
+    )
+    size = (path := tmp_path / "columns.parquet").write_bytes(written(table, []))
+    file = column_file.ColumnFile(LocalBlob(str(path), size), path.name)
+    for first in [*range(0, 300, 50)] * 3:
+        assert file.rows(first, first + 50) == table.slice(first, 50)
+    assert not column_file._held_bytes  # reading straight through wastes little
+    for _ in range(20):
+        rows = np.unique(rng.integers(0, 300, rng.integers(1, 40)))
+        assert file.take(rows) == table.take(rows)
+        assert file.take(rows, ["word"]) == table.take(rows).select(["word"])
+    assert bool(column_file._held_bytes) == is_held
+    with pytest.raises(DataError, match="fewer rows"):
+        file.take(np.array([3, 301]))
+    del file
+    gc.collect()
+    assert not column_file._held_bytes
