@@ -17,6 +17,7 @@ BENCHMARKS = [
     "stream_cold",
     "checks",
     "stream_packings",
+    "stream_shapes",
     "growing",
     "restrict",
     "loaders",
@@ -35,6 +36,7 @@ BENCHMARKS = [
     "overlap",
     "sparse",
     "startup",
+    "wide",
     "cores",
 ]
 
