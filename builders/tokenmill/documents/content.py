@@ -6,6 +6,7 @@ its end to finish the last.
 """
 
 import codecs
+import functools
 import itertools
 import json
 import re
@@ -44,6 +45,8 @@ class ByteStream:
     def __init__(self, reading: Reading, start: int, stop: int, counted: bool = True) -> None:
         retain_freed_memory()
         self._reading, self._counted = reading, counted
+        if reading.likely_bytes is not None:
+            stop = min(stop, start + reading.likely_bytes)
         self._source = storage.open_read(reading.file, start, stop)
         self._held = b""
         self.position = start
@@ -123,12 +126,13 @@ def _checked(reading: Reading, head: bytes) -> bytes:
 def unpacked(reading: Reading, stream: ByteStream) -> tuple[bytes, Iterator[bytes]]:
     """Decompress a whole file if need be. Return its first chunk, and the chunks after that."""
     found = signatures.recognise(reading.file.name, stream.peek(signatures.HEAD_BYTES))
+    size = functools.partial(reading.step, limits.CHUNK_BYTES)
     if found and found.role == "compressed":
-        chunks = decompress(found.key, stream.read, reading.threads)
+        chunks = decompress(found.key, stream.read, reading.threads, size)
     elif kinds.named_compressed(reading.file.name) and reading.file.size < 10:
         raise Damage("it is too short to be a compressed file", FETCH_AGAIN)
     else:
-        chunks = iter(lambda: stream.read(limits.CHUNK_BYTES), b"")
+        chunks = iter(lambda: stream.read(size()), b"")
     return next(chunks, b""), chunks
 
 
@@ -184,7 +188,8 @@ def owned_text(reading: Reading, start: int, stop: int, counted: bool = True) ->
         while stream.position < stop:
             if chunk:
                 yield chunk
-            step = limits.CHUNK_BYTES if counted else min(2 * step, limits.CHUNK_BYTES)
+            largest = reading.step(limits.CHUNK_BYTES)
+            step = largest if counted else min(2 * step, largest)
             chunk = stream.read(min(step, stop - stream.position))
         step = min(limits.HEAD_BYTES, limits.CHUNK_BYTES)
         while not chunk.endswith(b"\n") and (more := stream.read(step)):
