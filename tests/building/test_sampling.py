@@ -5,6 +5,7 @@ import gzip
 import importlib
 import json
 import os
+import random
 from collections import Counter
 
 import pytest
@@ -13,11 +14,14 @@ from tokenizers import Tokenizer
 import tokenmill
 from tests.support import olmo_mix
 from tests.support.builds import inodes, stored
+from tests.support.documents import COMPRESSORS, parquet
 from tests.support.kills import published
 from tests.support.published import byte_tokenizer
+from tokenmill import documents
 from tokenmill.building import sampling
 from tokenmill.building.sampling import Sample
 from tokenmill.building.worker import Worker
+from tokenmill.documents import limits
 
 SIZES = {"books": 120_000, "code": 240_000, "web": 440_000}  # bytes of text, and so tokens
 
@@ -92,9 +96,9 @@ def test_the_others_make_up_for_a_file_that_holds_less_than_its_size_suggests(
     (tmp_path / "mix/books.jsonl.gz").write_bytes(
         gzip.compress(olmo_mix.documents("books", 10_000)) + bytes(300_000)
     )
-    documents = stored(out := mix("out", tokens))
-    assert sum(map(len, documents[:-1])) < tokens <= sum(map(len, documents))
-    assert len(set(map(tuple, documents))) == len(documents)
+    taken = stored(out := mix("out", tokens))
+    assert sum(map(len, taken[:-1])) < tokens <= sum(map(len, taken))
+    assert len(set(map(tuple, taken))) == len(taken)
     early = "tokenmill.building.dispatch._Queue._worth_starting_early"
     monkeypatch.setattr(early, lambda *_: True)
     assert published(mix("eager", tokens)) == published(out)
@@ -148,11 +152,35 @@ def test_a_build_that_took_whole_units_stays_up_to_date_and_extends_in_its_order
     with monkeypatch.context() as patch:
         patch.setattr(importlib.import_module("tokenmill.api.build"), "as_begun", as_released)
         out = mix("out", 100_000)
-    before, documents = inodes(out), stored(out)
+    before, taken = inodes(out), stored(out)
     assert len(shares(out, bytewise)) == 1
     assert inodes(mix("out", 100_000)) == before
-    assert stored(mix("out", 200_000))[: len(documents)] == documents
+    assert stored(mix("out", 200_000))[: len(taken)] == taken
     assert len(shares(mix("out", 200_000, overwrite=True), bytewise)) == 3
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "jsonl.zst", "parquet"])
+def test_only_the_starts_of_remote_files_are_fetched_and_they_give_a_local_builds_documents(
+    hub, tmp_path, bytewise, monkeypatch, suffix
+):
+    monkeypatch.setattr(documents, "UNIT_BYTES", 64 << 20)
+    monkeypatch.setattr(sampling, "_SMALLEST_TABLE_DRAW", 64_000)
+    texts = [random.Random(n).randbytes(1000).hex() for n in range(3000)]
+    data = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
+    if suffix == "parquet":
+        data = parquet({"text": texts}, row_group_size=50)
+    elif suffix == "jsonl.zst":
+        data = COMPRESSORS["zst"](data)
+    (tmp_path / "in").mkdir()
+    for name in "abc":
+        (tmp_path / "in" / f"{name}.{suffix}").write_bytes(data)
+    hub.add("org/d", tmp_path / "in")
+    for name, place in (("local", tmp_path / "in"), ("remote", "hf://datasets/org/d")):
+        tokenmill.build(place, tmp_path / name, bytewise, tokens=192_000, workers=1)
+    assert stored(tmp_path / "remote") == stored(tmp_path / "local")
+    previewed, *others = (hub.bytes_sent(f"^{name}") for name in "abc")
+    assert 0 < min(others) <= max(others) < len(data) / 3
+    assert previewed < len(data) / 3 + limits.CHUNK_BYTES
 
 
 @pytest.mark.full

@@ -1,13 +1,14 @@
 """`.ci/live`, run against the stand-in."""
 
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.loaders.test_catalogue_text import REPOS, repo_files, repo_of
-from tests.loaders.test_fineweb_gpt2 import shards  # noqa: F401 (a fixture)
 from tests.loaders.test_pythia_pile import pile  # noqa: F401 (a fixture)
+from tests.support.token_files import write_llmc
 
 
 @pytest.fixture
@@ -18,7 +19,8 @@ def live(hub, capsys, monkeypatch):
 
     def run(*names):
         status = main(list(names))
-        lines = (line.partition(":")[0].split() for line in capsys.readouterr().out.splitlines())
+        print(out := capsys.readouterr().out, file=sys.stderr)  # shown if the test fails
+        lines = (line.partition(":")[0].split() for line in out.splitlines())
         return status, {name: verdict for verdict, name in lines}
 
     return run
@@ -39,8 +41,10 @@ def test_a_missing_or_rearranged_repo_fails_and_the_rest_are_still_tried(hub, li
 
 
 @pytest.mark.full
-@pytest.mark.usefixtures("shards", "pile")
-def test_every_entry_that_has_a_stand_in_gives_a_row(hub, live):
+@pytest.mark.usefixtures("pile")
+def test_every_entry_that_has_a_stand_in_gives_a_row(hub, live, tmp_path):
+    write_llmc(tmp_path / "fineweb_train_000001", [list(range(1000))] * 40)
+    hub.add(repo_of("fineweb_gpt2"), tmp_path)
     for name in REPOS:
         hub.add(repo_of(name), repo_files(name))
     names = [*REPOS, "fineweb_gpt2", "pythia_pile"]
