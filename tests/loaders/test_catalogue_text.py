@@ -59,8 +59,8 @@ REPOS = {
     ),
     "c4": (
         {n: by_split(f"{n}/c4-{{}}.*.json.gz", "train", "validation") for n in ("en", "de")},
-        {f"en/c4-{s}.00000-of-01024.json.gz": s for s in ("train", "validation")}
-        | {"de/c4-train.00000-of-01024.json.gz": None},
+        {f"en/c4-{s}.00000-of-00001.json.gz": s for s in ("train", "validation")}
+        | {"de/c4-train.00000-of-00001.json.gz": None},
     ),
     "pile": (
         {},
