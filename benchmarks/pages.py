@@ -15,7 +15,7 @@ import tokenmill
 from benchmarks import harness
 
 MILL = [sys.executable, "-m", "tokenmill"]
-WIDTH = 20_000  # bytes in each value of the wide column
+WIDTH, WIDE_DOCUMENTS = 20_000, 100_000  # bytes in each value of the wide column, and its values
 
 
 def built(folder: Path, count: int, width: int = 0) -> Path:
@@ -24,10 +24,9 @@ def built(folder: Path, count: int, width: int = 0) -> Path:
     ids = pa.LargeListArray.from_arrays(np.arange(count + 1) * 20, rng.integers(1, 400, count * 20))
     columns = {"input_ids": ids, "n": numbers}
     if width:
-        letters = rng.integers(97, 123, count + width, np.uint8).tobytes().decode()
-        columns["html"] = pa.array(
-            (letters[n : n + width] for n in range(count)), pa.large_string()
-        )
+        letters = pa.py_buffer(rng.integers(97, 123, count * width, np.uint8))  # random text
+        offsets = pa.py_buffer(np.arange(count + 1) * width)
+        columns["html"] = pa.LargeStringArray.from_buffers(count, offsets, letters)
     folder.mkdir()
     pq.write_table(pa.table(columns), folder / "rows.parquet", 1000)
     tokenmill.build(folder / "rows.parquet", folder / "data", keep=list(columns)[1:])
@@ -51,7 +50,7 @@ def sources(folder: Path) -> None:
 
 def wide(folder: Path) -> None:
     peaks: dict[str, list[float]] = {"inspect --html": [], "build VIEW": []}
-    for count in (5000, 50_000):
+    for count in (WIDE_DOCUMENTS // 10, WIDE_DOCUMENTS):
         data = built(folder / f"{count}", count, WIDTH)
         view = tokenmill.select(data, data.with_name("view"), where="n % 2 = 0").path
         inspect = [*MILL, "inspect", data, "--html", folder / "page.html"]
@@ -59,7 +58,7 @@ def wide(folder: Path) -> None:
         copy = [*MILL, "build", view, "--out", data.with_name("copy")]
         peaks["build VIEW"].append(harness.run(copy).peak_mb)
     for name, (small, large) in peaks.items():
-        harness.at_most(f"{name}, with 1 GB of columns", large, 1000)
+        harness.at_most(f"{name}, with {WIDTH * WIDE_DOCUMENTS / 1e9:g} GB of columns", large, 1000)
         harness.at_most(f"{name}, memory at ten times the documents", large / small, 2, "x")
 
 

@@ -20,6 +20,7 @@ from tokenmill.storage.read_ahead import ReadAhead
 from tokenmill.tokens.cutting import cut_documents
 
 UNIT_TOKENS = 1 << 26
+UNIT_COLUMN_BYTES = 64 << 20  # compressed, as a shard holds them in memory until it ends
 _BATCH_TOKENS = 1 << 22
 _BATCH_DOCUMENTS = 1 << 16
 _FIRST_DOCUMENTS = 256  # a first batch shows how wide the kept columns are
@@ -35,6 +36,7 @@ class _CopiedDocuments:
     last: int
     size: int
     kept: Mapping[str, pa.DataType]
+    key: str = ""  # how the sequence was cut, if not by tokens alone
 
     def read(self) -> Iterator[Documents]:
         last, most = self.first, _FIRST_DOCUMENTS if self.kept else _BATCH_DOCUMENTS
@@ -69,12 +71,24 @@ def _columns(tokens: Tokens, first: int, last: int) -> dict[str, pa.Array]:
     return {name: table[name].combine_chunks() for name in table.column_names} if table else {}
 
 
-def _cut(tokens: Tokens, kept: Mapping[str, pa.DataType]) -> list[RowUnit]:
-    """Cut units of whole documents, and of whole blocks where the format has them."""
-    return [
-        _CopiedDocuments(tokens, unit.first, unit.last, unit.tokens * tokens.dtype.itemsize, kept)
-        for unit in cut_documents(tokens, UNIT_TOKENS)
-    ]
+def _cut(tokens: Tokens, kept: Mapping[str, pa.DataType], most: int | None) -> list[RowUnit]:
+    """Cut units of whole documents, `most` at most, and of whole blocks if the format has them."""
+    units, key, width = cut_documents(tokens, UNIT_TOKENS), "", tokens.dtype.itemsize
+    if kept and most and any(unit.documents > most for unit in units):
+        units, key = cut_documents(tokens, UNIT_TOKENS, most), f"{most} documents"
+    return [_CopiedDocuments(tokens, u.first, u.last, u.tokens * width, kept, key) for u in units]
+
+
+def _unit_documents(corpus: Corpus) -> int | None:
+    """Count the documents whose columns fill a unit, going by the source that has the widest."""
+    widths = []
+    for one in (corpus.parts or {"": corpus}).values():
+        stored = [s for of in one.origin.splits.values() for s in of.values()] if one.origin else []
+        kept = (sum(shard.column_bytes for shard in s.shards) / (s.documents or 1) for s in stored)
+        listed = [s for of in one.view.splits.values() for s in of.values()] if one.view else []
+        own = one.view.column_bytes / (sum(s.documents for s in listed) or 1) if one.view else 0
+        widths.append(max(kept, default=0) + own)
+    return max(int(UNIT_COLUMN_BYTES / max(widths)), 1) if any(widths) else None
 
 
 def documents_of(tokens: Tokens) -> Iterator[Documents]:
@@ -97,8 +111,9 @@ def corpus_rows(corpus: Corpus, name: str) -> RowInput:
         for sources in corpus.splits.values()
         for source, tokens in sources.items()
     }
+    most = _unit_documents(corpus)
     units = {
-        split: {source: _cut(tokens, kept[source]) for source, tokens in sources.items()}
+        split: {source: _cut(tokens, kept[source], most) for source, tokens in sources.items()}
         for split, sources in corpus.splits.items()
     }
     return RowInput(name, corpus.identity(), info, units, kept)
@@ -108,7 +123,11 @@ def corpus_rows(corpus: Corpus, name: str) -> RowInput:
 class _TokenUnit(Unit):
     rows: RowUnit
     source: str
-    key: str = ""  # the identity of the whole input is among the build's settings
+
+    @property
+    def key(self) -> str:
+        """Mostly empty, since the identity of the whole input is among the build's settings."""
+        return self.rows.key if isinstance(self.rows, _CopiedDocuments) else ""
 
     @property
     def size(self) -> int:
