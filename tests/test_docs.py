@@ -47,7 +47,7 @@ def test_the_lines_that_the_demo_ends_with_work(demo, tmp_path):
     _, lines, last = output.rsplit("\n\n", 2)
     pages = re.findall(r"\S+\.html", last)
     assert len(pages) == 2 and all((folder / page).is_file() for page in pages)
-    assert re.search(r"dedup removed [1-9]\d* documents, and decontaminate [12]\.", output)
+    assert re.search(r"dedup removed [1-9]\d* documents.*\ndecontaminate removed [12] ", output)
     lines = lines.splitlines()
     assert len(lines) == 5
     for line in lines:

@@ -197,3 +197,8 @@ def test_another_tokenizer_is_refused(scored, site):
     for look in (tokenmill.inspect, lambda *a, **k: tokenmill.show(*a, document=0, **k)):
         with pytest.raises(UsageError, match="Leave out --tokenizer"):
             look(scored, tokenizer=site[0] / "tokenizer")
+
+
+def test_looking_at_a_later_pass_warns_of_nothing(scored, caplog):
+    state = saved_at(tokenmill.TokenStream(scored, 64, 4), 500)
+    assert re.search(r"pass \d\d", tokenmill.show(scored, state=state)) and not caplog.records
