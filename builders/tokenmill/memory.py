@@ -1,10 +1,17 @@
 """Tune the C allocator for loops that allocate and free a few MB again and again."""
 
+import contextlib
+import ctypes
 import functools
+import os
+import sys
 
 import numpy as np
 
 _LARGE_BYTES = 16 << 20
+
+# glibc's numbers for the parameters of `mallopt`.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 @functools.cache
@@ -16,3 +23,27 @@ def retain_freed_memory() -> None:
     allocators are not affected.
     """
     np.empty(_LARGE_BYTES, np.uint8)
+
+
+def tune_for_tokenising() -> None:
+    """Make glibc and Arrow keep one batch's buffers for the next, which saves a tenth of a build.
+
+    This lasts as long as the process, so call it only in one that tokenmill started. Arrow reads
+    its setting when it is imported.
+    """
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")  # milliseconds
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, 32 << 20)  # gigatoken reserves 4 bytes for each byte
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 128 << 20)
+    _call_glibc("mallopt", _M_TOP_PAD, 64 << 20)  # a thread's heap, which is then never unmapped
+
+
+def return_freed_memory() -> None:
+    """Ask glibc to hand the pages of freed memory back to the system."""
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(function: str, *arguments: int) -> None:
+    """Call a function of the C library, if the system has it."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, AttributeError):
+            getattr(ctypes.CDLL(None), function)(*arguments)

@@ -11,6 +11,7 @@ from tokenmill.building.results import Outcome
 from tokenmill.building.task import Task
 from tokenmill.building.worker import Watch, Worker
 from tokenmill.counts import cores
+from tokenmill.memory import tune_for_tokenising
 from tokenmill.parallel.cluster import ray_pool
 from tokenmill.parallel.pools import Pool, process_pool, thread_pool
 
@@ -68,6 +69,7 @@ def _run_in_process(build: Build, task: Task, processes: int, threads: int) -> O
     """Run a task in a long-lived process, which keeps its tokenizer for the next task."""
     global _worker
     if _worker is None or _identity(_worker.build) != _identity(build):
+        tune_for_tokenising()
         _worker = Worker(build, processes, threads=threads)
     return _worker.run(task)
 

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -19,7 +20,6 @@ from tokenmill.documents.documents import MASK, TURNS, Documents
 from tokenmill.errors import DataError
 from tokenmill.formats.shard_writer import first_outside, id_limit
 from tokenmill.ragged import Ragged
-from tokenmill.storage import pool
 from tokenmill.tokenizer import Encoder
 from tokenmill.tokenizer.fast import beside
 
@@ -46,6 +46,9 @@ class Tokeniser:
         self._check_bytes = min(_CHECK_BYTES, _CHECK_BYTES_IN_ALL // processes)
         self._lock, self._alone = threading.Lock(), threading.Lock()
         self._room = threading.Semaphore(_AT_ONCE)
+        # Not the shared pool: glibc keeps a heap for each thread, so the same few must make every
+        # batch's buffers if they are to be reused. The threads end when this object is freed.
+        self._ahead = ThreadPoolExecutor(_AT_ONCE, "tokenmill-encode")
         self._encoder: Encoder | None = None
         self._chat_encoder: ChatEncoder | None = None
 
@@ -88,11 +91,11 @@ class Tokeniser:
             work.update(own)
             return batch, done
 
-        started: deque[pool.Call[tuple[Routed, Done, Counter[str]]]] = deque()
+        started: deque[Future[tuple[Routed, Done, Counter[str]]]] = deque()
         try:
             for batch in batches:
                 if is_early := self._threads != 1 and 0 < batch.nbytes() <= _LARGEST_TOGETHER:
-                    started.append(pool.submit(partial(run, batch)))
+                    started.append(self._ahead.submit(run, batch))
                 while len(started) > is_early:
                     yield oldest()
                 if not is_early:

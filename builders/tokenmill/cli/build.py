@@ -81,8 +81,11 @@ def build(**flags: Any) -> None:
     An INPUT is a file, folder, glob, URL, hf://datasets/OWNER/NAME[@REV], loaders/<name>, or a
     loader script. A dataset or a view is copied, or retokenised if --tokenizer is another.
     """
+    from tokenmill.memory import tune_for_tokenising  # it imports NumPy
+
     flags["source"] = grouped("--source", flags["source"])
     flags["weight"] = pairs("--weight", flags["weight"])
     flags["argument"] = typed_pairs("--argument", flags["argument"])
     flags["bos"] = flags["bos"] or None  # without the flag, the tokenizer decides
+    tune_for_tokenising()
     print(tokenmill.build(**flags))

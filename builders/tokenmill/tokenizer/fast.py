@@ -5,7 +5,6 @@ tenth of a second or so, whenever the process has grown by a few hundred megabyt
 """
 
 import contextlib
-import ctypes
 import json
 import os
 import threading
@@ -18,6 +17,7 @@ import numpy as np
 import psutil
 from tokenizers import Tokenizer
 
+from tokenmill.memory import return_freed_memory
 from tokenmill.ragged import Ragged
 from tokenmill.storage import pool
 from tokenmill.tokenizer.codepoints import Scanner
@@ -106,7 +106,7 @@ class Engine:
         import gigatoken
 
         self._tokenizer: Any = None  # freed before its successor is made
-        _return_freed_memory()
+        return_freed_memory()  # or it would pile up with each renewal
         try:
             self._tokenizer = gigatoken.Tokenizer.from_json(self._json)
         except (RuntimeError, ValueError) as error:
@@ -136,12 +136,6 @@ class Engine:
         batch = ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(texts.offsets), data))
         rows = tokenizer.encode_batch(batch, parallel=parallel).layout
         return Ragged(np.asarray(rows.content.data), np.asarray(rows.offsets.data))
-
-
-def _return_freed_memory() -> None:
-    """Ask glibc to return freed memory, which otherwise piles up each time the engine is remade."""
-    with contextlib.suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _resident_bytes() -> int:
