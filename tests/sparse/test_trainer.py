@@ -1,7 +1,6 @@
 import os
 import threading
 import time
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -157,21 +156,14 @@ def test_a_batch_size_below_one_is_an_error_that_names_the_file(golden, size):
 
 
 @pytest.mark.parametrize(
-    ("config", "expected"),
-    [
-        (SimpleNamespace(filtered=True, random_fen_skipping=3, param_index=0), 1),
-        ({"wld_filtered": True}, 1),
-        (
-            SimpleNamespace(
-                filtered=False, early_fen_skipping=-1, random_fen_skipping=0, pc_y1=1.0
-            ),
-            0,
-        ),
-        (None, 0),
-    ],
+    "config",
+    [SimpleNamespace(filtered=True, random_fen_skipping=3, param_index=0), {"wld_filtered": True}],
 )
-def test_a_config_that_asks_for_skipping_gets_one_warning(golden, config, expected):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        assert all_batches([golden], 1, config=config) == reference_batches(*GOLDEN, 1)
-    assert len(caught) == expected
+def test_a_config_that_asks_for_skipping_is_refused(golden, config):
+    with pytest.raises(UsageError, match=r"filtered.*config=None"):
+        all_batches([golden], 1, config=config)
+
+
+def test_a_config_that_skips_nothing_gives_every_position(golden):
+    config = SimpleNamespace(filtered=False, early_fen_skipping=-1, random_fen_skipping=0, pc_y1=1)
+    assert all_batches([golden], 1, config=config) == reference_batches(*GOLDEN, 1)

@@ -8,7 +8,6 @@ import ctypes
 import functools
 import os
 import threading
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -102,10 +101,10 @@ def create_sparse_batch_stream(
     threads = parse_count(concurrency or 0, "concurrency", minimum=0)
     maker = BatchMaker(batch_class, pad_index)
     if skipping := _requested_skipping(config):
-        warnings.warn(
+        raise UsageError(
             f"The config asks for skipping ({', '.join(skipping)}), but BINPACK records hold no "
-            "moves, plies or results to skip by. Every position is used.",
-            stacklevel=2,
+            "moves, plies or results to skip by. Filter the positions before you write them, and "
+            "then turn those settings off or pass config=None."
         )
     return _BatchQueue(reader, maker, size, bool(cyclic), min(threads, _MOST_THREADS))
 
