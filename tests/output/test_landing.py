@@ -286,5 +286,8 @@ def test_a_datatrove_folder_never_holds_training_and_held_out_files(data, tmp_pa
     with pytest.raises(UsageError, match=r"00000_train\.ds.*a folder of its own"):
         export(data, "datatrove", tmp_path, split="validation")
     assert tree(tmp_path) == before
-    export(data, "datatrove", tmp_path, source="web", name="web")
-    assert "reads 00000_train.ds too" in caplog.text
+    with pytest.raises(UsageError, match=r"00000_train\.ds.*name a \.ds file"):
+        export(data, "datatrove", tmp_path, source="web", name="web")
+    assert tree(tmp_path) == before
+    export(data, "datatrove", tmp_path / "web.ds", source="web")
+    assert (tmp_path / "web.ds").exists()

@@ -224,7 +224,7 @@ def write_datatrove(export: Export) -> Written:
     if export.out.endswith(".ds") and not export.into_folder:
         if most or export.options.name:
             raise UsageError("With --shard-tokens or --name, --out is a folder, not a .ds file.")
-        names = [os.path.basename(export.out)]
+        names, pattern = [os.path.basename(export.out)], None
         beside = [export.out + datatrove.INDEX, export.out + datatrove.METADATA]
         landing = land_file(export.out, export.inputs, beside, [f"{export.out}.loss"])
     else:
@@ -236,15 +236,25 @@ def write_datatrove(export: Export) -> Written:
     ids, lengths = ArrayFeed(read_ids(export.main, export.dtype)), ArrayFeed(export.main.lengths())
     with landing as stage:
         _refuse_other_split(export, stage.folder, names)
+        if pattern:
+            _refuse_other_files(stage.folder, pattern)
         for name, (documents, size) in zip(names, shards, strict=True):
             _write(stage, name, ids.take(size))
             ends = _running_totals(lengths.take(documents))
             _write(stage, name + datatrove.INDEX, map(datatrove.index_bytes, ends))
             metadata = datatrove.metadata_bytes(tokenizer, size, export.dtype)
             stage.write(name + datatrove.METADATA, metadata)
-    if others := {name for name in os.listdir(stage.folder) if name.endswith(".ds")} - {*names}:
-        log.warning("A trainer given %s reads %s too.", stage.folder, min(others))
     return export.written(stage.paths)
+
+
+def _refuse_other_files(folder: str, own: str) -> None:
+    """Refuse a folder with a `.ds` that this export, whose names match `own`, would not replace."""
+    for name in sorted(os.listdir(folder)):
+        if name.endswith(".ds") and not re.fullmatch(own, name):
+            raise UsageError(
+                f"{folder} holds {name}, and a trainer reads every .ds in a folder. Move that file "
+                "or choose another --out. To add to the folder, name a .ds file in it as --out."
+            )
 
 
 def _refuse_other_split(export: Export, folder: str, names: list[str]) -> None:
