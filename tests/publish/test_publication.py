@@ -118,8 +118,10 @@ def test_tokens_with_no_known_eos_are_pushed_whole_but_cannot_be_shifted(
     ids = random_ids(1_000_000) + 70_000
     np.save(tmp_path / "ids.npy", ids)
     with pytest.raises(UsageError, match="eos_id"):
-        tokenmill.push(tmp_path / "ids.npy", REPO, "1k")
-    tokens = tokenmill.open_tokens(tokenmill.push(tmp_path / "ids.npy", REPO).url)
+        tokenmill.push(tmp_path / "ids.npy", REPO, "1k", no_eos=True)
+    with pytest.raises(UsageError, match=r"ids\.npy.*--eos-id.*--no-eos"):
+        tokenmill.push(tmp_path / "ids.npy", REPO)
+    tokens = tokenmill.open_tokens(tokenmill.push(tmp_path / "ids.npy", REPO, no_eos=True).url)
     assert tokens.dtype == np.uint32 and (tokens[:] == ids).all()
     assert b"no document bounds" in hub.files(REPO)["README.md"]
 

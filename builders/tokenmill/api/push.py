@@ -21,6 +21,7 @@ from tokenmill.publish.publication import (
 )
 from tokenmill.publish.repo import HubRepo
 from tokenmill.publish.scratch import scratch_folder
+from tokenmill.publish.shards import refuse_unknown_documents
 from tokenmill.report import log
 from tokenmill.stream.packing.conversations import Overlong
 from tokenmill.tokenizer import load_tokenizer
@@ -52,6 +53,7 @@ class _Options:
     tokenizer: Any
     arguments: dict[str, Any]  # those that were given: of the loader, or of `open_corpus`
     overlong: Overlong | None
+    no_eos: bool
 
 
 def push(
@@ -73,6 +75,7 @@ def push(
     public: bool = False,
     prune: bool = False,
     overlong: Overlong | None = None,
+    no_eos: bool = False,
 ) -> Pushed:
     """Publish a built dataset, any token files or a loader as a Hub dataset.
 
@@ -81,10 +84,13 @@ def push(
     loads. Calling it again resumes, and sends only what the Hub lacks.
 
     The repository is private unless `public`. Splits and configs of an earlier push that this one
-    does not name are deleted only with `prune`.
+    does not name are deleted only with `prune`. Ids that have neither an index nor an EOS need
+    `no_eos`, and are stored without documents.
     """
     if public and private:
         raise UsageError("--public and --private contradict each other. Pass one of them.")
+    if no_eos and eos_id is not None:
+        raise UsageError("--eos-id names the token that --no-eos denies. Pass one of them.")
     given = {"dtype": dtype, "eos_id": eos_id, "source": source, "data_dir": data_dir}
     given = {name: value for name, value in given.items() if value is not None}
     options = _Options(
@@ -93,6 +99,7 @@ def push(
         tokenizer,
         {**(argument or {}), **given},
         overlong,
+        no_eos,
     )
     loader = None
     if is_loader(path):
@@ -138,6 +145,8 @@ def _from_tokens(path: Data, options: _Options, split: str | None, scratch: str)
         corpus = replace(corpus, splits={corpus.split_named(split): corpus.sources(split)})
     if source is not None:
         corpus = choose_sources(corpus, source, None)
+    if not options.no_eos:
+        refuse_unknown_documents(corpus)
     tables = stored_tables(corpus, options.configs, options.columns, options.overlong)
     publication = plan(corpus, tables, scratch, tokenizer=spec)
     return replace(publication, about=about_built(corpus), is_part=is_part(corpus, split))
@@ -159,5 +168,8 @@ def _from_loader(loader: GivenLoader, options: _Options, scratch: str) -> Public
     tables = {name: loader.builder(name, **extra).opened() for name in options.configs}
     if loader.has_tokens:
         spec = None if options.tokenizer is None else load_tokenizer(options.tokenizer)
-        return plan(loader.stored(), tables, scratch, name=loader.name, tokenizer=spec)
+        corpus = loader.stored()
+        if not (options.no_eos or spec):
+            refuse_unknown_documents(corpus)
+        return plan(corpus, tables, scratch, name=loader.name, tokenizer=spec)
     return plan_unbuilt(loader.to_build(scratch), scratch, tables)

@@ -23,6 +23,7 @@ from tokenmill.report import log, printable
 @option("--tokenizer NAME_OR_PATH", "For data that does not have its own.")
 @option("--dtype D", "The width of a headerless input's ids.")
 @option("--eos-id ID", "Ends each document, if the input does not say.", type=int)
+@switch("--no-eos", "Push ids that have no index and no EOS, without documents.")
 @option("--split NAME", "Push only this split.")
 @option("--source NAME", "Push only this source.")
 @option("--data-dir DIR", "Where a loader's data is.")

@@ -156,7 +156,7 @@ def _converted(
         _refuse_first_outside(corpus, id_limit(build.info.dtype, build.info.vocab_size))
         raise
     if any(map(_is_unbounded, corpus.all_tokens())):
-        log.warning("The data has no index and no known EOS: pass --eos-id to keep its documents.")
+        log.info("The data has no index and no known EOS, so it is stored without documents.")
         manifest = replace(manifest, options=manifest.options | {"documents": "unknown"})
     return manifest, files
 
@@ -171,6 +171,15 @@ def _refuse_first_outside(corpus: Corpus, limit: int) -> None:
                     f"{file or 'The data'} has the id {ids[at]:,} at token {offset:,}, "
                     f"outside 0 to {limit - 1:,}. Check --dtype and --tokenizer."
                 )
+
+
+def refuse_unknown_documents(corpus: Corpus) -> None:
+    """Refuse ids whose documents cannot be told apart, unless they come in rows of one length."""
+    if any(len(t) and _is_unbounded(t) and not t.info.row_length for t in corpus.all_tokens()):
+        raise UsageError(
+            f"{storage.shown(corpus.location)} has no index and no known EOS, so its documents "
+            "would be lost. Pass --eos-id (eos_id=) or --tokenizer, or --no-eos if it has none."
+        )
 
 
 def _is_unbounded(tokens: Tokens) -> bool:
