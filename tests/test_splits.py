@@ -41,10 +41,11 @@ def test_token_files_follow_the_documented_rule(expected):
     ("stem", "split"),
     [
         *dict.fromkeys(
-            ["test", "web.test.raw", "split=test/0", "testset", "devtest"], "test"
+            ["test", "tests", "evals-1", "web.test.raw", "split=test/0", "testset", "devtest"],
+            "test",
         ).items(),
         ("c4_test_text_document", "test"),
-        *dict.fromkeys(["held-out", "hold_out_3", "ValSet", "dev/0"], "validation").items(),
+        *dict.fromkeys(["held-out", "hold_out_3", "ValSet", "dev/0", "eval"], "validation").items(),
         *dict.fromkeys(["test_scores", "contest", "tests/a", "interval"]).items(),
     ],
 )
@@ -58,6 +59,11 @@ def test_text_tokens_and_positions_follow_one_rule(stem, split):
         names = [f"shard_0{suffix}", stem + suffix]
         assert rule(names) == [None, split]
         assert rule(names, Naming.NOTHING) == ["train", "train"]
+
+
+def test_plurals_are_held_out_beside_train():
+    names = ["train.jsonl", "tests.jsonl", "my_evals.jsonl", "tests/a.jsonl", "contests.jsonl"]
+    assert file_splits(names) == ["train", "test", "test", "test", None]
 
 
 def test_chess_terms_name_no_split():

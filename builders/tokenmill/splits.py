@@ -18,7 +18,7 @@ WORDS = {
     **dict.fromkeys(("heldout", "validation", "val", "valid", "holdout", "dev"), VALIDATION),
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), TEST),
 }
-# The words that may follow a prefix of token files. Trainers call their validation file `eval`.
+# The words that may follow a prefix of token files.
 TOKEN_FILE_WORDS = {
     word: split for word, split in WORDS.items() if word not in ("testing", "evaluation")
 } | {"eval": VALIDATION}
@@ -37,17 +37,20 @@ _SHARDED = re.compile(r"data/([^/]+?)-[0-9]{5}-of-[0-9]{5}[^/]*\.[^/]*")
 _IN_CAMEL_CASE = re.compile(
     r"(?<=[a-z])(?=(Train|Val|Valid|Validation|Test)(Set|Data)?[0-9]*([./]|$))"
 )
+_EVAL = re.compile(r"(?<![a-z])eval(?![a-z])")
 # Other spellings, and what each is read as.
 _SPELLINGS = [
     (re.compile(r"[^\w./]"), "-"),  # split=test
     (re.compile(r"(?<![a-z])(held|hold)[-_]out"), r"\1out"),
     (re.compile(r"(?<![a-z])devtest"), "test"),
+    (re.compile(r"(?<![^/])(tests|evals)(?=[-_0-9]*\.[^/]*$)"), "test"),  # a file's whole name
     (re.compile(r"(?<![a-z])(tst|test[ab])(?![a-z])"), "test"),  # as IWSLT and CoNLL have them
     (re.compile(r"(?<![a-z])news(test|dev)(?![a-z])"), r"\1"),  # as WMT has them
     (re.compile(rf"(?<![a-z])({'|'.join(WORDS)})(set|data|split)(?![a-z])"), r"\1"),
     (re.compile(r"[-_.](text_document|text_sentence|tokens|tokenized|ids|raw)(?=[-_.])"), ""),
+    (_EVAL, "dev"),  # trainers call their validation file `eval`
 ]
-_EVAL = re.compile(r"(?<![a-z])eval(?![a-z])")
+_PLURALS = re.compile(r"(?<![a-z])(tests|evals)(?![a-z])")  # these count only beside `train`
 _CHESS_TERMS = re.compile(r"test[6-9][0-9](?![0-9])|eval(?=[-_])|(?<=[-_])eval")
 
 
@@ -83,12 +86,17 @@ def file_splits(
 ) -> list[str | None]:
     """Give the split that each file's name means, or None where it means none.
 
-    In a `repo`, as in `datasets`, a file's own name cannot add it to a split that has a folder.
+    In a `repo`, as in `datasets`, a file's own name cannot add it to a split that has a folder,
+    and `eval` means test data.
     """
     if naming is Naming.NOTHING:
         return [TRAIN] * len(names)
     if naming is Naming.SPLITS:
+        if repo:
+            names = [_EVAL.sub(TEST, _lowered(name)) for name in names]
         names = list(map(_respelled, names))
+        if any(TRAIN in _splits_in(name.split("/")) for name in names):
+            names = [_PLURALS.sub(TEST, name) for name in names]
     paths = [name.split("/") for name in names]
     folders = [path[:-1] for path in paths]
     stems = [path[-1].rpartition(".")[0] or path[-1] for path in paths]
@@ -111,10 +119,15 @@ def file_splits(
 
 
 def token_file_splits(names: Sequence[str], naming: Naming = Naming.SPLITS) -> list[str | None]:
-    """Apply `file_splits` to files of ids, among which `eval` means validation."""
+    """Apply `file_splits` to files of ids, for which release 0.2 had a rule of their own."""
     if naming is Naming.AS_IN_0_2:
         return _token_file_splits_of_0_2(names)
-    return file_splits([_EVAL.sub("dev", _lowered(name)) for name in names], naming)
+    return file_splits(names, naming)
+
+
+def says_eval(name: str) -> bool:
+    """Tell whether a file's name has the word `eval`, which meant test data to release 0.2."""
+    return _EVAL.search(name.lower()) is not None
 
 
 def position_file_splits(names: Sequence[str], naming: Naming = Naming.SPLITS) -> list[str | None]:

@@ -32,8 +32,13 @@ def build(tmp_path, tok, corpus):
     """Build the corpus into `tmp_path / name`, with a tenth for validation and small shards."""
 
     def run(name="out", inputs=corpus, **options):
-        options = {"tokenizer": tok, "val_ratio": 0.1, "shard_tokens": 2500} | options
-        tokenmill.build(inputs, tmp_path / name, **options)
+        options = {"tokenizer": tok, "shard_tokens": 2500} | options
+        try:
+            tokenmill.build(inputs, tmp_path / name, **{"val_ratio": 0.1} | options)
+        except tokenmill.UsageError as error:
+            if "val_ratio" in options or "--val-ratio has no effect" not in str(error):
+                raise
+            tokenmill.build(inputs, tmp_path / name, **options)  # ids keep their own splits
         return tmp_path / name
 
     return run

@@ -116,3 +116,14 @@ def test_a_test_split_that_a_loader_is_given_is_held_out(tmp_path, build, tok, d
 def test_a_copy_of_a_dataset_inherits_all_that_it_holds_out(build, tok, leaky):
     copy = build("copy", build(inputs=leaky[0], val_tokens=200))
     assert (stored(copy), known(copy)) == (encode(tok, leaky[1]), as_set(tok, VALIDATION + TEST))
+
+
+@pytest.mark.parametrize("by_source", [True, False])
+def test_a_mix_of_datasets_inherits_what_each_holds_out(tmp_path, build, tok, docs, by_source):
+    tests = {"a": TEST[:10], "b": TEST[10:]}
+    for name, train in {"a": docs[:50] + tests["b"], "b": docs[50:100]}.items():
+        write_jsonl(tmp_path / name / "train.jsonl", train)
+        write_jsonl(tmp_path / name / "test.jsonl", tests[name])
+    built = {name: build(f"{name}-out", tmp_path / name, val_ratio=0) for name in tests}
+    mix = build("mix", None, source=built) if by_source else build("mix", [*built.values()])
+    assert (stored(mix), known(mix)) == (encode(tok, docs[:100]), as_set(tok, TEST))

@@ -155,9 +155,13 @@ def test_on_error_fail_overrides_a_recipe_that_skips(tmp_path, tok):
         tokenmill.train_tokenizer(recipe, tmp_path / "bpe", vocab_size=300, on_error="fail")
 
 
-def test_a_val_ratio_that_ids_cannot_follow_is_named(tmp_path, caplog):
+def test_a_val_ratio_that_ids_cannot_follow_is_refused(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"input_ids": [1, 2, 3]}\n')
     tokenmill.build(tmp_path / "a.jsonl", tmp_path / "usual")
-    assert "--val-ratio has no effect" not in caplog.text
-    tokenmill.build(tmp_path / "a.jsonl", tmp_path / "asked", val_ratio=0.5)
-    assert "--val-ratio has no effect" in caplog.text
+    with pytest.raises(tokenmill.UsageError, match=r"--val-ratio has no effect.*Leave it out"):
+        tokenmill.build(tmp_path / "a.jsonl", tmp_path / "asked", val_ratio=0.5)
+
+
+def test_a_reading_flag_that_no_file_can_follow_is_refused(build):
+    with pytest.raises(tokenmill.UsageError, match=r"--quoting has no effect.*Leave it out"):
+        build(quoting="none")

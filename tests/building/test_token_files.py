@@ -1,5 +1,4 @@
 import json
-import logging
 
 import numpy as np
 import pyarrow as pa
@@ -98,9 +97,10 @@ def test_ids_with_no_index_are_cut_at_the_tokenizers_eos(build, tok, docs, tmp_p
     assert stored(build(inputs=raw, dtype="uint16")) == ids
     with pytest.raises(UsageError, match="--eos-id"):
         build("unsaid", raw, tokenizer=None, dtype="uint16")
-    with caplog.at_level(logging.WARNING), pytest.raises(UsageError, match=r"id 9999.*--eos-id"):
-        build("whole", raw, tokenizer=None, dtype="uint16", eos_id=9999, separator="x")
-    assert "--separator has no effect" in caplog.text
+    with pytest.raises(UsageError, match=r"id 9999.*--eos-id"):
+        build("whole", raw, tokenizer=None, dtype="uint16", eos_id=9999)
+    with pytest.raises(UsageError, match=r"--separator has no effect.*Leave it out"):
+        build("cut", raw, dtype="uint16", separator="x")
 
 
 def test_text_is_still_text_when_it_is_called_bin_or_lies_beside_ids(build, tok, tmp_path):

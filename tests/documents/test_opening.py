@@ -55,4 +55,4 @@ def test_a_text_field_is_of_use_in_a_text_file_only_if_that_holds_json(
 ):
     source = Source("a", (str(write(tmp_path / "a.txt", text)),), options=ReadOptions("text"))
     resolve(Recipe("inputs", (source,)))
-    assert ("--text-field has no effect" in caplog.text) != is_used
+    assert ("text_field has no effect" in caplog.text) != is_used

@@ -1,6 +1,7 @@
 import json
 import logging
 import random
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.support.documents import parquet, write
 from tokenmill import DataError, TokenmillError, UsageError
 from tokenmill.documents import ReadOptions
 from tokenmill.recipes import from_inputs, resolve
-from tokenmill.splits import Naming, split_of
+from tokenmill.splits import Naming, says_eval, split_of
 
 CARD = "---\nlicense: mit\n---\n"
 URLS = "".join(f"https://data.invalid/v1/part-{n:04}.json.gz\n" for n in range(900))
@@ -61,9 +62,11 @@ def test_splits_are_those_that_datasets_finds(tmp_path, seed):
                 found = resolve_pattern(pattern, root.as_posix())
             except FileNotFoundError:
                 continue
-            theirs.setdefault(split_of(str(split)), set()).update(
-                path.removeprefix(f"{root.as_posix()}/") for path in found
-            )
+            for name in (path.removeprefix(f"{root.as_posix()}/") for path in found):
+                is_eval = says_eval(name) and not seed % 2  # validation, except in a repo
+                theirs.setdefault("validation" if is_eval else split_of(str(split)), set()).add(
+                    name
+                )
     assert splits(root, partial=True) == {split: sorted(files) for split, files in theirs.items()}
 
 
@@ -265,7 +268,19 @@ def test_a_reading_flag_that_no_file_has_a_use_for_is_pointed_out(tmp_path, capl
     options = ReadOptions("text", separator="", quoting="none")
     with caplog.at_level(logging.WARNING, "tokenmill"):
         resolve(from_inputs([folder(tmp_path, ["a.jsonl", "b.csv"])], options=options))
-    assert caplog.messages == ["--separator has no effect here: it applies to plain text."]
+    assert caplog.messages == ["separator has no effect here: it applies to plain text."]
+    with pytest.raises(TokenmillError, match=r"--separator has no effect.*Leave it out"):
+        resolve(from_inputs([tmp_path], options=options), flags=options)
+
+
+def test_a_source_tree_beside_a_dataset_loses_only_its_settings_and_held_out_data(tmp_path):
+    code = ["a.py", "b.py", "c.py", "test/d.py", "tests/test_e.py"]
+    root = folder(tmp_path, [*code, "data/train.jsonl", "data/test.jsonl"])
+    Path(root, "config.json").write_text('{"layers": 12}')
+    (group,) = resolve(from_inputs([root]))
+    assert sorted(file.name for file in group.train) == sorted([*code, "data/train.jsonl"])
+    assert [file.name for file in group.unused_held_out] == ["data/test.jsonl"]
+    assert "config.json" in group.passed_over
 
 
 def test_the_settings_of_a_source_tree_are_passed_over_and_named(tmp_path):

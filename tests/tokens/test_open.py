@@ -20,7 +20,7 @@ from tests.support.token_files import (
     write_raw,
 )
 from tokenmill import DataError, NotFoundError, TokenStream, UsageError, open_tokens
-from tokenmill.splits import token_file_splits
+from tokenmill.splits import Naming, token_file_splits
 from tokenmill.tokens.open import open_corpus
 
 SHARDS = [documents(6, seed) for seed in range(12)]
@@ -137,12 +137,12 @@ def test_validation_files_are_for_training_only_when_picked_out(tmp_path):
         open_tokens(write_raw(tmp_path / "train", B), "validation")
 
 
-def test_a_stray_file_beside_named_splits_is_passed_over_aloud(tmp_path, caplog):
+def test_a_file_of_no_split_is_trained_on_in_a_folder_as_in_a_glob(tmp_path):
     write_raw(tmp_path / "train", A)
-    write_raw(tmp_path / "backup", B)
-    assert ids(tmp_path) == flat(A)
-    assert "Passed over backup.bin" in caplog.text
-    assert ids(tmp_path / "*.bin") == flat(B + A)
+    write_raw(tmp_path / "extra", B)
+    assert ids(tmp_path) == ids(tmp_path / "*.bin") == flat(B + A)
+    as_stored = open_corpus(tmp_path, naming=Naming.AS_IN_0_2)  # for 0.2's views and states
+    assert [tokens[:].tolist() for tokens in as_stored.all_tokens()] == [flat(A)]
 
 
 def test_a_gap_in_the_numbers_is_refused_unless_it_is_meant(tmp_path):

@@ -96,6 +96,7 @@ def train_tokenizer(
         exclude=[folder],
         naming=Naming.of(train_on_all),
         partial=partial,
+        flags=reading,
     )
 
     samples = draw(groups, size, val_ratio, mix.seed)

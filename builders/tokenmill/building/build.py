@@ -108,7 +108,7 @@ def make_build(
     verbatim = not any(feed.is_text for feed in feeds)
     feeds = plan_feeds(feeds, weights, spec)
     _refuse_unused(spec, feeds)
-    _warn_if_nothing_is_held_out(spec, feeds)
+    _refuse_unused_val_ratio(spec, feeds)
     if not verbatim:
         import_soon()
     tokenizer = _load_tokenizer(spec, own_tokenizer, verbatim)
@@ -188,12 +188,12 @@ def _refuse_unused(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
             raise UsageError(f"{flag(name)} applies to text. {why}.")
 
 
-def _warn_if_nothing_is_held_out(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
-    is_asked = spec.val_ratio not in (0, VAL_RATIO)
+def _refuse_unused_val_ratio(spec: BuildSpec, feeds: Sequence[Feed]) -> None:
+    is_asked = spec.val_ratio not in (0, VAL_RATIO) and spec.read_by_0_2 is None
     if is_asked and not any(feed.val_ratio or feed.split == VALIDATION for feed in feeds):
-        log.warning(
-            "--val-ratio has no effect on token data, which keeps its own splits. For a "
-            "validation split, add a file that is named as one."
+        raise UsageError(
+            "--val-ratio has no effect on token data, which keeps its own splits. Leave it out. "
+            "For a validation split, add a file that is named as one."
         )
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tokenmill import catalogue, recipes, storage
+from tokenmill.building.begun import with_begun_validation
 from tokenmill.building.build import Build, make_build
 from tokenmill.building.feed import Feed, in_reserve, is_reserve
 from tokenmill.building.file_feeds import file_feeds, stated_weights
@@ -27,10 +28,10 @@ from tokenmill.formats.rows import RowInput, RowUnit
 from tokenmill.order.weights import Weights, override_weights
 from tokenmill.recipes import Group, Recipe
 from tokenmill.recipes.token_data import named_as_tokens
-from tokenmill.report import flag, log
+from tokenmill.report import flag
 from tokenmill.splits import TRAIN, TRAIN_ON_ALL, Naming
 from tokenmill.storage.hub_address import REPO_ID
-from tokenmill.tokens.held_out import open_reserve
+from tokenmill.tokens.held_out import open_reserves
 from tokenmill.tokens.names import is_sidecar
 from tokenmill.tokens.open import DEFAULT_SOURCE
 
@@ -72,7 +73,7 @@ def open_inputs(
         if spec.inputs and DEFAULT_SOURCE in spec.source:
             raise UsageError("The input is the source 'default'. Give the other another name.")
         plain = {DEFAULT_SOURCE: spec.inputs[0]} if spec.inputs else {}
-        _warn_unused(spec, "a Python dataset", "data_dir", "file_splits")
+        _refuse_unused(spec, "a Python dataset", "data_dir", "file_splits")
         return _from_datasets(spec, {**plain, **spec.source})
     return _from_paths(spec, out, revisions)
 
@@ -86,11 +87,12 @@ def is_recipe(value: Any) -> bool:
     return name in catalogue.recipe_files() and not os.path.exists(name)
 
 
-def _warn_unused(spec: BuildSpec, kind: str, *names: str) -> None:
+def _refuse_unused(spec: BuildSpec, kind: str, *names: str) -> None:
+    """Refuse those of the options `names` that were given, since `kind` has no use for them."""
     given, usual = (vars(each) | vars(each.reading) for each in (spec, BuildSpec()))
     for name in names:
-        if given[name] != usual[name]:
-            log.warning("%s has no effect on %s.", flag(name), kind)
+        if given[name] != usual[name] and spec.read_by_0_2 is None:
+            raise UsageError(f"{flag(name)} has no effect on {kind}. Leave it out.")
 
 
 def _is_dataset(value: object) -> bool:
@@ -149,7 +151,7 @@ def _refuse_misspelt(paths: Sequence[str]) -> None:
 def _resolve(
     spec: BuildSpec, recipe: Recipe, out: str, revisions: Mapping[str, str]
 ) -> list[Group]:
-    return recipes.resolve(
+    groups = recipes.resolve(
         recipe.with_options(
             spec.weight or None, spec.reading, keep=spec.keep, on_error=spec.on_error
         ),
@@ -159,7 +161,9 @@ def _resolve(
         revisions=revisions,
         naming=Naming.of(spec.train_on_all),
         partial=spec.partial,
+        flags=spec.reading if spec.read_by_0_2 is None else None,
     )
+    return [with_begun_validation(group, spec) for group in groups]
 
 
 def _from_groups(
@@ -203,7 +207,7 @@ def _from_datasets(spec: BuildSpec, datasets: Mapping[str, Any]) -> Build:
     if spec.train_on_all:
         raise UsageError(f"--train-on-all applies to files, not to a Python dataset. {how}")
     unused = (name for name in _FOR_TEXT_FILES if name != "on_error")
-    _warn_unused(spec, "a dataset's rows", *unused)
+    _refuse_unused(spec, "a dataset's rows", *unused)
     weights = override_weights(spec.weight, list(datasets))
     feeds = dataset_feeds(datasets, spec.reading, spec.keep, spec.known_types)
     sized = {feed.origin.name for feed in feeds if feed.split == TRAIN and feed.size}
@@ -229,7 +233,7 @@ def _from_loader(
 
 
 def _from_tokens(spec: BuildSpec, sources: Mapping[str, Any], name: str) -> Build:
-    _warn_unused(spec, "token data", "config", "subset", "file_splits")
+    _refuse_unused(spec, "token data", "config", "subset", "file_splits")
     build = from_corpus(spec, corpus := open_sources(spec, sources), name)
     paths = [path for each in sources.values() if isinstance(each, list) for path in each]
     if paths and not corpus.view:
@@ -278,12 +282,16 @@ def _retokenised(spec: BuildSpec, corpus: Corpus, rows: RowInput, way: Retokenis
 def _inherited(
     spec: BuildSpec, corpus: Corpus, name: str, way: Retokenising | None = None
 ) -> list[Feed]:
-    """Make feeds that copy the input's reserve into the new one, so that it stays held out."""
-    if spec.exact or spec.train_on_all or (reserve := open_reserve(corpus)) is None:
+    """Make feeds that copy each input's reserve into the new one, so that it stays held out."""
+    if spec.exact or spec.train_on_all:
         return []
-    rows = corpus_rows(reserve, name)
-    feeds = token_feeds(way.of_rows(rows, is_reserve=True) if way else rows, is_text=bool(way))
-    return [replace(feed, split=in_reserve(f"{feed.split}+")) for feed in feeds]
+    inherited = []
+    for number, reserve in enumerate(open_reserves(corpus)):
+        rows = corpus_rows(reserve, name)
+        feeds = token_feeds(way.of_rows(rows, is_reserve=True) if way else rows, is_text=bool(way))
+        mark = f"+{number or ''}"  # keeps apart the splits that several reserves name alike
+        inherited += [replace(feed, split=in_reserve(feed.split + mark)) for feed in feeds]
+    return inherited
 
 
 def _from_rows(
@@ -301,7 +309,7 @@ def _from_rows(
         spec = replace(spec, exact=True)
     if spec.train_on_all:
         rows = _all_in_train(rows)
-    _warn_unused(spec, "token data", "text_field", *_FOR_TEXT_FILES)
+    _refuse_unused(spec, "token data", "text_field", *_FOR_TEXT_FILES)
     sources = sorted({source for of in rows.units.values() for source in of})
     weights = override_weights(spec.weight, sources, own_weights)
     known = TokenInfo(rows.info.dtype) if is_text else rows.info  # text has no EOS or tokenizer

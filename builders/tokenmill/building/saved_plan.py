@@ -47,6 +47,7 @@ class Plan:
     revisions: dict[str, str]
     version: int = VERSION
     stamp: str | None = None  # changes when a file of stored tokens is written
+    begun_by_0_2: bool = False  # stays true once this release has saved the plan again
 
 
 def make_plan(build: Build) -> Plan:
@@ -81,6 +82,7 @@ def make_plan(build: Build) -> Plan:
         on_error="skip" if skips else "fail",
         revisions={repo: commit for feed in feeds for repo, commit in feed.revisions.items()},
         stamp=build.stamp,
+        begun_by_0_2=spec.read_by_0_2 is not None,
     )
 
 

@@ -52,6 +52,7 @@ class BuildSpec:
     in_order: bool = False
     seed: int = 0  # only a recipe sets it
     whole_units: bool = False  # fill the budget as release 0.2 did; no keyword: see `begun`
+    read_by_0_2: frozenset[str] | None = None  # the files, if that release began it; see `begun`
     val_ratio: float = VAL_RATIO
     val_tokens: int | None = None
     train_on_all: bool = False

@@ -148,9 +148,14 @@ def is_text_tree(files: Sequence[File]) -> bool:
     return 2 * len(records) < len(files) and 2 * _size(records) <= _size(files)
 
 
+def is_mostly_code(files: Sequence[File]) -> bool:
+    """Tell whether most of these files are named as source code."""
+    return 2 * sum(bool(_CODE.fullmatch(suffix(file.name))) for file in files) > len(files)
+
+
 def is_code_tree(files: Sequence[File]) -> bool:
-    code = [file for file in files if _CODE.fullmatch(suffix(file.name))]
-    return 2 * len(code) > len(files) and is_text_tree(files)
+    """Tell whether these files are source code, with no dataset among them."""
+    return is_mostly_code(files) and is_text_tree(files)
 
 
 def data_files(files: Sequence[File], *, chosen: bool = False) -> tuple[list[File], list[File]]:

@@ -24,6 +24,7 @@ class Corpus:
     view: View | None = None  # a view has this in place of a manifest,
     base: "Corpus | None" = None  # and this is what it selects from
     parts: "dict[str, Corpus] | None" = None  # by source, if each was opened from its own path
+    joined: "tuple[Corpus, ...]" = ()  # what a list of folders opened, whose sources are joined
 
     @property
     def origin(self) -> Manifest | None:

@@ -86,6 +86,8 @@ def divide(where: str, whole: Listing, options: ReadOptions, naming: Naming) -> 
         names = with_folders([(file.url, file.name) for file in files])
         named = file_splits(names)
         held = {file.url: s for file, s in zip(files, named, strict=True) if s not in (None, TRAIN)}
+        if kinds.is_mostly_code(files):  # the code in `tests/` is no split of the dataset beside it
+            held = {url: split for url, split in held.items() if not kinds.is_source(url)}
         if held and id_field(files[0], options):
             splits = splits | {TRAIN: _named_for_splits(whole.train, files, names)}
         elif held:

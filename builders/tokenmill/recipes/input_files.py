@@ -26,7 +26,7 @@ from tokenmill.recipes.containers import (
 )
 from tokenmill.recipes.dividing import Listing, as_stated, divide_folder, undivided, without
 from tokenmill.recipes.table_logs import refuse_deleted_rows
-from tokenmill.splits import TRAIN, Naming, split_of
+from tokenmill.splits import TRAIN, Naming, file_splits, split_of
 from tokenmill.storage import File, shown
 from tokenmill.storage.numbering import refuse_missing_numbers
 
@@ -197,11 +197,23 @@ def _data(given: ListRequest, files: list[File], chosen: bool = False) -> list[F
     refuse_containers(str(given), data, others)
     if not chosen and kinds.is_code_tree(data):
         data = [file for file in data if not _is_a_setting(file, given.options)]
+    elif not chosen and kinds.is_mostly_code(data):
+        data = _without_settings_beside_a_dataset(data, given.options)
     if not data:
         beside = f", only {', '.join(file.name for file in others[:5])}" if others else ""
         cause = f"holds no data files{beside}" if others else "matches no file"
         raise NoDataError(f"{given} {cause}. Check the path.")
     return data
+
+
+def _without_settings_beside_a_dataset(files: list[File], options: ReadOptions) -> list[File]:
+    """Drop the `.json` settings of a source tree. A file that is named for a split is data."""
+    splits = file_splits([posixpath.basename(file.name) for file in files])
+    return [
+        file
+        for file, split in zip(files, splits, strict=True)
+        if split or kinds.suffix(file.name) != ".json" or not _is_a_setting(file, options)
+    ]
 
 
 def _is_a_setting(file: File, options: ReadOptions) -> bool:

@@ -20,7 +20,7 @@ from tokenmill.recipes.dividing import Listing, divide, without
 from tokenmill.recipes.file_splits import FileSplits, Splits, follow_saved, read_splits, shuffled
 from tokenmill.recipes.input_files import ListRequest, list_input, named_apart, relative_to
 from tokenmill.recipes.recipe import LAST, Location, Recipe, Source
-from tokenmill.report import log, printable
+from tokenmill.report import flag, log, printable
 from tokenmill.splits import TRAIN, TRAIN_ON_ALL, VALIDATION, Naming, is_held_out
 from tokenmill.storage import File, HubAddress, shown
 
@@ -66,11 +66,13 @@ def resolve(
     revisions: Mapping[str, str] | None = None,
     naming: Naming = Naming.SPLITS,
     partial: bool = False,
+    flags: ReadOptions | None = None,
 ) -> list[Group]:
     """List the groups of the sources whose weight is not 0, in the recipe's order.
 
     Nothing in the folders of `exclude` is an input. `revisions` are the pins of an earlier run.
-    With `partial`, files may be missing from a numbered run.
+    With `partial`, files may be missing from a numbered run. `flags` are the reading options that
+    the user gave for every source, and one that no file has a use for is refused.
     """
     weights = recipe.weights
     saved = {} if file_splits is None else read_splits(file_splits)
@@ -95,12 +97,12 @@ def resolve(
             "lists configs, or a folder of that name. Correct or leave out --subset or --config (a "
             "loader's subset=). If this is a copy of a Hub repo, download its README.md too."
         )
-    _warn_of_unused_options(groups)
+    _check_options_apply(groups, flags or ReadOptions())
     return _keep_holdouts_apart(groups)
 
 
-def _warn_of_unused_options(groups: Sequence[Group]) -> None:
-    """Warn of a reading flag that no source has a use for. Each applies to every source."""
+def _check_options_apply(groups: Sequence[Group], flags: ReadOptions) -> None:
+    """Refuse a reading flag that no source has a use for, and point out such a key of a recipe."""
     for option, (applies_to, users) in _USERS.items():
         given = [group for group in groups if getattr(group.options, option) is not None]
         names = (file.name for group in given for file in (*group.train, *(group.holdout or ())))
@@ -109,8 +111,10 @@ def _warn_of_unused_options(groups: Sequence[Group]) -> None:
         # A file that is named as plain text has fields after all if it holds JSON.
         firsts = (first_rows(file, group.options) for group in given for file in group.train[:1])
         if option != "text_field" or not any(firsts):
-            flag = option.replace("_", "-")
-            log.warning("--%s has no effect here: it applies to %s.", flag, applies_to)
+            fact = f"has no effect here: it applies to {applies_to}."
+            if getattr(flags, option) is not None:
+                raise UsageError(f"{flag(option)} {fact} Leave it out.")
+            log.warning("%s %s", option, fact)
 
 
 def _domain(source: Source) -> str:

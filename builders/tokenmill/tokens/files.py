@@ -14,7 +14,6 @@ from tokenmill.formats.loose_shards import dataset_folder
 from tokenmill.formats.manifest import MANIFEST, is_shard_file
 from tokenmill.formats.parts import whole_name
 from tokenmill.formats.table import SUFFIXES
-from tokenmill.report import log
 from tokenmill.splits import TRAIN, Naming, token_file_splits, with_folders
 from tokenmill.storage import shown, signatures
 from tokenmill.storage.marker import INCOMPLETE, refuse_incomplete
@@ -127,13 +126,7 @@ def of_folder(folder: str, naming: Naming) -> TokenFiles | None:
         refuse_incomplete(root)
 
     splits = token_file_splits([file.name for file in files], naming)
-    if TRAIN in splits and None in splits:
-        others = [file.name for file, split in zip(files, splits, strict=True) if not split]
-        log.warning(
-            "Passed over %s in %s: the name gives no split, unlike the others. A glob takes all.",
-            others[0] + (f" and {len(others) - 1:,} more" if others[1:] else ""),
-            folder,
-        )
+    if naming is Naming.AS_IN_0_2 and TRAIN in splits:  # it passed over a file of no split
         files = [file for file, split in zip(files, splits, strict=True) if split]
         splits = [split for split in splits if split]
     return TokenFiles(files, [split or TRAIN for split in splits], listing)

@@ -19,21 +19,21 @@ def held_out_tokens(corpus: Corpus) -> list[Tokens]:
 
     A view gives those of its base, since a document that the view leaves out is still held out.
     """
-    corpus = corpus.base or corpus
     found = [
         tokens
-        for split, sources in corpus.splits.items()
+        for split, sources in (corpus.base or corpus).splits.items()
         if is_held_out(split)
         for tokens in sources.values()
     ]
-    reserve = open_reserve(corpus)
-    return found + reserve.all_tokens() if reserve else found
+    return found + [tokens for reserve in open_reserves(corpus) for tokens in reserve.all_tokens()]
 
 
-def open_reserve(corpus: Corpus) -> Corpus | None:
-    """Open the reserve of a built dataset, or of a view's base, if it holds any documents."""
-    corpus = corpus.base or corpus
+def open_reserves(corpus: Corpus) -> list[Corpus]:
+    """Open the reserve of each built dataset behind `corpus`, if it holds any documents."""
+    if corpus.base:
+        return open_reserves(corpus.base)
     if corpus.manifest is None:
-        return None
+        inner = [*corpus.joined, *(corpus.parts or {}).values()]
+        return [reserve for one in inner for reserve in open_reserves(one)]
     manifest = read_manifest(folder := storage.join(corpus.location, RESERVE))
-    return built_corpus(folder, manifest, storage.Cache()) if manifest and manifest.splits else None
+    return [built_corpus(folder, manifest, storage.Cache())] if manifest and manifest.splits else []

@@ -353,6 +353,7 @@ def _open_several(locations: list[str], options: OpenOptions) -> Corpus:
         evidence,
         splits,
         tokenizer=tokenizer if len(hashes) < 2 else None,
+        joined=tuple(corpora),
     )
     return _Chosen.of(joint) if len(splits) == 1 else joint
 
