@@ -46,8 +46,8 @@ def annotate(scorer: tuple[str, ...], function: tuple[str, ...], **flags: Any) -
     PATH is token data or a view. Every split gets the columns, and `select` can then name them.
     Run it again to resume.
     """
-    named = {"scorer": pairs("--scorer", scorer), "function": pairs("--function", function)}
-    print(tokenmill.annotate(**named, **flags))
+    flags |= {"scorer": pairs("--scorer", scorer), "function": pairs("--function", function)}
+    print(tokenmill.annotate(**flags))
 
 
 @click.command("train-scorer")

@@ -144,7 +144,7 @@ def _read_words(
     alphabetic = stops = hash_signs = ellipses = newlines = 0
     word = _FACTOR  # not 0, which a NUL would leave as it is
     spelling = in_word = last = u64(0)  # `in_word` is the union of its characters' kinds
-    room = 0  # for more characters, in a word of a script with no spaces
+    room: Any = 0  # for more characters, in a word of a script with no spaces
     dots, dots_end, ellipsis_end = 0, u64(0), -1
     line_start, line_end, line_kind = -1, 0, _OPENS_PARAGRAPH
     edges[0] = line_edges[0] = 0
@@ -222,7 +222,7 @@ def _read_words(
 
 
 @compiled
-def _group(scratch: _Scratch, count: int) -> None:
+def _group(scratch: _Scratch, count: int | np.int64) -> None:
     """Fill `firsts` and `tallies` for the first `count` of `keys`."""
     u64 = np.uint64
     keys, firsts, tallies, slots = scratch.keys, scratch.firsts, scratch.tallies, scratch.slots
@@ -289,7 +289,7 @@ def _compare_runs(scratch: _Scratch, words: int, counts: Offsets) -> None:
         _group(scratch, np.int64(count))
         characters = 0
         if size <= _LONGEST_TOP:
-            most = 2
+            most: Any = 2
             for number in range(count):
                 if tallies[number] >= most:
                     start = u64(places[number])
