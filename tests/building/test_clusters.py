@@ -194,3 +194,15 @@ def test_ray_keeps_columns_and_masks_and_hashes_for_dedup(cluster, cli, tmp_path
         assert "(duplicate)" in said.stdout
         assert cli("verify", tmp_path / home / "view", *where).stdout.startswith("ok")
     assert published(tmp_path / "here") == published(tmp_path / "there")
+
+
+@pytest.mark.full
+def test_ray_annotates_as_one_machine_does(cluster, cli, tmp_path):
+    path = builds.write_jsonl(tmp_path / "a.jsonl", builds.texts(3000))
+    data = tokenmill.build(path, tmp_path / "data", builds.train(tmp_path / "bpe")).path
+    scorer = tokenmill.train_scorer(data, tmp_path / "scorer", label="text LIKE '0-1%'")
+    (module := tmp_path / "theirs.py").write_text("def size(texts): return list(map(len, texts))")
+    flags = ["--signals", "--scorer", f"s={scorer.path}", "--function", f"size={module}:size"]
+    for home, where in {"here": [], "there": ["--ray", cluster.address]}.items():
+        cli("annotate", data, *flags, "--out", tmp_path / home, *where)
+    assert published(tmp_path / "here") == published(tmp_path / "there")

@@ -104,17 +104,19 @@ def _call_on_unit(
 ) -> Sections:
     function, decoder, sources, splits = shared
     split = splits[unit.split]
-    values: list[str] = []
+    batches, number = [], split.firsts[unit.source] + unit.span.first  # of the next document
 
     def describe(place: int) -> str:
-        return split.describe(split.firsts[unit.source] + unit.span.first + len(values) + place)
+        return split.describe(number + place)
 
     for run in unit.read(sources).batches(_UNIT_TOKENS):
         texts = decoder.documents(run.values, run.offsets)
         for first in range(0, len(texts), BATCH):
-            values += function.values(texts.slice(first, BATCH).to_pylist(), describe)
-    return [f"[{','.join(values)}]".encode()]
+            batch = texts.slice(first, BATCH).to_pylist()
+            batches.append(function.values(batch, describe))
+            number += len(batch)
+    return [f"[{','.join(batches)}]".encode()]
 
 
 def _values(record: Record) -> list[Any]:
-    return list(json.loads(record.read()))
+    return [value for batch in json.loads(record.read()) for value in batch]

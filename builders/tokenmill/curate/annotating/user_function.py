@@ -72,8 +72,8 @@ class UserFunction:
         version = digest(b"".join([state, *map(_source_of, modules)]))
         return cls(column, function, title, version, pickles)
 
-    def values(self, texts: list[str], describe: Callable[[int], str]) -> list[str]:
-        """Return the value for each text, as JSON. `describe` names a text's document."""
+    def values(self, texts: list[str], describe: Callable[[int], str]) -> str:
+        """Return the texts' values as a JSON list. `describe` names a text's document."""
         try:
             result = self._call(texts)
         except (Exception, SystemExit) as error:
@@ -88,16 +88,14 @@ class UserFunction:
                 f"{self.title} gave {len(result):,} values for the {len(texts):,} texts from "
                 f"{describe(0)} on. It must give one for each, which may be None."
             )
-        encoded: list[str] = []
         try:
-            for value in result:
-                encoded.append(_ENCODER.encode(value))
-        except (TypeError, ValueError, RecursionError) as error:
+            return _ENCODER.encode(list(result))
+        except _UNFIT as error:
+            place = next((n for n, value in enumerate(result) if not _fits(value)), 0)
             raise UsageError(
-                f"{self.title} gave a value for {describe(len(encoded))} that no column can hold "
+                f"{self.title} gave a value for {describe(place)} that no column can hold "
                 f"({error}). Give numbers, strings, booleans, None, or lists or dicts of them."
             ) from None
-        return encoded
 
     def _call(self, texts: list[str]) -> Any:
         result = self.function(list(texts))  # a copy, which the function may change
@@ -188,3 +186,12 @@ def _plain(value: Any) -> Any:
 
 
 _ENCODER = json.JSONEncoder(default=_plain)
+_UNFIT = (TypeError, ValueError, RecursionError)
+
+
+def _fits(value: Any) -> bool:
+    try:
+        _ENCODER.encode(value)
+    except _UNFIT:
+        return False
+    return True
