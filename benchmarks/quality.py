@@ -141,7 +141,7 @@ def _pages() -> list[str]:
 
 
 def signals(work: Path) -> None:
-    texts = _pages()[::2]
+    texts = [text for number, text in enumerate(_pages()) if number % 5 < 3]
     data = written_and_built(work, texts)
     print(f"  {_megabytes(texts):,.0f} MB of text")
     commands = {
@@ -175,10 +175,17 @@ def scoring(work: Path) -> None:
 
 
 def headline(work: Path) -> None:
-    """A twentieth of the pages are near copies, and some quote a benchmark of 1,000 items."""
+    """A twentieth of the pages are near copies, and a hundredth quote a benchmark of 1,000 items.
+
+    The corpus is mostly code, which the filters reject. So that the later steps have work, the
+    crawl has all of its pages that have no flaw, and a quarter of the others.
+    """
     rng, pages = random.Random(0), _pages()
     items = quiz_items(pages, 1000, rng)
-    texts = with_twins(pages[::2], len(pages) // 40, rng)
+    pages = [
+        p for p, flaw in zip(pages, _flaws(pages), strict=True) if not flaw or rng.random() < 0.25
+    ]
+    texts = with_twins(pages, len(pages) // 20, rng)
     for item, at in zip(items, rng.sample(range(len(texts)), len(texts) // 100), strict=False):
         texts[at] += f"\n{item['question']} {item['answer']}"
     rng.shuffle(texts)
