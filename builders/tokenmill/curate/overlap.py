@@ -34,7 +34,7 @@ class Matches(NamedTuple):
     against: Offsets  # where the copy, or the document's first shared run, is on the other side
 
 
-class _Table(Protocol):
+class _Matcher(Protocol):
     """Numbered entries, each a document or a run of ids from one side."""
 
     def __len__(self) -> int: ...
@@ -84,7 +84,7 @@ def find_overlap(
 
 def _matches(own: Side, other: Side, ngram: int | None) -> Iterator[Matches]:
     smaller = min(other, own, key=lambda side: len(side.tokens))
-    table: _Table = RunTable(smaller, ngram) if ngram else DocumentTable(smaller)
+    table: _Matcher = RunTable(smaller, ngram) if ngram else DocumentTable(smaller)
     places = _keep_shared(table, other) if smaller is own and len(table) else None
     if not len(table):
         return
@@ -97,7 +97,7 @@ def _matches(own: Side, other: Side, ngram: int | None) -> Iterator[Matches]:
         )
 
 
-def _keep_shared(table: _Table, other: Side) -> Offsets:
+def _keep_shared(table: _Matcher, other: Side) -> Offsets:
     """Keep the entries that `other` holds too, and return where it first has each."""
     seen, found = np.zeros(len(table), bool), [np.empty((2, 0), np.int64)]
     due = len(table)

@@ -24,7 +24,7 @@ from tokenmill.storage import shown
 from tokenmill.storage.checksums import BLOCK, block_sums, digest, file_digest
 from tokenmill.tokens.view_columns import OwnColumns
 from tokenmill.tokens.view_table import ViewTable
-from tokenmill.tokens.view_tokens import StoredSource, ViewTokens, flattened
+from tokenmill.tokens.view_tokens import SourceTables, ViewTokens, flattened
 
 OpenBase = Callable[[list[str], OpenOptions], Corpus]
 
@@ -53,7 +53,7 @@ def open_view(folder: str, view: View, cache: storage.Cache, open_base: OpenBase
             if source.pieces:
                 documents = next_table(source.documents, document_widths(view.widths))
             drawn = [sources[each] for each in source.bases if each in sources]
-            stored = StoredSource(source, pieces, documents, columns)
+            stored = SourceTables(source, pieces, documents, columns)
             splits[split][name] = ViewTokens(whole, drawn, stored)
     return Corpus(
         location=folder,

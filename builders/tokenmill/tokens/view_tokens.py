@@ -38,7 +38,7 @@ _RECORDS_A_READ = 16  # the same, for the records of a table
 
 
 @dataclass(frozen=True)
-class StoredSource:
+class SourceTables:
     """What a view's files hold of one source."""
 
     about: ViewSource
@@ -81,7 +81,7 @@ class _PiecesOfBase(Tokens):
 class ViewTokens(_PiecesOfBase):
     """`base` is a whole split of the base, and `drawn` those of its sources that are in use."""
 
-    def __init__(self, base: Tokens, drawn: Sequence[Tokens], stored: StoredSource) -> None:
+    def __init__(self, base: Tokens, drawn: Sequence[Tokens], stored: SourceTables) -> None:
         self.base_tokens, self._drawn, self._stored = base, drawn, stored
         self._pieces, self._columns = stored.pieces, ViewColumns(base, drawn, stored.columns)
         # The view's order owes nothing to how the base is stored, and so is that of its copy.
