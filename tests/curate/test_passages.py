@@ -148,6 +148,16 @@ def test_whole_sentences_and_lines_go_and_the_rest_reads_as_text(tmp_path, tok, 
     assert re.search(r"Passages cut: 2,", view.summary) and view.report["passages"][0]["times"] == 1
 
 
+@pytest.mark.parametrize("block", [37, 1 << 19])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_heading_does_not_run_into_the_rest_of_a_cut_line(tmp_path, tok, monkeypatch, end, block):
+    monkeypatch.setattr(job, "BLOCK_TOKENS", block)
+    own, shared = sentences(2, 2), " ".join(sentences(3, 3))
+    texts = [f"Chapter {n}{end}{shared} {own[n]}" for n in range(2)]
+    view = passages(build(tmp_path, tok, a=texts), tmp_path / "view")
+    assert texts_of(view, tok)[1] == f"Chapter 1{end} {own[1]}"
+
+
 def test_no_character_is_split(tmp_path, tok):
     shared = "水車が川の流れで回り続けている。" * 2
     texts = [f"{first}の話です。{shared}{last}" for first, last in ["一丁", "丂七"]]

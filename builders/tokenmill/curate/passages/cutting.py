@@ -2,7 +2,8 @@
 
 A claim counts only if the ids at both places are equal. What the true ones cover is shrunk to whole
 lines or sentences. A cut that begins after a sentence ends before a space or a line's end, so the
-words on its two sides never run together.
+words on its two sides never run together. One that ends inside a line leaves the line's end before
+it, so a heading does not run into the sentence that follows.
 """
 
 from collections.abc import Iterator, Sequence
@@ -157,7 +158,7 @@ def _shrunk(
     job: PassageJob, unit: ScannedUnit, bounds: Offsets, lows: Offsets, highs: Offsets
 ) -> tuple[Offsets, Offsets]:
     """Shrink ranges to whole lines or sentences, and drop those of which nothing is left."""
-    found = np.full((len(lows), 4), -1, np.int64)
+    found = np.full((len(lows), 6), -1, np.int64)
     begins_text, ends_text = np.isin(lows, bounds), np.isin(highs, bounds)
     spellings = _spelling_table(job.tokenizer)[0]
     for ids, shift, among, low, high in _by_block(job, unit, lows, highs):
@@ -165,10 +166,13 @@ def _shrunk(
         begins_text[among] |= job.is_mark(unit.source, ids.take(low - 1, mode="clip"))
         ends_text[among] |= job.is_mark(unit.source, ids.take(high, mode="clip"))
         note_places(ids, low, high, spellings, shift, found[among])
-    starts, kinds, after_line, before_space = found.T
+    starts, kinds, after_line, after_sentence, before_line_end, next_line = found.T
+    before_space = np.maximum(after_sentence, before_line_end)
     starts[begins_text], kinds[begins_text] = lows[begins_text], AFTER_LINE
     before_space[ends_text] = highs[ends_text]
     stops = np.where(kinds == AFTER_LINE, np.maximum(after_line, before_space), before_space)
+    ends_in_a_line = (stops == after_sentence) & ~ends_text
+    starts = np.where(ends_in_a_line & ~begins_text & (next_line >= 0), next_line, starts)
     is_left = (starts >= 0) & (starts < stops)
     return starts[is_left], stops[is_left]
 

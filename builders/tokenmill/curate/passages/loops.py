@@ -9,7 +9,7 @@ from tokenmill.compiled import compiled
 from tokenmill.formats.protocol import Ids, Offsets
 
 COUNT_BITS = 12  # the low bits of a span's key hold its number of windows
-NOWHERE, AFTER_LINE, BEFORE_SPACE = 0, 1, 2  # the kinds of place at which a cut may begin or end
+NOWHERE, AFTER_LINE, AFTER_SENTENCE, BEFORE_LINE_END = range(4)  # where a cut may begin or end
 
 Hashes = NDArray[np.uint64]
 
@@ -160,15 +160,15 @@ def _place_before(ids: Ids, at: int, spellings: Offsets) -> int:
     if tail & 0xFF == 10:
         return AFTER_LINE
     if head == 13 or (head == 10 and tail & 0xFF != 13):
-        return BEFORE_SPACE
+        return BEFORE_LINE_END
     if tail & 0xFFFFFF in (0xE38082, 0xEFBC81, 0xEFBC9F):  # the wide forms of . ! and ?
-        return BEFORE_SPACE
+        return AFTER_SENTENCE
     if tail & 0xFFFFFF in (0xE2809D, 0xE28099):  # curly closing quotes
         tail >>= 24
     elif tail & 0xFF in (34, 39, 41):  # straight ones, and a bracket
         tail >>= 8
     ends = tail & 0xFF in (33, 46, 63) or tail & 0xFFFFFF == 0xE0A5A4  # ! . ? and the danda
-    return BEFORE_SPACE if ends and head == 32 and not 97 <= second <= 122 else NOWHERE
+    return AFTER_SENTENCE if ends and head == 32 and not 97 <= second <= 122 else NOWHERE
 
 
 @compiled
@@ -178,7 +178,8 @@ def note_places(
     """Look for places to cut in the ranges from `lows` to `highs`, both included.
 
     A row of `found` has a range's first place (if none is noted yet) and its kind, and the last
-    place of each kind. `shift` is added to them.
+    place of each kind. If the first place is before a line's end, the row ends with the first start
+    of a line after that. `shift` is added to the places.
     """
     for number in range(len(lows)):
         row, low, high = found[number], lows[number], highs[number]
@@ -192,8 +193,12 @@ def note_places(
             kind = _place_before(ids, at, spellings)
             if kind:
                 row[1 + kind] = max(row[1 + kind], at + shift)
-            if kind == BEFORE_SPACE:
+            if kind >= AFTER_SENTENCE:
                 break
+        while row[1] == BEFORE_LINE_END and row[5] < 0 and low <= high:
+            if _place_before(ids, low, spellings) == AFTER_LINE:
+                row[5] = low + shift
+            low += 1
 
 
 @compiled
