@@ -76,3 +76,21 @@ def test_the_command_names_datasets_after_their_folders(cli, tmp_path):
     assert (
         TokenStream(paths, 10, 10, weights=weights, dtype="uint16").plan(100).tokens["wiki"] == 2000
     )
+
+
+@pytest.mark.parametrize("is_stored_in_rows", [True, False])
+def test_a_pass_is_the_rows_that_the_packing_gives(is_stored_in_rows):
+    small = np.ones((50, 15), np.uint16)
+    ids = ArrayTokens(small) if is_stored_in_rows else ArrayTokens(small.ravel(), [15] * 50)
+    data = data_of(100_000) | {"small": ids}
+    cut = {"eos_id": 0, "packing": None if is_stored_in_rows else {"small": "windows"}}
+    weights = tokenmill.mix(data, tokens=8000, max_passes=2, context_size=8, **cut)
+    passes = TokenStream(data, 8, 1, weights=weights, **cut).plan(1000).passes["small"]
+    assert 1.9 < passes <= 2 and weights.passes["small"] == pytest.approx(passes, abs=0.04)
+    with pytest.raises(UsageError, match="--context-size"):
+        tokenmill.mix(data, tokens=8000, **cut)
+
+
+def test_stored_rows_need_a_context():
+    with pytest.raises(UsageError, match=r"'rows'.*--context-size"):
+        tokenmill.mix({"rows": ArrayTokens(np.ones((50, 15), np.uint16))}, tokens=100)

@@ -15,7 +15,9 @@ from tokenmill.cli.pairs import pairs
 @option("--tokens N", "The length of the run: 1T.", required=True)
 @option("--max-passes P", "How often a source may be read; 4 by default.", default="4")
 @option("--weight NAME=W", "A source's wanted weight; all are equal by default.", multiple=True)
-@option("--context-size N", "Allow for the tokens that fill no row of this length.")
+@option("--context-size N", "Count a pass in rows of this length, as the run will.")
+@option("--packing P", "The run's packing, if it is not the data's default.")
+@option("--overlong RULE", "drop, truncate or split: for conversations longer than a row.")
 @as_json
 @reading_tokens
 def mix(path: tuple[str, ...], weight: tuple[str, ...], as_json: bool, **flags: Any) -> None:
