@@ -89,3 +89,31 @@ def test_many_repeats_may_outgrow_the_base_and_be_selected_from(select, rows):
     assert sum(view.tokens.values()) == 20 * sum(row["tokens"] for row in rows) > 1 << 16
     again = select("again", view, where="document % 20 = 3")
     assert [t for ids in views.ids(again) for t in ids] == [t for r in rows for t in r["ids"]]
+
+
+def test_a_key_of_several_parts_joins_only_documents_that_have_them_all(select, rows):
+    groups = {}
+    for row in rows:
+        key = row["id"] if row["lang"] == "fr" else (row["source"], row["lang"], row["tokens"] % 3)
+        groups.setdefault(key, []).extend(row["ids"])
+    view = select(concat_by="nullif(lang, 'fr'), tokens % 3")
+    assert views.ids(view) == list(groups.values())
+
+
+def test_a_joined_file_s_column_may_stand_on_either_side(select, rows, tmp_path):
+    (file := tmp_path / "ranks.csv").write_text("code,rank\nDE,1\n")
+    view = select(join=file, on="upper(lang) = code", where="rank = 1", keep_validation=True)
+    assert views.ids(view) == [row["ids"] for row in rows if row["lang"] == "de"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "way_out"),
+    [
+        ({"order_by": "random()"}, r"Shuffle by a hash"),
+        ({"where": "score > median(score)"}, r"OVER \(\)"),
+        ({"group_by": "'.github'"}, r"none of \. \+ - first"),
+    ],
+)
+def test_a_common_slip_is_told_its_own_way_out(select, flags, way_out):
+    with pytest.raises(tokenmill.UsageError, match=way_out):
+        select(**flags)

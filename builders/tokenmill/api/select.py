@@ -94,14 +94,9 @@ def select(
     splits = [train] if keep_validation or not (has_sql or skips) else train.every_split()
     ranges = list(map(storage.pin, skips))
     with document_sql(splits, joined, tokenizer) as sql:
-        group, parts, copies = (
-            None if text is None else sql.expression(text, flag)
-            for text, flag in [
-                (group_by, "--group-by"),
-                (concat_by, "--concat-by"),
-                (times, "--repeat"),
-            ]
-        )
+        group = None if group_by is None else sql.expression(group_by, "--group-by")
+        parts = None if concat_by is None else sql.key(concat_by, "--concat-by")
+        copies = None if times is None else sql.expression(times, "--repeat")
         terms = [] if order_by is None else sql.order(order_by, "--order-by")
         conditions = [sql.expression(text, "--where") for text in tests]
         query = Query(conditions, group, Arrangement(terms, parts, copies, key))

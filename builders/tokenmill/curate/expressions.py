@@ -91,6 +91,19 @@ def parse_expression(database: Any, text: object, flag: str, resolve: Resolve) -
     return Expression(database, _checked(database, node["select_list"][0], flag, resolve))
 
 
+def parse_compound_key(database: Any, text: object, flag: str, resolve: Resolve) -> Expression:
+    """Parse one expression or several, as in `owner, repo`, as a key that is null if any is."""
+    nodes = _statement(database, "SELECT ", text, flag, "select_list")["select_list"]
+    parts = [_checked(database, node, flag, resolve) for node in nodes]
+    if len(parts) == 1:
+        return Expression(database, parts[0])
+    spelled = [_sql(database, part) for part in parts]
+    known = " AND ".join(f"{sql} IS NOT NULL" for sql in spelled)
+    fields = ", ".join(f"part{n} := {sql}" for n, sql in enumerate(spelled))
+    key = _node_of(database, f"CASE WHEN {known} THEN struct_pack({fields}) END")
+    return Expression(database, key)
+
+
 def parse_order(database: Any, text: object, flag: str, resolve: Resolve) -> list[Expression]:
     """Parse the terms of an ORDER BY, such as `repo, score DESC`."""
     modifiers = _statement(database, "SELECT 1 ORDER BY ", text, flag, "modifiers")["modifiers"]
@@ -108,11 +121,14 @@ def parse_order(database: Any, text: object, flag: str, resolve: Resolve) -> lis
 
 
 def parse_key(database: Any, text: str, resolve: Resolve) -> tuple[str, Expression]:
-    """Parse `COLUMN = SQL` or `SQL AS COLUMN` into the joined file's column and the expression."""
+    """Parse `COLUMN = SQL`, either way round, or `SQL AS COLUMN` into a column and its SQL."""
     node = _statement(database, "SELECT ", text, "--on", "select_list")["select_list"][0]
     name = node["alias"]
-    if not name and node["type"] == "COMPARE_EQUAL" and node["left"]["class"] == "COLUMN_REF":
-        name, node = ".".join(node["left"]["column_names"]), node["right"]
+    if not name and node["type"] == "COMPARE_EQUAL":
+        column, node = node["left"], node["right"]
+        if column["class"] != "COLUMN_REF":
+            column, node = node, column
+        name = ".".join(column.get("column_names", ()))
     if not name:
         raise UsageError(
             f"--on is {text!r}, which is no column of the data. To match by an expression, name "
@@ -172,10 +188,10 @@ def _check_function(name: str, arguments: int, flag: str) -> None:
             "the whole list, as in list_contains(tags, 'math')."
         )
     if name in _BY_CHANCE:
-        raise UsageError(
-            f"{flag} uses {name}(), so each run would make another view. Take a sample with "
-            "--tokens and --seed, or use a hash: hash(source, document) % 2 = 0."
-        )
+        way_out = "Take a sample with --tokens and --seed, or use hash(source, document) % 2 = 0."
+        if flag == "--order-by":
+            way_out = "Shuffle by a hash: hash(source, document)."
+        raise UsageError(f"{flag} uses {name}(), so each run would make another view. {way_out}")
     if name in _BY_THE_CLOCK or (name == "age" and arguments == 1):
         raise UsageError(
             f"{flag} uses {name}, which depends on the clock, so each run would make another "

@@ -21,7 +21,13 @@ from tokenmill.curate.document_rows import (
     TOKENS,
     document_rows,
 )
-from tokenmill.curate.expressions import Expression, parse_expression, parse_key, parse_order
+from tokenmill.curate.expressions import (
+    Expression,
+    parse_compound_key,
+    parse_expression,
+    parse_key,
+    parse_order,
+)
 from tokenmill.curate.joining import Join
 from tokenmill.documents.fields import field_names, find, follow
 from tokenmill.errors import DataError, UsageError
@@ -65,6 +71,9 @@ class DocumentSql:
 
     def expression(self, text: object, flag: str) -> Expression:
         return self._noted(parse_expression(self.database, text, flag, self._resolve))
+
+    def key(self, text: object, flag: str) -> Expression:
+        return self._noted(parse_compound_key(self.database, text, flag, self._resolve))
 
     def order(self, text: object, flag: str) -> list[Expression]:
         return list(map(self._noted, parse_order(self.database, text, flag, self._resolve)))
@@ -206,6 +215,11 @@ class DocumentSql:
                 f"The expression failed on a document: {cause}. Mend that value, or make it null "
                 "with TRY_CAST or TRY()."
             )
+        if "GROUP BY" in cause or "aggregate" in cause:
+            return UsageError(
+                "An aggregate gives no value for a single document. Make it a window, as in "
+                "score > median(score) OVER ()."
+            )
         return UsageError(
             f"{cause}. The columns are: {', '.join(self.names())}. `tokenmill build --keep FIELD` "
             "stores more, and `tokenmill annotate --signals` adds quality signals such as words "
@@ -255,9 +269,9 @@ def check_matches(split: Candidates, matched: int) -> None:
     is_train = split.split == TRAIN
     if not matched and is_train:
         raise DataError("No document has a row in the file of --join. Check the column of --on.")
-    if matched < len(split):
+    if missed := len(split) - matched:
         log.warning(
-            "%s documents have no row in the file of --join, so its columns are null there%s.",
-            f"{len(split) - matched:,}",
+            "%s no row in the file of --join, so its columns are null there%s.",
+            "1 document has" if missed == 1 else f"{missed:,} documents have",
             "" if is_train else f" (in the split {split.split})",
         )

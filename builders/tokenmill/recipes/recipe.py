@@ -132,7 +132,8 @@ def weight_of(name: str, weight: Weight | None) -> Fraction | None:
 def check_name(name: str, what: str) -> None:
     if not isinstance(name, str) or not NAME.fullmatch(name) or name.endswith("."):
         raise UsageError(
-            f"{what} is {name!r}. It names a folder, so use up to 100 letters, digits and _ . + -"
+            f"{what} is {name!r}. It names a folder, so use up to 100 letters, digits and _ . + -, "
+            "with none of . + - first and no dot last."
         )
 
 
