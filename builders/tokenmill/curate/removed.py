@@ -39,6 +39,8 @@ SCHEMA = pa.schema(
     ]
 )
 
+_GROUP_ROWS = 1 << 14  # fewer wait for more, since each row group has a cost of its own
+
 
 def words(vocabulary: Sequence[str], places: Offsets) -> pa.Array:
     """Make a column with the word at each of `places`."""
@@ -67,12 +69,26 @@ def writing(file: BinaryIO) -> Iterator[Callable[[Mapping[str, Any]], None]]:
         use_dictionary=strings,
         column_encoding={"document": "DELTA_BINARY_PACKED"},
     ) as writer:
+        waiting: list[pa.Table] = []  # tables with the same columns
+        rows = 0
+
+        def flush() -> None:
+            nonlocal rows
+            if waiting:
+                writer.write_table(conformed(pa.concat_tables(waiting), list(SCHEMA), rows))
+            waiting.clear()
+            rows = 0
 
         def add(columns: Mapping[str, Any]) -> None:
+            nonlocal rows
             table = pa.table({name: _as_arrow(values) for name, values in columns.items()})
-            writer.write_table(conformed(table, list(SCHEMA), len(table)))
+            if waiting and (rows >= _GROUP_ROWS or table.schema != waiting[0].schema):
+                flush()
+            waiting.append(table)
+            rows += len(table)
 
         yield add
+        flush()
 
 
 def _as_arrow(values: Any) -> Any:

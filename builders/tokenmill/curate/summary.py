@@ -11,6 +11,7 @@ from tokenmill.order.weights import shares_of
 from tokenmill.report import log, printable, table
 
 _SOURCES_SHOWN = 40
+_MOST_NAMED = 5  # sources that a view loses whole
 
 
 def summarise(folder: str, view: View, tallies: Sequence[Tally]) -> Selection:
@@ -50,8 +51,11 @@ def summarise(folder: str, view: View, tallies: Sequence[Tally]) -> Selection:
                 split,
             )
     if not choice.regrouped:
-        for name in sorted(candidates.sources.keys() - view.sources.keys()):
+        emptied = sorted(candidates.sources.keys() - view.sources.keys())
+        for name in emptied[:_MOST_NAMED]:
             log.warning("No document of the source %s stays, so the view has no such source.", name)
+        if more := len(emptied[_MOST_NAMED:]):
+            log.warning("No document stays of %s more sources either.", f"{more:,}")
     return Selection(
         folder,
         {name: source.documents for name, source in view.sources.items()},

@@ -283,7 +283,7 @@ def as_type(column: "pa.ChunkedArray", kind: "pa.DataType") -> "pa.ChunkedArray"
 
     if column.type == pa.float32() and kind == pa.float64():
         column = column.cast(pa.string())
-    return column.cast(kind)
+    return column if column.type == kind else column.cast(kind)
 
 
 def _only(values: set[T]) -> T | None:

@@ -87,10 +87,12 @@ def conformed(table: "pa.Table | None", fields: Sequence["pa.Field"], rows: int)
     import pyarrow as pa
 
     present = () if table is None else table.column_names
-    columns = [
-        table[f.name] if table is not None and f.name in present else pa.nulls(rows) for f in fields
+    typed = [
+        as_type(table[f.name], f.type)
+        if table is not None and f.name in present
+        else pa.nulls(rows, f.type)
+        for f in fields
     ]
-    typed = [as_type(column, field.type) for column, field in zip(columns, fields, strict=True)]
     return pa.Table.from_arrays(typed, schema=pa.schema(fields))
 
 

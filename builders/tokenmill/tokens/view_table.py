@@ -48,7 +48,12 @@ class ViewTable:
 
     def run(self, first: int, last: int, *columns: int) -> list[Offsets]:
         """Return some numbers of records `first` to `last - 1`."""
-        return self._read(np.array([first]), np.array([last - first]), columns)
+        data = np.empty((last - first) * self.size + 8, np.uint8)
+        if (held := self._hold(1)) is not None:
+            data[:-8] = held[first:last].view(np.uint8)
+        else:
+            self._blob.read_into(data[:-8], self._first + first * self.size)
+        return [decode_records(data, self._widths, column) for column in columns]
 
     def record_at(self, offset: int) -> int:
         """Return the number of the record that holds the view's token at `offset`."""
