@@ -105,6 +105,7 @@ def groups(work: Path) -> None:
         "select": lambda view: tokenmill.select(view, next(outs), where="url LIKE '%1'"),
         "build": lambda view: tokenmill.build(view, next(outs)),
         "dedup": lambda view: tokenmill.dedup(view, next(outs)),
+        "annotate": lambda view: tokenmill.annotate(view, next(outs), signals=True),
     }
     for name, job in jobs.items():
         times = ratio(partial(job, work / "own1000"), partial(job, work / "own10"), 1)

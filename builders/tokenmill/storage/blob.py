@@ -281,7 +281,7 @@ def read_ranges(
         if len(view) <= _SMALL_ROW * len(sizes):
             view[:] = b"".join(map(os.pread, numbers, sizes, offsets))
             return
-        places = [(view[low:high],) for low, high in pairwise(accumulate(sizes, initial=0))]
+        places = [[view[low:high]] for low, high in pairwise(accumulate(sizes, initial=0))]
         if sum(map(_preadv, numbers, places, offsets)) == len(view):
             return
     except (AttributeError, OSError, OverflowError, ValueError):

@@ -14,6 +14,7 @@ from scipy import sparse, stats
 from sklearn import metrics
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
+from threadpoolctl import threadpool_limits
 from xxhash import xxh3_64_intdigest
 
 from tokenmill.curate.annotating.examples import Examples
@@ -46,7 +47,9 @@ def fit_scorer(
         model = Ridge(penalty, solver="sparse_cg")
         if has_classes:
             model = LogisticRegression(C=1 / penalty, max_iter=300, tol=1e-6)
-        model.fit(matrix if rows.all() else matrix[rows], labels[rows], weights[rows])
+        # The solvers make many small BLAS calls, and on a busy machine its threads spin for each.
+        with threadpool_limits(1):
+            model.fit(matrix if rows.all() else matrix[rows], labels[rows], weights[rows])
         advance(1)
         return model
 
