@@ -57,6 +57,7 @@ def repetition(ids: Ids) -> float:
 def read_step(run: SavedRun, step: int, spec: TokenizerSpec | None, most: int | None) -> list[Row]:
     tokens = {one.name: one.tokens for one in run.inputs}
     reader, ignore = run.order.reader(), run.order.state.spec.ignore_index
+    reader.warns_of_repeats = False  # each row says which pass it is in
     places, targets = reader.locate(step), reader.read(step)["targets"]
     packers = {one.name: one.packer for one in run.order.pick(step).sources.values()}
     rows = []

@@ -154,6 +154,7 @@ class BatchReader:
         self._pick, self._stop = pick, stop
         self._boundaries, self._ignore_index = boundaries, ignore_index
         self._repeating: set[str] = set()
+        self.warns_of_repeats = True  # false for a caller that only looks at a step
         self._reads = ScatteredReads()
         retain_freed_memory()
         # Threads may share a reader. These only save time, so a lost update does no harm.
@@ -184,11 +185,13 @@ class BatchReader:
             source = bundle.sources.by_slot[slot]
             if ordinal >= source.rows and source.name not in self._repeating:
                 self._repeating.add(source.name)
-                log.warning(
-                    "By step %d the source %r has begun its second pass, so its rows now repeat.",
-                    step,
-                    source.name,
-                )
+                if self.warns_of_repeats:
+                    log.warning(
+                        "By step %d the source %r has begun its second pass, so its rows now "
+                        "repeat.",
+                        step,
+                        source.name,
+                    )
             bundle.sources.reached(slot, ordinal, source.name in self._repeating)
         if steps_ahead and stride:
             if not all(share.fetcher.source.is_local for share in shares):
