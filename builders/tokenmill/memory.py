@@ -11,7 +11,7 @@ import numpy as np
 _LARGE_BYTES = 16 << 20
 
 # glibc's numbers for the parameters of `mallopt`.
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @functools.cache
@@ -34,7 +34,6 @@ def tune_for_tokenising() -> None:
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")  # milliseconds
     _call_glibc("mallopt", _M_MMAP_THRESHOLD, 32 << 20)  # gigatoken reserves 4 bytes for each byte
     _call_glibc("mallopt", _M_TRIM_THRESHOLD, 128 << 20)
-    _call_glibc("mallopt", _M_TOP_PAD, 64 << 20)  # a thread's heap, which is then never unmapped
 
 
 def return_freed_memory() -> None:
