@@ -22,7 +22,6 @@ from tokenmill.tokens.open import Data, open_corpus
 from tokenmill.tokens.summary import summarise
 from tokenmill.tokens.verify import MAX_PROBLEMS, Content, MadeFrom
 from tokenmill.tokens.verify_units import Verification, verification
-from tokenmill.tokens.view import check_view, drawn_from
 
 T = TypeVar("T")
 
@@ -147,6 +146,8 @@ def _verify_tokens(run: Verification) -> tuple[list[str], dict[str, Any]]:
     problems: list[str] = []
     stored = corpus
     if corpus.view:
+        from tokenmill.tokens.view import check_view, drawn_from  # a slow import
+
         if damaged := list(check_view(corpus)):
             return damaged, {}
         stored = drawn_from(corpus)

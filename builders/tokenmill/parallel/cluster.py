@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-import secrets
+import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -61,7 +61,7 @@ def check_nodes(work: str, inputs: Sequence[str] = ()) -> None:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    probe, nonce = storage.join(work, "probe"), secrets.token_bytes(16)
+    probe, nonce = storage.join(work, "probe"), os.urandom(16)
     storage.write_bytes(probe, nonce)
     try:
         for node, answer in [

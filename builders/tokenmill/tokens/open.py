@@ -22,7 +22,6 @@ from tokenmill.formats.parts import PartedFile, stored_files, whole_name
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.formats.view import parse_view
 from tokenmill.formats.zarr import METADATA_FILES
-from tokenmill.formats.zarr.array import open_zarr
 from tokenmill.splits import (
     TEST,
     TRAIN,
@@ -37,7 +36,6 @@ from tokenmill.storage.marker import refuse_incomplete
 from tokenmill.storage.numbering import refuse_missing_numbers
 from tokenmill.tokens import files, names
 from tokenmill.tokens.compose import Restated, concatenate, with_bounds, with_info
-from tokenmill.tokens.view import open_view
 
 Path = str | os.PathLike[str]
 Data = Path | Sequence[Path] | Tokens | Corpus
@@ -201,6 +199,8 @@ def open_location(location: str, options: OpenOptions) -> Corpus:
     refuse_incomplete(location)
     if values := read_values(location):
         if VIEW in values and not options.is_base_of_view:  # or a view could be its own base
+            from tokenmill.tokens.view import open_view  # a slow import
+
             ours = open_view(location, parse_view(values, location), options.cache, _open_base)
         else:
             manifest = manifest_of(values, storage.join(location, MANIFEST))
@@ -229,6 +229,8 @@ def _open_base(locations: list[str], options: OpenOptions) -> Corpus:
 
 
 def _open_arrays(location: str, options: OpenOptions) -> Corpus | None:
+    from tokenmill.formats.zarr.array import open_zarr  # a slow import
+
     arrays = open_zarr(location, options)
     if not arrays:
         return None

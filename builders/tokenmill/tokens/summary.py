@@ -16,7 +16,6 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import StoredSource
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.formats.view import Removed, ViewSource
-from tokenmill.formats.zarr.array import ZarrTokens
 from tokenmill.report import plain
 from tokenmill.storage import shown
 from tokenmill.tokens.compose import Restated, scan_bounds, span, with_bounds
@@ -125,6 +124,8 @@ def _files(tokens: Tokens) -> int:
 
 
 def _notes(corpus: Corpus, parts: Sequence[Tokens]) -> list[str]:
+    from tokenmill.formats.zarr.array import ZarrTokens  # a slow import
+
     notes = [note for part in parts if isinstance(part, ZarrTokens) for note in part.describe()]
     if manifest := corpus.origin:
         if manifest.targets:
