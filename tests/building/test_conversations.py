@@ -153,7 +153,7 @@ def test_the_template_is_saved_and_a_rerun_may_not_change_it(chat_build, build, 
     out = chat_build()
     ids = AutoTokenizer.from_pretrained(out).apply_chat_template(CHATS[0], return_dict=False)
     assert ids == masked_documents(out)[0][0]
-    assert json.loads((out / "manifest.json").read_text())["version"] == 2
+    assert json.loads((out / "manifest.json").read_text())["version"] == 3
     copy = build("copy", out, tokenizer=None)
     assert masked_documents(copy) == masked_documents(out)
     assert (copy / "chat_template.jinja").read_text() == CHATML

@@ -73,10 +73,10 @@ def test_labels_that_are_a_token_ahead_mark_the_same_targets(tmp_path):
 
 @pytest.mark.parametrize("other", [3, "spam", ["B-PER", "O"], [5, 6], None])
 @pytest.mark.parametrize("kind", ["jsonl", "parquet", "dataset"])
-def test_labels_that_mask_nothing_leave_a_dataset_of_version_1(tmp_path, kind, other):
+def test_labels_that_mask_nothing_leave_a_dataset_with_no_mask(tmp_path, kind, other):
     out = tmp_path / "out"
     assert masked_documents(built(tmp_path, kind, [{"input_ids": [5, 6], "labels": other}] * 3))
-    assert json.loads((out / "manifest.json").read_text())["version"] == 1
+    assert "target_tokens" not in (out / "manifest.json").read_text()
     assert not list(out.rglob("*.mask"))
 
 

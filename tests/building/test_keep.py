@@ -75,7 +75,7 @@ def test_columns_stay_with_their_documents(build, tok, tmp_path, rows, name):
     assert assert_kept(out, tok, rows, input_file=name) == [r["id"] for r in rows if r["text"]]
     tokenmill.verify(out)
     manifest = json.loads((out / "manifest.json").read_text())
-    assert (manifest["version"], manifest["kept"]["default"]["score"]) == (2, "double")
+    assert (manifest["version"], manifest["kept"]["default"]["score"]) == (3, "double")
     tables = [pq.read_table(path) for path in sorted(out.glob("train/*/*/*.parquet"))]
     assert pa.concat_tables(tables).to_pylist() == columns_of(out)
 

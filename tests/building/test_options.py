@@ -129,7 +129,7 @@ def test_bos_without_eos_starts_each_document_and_ends_none(build, tok, docs, tm
     for each in (out, build("copy", out, tokenizer=None)):
         assert stored(each) == expected
         stated = [manifest(each)[name] for name in ("version", "bos_id", "eos_id")]
-        assert stated == [2, expected[0][0], None]
+        assert stated == [3, expected[0][0], None]
         tokenmill.verify(each)
     assert "--no-eos" in manifest(out)["command"]
     batch = tokenmill.TokenStream(out, 64, 1, shuffle=False)[0]
@@ -139,7 +139,7 @@ def test_bos_without_eos_starts_each_document_and_ends_none(build, tok, docs, tm
 
 
 def test_a_build_with_eos_is_not_continued_without(build):
-    assert manifest(build())["version"] == 1
+    assert manifest(build())["eos_id"] == 0
     with pytest.raises(UsageError, match="EOS id was 0"):
         build(no_eos=True)
 

@@ -1,4 +1,5 @@
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from tests.building.released_builds import ARCHIVE, CASES, WITH_TEST_FILES
 from tests.support.builds import inodes
 from tests.support.kills import published
 from tokenmill import UsageError
+from tokenmill.formats.manifest import MANIFEST, read_manifest
 from tokenmill.tokens.held_out import held_out_tokens
 from tokenmill.tokens.open import open_corpus
 
@@ -18,6 +20,16 @@ def released(tmp_path, monkeypatch, tiny_units):
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+
+
+def contents(folder):
+    """A dataset's files, with its manifest as values, less the options that are not set."""
+
+    def given(options):
+        return {k: given(v) if isinstance(v, dict) else v for k, v in options.items() if v}
+
+    manifest = read_manifest(str(folder))
+    return published(folder) | {MANIFEST: replace(manifest, options=given(manifest.options))}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -37,7 +49,7 @@ def test_an_unfinished_build_of_the_release_resumes_past_its_shards(name):
     assert done
     CASES[name](out)
     assert done.items() <= inodes(out).items()
-    assert published(out) == published(Path("finished", name))
+    assert contents(out) == contents(Path("finished", name))
 
 
 @pytest.mark.parametrize(("name", "tokens"), [("mix", 1300), ("positions", 200)])
@@ -70,6 +82,12 @@ def test_a_build_with_test_files_is_up_to_date_and_gains_its_reserve():
         assert "is up to date" in str(WITH_TEST_FILES["apart"](out))
     assert (inodes(out), published(out)) == before
     assert sorted(tokens.num_documents for tokens in held_out_tokens(open_corpus(out))) == [4, 5, 5]
+
+
+def test_a_build_of_the_release_keeps_a_file_named_eval_out_of_validation():
+    next(Path("apart").glob("test*")).rename("apart/eval.jsonl")  # its plan lists no test file
+    for _ in range(2):
+        assert "is up to date" in str(WITH_TEST_FILES["apart"]("finished/apart"))
 
 
 def test_a_build_that_trains_on_held_out_documents_is_refused_with_its_ways_out():

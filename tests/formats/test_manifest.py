@@ -70,7 +70,7 @@ def test_a_valid_checksum_does_not_excuse_impossible_values(manifest):
 
 def test_a_later_version_asks_for_an_upgrade():
     with pytest.raises(DataError, match="Upgrade"):
-        parse_manifest(MANIFEST.to_bytes().replace(b'"version": 1', b'"version": 99'), "m")
+        parse_manifest(MANIFEST.to_bytes().replace(b'"version": 3', b'"version": 99'), "m")
 
 
 def test_another_tools_manifest_is_not_ours():

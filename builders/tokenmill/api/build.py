@@ -198,7 +198,7 @@ def _command(ready: Build) -> list[str]:
         "dtype": None if spec.dtype is None else ready.info.dtype.name,
         **asdict(spec.reading),
         **spec.sharding(),
-        "allow_special": None,
+        "allow_special": (),  # it is spelled out above
         "prompt": None,
         "messages": None if spec.reading.prompt else spec.reading.messages,
         "completion": spec.reading.messages if spec.reading.prompt else None,

@@ -35,9 +35,6 @@ from tokenmill.recipes import Group
 from tokenmill.splits import TRAIN, VALIDATION, token_file_splits
 from tokenmill.storage import File
 
-# Every manifest names these. It names other options only when they are given.
-_ALWAYS_RECORDED = ("text_field", "separator", "encoding", "on_error", "explode")
-
 # Under a budget, small files share a unit only up to this share of the input, or these bytes.
 _SAMPLED_RUNS, _SMALLEST_RUN = 256, 1 << 20
 _FEW_TOKENS = 50_000_000  # beside more, what is fetched ahead in vain is of no account
@@ -64,7 +61,10 @@ class _FileUnit(Unit):
 
     @property
     def key(self) -> str:
-        return repr([(p.file.name, p.file.size, p.start, p.stop) for p in self.unit.pieces])
+        pieces = (
+            f"('{p.file.name}', {p.file.size}, {p.start}, {p.stop})" for p in self.unit.pieces
+        )
+        return f"[{', '.join(pieces)}]"
 
     @property
     def files(self) -> list[str]:
@@ -282,10 +282,5 @@ def _plan(
 
 
 def _text_settings(group: Group) -> dict[str, Any]:
-    options = {
-        name: value
-        for name, value in asdict(group.options).items()
-        if value or name in _ALWAYS_RECORDED
-    }
     filters = {name: [asdict(f) for f in chosen] for name, chosen in group.selections.items()}
-    return options | {"filters": filters, "fixed_order": group.fixed_order}
+    return asdict(group.options) | {"filters": filters, "fixed_order": group.fixed_order}

@@ -132,7 +132,7 @@ def _other_setting(old: Plan, new: Plan) -> str | None:
     pairs += [(f" of {name}", old.inputs.get(name, {}), now) for name, now in new.inputs.items()]
     for of_what, before, now in pairs:
         for name in [*now, *before]:
-            if before.get(name) != now.get(name):
+            if before.get(name) != now.get(name) and (name in before or now[name]):
                 called = _CALLED.get(name) or flag(name)
                 return _was(called + of_what, before.get(name), now.get(name))
     return None

@@ -17,8 +17,10 @@ VAL_RATIO = 0.01
 VAL_TOKENS = 10_000_000
 
 # The fields that decide which documents go into which shard. A manifest records them.
-SHARDING = ("tokens", "in_order", "seed", "val_ratio", "val_tokens", "bos", "shard_tokens")
-_IF_GIVEN = ("no_eos", "add_eos", "allow_special")  # such fields, recorded only if they are set
+SHARDING = (
+    *("tokens", "in_order", "seed", "val_ratio", "val_tokens", "bos", "shard_tokens"),
+    *("no_eos", "add_eos", "allow_special"),
+)
 _SWITCHES = {
     *("in_order", "train_on_all", "partial", "overwrite"),
     *("bos", "no_bos", "add_eos", "no_eos"),
@@ -141,8 +143,7 @@ class BuildSpec:
 
     def sharding(self) -> dict[str, Any]:
         """Return the options that decide which documents go into which shard."""
-        given = {name: value for name in _IF_GIVEN if (value := getattr(self, name))}
-        return {name: getattr(self, name) for name in SHARDING} | given
+        return {name: getattr(self, name) for name in SHARDING}
 
 
 def check_val_ratio(ratio: object) -> float:

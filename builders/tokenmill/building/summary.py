@@ -88,7 +88,7 @@ def summarise(
 
 def _how(manifest: Manifest, work: Counter[str]) -> str:
     if manifest.verbatim:
-        if "add_eos" in manifest.options:
+        if manifest.options.get("add_eos"):
             return f"The ids were copied, with EOS {manifest.eos_id} added where it was missing."
         dropped = "" if manifest.dropped else ", nothing dropped"
         return f"The ids were copied as they are: no EOS added{dropped}."

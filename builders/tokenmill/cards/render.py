@@ -139,7 +139,9 @@ def _summary(manifest: Manifest, repo_id: str | None, about: About) -> Iterator[
         yield "The input had no document bounds and no known EOS, so it is cut at fixed lengths."
     if manifest.verbatim:
         eos = (
-            "an EOS added where it was missing" if "add_eos" in manifest.options else "no EOS added"
+            "an EOS added where it was missing"
+            if manifest.options.get("add_eos")
+            else "no EOS added"
         )
         dropped = "" if manifest.dropped else " and nothing dropped"
         yield f"The input was token ids, copied as they were, with {eos}{dropped}."

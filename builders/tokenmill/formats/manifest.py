@@ -17,7 +17,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError, NotFoundError
 from tokenmill.storage.checksums import BLOCK, digest
 
-VERSION = 3  # the highest that is read. A manifest is written with the lowest that can hold it.
+VERSION = 3  # the one that is written. Versions 1 and 2 have fewer fields, and are read too.
 MANIFEST = "manifest.json"
 WORK = ".tokenmill"
 VIEW = "view"  # the key under which the manifest of a view holds all that it says
@@ -153,17 +153,11 @@ class Manifest:
     @property
     def omits_eos(self) -> bool:
         """Whether its documents are known to end with no EOS, as against not saying which."""
-        return self.eos_id is None and (self.bos_id is not None or "no_eos" in self.options)
+        return self.eos_id is None and (self.bos_id is not None or bool(self.options.get("no_eos")))
 
     @property
     def is_masked(self) -> bool:
         return any(shard.target_tokens is not None for shard in self.shards())
-
-    @property
-    def version(self) -> int:
-        """Release 0.1.0 reads version 1. It would assume an EOS, and knows no columns or masks."""
-        is_new = self.omits_eos or self.kept or self.is_masked or CHAT_TEMPLATE in self.files
-        return 2 if is_new else 1
 
     def shards(self) -> Iterator[Shard]:
         for sources in self.splits.values():
@@ -179,12 +173,10 @@ class Manifest:
         }
 
     def to_bytes(self) -> bytes:
-        values: dict[str, Any] = {"format": "tokenmill", "version": self.version}
+        values: dict[str, Any] = {"format": "tokenmill", "version": VERSION}
         for name, value in _plain(self).items():
-            # The file says only whether it has the one column that version 1 knows.
+            # There is one such column, so the file says only whether the shards have it.
             values |= {"targets": self.targets} if name == "columns" else {name: value}
-        if not self.kept:
-            del values["kept"]
         values["splits"] = values.pop("splits")  # the long part goes last
         return signed_bytes(values)
 
@@ -195,7 +187,7 @@ def signed_bytes(values: dict[str, Any]) -> bytes:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Shard | InputFile):
-        unused = value._field_defaults.items()  # which version 1 does not have
+        unused = value._field_defaults.items()  # left out, to keep each line short
         return dict(item for item in value._asdict().items() if item not in unused)
     if isinstance(value, Manifest | StoredSource | InputRecord):
         return _plain(vars(value))
