@@ -174,6 +174,8 @@ def test_a_join_by_number_names_the_source_too(select, rows, tmp_path):
     [
         ("id,q\nweb-1,1\nweb-1,2\n", "several rows for 'web-1'"),
         ("key,q\nweb-1,1\n", "no column 'id' to join on"),
+        ("", "a.csv has no rows"),
+        ("id,q\n", "a.csv has no rows"),
         ("id,q\nother,1\n", "No document has a row"),
         ("id,q,score\nweb-1,1,1\n", "Both the data and the file"),
     ],
@@ -304,3 +306,12 @@ def test_text_is_decoded_for_an_expression_that_names_it(select, rows, built):
     view = select(where=f"length(text) % 2 = 0 AND text NOT ILIKE '%{word.upper()}%'")
     stay = [len(text) % 2 == 0 and word.lower() not in text.lower() for text in texts]
     assert views.ids(view) == [row["ids"] for row, stays in zip(rows, stay, strict=True) if stays]
+
+
+def test_an_empty_part_among_joined_files_adds_no_rows(select, built, tmp_path):
+    first = views.rows(built)[0]
+    (folder := tmp_path / "scores").mkdir()
+    (folder / "a.csv").write_text("")
+    (folder / "b.csv").write_text(f"id,q\n{first['id']},1\n")
+    view = select(join=folder, on="id", where="q = 1", keep_validation=True)
+    assert views.ids(view) == [first["ids"]]

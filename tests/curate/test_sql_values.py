@@ -90,6 +90,7 @@ def test_the_time_zone_makes_no_difference(cli, data, tmp_path):
     ("name", "text", "on", "where", "wanted"),
     [
         ("r.csv", '"","n","q"\n"1",0,NA\n"2",1,0.2\n"3",2,0.8\n', "n", "q > 0.5", [2]),
+        ("r.csv", "n,q\n0,n/a\n1,<NA>\n2,0.8\n", "n", "q > 0.5", [2]),
         ("r.csv", "n,land\n0,NA\n1,DE\n", "n", "land = 'NA'", [0]),
         (
             "de.csv",

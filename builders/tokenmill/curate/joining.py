@@ -82,6 +82,11 @@ def load(database: Any, scratch: str, join: Join, keys: Sequence[str]) -> list[s
             for number, file in enumerate(files):
                 copies[path := os.path.join(scratch, f"joined-{number}.")] = file
                 _copy_as_utf8(file, path, join.encoding)
+                if not os.path.getsize(path):  # a job that scored nothing leaves an empty part
+                    del copies[path]
+                    os.remove(path)
+            if not copies:
+                raise _no_rows(join)
             patterns = (
                 p.replace("[", "[[]").replace("*", "[*]").replace("?", "[?]") for p in copies
             )
@@ -106,7 +111,13 @@ def load(database: Any, scratch: str, join: Join, keys: Sequence[str]) -> list[s
                 f"{shown(join.location)} has no column {key!r} to join on. "
                 f"It has: {', '.join(names)}."
             )
+    if not database.execute(f"SELECT 1 FROM {TABLE} LIMIT 1").fetchall():
+        raise _no_rows(join)
     return names
+
+
+def _no_rows(join: Join) -> DataError:
+    return DataError(f"{shown(join.location)} has no rows to join. Write the file again.")
 
 
 def _kind(file: storage.File) -> Kind:

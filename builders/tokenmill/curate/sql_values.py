@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from tokenmill.curate.database import literal, quoted
 
-_MISSING = "('', 'NA', 'N/A', 'NULL', 'null', 'None', '#N/A', '#NV')"  # R's, pandas' and Excel's
+# What R, pandas and Excel write for a missing value, in lower case.
+_MISSING = "('', 'na', 'n/a', '<na>', 'null', 'none', '#n/a', '#nv')"
 _TRUE, _FALSE = "true|wahr", "false|falsch"
 _DATE = r"\d{4}-\d\d-\d\d"
 
@@ -104,7 +105,7 @@ def typed_cells(database: Any, table: str, name: str, decimal_comma: bool) -> st
     A word for a missing value is null only among values of another type: NA is also Namibia.
     """
     text = f"trim({quoted(name)})"
-    cell = f"CASE WHEN {text} NOT IN {_MISSING} THEN {text} END"
+    cell = f"CASE WHEN lower({text}) NOT IN {_MISSING} THEN {text} END"
     number = r"[-+]?((0|[1-9]\d*)(P\d*)?|P\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)"
     readings = {
         r"[-+]?(0|[1-9]\d{0,17})": f"({cell})::BIGINT",
