@@ -241,11 +241,15 @@ def test_flags_that_make_no_sense_are_refused(built, module, flags, words):
         annotate(built, "view", **flags)
 
 
-def test_parts_and_processes_give_the_same_view(built, scored, tmp_path):
+def test_parts_give_the_same_view(built, scored, tmp_path):
     flags = {"signals": True, "function": {"size": lengths}}
     for part in ("0/3", "2/3"):
         assert "without --part" in str(annotate(built, tmp_path / "view", **flags, part=part))
     assert files(annotate(built, tmp_path / "view", **flags)) == files(scored)
+
+
+@pytest.mark.full
+def test_processes_give_the_same_view(built, scored, tmp_path):
     function = {"size": lambda texts: list(map(len, texts))}
     spread = annotate(built, tmp_path / "spread", signals=True, function=function, workers=2)
     assert files(spread) == files(scored)
