@@ -11,7 +11,7 @@ import tokenmill
 from tests.support import binpack
 from tests.support.published import REPO, build_mix, byte_tokenizer, files_in
 from tokenmill.cards import ParquetConfig, render_card
-from tokenmill.cards.merge import owners_part
+from tokenmill.cards.owner_text import owners_part
 from tokenmill.formats.manifest import InputFile, InputRecord, Manifest, Shard, StoredSource
 
 MANIFEST = Manifest(

@@ -17,7 +17,7 @@ from tests.support import builds, chats, views
 from tests.support.streams import plain
 from tokenmill import TokenStream, UsageError
 from tokenmill.curate import key_ranges
-from tokenmill.curate.passages import cutting, job, loops
+from tokenmill.curate.passages import claims, job, kernels
 from tokenmill.stream.packing.packers import PACKINGS
 from tokenmill.tokens import cutting as units
 
@@ -79,13 +79,13 @@ def check_against(reference, data, out, window):
     """Every repeat is found, every cut lies in one, and the view is what is left."""
     found = set()
 
-    def noting(*arguments, real=cutting._true_repeats):
+    def noting(*arguments, real=claims._true_repeats):
         starts, stops, _ = result = real(*arguments)
         found.update(at for low, high in zip(starts, stops, strict=True) for at in range(low, high))
         return result
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cutting, "_true_repeats", noting)
+        patch.setattr(claims, "_true_repeats", noting)
         view = passages(data, out, min_tokens=window)
     documents = views.ids(data)
     covered = reference(documents, window)
@@ -206,7 +206,7 @@ def test_new_data_is_cut_against_old_which_is_hashed_once(tmp_path, tok, monkeyp
 
 def test_nothing_is_cut_on_a_hash_alone(tmp_path, tok, monkeypatch):
     def alike(*arguments):
-        keys, offsets, checks, claims = loops.list_spans(*arguments)
+        keys, offsets, checks, claims = kernels.list_spans(*arguments)
         return keys & np.uint64(0xFFF), offsets, checks * np.uint64(0), claims
 
     monkeypatch.setattr("tokenmill.curate.passages.spans.list_spans", alike)
@@ -250,7 +250,7 @@ def test_workers_and_parts_give_the_same_view(cut_view, tmp_path, monkeypatch):
     monkeypatch.setattr(units, "UNIT_TOKENS", 2000)
     for part in ["0/2", "1/2"] * 3:
         assert "part" in passages(data, tmp_path / "view", part=part).summary
-    monkeypatch.setattr(cutting, "_cut_unit", None)  # the parts left nothing to do
+    monkeypatch.setattr(claims, "_cut_unit", None)  # the parts left nothing to do
     view = passages(data, tmp_path / "view", workers=1)
     assert views.ids(view) == views.ids(cut_view) and not (tmp_path / "view/.tokenmill").exists()
 

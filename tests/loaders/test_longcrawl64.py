@@ -17,7 +17,7 @@ from tests.support.longcrawl import count_decodes, random_rows, write_array, wri
 from tokenmill import DataError, StorageError, UsageError, storage
 from tokenmill.building import token_feeds
 from tokenmill.counts import CONTEXTS
-from tokenmill.formats.zarr import blocks as zarr_blocks
+from tokenmill.formats.zarr import decoded as zarr_blocks
 from tokenmill.formats.zarr.array import ZarrTokens
 from tokenmill.hf.rows import stored
 from tokenmill.tokens.open import open_corpus

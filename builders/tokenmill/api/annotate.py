@@ -11,7 +11,7 @@ from tokenmill import storage
 from tokenmill.counts import Count
 from tokenmill.curate.annotating.function_columns import check_spread, function_column
 from tokenmill.curate.annotating.output import check_column_name, refuse_same_names, write_columns
-from tokenmill.curate.annotating.scan import Columns, Measure, Scan, measured
+from tokenmill.curate.annotating.scan import ComputedColumns, Measure, Scan, measured
 from tokenmill.curate.annotating.user_function import Function, UserFunction
 from tokenmill.curate.candidates import Candidates, Path
 from tokenmill.curate.choice import Selection
@@ -90,7 +90,7 @@ def annotate(
     names += [("--function", name) for name in callables]
     work, scan = os.path.join(output.folder, WORK), Scan.over(splits)
     with contextlib.ExitStack() as stack:
-        from_file: list[Columns] = []
+        from_file: list[ComputedColumns] = []
         if joined and not spread.part:
             from tokenmill.curate.annotating.joined import JoinedColumns
             from tokenmill.curate.sql import document_sql

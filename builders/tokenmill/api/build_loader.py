@@ -8,7 +8,7 @@ from tokenmill.building.inputs import LoaderOffer, is_recipe
 from tokenmill.building.spec import BuildSpec
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
-from tokenmill.hf.find import builder_class, is_loader, loader_input, loader_name
+from tokenmill.hf.lookup import builder_class, is_loader, loader_input, loader_name
 from tokenmill.report import flag
 
 _PASSED_ON = ("data_dir", "file_splits", "trust_remote_code")

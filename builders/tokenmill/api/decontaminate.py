@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from tokenmill.counts import Count
 from tokenmill.curate import removed
-from tokenmill.curate.benchmark_fields import Kind
+from tokenmill.curate.benchmark_fields import FieldKind
 from tokenmill.curate.benchmarks import Benchmark, Text, read_benchmarks
 from tokenmill.curate.candidates import Candidates, Path
 from tokenmill.curate.choice import RANGE_IN, Choice, Selection
@@ -142,8 +142,8 @@ def _findings(report: dict[str, Any], are_fields_named: bool) -> str:
         documents = {(each["source"], each["document"]) for each in own["found"]}
         counts = own["items"], len(by_item), len(documents), len(own["too_short"])
         rows.append([name, *(f"{count:,}" for count in counts)])
-        reading = f"In {name}, the question is {_fields(own, Kind.QUESTION)}."
-        if not are_fields_named and (metadata := _fields(own, Kind.METADATA)):
+        reading = f"In {name}, the question is {_fields(own, FieldKind.QUESTION)}."
+        if not are_fields_named and (metadata := _fields(own, FieldKind.METADATA)):
             reading += f" Not sought, as metadata: {metadata}."
         readings.append(reading)
         line = "  {item} ({field}) is in {source}, document {document}, from token {offset}"
@@ -155,5 +155,5 @@ def _findings(report: dict[str, Any], are_fields_named: bool) -> str:
     return "\n".join(lines)
 
 
-def _fields(report: dict[str, Any], kind: Kind) -> str:
+def _fields(report: dict[str, Any], kind: FieldKind) -> str:
     return f"{', '.join(name for name, own in report['fields'].items() if own == kind):.200}"

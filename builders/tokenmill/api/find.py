@@ -11,7 +11,7 @@ from tokenmill.formats.protocol import Tokens
 from tokenmill.order.weights import check_sources
 from tokenmill.report import printable, progress
 from tokenmill.search.needle import Needle
-from tokenmill.search.opening import open_looked_at
+from tokenmill.search.run_data import open_looked_at
 from tokenmill.search.scan import Found, search
 from tokenmill.stream.inputs import Data
 from tokenmill.stream.saved_run import Saved

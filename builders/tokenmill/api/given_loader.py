@@ -10,8 +10,8 @@ from tokenmill import catalogue
 from tokenmill.cards import About
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus
-from tokenmill.hf.find import builder_class
 from tokenmill.hf.load import loader_builder, loader_name
+from tokenmill.hf.lookup import builder_class
 from tokenmill.report import flag
 from tokenmill.tokens.open import open_corpus
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tokenmill.api.given_loader import GivenLoader, about_built, built, refuse_loader_flags
-from tokenmill.cards.merge import split_card
+from tokenmill.cards.owner_text import split_card
 from tokenmill.errors import UsageError
 from tokenmill.hf.load import is_loader
 from tokenmill.publish import sync

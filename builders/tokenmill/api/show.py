@@ -13,8 +13,8 @@ from tokenmill.order.weights import check_sources
 from tokenmill.pages.step import write_step_page
 from tokenmill.pages.writing import page_file
 from tokenmill.report import as_one_line, log, printable, table
-from tokenmill.search.opening import open_looked_at
 from tokenmill.search.passages import Passage
+from tokenmill.search.run_data import open_looked_at
 from tokenmill.search.step import Row, by_source, most_repetitive_first, read_step
 from tokenmill.storage import shown
 from tokenmill.stream.inputs import Data, OpenedSource

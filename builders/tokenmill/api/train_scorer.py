@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tokenmill.counts import Count, parse_count
 from tokenmill.curate.annotating.examples import Examples, draw_examples
-from tokenmill.curate.annotating.scorer import Vocabulary
+from tokenmill.curate.annotating.scorer import ScorerVocabulary
 from tokenmill.curate.candidates import Candidates, Path
 from tokenmill.curate.joining import Join
 from tokenmill.curate.sql import document_sql
@@ -73,7 +73,9 @@ def train_scorer(
     named = zip(("--good", "--bad"), inputs, strict=False)
     refuse_mixed_tokenizers((flag, each.tokens.info) for flag, each in named)
     teller = next((each for each in inputs if each.corpus.tokenizer), inputs[0])
-    vocabulary = Vocabulary.of(tokenizer_of(teller.tokens, teller.corpus.tokenizer, tokenizer))
+    vocabulary = ScorerVocabulary.of(
+        tokenizer_of(teller.tokens, teller.corpus.tokenizer, tokenizer)
+    )
 
     def drawn(candidates: Candidates, expression: str) -> Examples:
         with document_sql([candidates], joined, tokenizer) as sql:

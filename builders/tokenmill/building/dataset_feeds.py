@@ -27,9 +27,9 @@ from tokenmill.documents.documents import Documents
 from tokenmill.documents.fields import FieldPaths, find_paths, fold, follow
 from tokenmill.documents.kept import INPUT_ROW, Keep, KeptFields
 from tokenmill.documents.preview import id_field_in, masks_in
+from tokenmill.documents.python_rows import Collector
 from tokenmill.documents.reader import as_documents, with_column_names, with_extras_applied
 from tokenmill.documents.reading import Damage, Reading, Render, Rows
-from tokenmill.documents.records import Collector
 from tokenmill.documents.survey import refuse_absent, settle
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import NAME, InputRecord

@@ -96,7 +96,7 @@ def sample_of(units: Sequence[PieceRun], key: int) -> Sample:
 def _deal(sizes: Sequence[int], smallest: int, key: int) -> Iterator[tuple[int, int, bool]]:
     """Yield the place of each draw's unit, its tokens, and whether it takes all of the unit."""
     edges = [0, *accumulate(max(size, 1) for size in sizes)]
-    everything = _Span(0, len(sizes), edges, key)
+    everything = _Neighbours(0, len(sizes), edges, key)
     while everything.open_units:
         total = everything.tokens
         tokens = max(smallest, min(total // 16, _USUAL_DRAW), total // 128)
@@ -113,7 +113,7 @@ def _deal(sizes: Sequence[int], smallest: int, key: int) -> Iterator[tuple[int, 
 
 
 @dataclass
-class _Span:
+class _Neighbours:
     """Neighbouring units, and what has been drawn from them."""
 
     start: int
@@ -122,7 +122,7 @@ class _Span:
     key: int
     tokens: int = 0
     taken_whole: int = 0  # how many of its units
-    _halves: "tuple[_Span, _Span] | None" = field(default=None, init=False)
+    _halves: "tuple[_Neighbours, _Neighbours] | None" = field(default=None, init=False)
     _offset: int = field(default=0, init=False)
 
     @property
@@ -133,13 +133,13 @@ class _Span:
     def open_units(self) -> int:
         return self.stop - self.start - self.taken_whole
 
-    def half_behind(self, draw: int) -> "_Span":
+    def half_behind(self, draw: int) -> "_Neighbours":
         """Choose the half that the next `draw` tokens go to."""
         if self._halves is None:
             middle = (self.start + self.stop) // 2
             self._halves = (
-                _Span(self.start, middle, self.edges, self.key),
-                _Span(middle, self.stop, self.edges, self.key),
+                _Neighbours(self.start, middle, self.edges, self.key),
+                _Neighbours(middle, self.stop, self.edges, self.key),
             )
             self._offset = derive_key(self.key, self.start, self.stop)
         first, second = self._halves

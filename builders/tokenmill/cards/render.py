@@ -1,6 +1,6 @@
 """Write a dataset card from a manifest, so that the same dataset always gets the same card.
 
-The generated text lies between two marker lines; `merge.py` replaces only that part of a card.
+The generated text lies between two marker lines; `owner_text.py` replaces only that part of a card.
 """
 
 import json
@@ -11,7 +11,7 @@ from fractions import Fraction
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from tokenmill.cards.quoting import code, fenced, prose, shell_word, table
+from tokenmill.cards.escaping import code, fenced, prose, shell_word, table
 from tokenmill.counts import format_bytes
 from tokenmill.formats.manifest import CHAT_TEMPLATE, Manifest, StoredSource
 from tokenmill.report import printable

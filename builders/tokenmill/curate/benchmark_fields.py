@@ -31,7 +31,7 @@ _ANSWER_NAMES = frozenset(
 )
 
 
-class Kind(StrEnum):
+class FieldKind(StrEnum):
     QUESTION = "question"
     ANSWER = "answer"  # or a choice; sought after a short question, and alone if it is long
     TEXT = "text"  # sought alone, if it is long
@@ -39,7 +39,7 @@ class Kind(StrEnum):
 
 
 class Field(NamedTuple):
-    kind: Kind  # what the field is where it is not the question
+    kind: FieldKind  # what the field is where it is not the question
     rank: tuple[float, ...]  # of an item's fields, the one with the least is its question
 
 
@@ -66,7 +66,7 @@ def _field(name: str, values: Sequence[Value], is_list: bool, place: int) -> Fie
     is_answer = not _ANSWER_NAMES.isdisjoint(words)
 
     if is_answer and {text.lower() for text in texts} <= _VERDICTS:
-        kind = Kind.ANSWER
+        kind = FieldKind.ANSWER
     elif (
         _mostly(_is_address(text) for text in texts)
         or (not is_answer and _mostly(_IDENTIFIER.fullmatch(text) for text in texts))
@@ -75,16 +75,16 @@ def _field(name: str, values: Sequence[Value], is_list: bool, place: int) -> Fie
         or (are_numbers and _counts_up(texts))
         or (is_label and size < _SENTENCE)
     ):
-        kind = Kind.METADATA
+        kind = FieldKind.METADATA
     elif is_label or size > _PASSAGE or values[0].is_inherited or _CONTEXT_NAMES & {*last_key}:
-        kind = Kind.TEXT
+        kind = FieldKind.TEXT
     elif are_numbers and last_key[-1:] != words[:1] and not is_list:
-        kind = Kind.METADATA  # a number about an answer, such as its place in the passage
+        kind = FieldKind.METADATA  # a number about an answer, such as its place in the passage
     else:
-        kind = Kind.ANSWER
+        kind = FieldKind.ANSWER
 
     named = [n for n, each in enumerate(QUESTION_NAMES) if last_key in ((each,), (each, "text"))]
-    is_unfit = kind == Kind.METADATA or is_label or values[0].is_inherited
+    is_unfit = kind == FieldKind.METADATA or is_label or values[0].is_inherited
     asks = _mostly(text.endswith(("?", "？", "؟")) for text in texts)
     is_aside = is_answer or bool(_CONTEXT_NAMES & {*last_key})
     by_name = min(named, default=len(QUESTION_NAMES))

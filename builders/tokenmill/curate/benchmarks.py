@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tokenmill import storage
-from tokenmill.curate.benchmark_fields import Field, Kind, fields_of
+from tokenmill.curate.benchmark_fields import Field, FieldKind, fields_of
 from tokenmill.curate.benchmark_items import Item, Value, items_of
 from tokenmill.curate.leak_rules import Sought, is_stock, is_telling, with_answers
 from tokenmill.curate.letters import fold_letters
@@ -40,7 +40,7 @@ class Benchmark:
     items: list[str] = field(default_factory=list)  # each as its file and its number there
     texts: list[Text] = field(default_factory=list)
     too_short: list[str] = field(default_factory=list)  # the items whose question is not sought
-    kinds: dict[str, Kind] = field(default_factory=dict)  # of its fields that hold text
+    kinds: dict[str, FieldKind] = field(default_factory=dict)  # of its fields that hold text
 
     @property
     def most_sharers(self) -> int:
@@ -48,13 +48,13 @@ class Benchmark:
         return min(_STOCK_FROM - 1, max(len(self.items) // 2, 2))
 
 
-class _Part(NamedTuple):
+class _ItemText(NamedTuple):
     """One text of an item."""
 
     field: str
     written: str
     letters: bytes
-    kind: Kind
+    kind: FieldKind
     is_wanted: bool
 
 
@@ -97,7 +97,7 @@ def _files(location: str) -> list[storage.File]:
 
 def _read(benchmark: Benchmark, named: Sequence[str]) -> Benchmark:
     """Fill in a benchmark from its files."""
-    items: list[list[_Part]] = []
+    items: list[list[_ItemText]] = []
     for file in benchmark.files:
         own = items_of(list(read_rows(file)))
         benchmark.items += [f"{file.name}:{number + 1}" for number in range(len(own))]
@@ -115,12 +115,12 @@ def _read(benchmark: Benchmark, named: Sequence[str]) -> Benchmark:
 
 
 def _parts(
-    items: Sequence[Item], named: Sequence[str], kinds: dict[str, Kind]
-) -> Iterator[list[_Part]]:
+    items: Sequence[Item], named: Sequence[str], kinds: dict[str, FieldKind]
+) -> Iterator[list[_ItemText]]:
     """Fold the texts of one file's items, and say what each is. `kinds` learns of their fields."""
     fields = fields_of(items)
     wanted = {
-        name: _is_named(name, named) if named else each.kind != Kind.METADATA
+        name: _is_named(name, named) if named else each.kind != FieldKind.METADATA
         for name, each in fields.items()
     }
     written = [value.text.encode(errors="replace") for item in items for value in item]
@@ -130,11 +130,11 @@ def _parts(
     for item in items:
         question, parts = _question(item, fields, wanted), []
         for value in item:
-            kind = Kind.QUESTION if value is question else fields[value.field].kind
-            if not value.is_number and (kind == Kind.QUESTION or value.field not in kinds):
+            kind = FieldKind.QUESTION if value is question else fields[value.field].kind
+            if not value.is_number and (kind == FieldKind.QUESTION or value.field not in kinds):
                 kinds[value.field] = kind
             is_wanted = wanted[value.field] and not value.is_number
-            parts.append(_Part(value.field, value.text, next(letters), kind, is_wanted))
+            parts.append(_ItemText(value.field, value.text, next(letters), kind, is_wanted))
         yield parts
 
 
@@ -144,18 +144,18 @@ def _question(item: Item, fields: dict[str, Field], wanted: dict[str, bool]) -> 
     return min(texts, key=lambda value: fields[value.field].rank, default=None)
 
 
-def _choose_texts(benchmark: Benchmark, items: Sequence[Sequence[_Part]]) -> None:
+def _choose_texts(benchmark: Benchmark, items: Sequence[Sequence[_ItemText]]) -> None:
     """List the texts to seek, and the items whose question cannot be sought."""
     # A file may hold the same item many times, which does not make an instruction of it.
-    distinct = {tuple(p.letters for p in item if p.kind != Kind.METADATA) for item in items}
+    distinct = {tuple(p.letters for p in item if p.kind != FieldKind.METADATA) for item in items}
     sharers, most = Counter(text for item in distinct for text in set(item)), benchmark.most_sharers
     for number, item in enumerate(items):
         own: dict[bytes, Text] = {}
         is_sought = False
-        for part in sorted(item, key=lambda part: part.kind != Kind.QUESTION):
+        for part in sorted(item, key=lambda part: part.kind != FieldKind.QUESTION):
             if not part.is_wanted:
                 continue
-            is_question, count = part.kind == Kind.QUESTION, sharers[part.letters]
+            is_question, count = part.kind == FieldKind.QUESTION, sharers[part.letters]
             sought = None
             if count <= most and is_telling(part.written, part.letters, is_question):
                 sought = Sought(part.letters)
@@ -170,12 +170,12 @@ def _choose_texts(benchmark: Benchmark, items: Sequence[Sequence[_Part]]) -> Non
             benchmark.too_short.append(benchmark.items[number])
 
 
-def _answers(item: Sequence[_Part]) -> list[bytes]:
+def _answers(item: Sequence[_ItemText]) -> list[bytes]:
     """Return an item's answers and choices, less such as "B" and "All of the above"."""
     return [
         part.letters
         for part in item
-        if part.kind == Kind.ANSWER
+        if part.kind == FieldKind.ANSWER
         and (len(part.letters) > 1 or part.letters.isdigit())
         and (part.letters == b"true" or not is_stock(part.written, 1))
     ]

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.curate.bands import MAX_CANDIDATES
-from tokenmill.curate.buckets import MEMBER, members_in
+from tokenmill.curate.key_groups import MEMBER, members_in
 from tokenmill.curate.minhash import HashedSource, Hashing
 from tokenmill.curate.shingles import Profile, shingle, similarity
 from tokenmill.curate.sketches import join_groups

@@ -1,6 +1,6 @@
 """Find the documents that `dedup` removes, in three steps that are each cut into units.
 
-`minhash.py` hashes the documents, `buckets.py` groups the hashes by range, and `comparing.py`
+`minhash.py` hashes the documents, `key_groups.py` groups the hashes by range, and `comparing.py`
 checks the groups against the text. Each step leaves records, so a rerun resumes at any of them.
 """
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokenmill.curate.buckets import copies_in, group
+from tokenmill.curate.key_groups import copies_in, group
 from tokenmill.curate.minhash import Hashing, hash_documents
 from tokenmill.formats.protocol import Offsets
 from tokenmill.parallel.units import Spread

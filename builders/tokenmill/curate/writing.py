@@ -68,7 +68,7 @@ def write_view(
                 add(dict(zip(batch.column_names, batch.columns, strict=True)))
             columns = _open_columns(stage, files, candidates, choice.columns)
             tallies = [Tally(add, *split) for split in splits]
-            writer = _Writer(rows, widths, columns)
+            writer = _TablesWriter(rows, widths, columns)
             sources = [writer.write(*pair) for pair in zip(tallies, sizes, strict=True)]
         view = _view(output, tallies, widths, sources, chosen_by)
         output.refuse_other_documents(view)
@@ -186,7 +186,7 @@ def _open_columns(
     return None
 
 
-class _Writer:
+class _TablesWriter:
     """Writes the splits' tables one after another."""
 
     def __init__(self, file: BinaryIO, widths: list[int], columns: ColumnsWriter | None) -> None:

@@ -22,9 +22,9 @@ from tokenmill.documents.fields import field_names, find, find_paths, fold, text
 from tokenmill.documents.json_parsing import Utf8
 from tokenmill.documents.keeping import check_other_fields
 from tokenmill.documents.options import ReadReport
+from tokenmill.documents.python_rows import Collector
 from tokenmill.documents.quoting import find_quoting, looks_like_rows
 from tokenmill.documents.reading import Damage, Reading, Refusal, Rows, too_long
-from tokenmill.documents.records import Collector
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20

@@ -24,8 +24,8 @@ from tokenmill.documents.json_parsing import invalid_json, parse_line
 from tokenmill.documents.keeping import check_other_fields
 from tokenmill.documents.kept import ColumnsOutgrown
 from tokenmill.documents.kept_types import EXACT_FLOATS, float_leaves
+from tokenmill.documents.python_rows import Collector
 from tokenmill.documents.reading import Damage, Reading, Rows
-from tokenmill.documents.records import Collector
 
 _PART_BYTES = 256 << 10
 _CHECKS_UTF8 = int(pa.__version__.partition(".")[0]) >= 25

@@ -21,8 +21,8 @@ from tokenmill.documents.json_parsing import (
     skip_space,
     value_end,
 )
+from tokenmill.documents.python_rows import Collector
 from tokenmill.documents.reading import Damage, Reading, Rows, too_long
-from tokenmill.documents.records import Collector
 
 _SPREAD = re.compile(rb"\s*(?:\[|\{[ \t]*[\r\n])")
 _OPEN_FIRST_LINE = re.compile(rb"\s*\{[^\r\n]*[,\[{][ \t]*[\r\n]")

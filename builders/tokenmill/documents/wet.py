@@ -9,8 +9,8 @@ from typing import Any
 
 from tokenmill.documents import limits
 from tokenmill.documents.fields import find_paths
+from tokenmill.documents.python_rows import Collector
 from tokenmill.documents.reading import FETCH_AGAIN, Damage, Reading, Refusal, Rows, too_long
-from tokenmill.documents.records import Collector
 
 _HEADERS = {
     "url": "WARC-Target-URI",

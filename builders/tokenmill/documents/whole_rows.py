@@ -6,8 +6,8 @@ from typing import Any
 from tokenmill import storage
 from tokenmill.documents.opening import open_file
 from tokenmill.documents.options import ReadOptions, ReadReport
+from tokenmill.documents.python_rows import with_str
 from tokenmill.documents.reading import Damage, Reading
-from tokenmill.documents.records import with_str
 from tokenmill.documents.units import Piece
 
 

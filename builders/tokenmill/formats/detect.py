@@ -20,8 +20,8 @@ from tokenmill.formats.flat import FlatTokens
 from tokenmill.formats.layout import Layout, UnknownFile
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.parts import Beside, PartedFile, join_parts, stored_files
+from tokenmill.formats.probes import fingerprint, sample, threads_for
 from tokenmill.formats.protocol import Backing, TokenInfo, Tokens
-from tokenmill.formats.sampling import fingerprint, sample, threads_for
 from tokenmill.formats.table import TOKEN_FORMATS
 from tokenmill.storage import pool, shown
 

@@ -22,7 +22,7 @@ from tokenmill.errors import UsageError
 from tokenmill.hf import internals
 from tokenmill.hf.rows.protocol import SplitTables, identity_of
 from tokenmill.hf.rows.row_format import python_rows
-from tokenmill.hf.rows.spans import dealt_evenly, even_part, even_spans
+from tokenmill.hf.rows.row_ranges import dealt_evenly, even_part, even_spans
 from tokenmill.hf.rows.stored import TokenTables
 from tokenmill.hf.stream_hooks import STATE_VERSION, VERSION_KEY, LoaderIterable
 from tokenmill.storage import HubLogin

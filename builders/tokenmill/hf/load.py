@@ -8,7 +8,7 @@ from tokenmill import __version__, catalogue
 from tokenmill.catalogue import loader_names, no_such_loader
 from tokenmill.errors import UsageError
 from tokenmill.hf import scripts
-from tokenmill.hf.find import is_loader, loader_builder, loader_input, loader_name
+from tokenmill.hf.lookup import is_loader, loader_builder, loader_input, loader_name
 
 __all__ = [
     "is_loader",

@@ -18,7 +18,7 @@ import datasets
 from tokenmill import storage
 from tokenmill.counts import format_bytes
 from tokenmill.errors import StorageError, UsageError
-from tokenmill.formats.zarr import blocks
+from tokenmill.formats.zarr import decoded
 from tokenmill.hf import internals
 from tokenmill.hf.rows.protocol import SlicedTables, SplitTables
 from tokenmill.report import log
@@ -140,7 +140,7 @@ class PreparingBuilder(internals.ArrowBuilder):
         return super().as_dataset(instruction, in_memory=in_memory)
 
     def _write(self, output_dir: Any = None, **options: Any) -> None:
-        with blocks.shared().one_pass():
+        with decoded.shared().one_pass():
             super().download_and_prepare(output_dir, **options)
         if not self.info.splits:
             raise UsageError(

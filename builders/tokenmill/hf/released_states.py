@@ -16,7 +16,7 @@ import pyarrow as pa
 from tokenmill.documents.options import WHOLE_FILE
 from tokenmill.hf.iterable import Cut, TablesIterable, check_state, other_shards, permuted
 from tokenmill.hf.rows.protocol import SplitTables
-from tokenmill.hf.rows.spans import Span
+from tokenmill.hf.rows.row_ranges import Span
 from tokenmill.hf.rows.stored import TokenTables
 from tokenmill.hf.rows.text import TextTables, TextWindowTables
 from tokenmill.hf.rows.text_source import TextSource

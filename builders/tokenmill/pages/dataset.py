@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.pages.removals import TOKENS_SHOWN, Only, removals
-from tokenmill.pages.sample import Sample, sample_columns
+from tokenmill.pages.sample import PageSample, sample_columns
 from tokenmill.pages.spread import spread_of
 from tokenmill.pages.writing import write_page
 from tokenmill.search.passages import Passage
@@ -66,7 +66,7 @@ def _samples(tokens: Tokens, count: int, spec: TokenizerSpec | None) -> list[Pas
 
 
 def _levels(
-    sample: Sample, name: str, sources: dict[str, Tokens], spec: TokenizerSpec | None
+    sample: PageSample, name: str, sources: dict[str, Tokens], spec: TokenizerSpec | None
 ) -> list[Level]:
     def document(place: int) -> tuple[str, Passage]:
         source, number = sample.sources[place], sample.documents[place]

@@ -32,14 +32,14 @@ class SampledColumn:
 
 
 @dataclass(frozen=True)
-class Sample:
+class PageSample:
     sources: list[str]  # of each sampled document
     documents: list[int]  # its number in that source
     weights: NDArray[np.float64]  # how many documents it stands for
     columns: dict[str, SampledColumn]
 
 
-def sample_columns(sources: Mapping[str, Tokens]) -> Sample:
+def sample_columns(sources: Mapping[str, Tokens]) -> PageSample:
     total = sum(tokens.num_documents or 0 for tokens in sources.values())
     names: list[str] = []
     documents: list[int] = []
@@ -58,7 +58,7 @@ def sample_columns(sources: Mapping[str, Tokens]) -> Sample:
             names += [source] * len(run)
             documents += run
             weights += [weight] * len(run)
-    return Sample(names, documents, np.array(weights), columns)
+    return PageSample(names, documents, np.array(weights), columns)
 
 
 def _flat_columns(table: pa.Table | None) -> dict[str, pa.ChunkedArray]:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.formats.protocol import Offsets
-from tokenmill.pages.sample import Sample
+from tokenmill.pages.sample import PageSample
 
 MOST_BARS, _COMMONEST = 24, 12
 _FENCE = 3  # an outlier lies this many times the middle half's width beyond that half
@@ -31,12 +31,12 @@ class Bar(NamedTuple):
     members: Offsets  # places in the sample
 
 
-class Spread(NamedTuple):
+class Distribution(NamedTuple):
     bars: list[Bar]
     is_ordered: bool
 
 
-def spread_of(sample: Sample, name: str) -> Spread:
+def spread_of(sample: PageSample, name: str) -> Distribution:
     column, labels, is_ordered = sample.columns[name], list[str](), False
     bins = np.full(len(sample.weights), -1)
     if column.values:
@@ -52,7 +52,9 @@ def spread_of(sample: Sample, name: str) -> Spread:
         labels.append("null or not finite" if is_ordered else "null")
     members = (np.flatnonzero(bins == number) for number in range(len(labels)))
     pairs = zip(labels, members, strict=True)
-    return Spread([Bar(one, sample.weights[own].sum(), own) for one, own in pairs], is_ordered)
+    return Distribution(
+        [Bar(one, sample.weights[own].sum(), own) for one, own in pairs], is_ordered
+    )
 
 
 def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:

@@ -9,7 +9,7 @@ from tokenmill.building.build import Build
 from tokenmill.building.provenance import without_literals
 from tokenmill.building.unstored import as_if_built
 from tokenmill.cards import About, ParquetConfig, render_card
-from tokenmill.cards.merge import Writing, owners_part, split_card
+from tokenmill.cards.owner_text import Writing, owners_part, split_card
 from tokenmill.counts import parse_context
 from tokenmill.errors import UsageError
 from tokenmill.formats.corpus import Corpus

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from tokenmill.cards import render_card
-from tokenmill.cards.merge import Metadata, merge_card, owners_part, split_card
+from tokenmill.cards.owner_text import Metadata, merge_card, owners_part, split_card
 from tokenmill.errors import DataError
 from tokenmill.formats.manifest import MANIFEST, Manifest, read_manifest
 from tokenmill.output import commit

@@ -26,7 +26,7 @@ _CARD_KEYS = {
 
 
 @dataclass(frozen=True)
-class Config:
+class CardConfig:
     name: str
     data_dir: str
     patterns: dict[str, list[str]] | None  # by split; None leaves it to the names in `data_dir`
@@ -43,7 +43,7 @@ class Card:
         listed = ", ".join(list(self.configs)[:_LISTED_NAMES])
         return printable(listed + (f" and {more:,} more" if more > 0 else ""))
 
-    def config(self, name: str | None, where: str) -> Config:
+    def config(self, name: str | None, where: str) -> CardConfig:
         """Return the config `name`, or the default one."""
         if name is None:
             marked = [key for key, config in self.configs.items() if config.get("default") is True]
@@ -60,7 +60,7 @@ class Card:
         try:
             folder = posixpath.join(config.get("data_dir") or "")
             listed = config.get("data_files")
-            return Config(name, folder, _patterns(listed, folder) if listed else None)
+            return CardConfig(name, folder, _patterns(listed, folder) if listed else None)
         except (TypeError, KeyError):
             raise DataError(
                 f"The card of {where} has malformed data_files. Name the files by a glob instead."

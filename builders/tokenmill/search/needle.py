@@ -35,7 +35,7 @@ class Match(NamedTuple):
     joined_after: bool
 
 
-class _Placement(NamedTuple):
+class _TokenFit(NamedTuple):
     token: int
     start: int  # in bytes of the text, which the token may overhang
     stop: int
@@ -66,7 +66,7 @@ def _as_stored(spec: TokenizerSpec, text: str, is_special: NDArray[np.bool_]) ->
 
 def _placements(
     text: bytes, spec: TokenizerSpec, is_special: NDArray[np.bool_]
-) -> Iterator[_Placement]:
+) -> Iterator[_TokenFit]:
     """Yield every place at which a token can overlap the text. A special one must lie inside it."""
     spellings = token_spellings(spec)
     data, ends = spellings.values.tobytes(), spellings.offsets.tolist()
@@ -84,7 +84,7 @@ def _placements(
             starts += (len(text) - size for size in tail if text.endswith(word[:size]))
         for start in set(starts):
             if is_edge(word[: max(-start, 0)], text) and is_edge(text, word[len(text) - start :]):
-                yield _Placement(token, start, start + len(word))
+                yield _TokenFit(token, start, start + len(word))
 
 
 def _occurrences(part: bytes, whole: bytes) -> Iterator[int]:

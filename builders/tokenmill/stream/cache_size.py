@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tokenmill import storage
 from tokenmill.counts import format_bytes
 from tokenmill.errors import UsageError
-from tokenmill.formats.zarr import blocks as zarr_blocks
+from tokenmill.formats.zarr import decoded as zarr_blocks
 from tokenmill.report import log
 from tokenmill.storage.checksums import BLOCK
 from tokenmill.stream.source import SourceRows

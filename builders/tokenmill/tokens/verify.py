@@ -100,7 +100,7 @@ class Content:
         for place, check in enumerate(self._checks()):
             for each in scans:
                 for name, tally in each["tallies"][place].items():
-                    check.tallies[name].merge(_Tally(*tally))
+                    check.tallies[name].merge(_FaultCount(*tally))
             findings.eos_checked |= isinstance(check, _Eos) and check.id is not None
             for serious, text in check.report():
                 (findings.problems if serious else findings.warnings).append(
@@ -134,7 +134,7 @@ def _unreadable_blocks(tokens: Tokens, start: int, stop: int) -> Iterator[str]:
 
 
 @dataclass
-class _Tally:
+class _FaultCount:
     """Counts the places where a fault occurs, and keeps the first."""
 
     count: int = 0
@@ -143,9 +143,9 @@ class _Tally:
 
     def add(self, offsets: Offsets, longest: int = 0) -> None:
         if len(offsets):
-            self.merge(_Tally(len(offsets), int(offsets[0]), longest))
+            self.merge(_FaultCount(len(offsets), int(offsets[0]), longest))
 
-    def merge(self, later: "_Tally") -> None:
+    def merge(self, later: "_FaultCount") -> None:
         self.first = self.first if self.count else later.first
         self.count, self.longest = self.count + later.count, max(self.longest, later.longest)
 
@@ -155,7 +155,7 @@ class _Check:
 
     def __init__(self, tokens: Tokens) -> None:
         self.tokens = tokens
-        self.tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self.tallies: defaultdict[str, _FaultCount] = defaultdict(_FaultCount)
         self.found = self.tallies["found"]
 
     def begin(self, start: int, stop: int) -> None:

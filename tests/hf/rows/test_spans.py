@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokenmill.hf.rows.spans import dealt_evenly, even_part
+from tokenmill.hf.rows.row_ranges import dealt_evenly, even_part
 
 
 def rows(spans):

@@ -13,7 +13,7 @@ from tests.support.streams import EOS, plain
 from tokenmill import DataError, TokenStream
 from tokenmill.stream.packing import bounds as pack_bounds
 from tokenmill.stream.packing import grouped
-from tokenmill.stream.packing import table as pack_table
+from tokenmill.stream.packing import saved_rows as pack_table
 
 LENGTHS = np.random.default_rng(0).lognormal(2, 1.2, 9000).astype(int)
 

@@ -19,7 +19,7 @@ from xxhash import xxh3_64_intdigest
 
 from tokenmill.curate.annotating.examples import Examples
 from tokenmill.curate.annotating.features import PAIRS
-from tokenmill.curate.annotating.scorer import Scorer, Vocabulary
+from tokenmill.curate.annotating.scorer import Scorer, ScorerVocabulary
 from tokenmill.errors import DataError
 from tokenmill.ragged import Offsets
 from tokenmill.report import progress
@@ -31,7 +31,7 @@ _LEAST_HOLDERS = 2  # a feature that only one example has says nothing about any
 
 
 def fit_scorer(
-    examples: Examples, vocabulary: Vocabulary, balanced: bool
+    examples: Examples, vocabulary: ScorerVocabulary, balanced: bool
 ) -> tuple[Scorer, dict[str, Any]]:
     """Return the scorer and its report. If `balanced`, both classes weigh the same."""
     labels = examples.labels
@@ -98,7 +98,9 @@ def _folds(examples: Examples, has_classes: bool) -> Offsets:
     return folds[back]
 
 
-def _matrix(examples: Examples, vocabulary: Vocabulary) -> tuple[NDArray[np.float32], Offsets, Any]:
+def _matrix(
+    examples: Examples, vocabulary: ScorerVocabulary
+) -> tuple[NDArray[np.float32], Offsets, Any]:
     """Return every feature's IDF, the features that are worth a weight, and a matrix of those."""
     size, count = PAIRS + vocabulary.vocab_size, len(examples.labels)
     holders = np.zeros(size, np.int64)

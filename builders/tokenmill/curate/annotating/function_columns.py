@@ -14,7 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from tokenmill.curate.annotating.scan import Columns, RecordedColumns, Scan, Sources, Unit
+from tokenmill.curate.annotating.scan import (
+    ColumnUnit,
+    ComputedColumns,
+    RecordedColumns,
+    Scan,
+    Sources,
+)
 from tokenmill.curate.annotating.user_function import UserFunction
 from tokenmill.curate.candidates import Candidates
 from tokenmill.documents.kept_types import from_python, wider
@@ -52,7 +58,7 @@ def function_column(
     work: str,
     spread: Spread,
     keep_finished: bool,
-) -> Columns | None:
+) -> ComputedColumns | None:
     """Run `function` on the units that have no record yet. A part gives None."""
     scan = Scan.over(splits, _cut)
     job = json.dumps([function.column, decoder.spec.identity, scan.key])
@@ -100,7 +106,7 @@ def _with_earlier(
 
 
 def _call_on_unit(
-    shared: tuple[UserFunction, "Decoder", Sources, dict[str, Candidates]], unit: Unit
+    shared: tuple[UserFunction, "Decoder", Sources, dict[str, Candidates]], unit: ColumnUnit
 ) -> Sections:
     function, decoder, sources, splits = shared
     split = splits[unit.split]

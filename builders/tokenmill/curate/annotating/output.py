@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tokenmill.curate.annotating.scan import Columns
+from tokenmill.curate.annotating.scan import ComputedColumns
 from tokenmill.curate.annotating.summary import summarised
 from tokenmill.curate.candidates import Candidates, Chunk
 from tokenmill.curate.choice import Choice, NewColumns, Selection
@@ -36,7 +36,7 @@ def refuse_same_names(named: Iterable[tuple[str, str]]) -> None:
 
 def write_columns(
     splits: Sequence[Candidates],
-    groups: Sequence[Columns],
+    groups: Sequence[ComputedColumns],
     flaw: str | None,
     output: ViewOutput,
     chosen_by: Sequence[Sequence[str]],

@@ -22,7 +22,7 @@ Sources = dict[tuple[str, str], Tokens]  # by split and name
 _TOKENS_A_BATCH = 1 << 20  # with fewer, the Python between the compiled loops would show
 
 
-class Unit(NamedTuple):
+class ColumnUnit(NamedTuple):
     split: str
     source: str
     span: DocumentRange
@@ -35,7 +35,7 @@ class Unit(NamedTuple):
         )
 
 
-class Columns(Protocol):
+class ComputedColumns(Protocol):
     """Finished columns, for every split."""
 
     @property
@@ -48,7 +48,7 @@ class Columns(Protocol):
 @dataclass(frozen=True)
 class Scan:
     sources: Sources
-    units: list[Unit]  # in sorted order
+    units: list[ColumnUnit]  # in sorted order
 
     @classmethod
     def over(
@@ -57,7 +57,7 @@ class Scan:
         cut: Callable[[Tokens], list[DocumentRange]] = scan_units,
     ) -> "Scan":
         sources = {(s.split, name): tokens for s in splits for name, tokens in s.sources.items()}
-        units = [Unit(*key, span) for key in sorted(sources) for span in cut(sources[key])]
+        units = [ColumnUnit(*key, span) for key in sorted(sources) for span in cut(sources[key])]
         return cls(sources, units)
 
     @property
@@ -75,12 +75,12 @@ class RecordedColumns:
     """Columns that lie in one record for each unit. `read` makes a table of a record."""
 
     schema: pa.Schema
-    units: Sequence[Unit]
+    units: Sequence[ColumnUnit]
     records: Sequence[Record]
     read: Callable[[Record], pa.Table] = Record.read_table
 
     def of(self, split: str, chunk: Chunk) -> pa.Table:
-        def start(unit: Unit) -> tuple[str, str, int]:
+        def start(unit: ColumnUnit) -> tuple[str, str, int]:
             return unit.split, unit.source, unit.span.first
 
         low = bisect_right(self.units, (split, chunk.source, chunk.first), key=start) - 1
@@ -102,7 +102,9 @@ class Measure(Protocol):
     def __call__(self, documents: Ragged) -> pa.Table: ...
 
 
-def measured(label: str, measure: Measure, scan: Scan, work: str, spread: Spread) -> Columns:
+def measured(
+    label: str, measure: Measure, scan: Scan, work: str, spread: Spread
+) -> ComputedColumns:
     """Run `measure` on the units that have no record yet."""
     records = records_for(work, label, [measure.key, measure.schema.names, scan.key], scan.units)
     step = Step(label, _measure_unit, (measure, scan.sources), scan.units, scan.sizes)
@@ -110,7 +112,7 @@ def measured(label: str, measure: Measure, scan: Scan, work: str, spread: Spread
     return RecordedColumns(measure.schema, scan.units, records)
 
 
-def _measure_unit(shared: tuple[Measure, Sources], unit: Unit) -> Sections:
+def _measure_unit(shared: tuple[Measure, Sources], unit: ColumnUnit) -> Sections:
     measure, sources = shared
     tables = map(measure, unit.read(sources).batches(_TOKENS_A_BATCH))
     return table_sections(pa.concat_tables(tables).combine_chunks())

@@ -31,7 +31,7 @@ _FORMAT, _VERSION = "tokenmill-scorer", 1
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class ScorerVocabulary:
     """The facts that tie a scorer to its tokenizer."""
 
     name: str
@@ -41,7 +41,7 @@ class Vocabulary:
     bos_id: int | None
 
     @classmethod
-    def of(cls, spec: TokenizerSpec) -> "Vocabulary":
+    def of(cls, spec: TokenizerSpec) -> "ScorerVocabulary":
         return cls(spec.name, spec.identity, spec.vocab_size, spec.eos_id, spec.bos_id)
 
     def features(self, documents: Ragged, idf: NDArray[np.float32]) -> Features:
@@ -53,7 +53,7 @@ class Vocabulary:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    vocabulary: Vocabulary
+    vocabulary: ScorerVocabulary
     idf: NDArray[np.float32]
     weights: NDArray[np.float32]
     bias: float
@@ -93,7 +93,7 @@ class Scorer:
             settings = json.loads(storage.read_bytes(storage.join(folder, SETTINGS)))
             if (settings["format"], settings["version"]) != (_FORMAT, _VERSION):
                 raise UsageError(f"{shown} is in a format that is too new. Upgrade tokenmill.")
-            vocabulary, loaded = Vocabulary(**settings["tokenizer"]), []
+            vocabulary, loaded = ScorerVocabulary(**settings["tokenizer"]), []
             for name in (IDF, WEIGHTS):
                 data = storage.read_bytes(storage.join(folder, name))
                 if digest(data) != settings["checksums"][name]:

@@ -5,9 +5,9 @@ has the least hash, so equal windows have equal anchors. Neighbouring windows sh
 such a span of them is one entry, where a suffix array would have a dozen.
 
 1. `spans.py` lists the spans of each unit of documents.
-2. `matching.py` groups the spans by anchor, one range of hashes at a time. Where an anchor recurs,
+2. `anchors.py` groups the spans by anchor, one range of hashes at a time. Where an anchor recurs,
    it says for each window which earlier one has its hash.
-3. `cutting.py` checks those claims against the ids, and shrinks what they cover to whole lines
+3. `claims.py` checks those claims against the ids, and shrinks what they cover to whole lines
    and sentences.
 4. `choosing.py` settles which documents have too little left, and makes a choice of it all.
 

@@ -15,7 +15,7 @@ from tokenmill import storage
 from tokenmill.curate import removed
 from tokenmill.curate.candidates import Candidates, Chunk, places_in
 from tokenmill.curate.choice import Choice, Cuts
-from tokenmill.curate.passages.cutting import CUT, FIRST_COPY, REPEAT, Rows, UnitCuts
+from tokenmill.curate.passages.claims import CUT, FIRST_COPY, REPEAT, Rows, UnitCuts
 from tokenmill.curate.passages.job import PassageJob
 from tokenmill.curate.ranking import SourceName, twin_columns
 from tokenmill.curate.tally import PASSAGE

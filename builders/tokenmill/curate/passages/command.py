@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from tokenmill.curate.candidates import Candidates
 from tokenmill.curate.choice import Selection
+from tokenmill.curate.passages.anchors import claim_records, record_claims
 from tokenmill.curate.passages.choosing import Chooser
-from tokenmill.curate.passages.cutting import record_cuts
+from tokenmill.curate.passages.claims import record_cuts
 from tokenmill.curate.passages.job import PassageJob, ScannedSource
-from tokenmill.curate.passages.matching import claim_records, record_claims
 from tokenmill.curate.passages.spans import record_spans
 from tokenmill.curate.ranking import RankedSource, kept_hashes
 from tokenmill.curate.view_output import ViewOutput

@@ -9,7 +9,7 @@ import numpy as np
 from tokenmill.curate import key_ranges
 from tokenmill.curate.key_ranges import ENTRY, Entries
 from tokenmill.curate.passages.job import PassageJob, ScannedUnit
-from tokenmill.curate.passages.loops import list_spans
+from tokenmill.curate.passages.kernels import list_spans
 from tokenmill.formats.protocol import Offsets
 from tokenmill.memory import retain_freed_memory
 from tokenmill.parallel.records import Sections

@@ -20,7 +20,7 @@ from tokenmill.errors import DataError
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.options import OpenOptions
 from tokenmill.formats.protocol import Backing, Ids, Offsets, Place, TokenInfo, Tokens
-from tokenmill.formats.zarr import blocks
+from tokenmill.formats.zarr import decoded
 from tokenmill.formats.zarr.known import KNOWN_ARRAYS, KnownArray
 from tokenmill.formats.zarr.metadata import ArrayMetadata, MissingChunkError, read_node
 from tokenmill.formats.zarr.watch import Watch
@@ -91,7 +91,7 @@ class ZarrTokens(Tokens):
         for number, low, high in self._pieces(start, start + len(out)):
             at = number * self._block_tokens + low - start
             columns = partial(self._columns, low, high)
-            with blocks.shared().reading(self, number, columns) as block:
+            with decoded.shared().reading(self, number, columns) as block:
                 out[at : at + high - low] = block.reshape(-1)[low:high]
 
     def gather(self, starts: Offsets, out: Ids) -> None:
@@ -115,7 +115,7 @@ class ZarrTokens(Tokens):
 
     def prefetch(self, start: int, stop: int) -> None:
         for number, low, high in self._pieces(max(start, 0), min(stop, len(self))):
-            if not blocks.shared().hint(self, number, self._columns(low, high)):
+            if not decoded.shared().hint(self, number, self._columns(low, high)):
                 break
 
     def backing(self) -> Backing:
@@ -224,7 +224,7 @@ class ZarrTokens(Tokens):
             lefts = set((lows % self._width).tolist())
             return sorted({column for left in lefts for column in self._columns(left, left + size)})
 
-        with blocks.shared().reading(self, number, columns) as block:
+        with decoded.shared().reading(self, number, columns) as block:
             ids = block.reshape(-1)
             if size >= _LONG_WINDOW:
                 for row, low in enumerate(lows.tolist()):
@@ -324,7 +324,7 @@ def _block_rows(metadata: ArrayMetadata) -> int:
     Otherwise it is a divisor of that number, and each chunk is decoded several times.
     """
     height, row_bytes = metadata.chunk[0], metadata.shape[1] * metadata.dtype.itemsize
-    budget = blocks.shared().budget
+    budget = decoded.shared().budget
     if min(height, metadata.shape[0]) * row_bytes <= budget or metadata.grid[1] == 1:
         return height
     most = max(budget // 2 // row_bytes, 1)

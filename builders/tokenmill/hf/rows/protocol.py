@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from tokenmill.hf.rows.spans import Span, even_spans, rows_between
+from tokenmill.hf.rows.row_ranges import Span, even_spans, rows_between
 from tokenmill.storage.checksums import digest
 
 Cursor = list[int]

@@ -21,7 +21,7 @@ from tokenmill.formats.concat import joined_columns
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.hf.rows.protocol import NumberedTables, identity_of, shard_count
 from tokenmill.hf.rows.row_format import TABLE_TOKENS, RowFormat
-from tokenmill.hf.rows.spans import Span, even_spans
+from tokenmill.hf.rows.row_ranges import Span, even_spans
 from tokenmill.hf.rows.subsets import ShuffledSubset
 from tokenmill.order import CappedMix, Shuffle, derive_key
 from tokenmill.storage.read_ahead import tokens_ahead

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from tokenmill.formats.protocol import Offsets
-from tokenmill.hf.rows.spans import Span
+from tokenmill.hf.rows.row_ranges import Span
 from tokenmill.order import Shuffle, derive_key
 
 

@@ -18,7 +18,7 @@ from tokenmill.documents.options import WHOLE_FILE
 from tokenmill.formats.protocol import Offsets
 from tokenmill.hf.rows.protocol import Cursor, SplitTables, identity_of, shard_count
 from tokenmill.hf.rows.row_format import TABLE_TOKENS, RowFormat, source_column
-from tokenmill.hf.rows.spans import even_spans
+from tokenmill.hf.rows.row_ranges import even_spans
 from tokenmill.hf.rows.text_source import SourceText, SourceTokens, TextSource
 from tokenmill.order import Mix
 from tokenmill.order.interleave import SizeMix, Turn

@@ -1,7 +1,7 @@
 """The packings that follow the document index: "documents", "best-fit" and uneven "windows".
 
 `documents.py` decides the rows. A small source is packed in memory at every start. A large one is
-packed once, into a table in the cache folder (`table.py`).
+packed once, into a table in the cache folder (`saved_rows.py`).
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from tokenmill.stream.packing.bounds import with_documents
 from tokenmill.stream.packing.conversations import UNSET, check_overlong
 from tokenmill.stream.packing.documents import PackedDocuments, PackingRule, read_for_packing
 from tokenmill.stream.packing.pieces import Losses, Numbers, Packer, Pieces
-from tokenmill.stream.packing.table import RowTable
+from tokenmill.stream.packing.saved_rows import RowTable
 from tokenmill.tokens.labels import with_mask_in_sign
 
 _SAVED_FROM = 1 << 18  # documents; fewer are packed again in about a tenth of a second

@@ -4,7 +4,7 @@ import pytest
 
 from tokenmill import DataError, TokenmillError
 from tokenmill.cards import ParquetConfig, render_card
-from tokenmill.cards.merge import merge_card, owners_part, split_card
+from tokenmill.cards.owner_text import merge_card, owners_part, split_card
 from tokenmill.cards.render import END
 from tokenmill.formats.manifest import InputRecord, Manifest, Shard, StoredSource
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tokenmill.curate import key_ranges
 from tokenmill.curate.passages.job import PassageJob, batches_by_size
-from tokenmill.curate.passages.loops import COUNT_BITS, match_windows
+from tokenmill.curate.passages.kernels import COUNT_BITS, match_windows
 from tokenmill.curate.passages.spans import expected_spans, spans_in
 from tokenmill.formats.protocol import Offsets
 from tokenmill.parallel.records import Record, Sections, records_for

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.longcrawl import count_decodes, random_rows, write_array
 from tokenmill import open_tokens
-from tokenmill.formats.zarr import blocks as zarr_blocks
+from tokenmill.formats.zarr import decoded as zarr_blocks
 from tokenmill.formats.zarr.array import ZarrTokens
 
 HEIGHT, WIDTH, BAND = 512, 4096, 1024

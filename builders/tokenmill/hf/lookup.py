@@ -55,7 +55,7 @@ def loader_builder(
     kind, own = builder_class(value, trust_remote_code)
     if issubclass(kind, LoaderBuilder):
         return kind(config_name=config, **own | given)
-    from tokenmill.hf.plain import plain_builder
+    from tokenmill.hf.stock_builders import plain_builder
 
     script = None if inspect.isclass(value) else scripts.script_at(value)
     # A folder that is named as its script is the script's own, as a cloned repo is.
@@ -70,7 +70,7 @@ def loader_input(
     builder = loader_builder(value, config, trust_remote_code=trust_remote_code, **arguments)
     if hasattr(builder, "build_input"):
         return builder.build_input()
-    from tokenmill.hf.plain import plain_splits
+    from tokenmill.hf.stock_builders import plain_splits
 
     return plain_splits(builder)
 

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.curate.passages import job as jobs
+from tokenmill.curate.passages.anchors import claim_records, claims_in
 from tokenmill.curate.passages.job import PassageJob, ScannedUnit, batches_by_size
-from tokenmill.curate.passages.loops import AFTER_LINE, measure, note_places
-from tokenmill.curate.passages.matching import claim_records, claims_in
+from tokenmill.curate.passages.kernels import AFTER_LINE, measure, note_places
 from tokenmill.curate.passages.spans import own_claims
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.parallel.records import Record, Sections, records_for
