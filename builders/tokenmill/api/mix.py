@@ -82,7 +82,8 @@ def mix(
     sources = open_inputs(_named(path), spec)
     wanted, most = _wanted(sources, weight), {}
     a_pass = _tokens_in_a_pass(sources, spec, context, wanted)
-    for source, given in zip(sources, by_source(sources, max_passes), strict=True):
+    limits: list[Passes | None] = by_source(sources, max_passes)
+    for source, given in zip(sources, limits, strict=True):
         if (passes := parse_passes(given, "--max-passes")) is None:
             raise UsageError(f"max_passes has no limit for {source.name!r}. Give each source one.")
         most[source.name] = passes * a_pass[source.name]
