@@ -64,7 +64,7 @@ _SECTIONS = {
 @separator
 @encoding
 @quoting
-@option("--on-error fail|skip", "`skip` passes over damage, and records it. Default: fail.")
+@option("--on-error fail|skip", "`skip` drops damaged input, and records it. Default: fail.")
 @option("--messages FIELD", "The field of conversations, in place of text.")
 @option("--prompt FIELD", "A field of the prompt, which is not trained on.", multiple=True)
 @option("--completion FIELD", "The field of the answer to --prompt.")

@@ -43,7 +43,7 @@ from tokenmill.cli.pairs import grouped, pairs
 @separator
 @encoding
 @quoting
-@option("--on-error fail|skip", "`skip` passes over damage, with a warning. Default: fail.")
+@option("--on-error fail|skip", "`skip` drops damaged input, with a warning. Default: fail.")
 @switch("--overwrite", "Replace a tokenizer that is already there.")
 def train_tokenizer(**flags: Any) -> None:
     """Train a byte-level BPE on a sample of text.

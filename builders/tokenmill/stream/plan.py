@@ -133,7 +133,7 @@ def _note(entry: PlanEntry) -> str:
     if entry["new_pass"]:
         notes.append("begins a new pass")
     if entry["passed_over"]:
-        notes.append(f"passes over {entry['passed_over']:,} tokens")
+        notes.append(f"leaves {entry['passed_over']:,} tokens unread")
     if entry["skipped"]:
         notes.append(f"skips {entry['skipped']:,} tokens")
     if entry["removed"]:
