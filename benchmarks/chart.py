@@ -14,10 +14,11 @@ WIDTH, LABELS, LONGEST, TOP, ROW = 640, 230, 350, 44, 28
 
 
 def rates(page: str) -> dict[str, float]:
-    """The first table's MB/s column, by its first column."""
+    """The first table's MB/s column, by its first column. A row with no figure gets 0."""
     lines = re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE)[0].splitlines()
     header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-    return {row[0].replace("`", ""): float(row[header.index("MB/s")]) for row in rows}
+    cells = {row[0].replace("`", ""): row[header.index("MB/s")] for row in rows}
+    return {name: float(cell) if cell[:1].isdigit() else 0 for name, cell in cells.items()}
 
 
 def draw(page: str) -> str:
@@ -33,12 +34,13 @@ def draw(page: str) -> str:
         found, key=lambda n: (not n.startswith("tokenmill"), FIRST_PEER not in n, -found[n])
     )
     for place, name in enumerate(names):
-        top, length = TOP + ROW * place, round(LONGEST * found[name] / max(found.values()))
+        top, length = TOP + ROW * place, round(LONGEST * found[name] / (max(found.values()) or 1))
         colour = "#0969da" if name.startswith("tokenmill") else "#afb8c1"
+        rate = f"{found[name]:g}" if found[name] else "not measured"
         parts += [
             f'<text x="{LABELS - 8}" y="{top + 15}" text-anchor="end">{html.escape(name)}</text>',
             f'<rect x="{LABELS}" y="{top}" width="{length}" height="20" fill="{colour}"/>',
-            f'<text x="{LABELS + length + 6}" y="{top + 15}">{found[name]:g}</text>',
+            f'<text x="{LABELS + length + 6}" y="{top + 15}">{rate}</text>',
         ]
     return "\n".join([*parts, "</svg>\n"])
 
