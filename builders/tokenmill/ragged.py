@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -20,6 +19,21 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Offsets = npt.NDArray[np.int64]
+
+
+def arrow_numbers(values: npt.NDArray[Any]) -> pa.Array:
+    """Wrap integers or floats as an Arrow array, where `pa.array` would import pandas."""
+    import pyarrow as pa
+
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def batches_by_size(offsets: Offsets, size: int) -> Iterator[slice]:
+    """Cut rows, given by their offsets, into runs of about `size` values."""
+    firsts = np.searchsorted(offsets, np.arange(size, offsets[-1], size))
+    edges = sorted({0, *firsts.tolist(), len(offsets) - 1})
+    return map(slice, edges, edges[1:])
 
 
 @dataclass(frozen=True)
@@ -98,9 +112,8 @@ class Ragged:
 
     def batches(self, size: int) -> Iterator[Self]:
         """Cut into runs of whole rows, each of about `size` values."""
-        firsts = np.searchsorted(self.offsets, np.arange(size, len(self.values), size))
-        for first, last in pairwise(sorted({0, *firsts.tolist(), len(self)})):
-            yield self.span(first, last)
+        for rows in batches_by_size(self.offsets, size):
+            yield self.span(rows.start, rows.stop)
 
     def astype(self, dtype: np.dtype[Any]) -> Self:
         return type(self)(self.values.astype(dtype, copy=False), self.offsets)
@@ -108,11 +121,7 @@ class Ragged:
     # Arrow does what follows with one memcpy a row.
 
     def take(self, rows: npt.ArrayLike) -> Self:
-        import pyarrow as pa
-
-        rows = np.ascontiguousarray(rows, np.int64)
-        indices = pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)])
-        return self._like(self._binary().take(indices))
+        return self._like(self._binary().take(arrow_numbers(np.asarray(rows, np.int64))))
 
     def even_rows(self) -> Self:
         """Copy rows 0, 2, 4 and so on. This filter takes two thirds of the time of `take`."""

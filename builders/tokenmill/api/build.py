@@ -140,7 +140,7 @@ def prepare(spec: BuildSpec, out: str, revisions: Mapping[str, str] | None = Non
 
 
 def _omits_bos(ready: Build) -> bool:
-    """Whether text is stored without the BOS that the tokenizer's template would add."""
+    """Tell whether text is stored without the BOS that the tokenizer's template would add."""
     in_template = bool(ready.tokenizer and ready.tokenizer.template_start)
     return ready.adds_delimiters and in_template and not ready.spec.bos
 

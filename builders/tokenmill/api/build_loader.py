@@ -32,7 +32,7 @@ def loader_offer(spec: BuildSpec) -> LoaderOffer | None:
 
 
 def _must_stand_alone(value: Any) -> bool:
-    """A `.toml` among other files is text, and a token corpus's name is a path to tokens."""
+    """Tell whether an input may have no others beside it. A `.toml` among files is text."""
     is_path = isinstance(value, str | os.PathLike)
     if is_path and (is_recipe(value) or catalogue.is_token_corpus(value)):
         return False

@@ -144,7 +144,7 @@ def _draw_group(
 def _restore_proportions(
     samples: Mapping[str, SourceSample], weights: Mapping[str, Fraction]
 ) -> None:
-    """If a source ran out, take less of the others."""
+    """Take less of the other sources if one of them ran out."""
     scarce = min(samples, key=lambda name: samples[name].train.size / weights[name])
     if samples[scarce].train.size >= samples[scarce].train.limit or len(samples) == 1:
         return

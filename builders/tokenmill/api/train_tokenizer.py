@@ -26,7 +26,7 @@ Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class TrainedTokenizer:
-    """It can be passed wherever a tokenizer's path can."""
+    """The result of `train_tokenizer`, which can be passed wherever a tokenizer's path can."""
 
     path: str
     vocab_size: int

@@ -143,7 +143,7 @@ def make_build(
 
 
 def _adds_delimiters(spec: BuildSpec, feeds: Sequence[Feed]) -> bool:
-    """Whether any document gets its BOS and EOS from the build. Ids and templates bring theirs."""
+    """Tell whether the build adds any BOS and EOS. Ids and templates bring their own."""
     is_bare = spec.chat_template == NO_TEMPLATE
     return any(feed.is_text and (is_bare or not feed.is_chat) for feed in feeds)
 

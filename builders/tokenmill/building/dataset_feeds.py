@@ -22,7 +22,7 @@ from tokenmill.building.feed import (
     mask_settings,
 )
 from tokenmill.building.widening import KnownTypes, naming_input
-from tokenmill.documents import Piece, ReadOptions, ReadReport, arrays, arrow_rows, limits
+from tokenmill.documents import Piece, ReadOptions, ReadReport, arrow_rows, limits
 from tokenmill.documents.documents import Documents
 from tokenmill.documents.fields import FieldPaths, find_paths, fold, follow
 from tokenmill.documents.kept import INPUT_ROW, Keep, KeptFields
@@ -33,6 +33,7 @@ from tokenmill.documents.reading import Damage, Reading, Render, Rows
 from tokenmill.documents.survey import refuse_absent, settle
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.manifest import NAME, InputRecord
+from tokenmill.ragged import arrow_numbers
 from tokenmill.report import log, plain
 from tokenmill.splits import TRAIN, VALIDATION, split_of
 from tokenmill.storage import File
@@ -119,7 +120,7 @@ class _DatasetUnit(Unit):
             return rows
         assert rows.numbers is not None
         columns = dict(with_column_names(rows, self.kept).columns)
-        return rows._replace(columns=columns | {INPUT_ROW: arrays.from_integers(rows.numbers)})
+        return rows._replace(columns=columns | {INPUT_ROW: arrow_numbers(rows.numbers)})
 
 
 def _record_batches(dataset: Any) -> Iterator[pa.RecordBatch]:
@@ -224,7 +225,7 @@ def _value_bytes(value: Any, is_text: bool) -> int:
 
 
 def _copy_epoch(given: Any, copy: Any) -> None:
-    """An `IterableDataset`'s epoch decides its shuffle, and a copy of the dataset loses it."""
+    """Copy an `IterableDataset`'s epoch, which decides its shuffle and is lost in a copy."""
     if hasattr(given, "epoch"):
         copy.set_epoch(given.epoch)
 

@@ -10,6 +10,7 @@ from tokenmill.building.results import Outcome
 from tokenmill.building.task import BY_HASH, COPIES
 from tokenmill.counts import format_bytes
 from tokenmill.formats.manifest import Manifest
+from tokenmill.parallel.units import part_is_done
 from tokenmill.report import log, printable, table
 from tokenmill.splits import TRAIN, VALIDATION
 
@@ -42,10 +43,7 @@ class BuildResult:
 
 
 def summarise_part(out: str, units: int) -> BuildResult:
-    summary = (
-        f"This part's {units:,} units are in {printable(out)}. When every part has ended, run "
-        "the command once more without --part."
-    )
+    summary = part_is_done(f"in {printable(out)}", units)
     return BuildResult(out, summary=summary)
 
 

@@ -20,6 +20,7 @@ from tokenmill.documents import arrays
 from tokenmill.errors import UsageError
 from tokenmill.order import derive_key
 from tokenmill.order.permutation import subkeys
+from tokenmill.ragged import arrow_numbers
 from tokenmill.splits import TRAIN
 
 MAX_REPEAT = 10_000
@@ -103,7 +104,7 @@ class Arrangement:
                 stay = np.flatnonzero(labels >= 0)
                 draws = subkeys(key, candidates.placement(chunk).leads[stay]) >> shift
                 columns = stay + chunk.among_all.start, labels[stay], draws.view(np.int64)
-                yield pa.record_batch(list(map(arrays.from_integers, columns)), schema=schema)
+                yield pa.record_batch(list(map(arrow_numbers, columns)), schema=schema)
 
         return ArrowScan(schema, batches)
 

@@ -97,11 +97,11 @@ def _mostly(flags: Iterable[object]) -> bool:
 
 
 def _is_address(text: str) -> bool:
-    """Whether a text is urls and little else."""
+    """Tell whether a text is urls and little else."""
     return ("://" in text or "www." in text) and 2 * len(URL.sub("", text)) < len(text)
 
 
 def _counts_up(texts: Sequence[str]) -> bool:
-    """Whether the texts number their rows."""
+    """Tell whether the texts number their rows."""
     numbers = [(len(text), text) for text in texts]
     return len(numbers) > 5 and numbers == sorted(set(numbers))

@@ -73,13 +73,13 @@ def _may_be_item(value: Any) -> bool:
 
 
 def _is_keyed(row: Any) -> bool:
-    """Whether an object holds items under their ids."""
+    """Tell whether an object holds items under their ids."""
     values = list(row.values()) if isinstance(row, dict) else []
     return len(values) > 1 and all(isinstance(each, dict) and _asks(each) for each in values)
 
 
 def _asks(row: dict[str, Any]) -> bool:
-    """Whether a row has a field that is named as a question, outside its lists."""
+    """Tell whether a row has a field that is named as a question, outside its lists."""
     return any(
         _asks(value) if isinstance(value, dict) else isinstance(value, str) and _is_question(key)
         for key, value in row.items()

@@ -246,7 +246,7 @@ class Candidates:
         return numbers, offsets, offsets + last + 1 - first
 
     def by_source(self, numbers: Offsets) -> tuple[Offsets, Offsets]:
-        """For each of these documents, return its source's place and its number in that source."""
+        """Return each document's source, by its place, and its number in that source."""
         return _divided(np.array(list(self.firsts.values())), numbers)
 
     def by_base_source(self, numbers: Offsets) -> tuple[Offsets, Offsets]:

@@ -14,8 +14,8 @@ from tokenmill.curate import removed, sql_values
 from tokenmill.curate.candidates import Candidates, Chunk
 from tokenmill.curate.database import ArrowScan
 from tokenmill.curate.expressions import NUMBER
-from tokenmill.documents import arrays
 from tokenmill.formats.protocol import Offsets
+from tokenmill.ragged import arrow_numbers
 from tokenmill.tokens.kept_columns import conformed
 from tokenmill.tokens.placement import Placement, edges_of
 
@@ -40,7 +40,7 @@ def document_rows(
     def table_of(candidates: Candidates, numbers: Offsets, placement: Placement) -> pa.Table:
         sources, documents = candidates.by_source(numbers)
         integers = numbers, documents, placement.lengths
-        columns = [arrays.from_integers(np.ascontiguousarray(each)) for each in integers]
+        columns = [arrow_numbers(np.ascontiguousarray(each)) for each in integers]
         columns.append(removed.words(list(candidates.sources), sources))
         if decoder:
             ids = candidates.ids_of(placement)

@@ -55,14 +55,14 @@ class Quote(NamedTuple):
 
 
 def is_stock(text: str, fewest: int = _FEWEST_OWN_WORDS) -> bool:
-    """Whether a text is mostly an exam's wording, with under `fewest` words of its own."""
+    """Tell whether a text is mostly an exam's wording, with under `fewest` words of its own."""
     found = _WORD.findall(text.lower())
     own = len(set(found) - _STOCK_WORDS)
     return own < fewest and 2 * own < sum(word in _STOCK_WORDS for word in found)
 
 
 def is_telling(text: str, folded: bytes, is_question: bool) -> bool:
-    """Whether a text is long and particular enough that finding it alone means something."""
+    """Tell whether a text is long and particular enough that finding it alone means something."""
     least = SHORTEST_QUESTION if is_question and folded.isascii() else SHORTEST
     if len(folded) < least or len(set(folded)) < _FEWEST_LETTERS:
         return False
@@ -152,7 +152,7 @@ class QuoteFinder:
         return first, stop
 
     def _is_enough(self, text: int, covered: Flags) -> bool:
-        """Whether a part of a text tells it from others. Stock wording and urls do not count."""
+        """Tell whether a part of a text sets it apart. Stock wording and urls do not count."""
         written, is_own = self._written[text], ~self._index.stock_letters(text)
         if (covered & is_own).sum() < SHORTEST:
             return False

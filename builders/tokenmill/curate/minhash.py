@@ -76,7 +76,7 @@ class Hashing:
 
     @lazy
     def keys(self) -> list[Any]:
-        """For each source, all that its records depend on."""
+        """Return, for each source, all that its records depend on."""
         way = [_VERSION, self.bands and self.bands.rows, self.dtype.name]
         return [
             [*way, fingerprint(tokens), spec and [spec.identity, spec.bos_id]]

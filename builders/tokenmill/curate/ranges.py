@@ -19,6 +19,7 @@ from tokenmill import storage
 from tokenmill.errors import DataError
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.report import log
+from tokenmill.tokens.placement import joined_ranges
 
 _BYTES = ("bin_byte_start", "bin_byte_end")
 _TOKENS = ("token_start", "token_end")
@@ -26,7 +27,7 @@ _DIGITS = re.compile(r"\s*-?\d{1,19}\s*", re.ASCII)
 
 
 def read_ranges(location: str, tokens: Tokens) -> Offsets:
-    """The file's ranges in tokens, as an n x 2 array: ascending, apart and none of them empty."""
+    """Read a file's ranges in tokens, as an n x 2 array: ascending, apart and not empty."""
     bounds, number = array("q"), 0
     for number, line in _lines(location):
         try:
@@ -39,7 +40,7 @@ def read_ranges(location: str, tokens: Tokens) -> Offsets:
             raise DataError(f"{storage.public(location)}, line {number:,}: {error}") from None
     if not number:
         log.warning("%s is empty, so nothing is skipped.", storage.public(location))
-    return _merged(np.array(bounds, np.int64).reshape(-1, 2))
+    return np.column_stack(joined_ranges(*np.array(bounds, np.int64).reshape(-1, 2).T))
 
 
 def stated_origin(location: str) -> Mapping[str, Any]:
@@ -53,13 +54,13 @@ def stated_origin(location: str) -> Mapping[str, Any]:
 
 
 def header_line(tokens: Tokens, **facts: object) -> bytes:
-    """The first row of a file that we write. It ties the ranges to the data they were found in."""
+    """Make the first row of a file of ranges, which names the data that they were found in."""
     meta = {"tool": "tokenmill", "tokens": len(tokens), "dtype": tokens.dtype.name, **facts}
     return json.dumps({"_meta": meta}).encode() + b"\n"
 
 
 def range_lines(starts: Offsets, stops: Offsets, width: int, **more: Offsets) -> bytes:
-    """One row for each range of tokens, with a further key for each array in `more`."""
+    """Make a row for each range of tokens, with a further key for each array in `more`."""
     keys = (*_BYTES, *_TOKENS, *more)
     template = "{" + ", ".join(f'"{key}": %d' for key in keys) + "}\n"
     table = np.column_stack([starts * width, stops * width, starts, stops, *more.values()])
@@ -155,13 +156,3 @@ def _token_range(row: Mapping[str, Any], tokens: Tokens) -> tuple[int, int]:
             "Check --dtype, or keep only one of the two."
         )
     return found.pop()
-
-
-def _merged(ranges: Offsets) -> Offsets:
-    ranges = ranges[ranges[:, 0] < ranges[:, 1]]
-    if not len(ranges):
-        return ranges
-    ranges = ranges[np.argsort(ranges[:, 0])]
-    starts, reach = ranges[:, 0], np.maximum.accumulate(ranges[:, 1])
-    gap = starts[1:] > reach[:-1]
-    return np.column_stack([starts[np.append(True, gap)], reach[np.append(gap, True)]])

@@ -21,6 +21,7 @@ from tokenmill.documents import arrays
 from tokenmill.formats.agreement import refuse_mixed_tokenizers
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Offsets, Tokens
+from tokenmill.ragged import arrow_numbers
 from tokenmill.splits import TRAIN
 from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokens.compose import with_bounds
@@ -201,6 +202,6 @@ def _copies(candidates: Candidates, gone: Offsets, twins: Offsets) -> NewColumns
         counts = earlier(chunk)
         among = slice(*twins.searchsorted([chunk.among_all.start, chunk.among_all.stop]))
         np.add.at(counts, twins[among] - chunk.among_all.start, weights[among])
-        return pa.table({COPIES: arrays.from_integers(counts)})
+        return pa.table({COPIES: arrow_numbers(counts)})
 
     return NewColumns(pa.schema({COPIES: pa.int64()}), of, elsewhere={COPIES: 1})

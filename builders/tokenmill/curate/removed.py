@@ -16,6 +16,7 @@ from tokenmill.errors import DataError
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import REMOVED
+from tokenmill.ragged import arrow_numbers
 from tokenmill.tokens.kept_columns import conformed
 from tokenmill.tokens.view import checksum_of
 
@@ -92,10 +93,7 @@ def writing(file: BinaryIO) -> Iterator[Callable[[Mapping[str, Any]], None]]:
 
 
 def _as_arrow(values: Any) -> Any:
-    if not isinstance(values, np.ndarray):
-        return values
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values.copy())])
+    return arrow_numbers(values.copy()) if isinstance(values, np.ndarray) else values
 
 
 def read_removed(corpus: Corpus) -> Iterator[pa.RecordBatch]:

@@ -15,7 +15,7 @@ _MOST_NAMED = 5  # sources that a view loses whole
 
 
 def summarise(folder: str, view: View, tallies: Sequence[Tally]) -> Selection:
-    """The first of `tallies` is that of the training split."""
+    """Describe a new view. The first of `tallies` is that of the training split."""
     train, *others = tallies
     candidates, choice = train.candidates, train.choice
     documents, tokens = totals(train.documents, 0), totals(train.tokens, 0)

@@ -20,7 +20,6 @@ from tokenmill.curate.summary import summarise
 from tokenmill.curate.tally import Tally
 from tokenmill.curate.view_files import SourceSize, SourceWriter
 from tokenmill.curate.view_output import ViewOutput
-from tokenmill.documents.arrays import from_integers
 from tokenmill.errors import DataError
 from tokenmill.formats import view as stored
 from tokenmill.formats.column_file import ColumnsWriter
@@ -29,6 +28,7 @@ from tokenmill.formats.protocol import Offsets
 from tokenmill.formats.view import COLUMNS, REMOVED, ROWS, SUMS, View, ViewSource
 from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import Family, Stage, land_folder
+from tokenmill.ragged import arrow_numbers
 from tokenmill.report import progress
 from tokenmill.tokens.kept_columns import conformed, take
 from tokenmill.tokens.placement import Placement
@@ -97,7 +97,7 @@ def _splits_to_list(train: Chosen, others: Sequence[Chosen]) -> list[Chosen]:
 
 def _constant(columns: NewColumns) -> NewColumns:
     numbers = {
-        name: from_integers(np.full(1, n, np.int64)) for name, n in columns.elsewhere.items()
+        name: arrow_numbers(np.full(1, n, np.int64)) for name, n in columns.elsewhere.items()
     }
     row = conformed(pa.table(numbers), list(columns.schema), 1)  # `from_pylist` imports pandas
     return NewColumns(columns.schema, lambda chunk: take(row, np.zeros_like(chunk.lengths)))

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tokenmill.ragged import arrow_numbers
+
 
 def strings(data: Any, offsets: NDArray[np.int64]) -> pa.LargeStringArray:
     """Make a view of `data` cut at `offsets`, without checking that it is UTF-8."""
@@ -81,17 +83,7 @@ def list_lengths(lists: pa.Array) -> NDArray[np.int64]:
 
 
 def take(array: pa.Array, rows: NDArray[np.int64]) -> pa.Array:
-    return array.take(from_integers(rows))
-
-
-def from_integers(values: NDArray[np.int64]) -> pa.Array:
-    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values)])
-
-
-def from_numbers(values: NDArray[Any]) -> pa.Array:
-    """Make an array of integers or floats, in the type that they have."""
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    return array.take(arrow_numbers(rows))
 
 
 def id_lists(rows: Sequence[NDArray[np.int64] | None]) -> pa.LargeListArray:
@@ -100,7 +92,7 @@ def id_lists(rows: Sequence[NDArray[np.int64] | None]) -> pa.LargeListArray:
     ids = np.concatenate([np.zeros(0, np.int64), *(row for row in rows if row is not None)])
     buffers = [_bits(np.array([row is not None for row in rows], np.bool_)), pa.py_buffer(offsets)]
     kind = pa.large_list(pa.int64())
-    return pa.Array.from_buffers(kind, len(rows), buffers, children=[from_integers(ids)])
+    return pa.Array.from_buffers(kind, len(rows), buffers, children=[arrow_numbers(ids)])
 
 
 def objects(values: Sequence[Any]) -> NDArray[Any]:

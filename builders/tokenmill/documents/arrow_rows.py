@@ -139,7 +139,7 @@ def rows_of(reading: Reading, paths: FieldPaths, batch: pa.RecordBatch) -> Rows:
 
 
 def has_kept_types(reading: Reading, schema: pa.Schema) -> bool:
-    """Whether a table's kept fields have their columns' types, so that no row need be read."""
+    """Tell whether a table's kept fields already have the types of their columns."""
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
     _, fields = field_columns(empty, table_paths(reading, schema))
     kept_columns(reading, {name: fields.get(name, pa.nulls(0)) for name in reading.keep})

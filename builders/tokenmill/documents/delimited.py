@@ -119,7 +119,7 @@ def _all_cells(
 
 
 def _is_header(first: Sequence[Cell], below: Sequence[Sequence[Cell]]) -> bool:
-    """Whether a row names the columns: no cell is a sentence, a number or a value of its column."""
+    """Tell whether a row names the columns: no cell is a sentence, a number or a value."""
     for column, cell in enumerate(first):
         if not isinstance(cell, str) or len(cell) > _LONGEST_NAME or _SENTENCE.search(cell):
             return False
@@ -276,7 +276,7 @@ def _find_header(reading: Reading, start: list[str]) -> _HeaderRow | None:
 
 
 def _is_spaced(header: _HeaderRow, lines: list[str]) -> bool:
-    """Whether the header and the first row that shows it both go `a, b, c`.
+    """Tell whether the header and the first row that shows it both go `a, b, c`.
 
     Some writers leave the space out before a quotation mark, so such a row shows nothing.
     """
@@ -290,7 +290,7 @@ def _is_spaced(header: _HeaderRow, lines: list[str]) -> bool:
 
 
 def _repeats(header: _HeaderRow, cells: list[Cell]) -> bool:
-    """Whether a row repeats the header, as in files that were joined.
+    """Tell whether a row repeats the header, as in files that were joined.
 
     In a file of one column such a row could be a document, so only a byte order mark tells it.
     """

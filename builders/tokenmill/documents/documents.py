@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from tokenmill.ragged import Offsets, Ragged
+from tokenmill.ragged import Offsets, Ragged, arrow_numbers
 
 # An array has one value for each document. A `Ragged` has a row for each, with a value for each id.
 Column: TypeAlias = NDArray[Any] | pa.Array | Ragged
@@ -101,9 +101,8 @@ class Documents:
 
 
 def _take(column: Column, rows: Offsets) -> Column:
-    if isinstance(column, pa.Array):  # `pa.array` would import pandas
-        buffer = pa.py_buffer(np.ascontiguousarray(rows, np.int64))
-        return column.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, buffer]))
+    if isinstance(column, pa.Array):
+        return column.take(arrow_numbers(rows))
     return column.take(rows)
 
 

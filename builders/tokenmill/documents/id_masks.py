@@ -15,7 +15,7 @@ from tokenmill.documents.arrays import is_list, list_lengths
 from tokenmill.documents.documents import MASK
 from tokenmill.documents.fields import LABELS, PADDING_MASK
 from tokenmill.documents.reading import Damage, Reading, Rows
-from tokenmill.ragged import Ragged
+from tokenmill.ragged import Ragged, arrow_numbers
 
 Flags = NDArray[np.bool_]
 
@@ -39,7 +39,7 @@ def masked(reading: Reading, rows: Rows) -> Rows:
         reading.report.padding += int(np.count_nonzero(~stays))
         offsets = np.concatenate([[0], np.cumsum(stays)])[ids.offsets]
         ids, is_target = Ragged(ids.values[stays].astype(np.int64), offsets), is_target[stays]
-        values = map(arrays.from_integers, (ids.offsets, ids.values))
+        values = map(arrow_numbers, (ids.offsets, ids.values))
         rows = rows._replace(content=pa.LargeListArray.from_arrays(*values))
     if not is_target.all():
         mask = Ragged(is_target.view(np.uint8), ids.offsets).to_arrow(pa.large_binary())
@@ -52,7 +52,7 @@ def masked(reading: Reading, rows: Rows) -> Rows:
 
 
 def _is_mask(column: pa.Array) -> bool:
-    """Whether a column holds lists of numbers. `labels` may instead hold a class or words."""
+    """Tell whether a column holds lists of numbers. `labels` may instead hold a class or words."""
     if not is_list(column.type):
         return False
     kind, types = column.type.value_type, pa.types

@@ -122,14 +122,14 @@ def _schema(reading: Reading, paths: FieldPaths) -> pa.Schema | None:
 
 
 def _is_parsed_alike(kind: pa.DataType) -> bool:
-    """Whether Arrow parses JSON into this type as Python's values would be converted to it."""
+    """Tell whether Arrow parses JSON into this type as Python's values would convert."""
     if pa.types.is_list(kind) or pa.types.is_struct(kind):
         return all(_is_parsed_alike(kind.field(n).type) for n in range(kind.num_fields))
     return kind in _PARSED_ALIKE
 
 
 def _may_be_rounded(column: pa.Array) -> bool:
-    """Whether a float in a kept column is so large that the JSON may have had an integer there."""
+    """Tell whether a kept float is so large that the JSON may have had an integer there."""
     leaves = (arrays.floats(floats)[arrays.is_valid(floats)] for floats in float_leaves(column))
     return any((np.abs(floats) >= EXACT_FLOATS).any() for floats in leaves)
 

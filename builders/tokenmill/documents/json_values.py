@@ -30,7 +30,7 @@ _LONGEST_TOKEN = 16  # of those that are an error until whole, such as -Infinity
 
 
 def is_spread(name: str, head: bytes) -> bool:
-    """Whether JSON that begins with `head` is an array, or has objects of several lines."""
+    """Tell whether JSON that begins with `head` is an array, or has objects of several lines."""
     return bool(
         _SPREAD.match(head) or (kinds.suffix(name) == ".json" and _OPEN_FIRST_LINE.match(head))
     )

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from tokenmill.documents import arrays
 from tokenmill.documents.json_parsing import Utf8
+from tokenmill.ragged import arrow_numbers
 
 EXACT_FLOATS = 2**53  # a double rounds larger integers
 _BIG_INTEGER = pa.decimal128(38, 0)
@@ -124,9 +125,7 @@ def _without_nan_values(value: Any) -> Any:
 
 def _lists(lengths: Any, items: pa.Array, missing: pa.Array) -> pa.Array:
     offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-    return pa.ListArray.from_arrays(
-        arrays.from_integers(offsets).cast(pa.int32()), items, mask=missing
-    )
+    return pa.ListArray.from_arrays(arrow_numbers(offsets).cast(pa.int32()), items, mask=missing)
 
 
 def stored_type(kind: pa.DataType) -> pa.DataType:

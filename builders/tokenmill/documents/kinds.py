@@ -128,20 +128,20 @@ def _signed_kind(head: bytes) -> Kind | None:
 
 
 def is_source(name: str) -> bool:
-    """Whether a file is named as source code, configuration or a markup language."""
+    """Tell whether a file is named as source code, configuration or a markup language."""
     ending = suffix(name)
     return ending != ".log" and any(each.fullmatch(ending) for each in (_CODE, _TOOLING, _MARKUP))
 
 
 def holds_records(name: str) -> bool:
-    """Whether a file's name promises many documents: by its suffix, or as `part-00000` does."""
+    """Tell whether a file's name promises many documents, as `.jsonl` or `part-00000` does."""
     if named_kind(name) is Kind.OTHER:
         return not suffix(name) and bool(_NUMBERED.search(name))
     return named_kind(name) is not Kind.TEXT
 
 
 def is_text_tree(files: Sequence[File]) -> bool:
-    """Whether these are plain files, beside which any records are only fixtures or settings."""
+    """Tell whether these are plain files, among which records are only fixtures or settings."""
     records = [file for file in files if holds_records(file.name)]
     if TRAIN in token_file_splits([file.name for file in records]):
         return False

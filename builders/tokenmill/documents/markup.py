@@ -33,7 +33,7 @@ def begins_with_json_line(head: bytes) -> bool:
 
 
 def looks_like_json(head: bytes) -> bool:
-    """Whether a file begins with a line that is a JSON object, or with an array of objects."""
+    """Tell whether a file begins with a line that is a JSON object, or with an array of objects."""
     return begins_with_json_line(head) or bool(_JSON_ARRAY.match(head))
 
 
@@ -85,5 +85,5 @@ def separator_only_inline(separator: str) -> Refusal:
 
 
 def is_token(separator: str) -> bool:
-    """Whether a separator is spelled as a special token is, so that text hardly holds it."""
+    """Tell whether a separator looks like a special token, which text hardly ever holds."""
     return bool(_TOKEN_SHAPE.fullmatch(separator))

@@ -95,7 +95,7 @@ def _text_kind(reading: Reading, head: bytes) -> Kind:
 
 
 def _can_be_cut(reading: Reading, head: bytes) -> bool:
-    """Whether a reader can enter this UTF-8 file at any line."""
+    """Tell whether a reader can enter this UTF-8 file at any line."""
     kind = _text_kind(reading, head)
     if kind is Kind.TEXT:
         return reading.options.line_separator is not None

@@ -72,14 +72,14 @@ def masks_in(row: Any, reading: Reading) -> list[str]:
 
 
 def _masks_some(flags: Any, ids: Any) -> bool:
-    """Whether `flags` has a value for each id, not all 1. A table's shape shows only their type."""
+    """Tell whether `flags` has a value for each id, not all 1. A table shows only its type."""
     if not (isinstance(flags, list) and isinstance(ids, list) and len(flags) == len(ids)):
         return False
     return any(flag != 1 and not isinstance(flag, str | list | dict) for flag in flags)
 
 
 def _holds_ids(name: str, value: Any) -> bool:
-    """Whether a field's first value is a list of integers.
+    """Tell whether a field's first value is a list of integers.
 
     A field that is named for ids also counts if it is empty or holds floats, so that its rows are
     judged as ids.

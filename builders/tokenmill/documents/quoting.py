@@ -62,7 +62,7 @@ def _counting(lines: Iterator[str], width: int, whole: Counter[bool]) -> Iterato
 
 
 def looks_like_rows(cells: Sequence[str]) -> bool:
-    """Whether each line of a quoted row could be a row of its own, and none is indented code."""
+    """Tell whether each line of a quoted row could be a row itself, and none is code."""
     lines = filter(str.strip, "\t".join(cells).split("\n"))
     is_indented = any("\n\t" in cell for cell in cells)
     return not is_indented and all(line.count("\t") + 1 == len(cells) for line in lines)

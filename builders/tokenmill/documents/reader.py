@@ -21,7 +21,7 @@ from tokenmill.documents.plain import lines_of
 from tokenmill.documents.reading import Damage, Reading, Render, Rows
 from tokenmill.documents.units import Piece, PieceRun
 from tokenmill.errors import NotFoundError, UsageError
-from tokenmill.ragged import Ragged
+from tokenmill.ragged import Ragged, arrow_numbers
 
 Selections = Mapping[str, tuple[Filter, ...]]
 
@@ -103,7 +103,7 @@ def _placed(rows: Rows, file: storage.File) -> Rows:
     count, name = len(rows.content), arrays.from_bytes([file.name.encode(errors="replace")])
     numbers = pa.nulls(count, pa.int64())
     if rows.numbers is not None:
-        numbers = arrays.from_integers(rows.numbers)
+        numbers = arrow_numbers(rows.numbers)
     places = {
         INPUT_FILE: arrays.take(name, np.zeros(count, np.int64)).cast(pa.string()),
         INPUT_ROW: numbers,

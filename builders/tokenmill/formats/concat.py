@@ -19,6 +19,7 @@ from tokenmill.formats.flat import ByteRanges, FlatTokens, is_plain_file
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.masks import mask_of
 from tokenmill.formats.protocol import Backing, Ids, Names, Offsets, Place, TokenInfo, Tokens
+from tokenmill.ragged import arrow_numbers
 from tokenmill.storage.checksums import digest
 
 if TYPE_CHECKING:
@@ -271,10 +272,7 @@ def joined_columns(runs: Sequence[tuple["pa.Table | None", int]]) -> "pa.Table |
 
 
 def take(table: "pa.Table", rows: Offsets) -> "pa.Table":
-    import pyarrow as pa
-
-    numbers = pa.py_buffer(np.ascontiguousarray(rows, np.int64))  # `pa.array` would import pandas
-    return table.take(pa.Array.from_buffers(pa.int64(), len(rows), [None, numbers]))
+    return table.take(arrow_numbers(rows))
 
 
 def as_type(column: "pa.ChunkedArray", kind: "pa.DataType") -> "pa.ChunkedArray":

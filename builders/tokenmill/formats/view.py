@@ -89,7 +89,7 @@ class View:
         return signed_bytes({"format": "tokenmill", "version": VERSION, VIEW: asdict(self)})
 
     def checked_sizes(self) -> dict[str, int]:
-        """The size of each file whose blocks `view.sum` covers, in its order."""
+        """Return the size of each file whose blocks `view.sum` covers, in its order."""
         sources = [source for of in self.splits.values() for source in of.values()]
         rows = sum(source_bytes(one.documents, one.pieces, self.widths) for one in sources)
         return {ROWS: rows, COLUMNS: self.column_bytes} if self.column_bytes else {ROWS: rows}
@@ -104,7 +104,7 @@ def table_bytes(records: int, widths: Sequence[int]) -> int:
 
 
 def document_widths(widths: Sequence[int]) -> list[int]:
-    """The widths in a table of documents. A source has no more pieces than tokens and documents."""
+    """Return the widths in a table of documents. Pieces never outnumber tokens plus documents."""
     return [widths[0], max(widths[0], widths[2])]
 
 

@@ -202,7 +202,7 @@ class LoaderBuilder(PreparingBuilder):
         return beside if beside and os.path.exists(beside) else self.TOKENIZER
 
     def data_lies_in_cache(self) -> bool:
-        """Whether the user's data is inside the cache. Otherwise no file of the cache is data."""
+        """Tell whether the user's data is inside the cache, whose files are otherwise no data."""
         cache = os.path.join(self.cache_root, "")
         return any(os.path.join(location, "").startswith(cache) for location in self.locations())
 

@@ -72,7 +72,9 @@ class WindowConfig(LoaderConfig):
         if self.context_size is not None:
             self.context_size = parse_context(self.context_size)
         if self.columns not in ("default", "hf"):
-            hint = " Fields of the documents are added by keep=[...]." * hasattr(self, "keep")
+            hint = (
+                " Fields of the documents are added by keep=[...]." if hasattr(self, "keep") else ""
+            )
             raise UsageError(f"columns is {self.columns!r}; it must be 'default' or 'hf'.{hint}")
 
 

@@ -114,7 +114,7 @@ class TablesIterable(LoaderIterable):
         return self.changed(shards=shards, may_cut=may_cut, _calls=(*self._calls, call))
 
     def _cuts_shards(self, readers: int, contiguous: bool) -> bool:
-        """Whether so many readers get parts of shards, since whole ones would not go round."""
+        """Tell whether so many readers get parts of shards, since whole ones would not go round."""
         count, offered = len(self.shards), self.num_shards
         for_ranks = not contiguous and count % readers != 0 and offered % readers == 0
         return count != offered and (for_ranks or readers > count)

@@ -27,7 +27,7 @@ _ASK_FOR_NOTHING = ("reuse_dataset_if_exists", "basic_checks", "no_checks")
 
 
 def load_dataset(path: Any, *arguments: Any, **keywords: Any) -> Any:
-    """`datasets.load_dataset`, which also takes a loader.
+    """Load a dataset as `datasets.load_dataset` does, from a loader too.
 
     That is `loaders/<name>`, a builder class, a recipe file, or with `trust_remote_code=True` a
     local script or its folder.
@@ -60,7 +60,7 @@ def load_dataset(path: Any, *arguments: Any, **keywords: Any) -> Any:
 
 
 def load_dataset_builder(path: Any, *arguments: Any, **keywords: Any) -> Any:
-    """`datasets.load_dataset_builder`, which also takes the loaders that `load_dataset` does."""
+    """Make a builder as `datasets.load_dataset_builder` does, from a loader too."""
     import datasets
 
     if not _is_ours(path):

@@ -24,7 +24,7 @@ _STATED = ("__qualname__", "DATA", "SUBSET", "TEXT_FIELD", "DTYPE", "EOS_ID")
 
 
 def is_loader(value: object) -> bool:
-    """Whether `value` is a loader rather than data. Nothing is run."""
+    """Tell whether `value` is a loader rather than data. Nothing is run."""
     if _is_builder_class(value) or catalogue.bundled_name(value) or _is_recipe(value):
         return True
     script = scripts.script_at(value)

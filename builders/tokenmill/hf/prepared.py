@@ -34,7 +34,7 @@ class Contents(NamedTuple):
 
 
 def is_split_name(split: object) -> bool:
-    """Whether `split` names one whole split, and not a slice, a sum or all of them."""
+    """Tell whether `split` names one whole split, and not a slice, a sum or all of them."""
     return split is not None and str(split).isidentifier() and str(split) != "all"
 
 

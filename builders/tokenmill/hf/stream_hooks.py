@@ -77,7 +77,7 @@ def released_tree(tree: Any) -> Any:
 
 
 def works_row_by_row(node: Any) -> bool:
-    """Whether shuffling the rows under this stock node is as good as shuffling those it gives."""
+    """Tell whether shuffling a stock node's input is as good as shuffling its output."""
     if isinstance(node, _stock.MappedExamplesIterable):
         return isinstance(node, _stock.FilteredExamplesIterable) or not node.batched
     plain = _stock.FormattedExamplesIterable | _stock.RebatchedArrowExamplesIterable
@@ -179,7 +179,7 @@ def _take_up_epoch(dataset: Any, saved: dict[str, Any]) -> None:
 
 
 def _is_current(saved: Any) -> bool:
-    """Whether this release's order continues the state. Those of 0.1 and 0.2 have no version."""
+    """Tell whether a state is of this release. Those of 0.1 and 0.2 have no version."""
     versions = {state[VERSION_KEY] for state in _dicts(saved) if VERSION_KEY in state}
     if versions - {STATE_VERSION}:
         raise UsageError("This state was saved by a later tokenmill. Upgrade tokenmill to load it.")

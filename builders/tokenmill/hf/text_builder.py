@@ -295,7 +295,7 @@ class TextBuilder(LoaderBuilder):
 
 
 def _is_cardless_copy(data_dir: str | None) -> bool:
-    """Whether a copy has no card, as after `hf download --include`. All of it is then wanted."""
+    """Tell whether a copy has no card, as after `hf download --include`, and so is read whole."""
     return (
         data_dir is not None
         and not storage.is_hub(data_dir)

@@ -115,10 +115,11 @@ def run_units(step: Step[T], spread: Spread) -> list[T]:
     return [results[number] for number in range(len(step.units))]
 
 
-def part_is_done(what: str) -> str:
+def part_is_done(what: str, count: int | None = None) -> str:
     """Return the summary of a part. `what` was done to its units, such as "hashed"."""
+    units = "units" if count is None else f"{count:,} units"
     return (
-        f"This part's units are {what}. When every part has ended, run the command once more "
+        f"This part's {units} are {what}. When every part has ended, run the command once more "
         "without --part."
     )
 

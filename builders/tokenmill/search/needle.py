@@ -19,6 +19,7 @@ from tokenmill.search.words import WIDEST, is_edge
 from tokenmill.tokenizer import TokenizerSpec, token_bytes
 from tokenmill.tokenizer.decoding import check_ids, token_spellings
 from tokenmill.tokenizer.spec import encode_text
+from tokenmill.tokens.placement import runs
 
 LONGEST = 1 << 14  # bytes of text
 _NEIGHBOURS = 3  # tokens on each side of an id that must fit the text too
@@ -147,7 +148,7 @@ class Needle:
         (gaps,) = (np.diff(places) > 2 * self.reach).nonzero()
         firsts = (places[np.append(0, gaps + 1)] - self.reach).clip(0)
         lengths = (places[np.append(gaps, -1)] + self.reach + 1).clip(0, len(ids)) - firsts
-        around = np.arange(lengths.sum()) + np.repeat(firsts - lengths.cumsum() + lengths, lengths)
+        around = runs(firsts, lengths)
         return self._spelt_out(ids, around)
 
     def _spelt_out(self, ids: Ids, places: Offsets) -> list[Match]:

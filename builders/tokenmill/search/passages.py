@@ -59,7 +59,7 @@ class Passage:
 
     @property
     def parts(self) -> list["Passage"]:
-        """This passage, divided wherever a new part of a joined document begins."""
+        """Divide this passage wherever a new part of a joined document begins."""
         ranges = part_ranges(self.tokens, self.document, self.start, self.stop)
         return [replace(self, start=part.start, stop=part.stop) for part in ranges]
 

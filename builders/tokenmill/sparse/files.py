@@ -162,7 +162,7 @@ def open_positions(
 
 
 def is_binpack(path: Path) -> bool:
-    """Whether this is a file that claims to be BINPACK, or a folder or glob of such files."""
+    """Tell whether this is a file that claims to be BINPACK, or a folder or glob of such files."""
     location = storage.pin(os.fsdecode(path))
     file = storage.stat(location)
     if file is None and storage.stat(storage.join(location, "manifest.json")):

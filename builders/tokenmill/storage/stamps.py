@@ -8,7 +8,7 @@ from tokenmill import storage
 
 
 def listed_stamps(locations: Sequence[str]) -> Iterator[storage.File]:
-    """List them on disks and in buckets. A location on the Hub holds its commit instead."""
+    """List the files on disks and in buckets. A location on the Hub has its commit instead."""
     stems = collections.defaultdict(set)
     for location in locations:
         if storage.is_hub(location) or storage.is_web(location):

@@ -96,7 +96,7 @@ class CheckedBlob(_SummedBlob):
 
 
 class UncheckedBlob(_SummedBlob):
-    """For `check=False`: uses the checksums only to notice that the dataset was replaced."""
+    """A blob for `check=False`, whose checksums serve only to notice a replaced dataset."""
 
     def _is_the_same(self, descriptor: Descriptor, status: os.stat_result) -> bool:
         try:

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from tokenmill.counts import parse_count
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Ids
-from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces, running_total
+from tokenmill.stream.packing.pieces import Numbers, Packer, Pieces
 from tokenmill.stream.token_ranges import TokenRanges
 from tokenmill.tokens.labels import IGNORE as IGNORE
 from tokenmill.tokens.labels import MaskInSign, ids_and_labels
+from tokenmill.tokens.placement import edges_of
 
 Batch = dict[str, NDArray[Any]]
 Array = TypeVar("Array")
@@ -62,7 +63,7 @@ def fill(
     if one_piece_fills_each and "position_ids" not in batch:
         return None
 
-    offsets = running_total(pieces.lengths)
+    offsets = edges_of(pieces.lengths)
     if len(ids) == rows.size == len(inputs) * rows.shape[1]:
         # No row is short or missing, so a piece's place in the batch follows from its offset.
         row_of, columns = np.divmod(offsets, rows.shape[1])
@@ -98,7 +99,7 @@ def fill(
     runs[own] = np.maximum(np.minimum(unpadded[row_of] - columns, pieces.lengths), 0)
     runs[pieces.firsts[1:] + np.arange(len(rows))] = packer.context - unpadded
     documents[own] = pieces.documents
-    return _set_runs(batch, where, running_total(runs), documents)
+    return _set_runs(batch, where, edges_of(runs), documents)
 
 
 def _set_runs(
@@ -132,7 +133,7 @@ def pad_removed(
     if not len(hit):
         return
     inputs, targets, documents = batch["input_ids"], batch["targets"], batch.get("document_ids")
-    rows, offsets = pieces.firsts.searchsorted(hit, "right") - 1, running_total(pieces.lengths)
+    rows, offsets = pieces.firsts.searchsorted(hit, "right") - 1, edges_of(pieces.lengths)
     # Token j of a row is the input in column j, or in the next if the row begins with an EOS.
     columns = offsets[hit] - offsets[pieces.firsts[rows]] + (packer.first_input is not None)
     places, padding = np.arange(len(inputs))[where][rows], packer.tokens.eos_id or 0
@@ -154,7 +155,7 @@ def _as_rows(values: Ids, pieces: Pieces, packer: Packer) -> Ids:
     if len(values) == shape[0] * shape[1]:
         return values.reshape(shape)
     rows = np.zeros(shape, values.dtype)
-    edges = running_total(pieces.lengths)[pieces.firsts].tolist()
+    edges = edges_of(pieces.lengths)[pieces.firsts].tolist()
     for row, start, stop in zip(rows, edges, edges[1:], strict=False):
         row[: stop - start] = values[start:stop]
     return rows

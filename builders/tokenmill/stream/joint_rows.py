@@ -14,12 +14,13 @@ import numpy as np
 from tokenmill.formats.flat import is_plain_file
 from tokenmill.formats.protocol import Tokens
 from tokenmill.storage.read_ahead import ScatteredReads
-from tokenmill.stream.packing.pieces import Pieces, running_total
+from tokenmill.stream.packing.pieces import Pieces
 from tokenmill.stream.picks import Picks, grouped
 from tokenmill.stream.source import SourceRows
 from tokenmill.stream.token_ranges import TokenRanges
 from tokenmill.tokens.compose import Restated, files_of
 from tokenmill.tokens.labels import MaskInSign
+from tokenmill.tokens.placement import edges_of
 from tokenmill.tokens.view_tokens import JoinedViews, ViewTokens, flattened
 from tokenmill.tokens.wrapper import Wrapper
 
@@ -83,7 +84,7 @@ class JointRows:
         if masks := [one.stored_mask for one in each if type(one) is MaskInSign]:
             self.tokens = MaskInSign(self.tokens, _end_to_end(masks))
         self._starts = np.full(len(picks.ends), -1)  # by slot; -1 for those of other sets
-        self._starts[slots] = running_total(np.array(list(map(len, each))))[:-1]
+        self._starts[slots] = edges_of(np.array(list(map(len, each))))[:-1]
         self._located: _Located | None = None
         self._removed: tuple[list[TokenRanges | None], TokenRanges | None] = ([], None)
 
@@ -116,9 +117,7 @@ class JointRows:
             places.append(where)
         back = np.empty_like(rows)
         back[np.concatenate(places)] = np.arange(len(rows))
-        return _Located(
-            steps, Pieces.concatenate(found).take(back), running_total(own.sum(1)).tolist()
-        )
+        return _Located(steps, Pieces.concatenate(found).take(back), edges_of(own.sum(1)).tolist())
 
     def removed(self, picks: Picks) -> TokenRanges | None:
         """Return the ranges of `tokens` that are padding at the steps of `picks`."""

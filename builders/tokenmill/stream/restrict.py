@@ -22,9 +22,10 @@ from tokenmill.formats.concat import Concat
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.protocol import Tokens
 from tokenmill.stream.packing.cache import SavedWork
-from tokenmill.stream.packing.pieces import Numbers, running_total
+from tokenmill.stream.packing.pieces import Numbers
 from tokenmill.stream.token_ranges import TokenRanges
 from tokenmill.tokens.compose import Restated
+from tokenmill.tokens.placement import edges_of
 from tokenmill.tokens.view_tokens import ViewTokens, flattened, view_under
 
 _PIECES_AT_A_TIME = 1 << 20
@@ -122,6 +123,6 @@ def _pieces(view: ViewTokens) -> Iterator[tuple[Numbers, Numbers, Numbers]]:
     pieces, start = view.as_pieces, 0
     for first in range(0, pieces.num_documents, _PIECES_AT_A_TIME):
         placed = pieces.placement(first, min(first + _PIECES_AT_A_TIME, pieces.num_documents))
-        edges = start + running_total(placed.sizes)
+        edges = start + edges_of(placed.sizes)
         start = int(edges[-1])
         yield edges[:-1], placed.starts, placed.sizes

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokenmill.storage.checksums import digest
-from tokenmill.stream.packing.pieces import Numbers, running_total
+from tokenmill.stream.packing.pieces import Numbers
+from tokenmill.tokens.placement import edges_of, joined_ranges
 
 _NONE = np.zeros(0, np.int64)
 
@@ -18,12 +19,7 @@ class TokenRanges(NamedTuple):
     @staticmethod
     def of(starts: Numbers, stops: Numbers) -> "TokenRanges":
         """Join ranges that may be empty, touch, overlap and come in any order."""
-        order = np.argsort(starts, kind="stable")
-        order = order[starts[order] < stops[order]]
-        starts, reach = starts[order], np.maximum.accumulate(stops[order])
-        is_edge = np.ones(len(starts) + 1, np.bool_)
-        is_edge[1:-1] = starts[1:] > reach[:-1]
-        return TokenRanges(starts[is_edge[:-1]], reach[is_edge[1:]])
+        return TokenRanges(*joined_ranges(starts, stops))
 
     @staticmethod
     def union(sets: Iterable["TokenRanges"]) -> "TokenRanges":
@@ -54,6 +50,6 @@ class TokenRanges(NamedTuple):
         if not counts.any():
             return _NONE, _NONE, _NONE
         others = np.repeat(np.arange(len(starts)), counts)
-        own = np.arange(len(others)) + (firsts - running_total(counts)[:-1])[others]
+        own = np.arange(len(others)) + (firsts - edges_of(counts)[:-1])[others]
         lows, highs = self.starts[own] - starts[others], self.stops[own] - starts[others]
         return others, np.maximum(lows, 0), np.minimum(highs, lengths[others])

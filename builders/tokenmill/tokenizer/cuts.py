@@ -95,7 +95,7 @@ class SafeCuts:
         return str(self._normalizer.normalize_str(text)) if self._normalizer else text
 
     def _judge(self, chars: str) -> bool:
-        """Whether to cut after the first of three characters."""
+        """Tell whether to cut after the first of three characters."""
         assert self._boundary
         if self._normalizer and not (_stands_alone(chars[0]) and _stands_alone(chars[2])):
             return False
@@ -108,7 +108,7 @@ class SafeCuts:
 
 
 def _stands_alone(char: str) -> bool:
-    """Whether no normalizer joins this character to a neighbour, or makes a space of it."""
+    """Tell whether no normalizer joins this character to a neighbour, or makes a space of it."""
     jamo = (
         "\u1100" <= char <= "\u11ff" or "\ua960" <= char <= "\ua97f" or "\ud7b0" <= char <= "\ud7ff"
     )
@@ -142,7 +142,7 @@ def _boundary(tokenizer: Tokenizer) -> Boundary | None:
 
 
 def _between_matches(left: str, right: str) -> bool:
-    """Whether every known split pattern ends a match between these two characters."""
+    """Tell whether every known split pattern ends a match between these two characters."""
     if right == " ":
         return not left.isspace()
     if right in "0123456789":

@@ -63,7 +63,7 @@ def load_tokenizer(
 
 
 def is_for_auto_tokenizer(name: str) -> bool:
-    """Whether `name` is a Hub repo or a model's folder, which is what `AutoTokenizer` takes."""
+    """Tell whether `name` is a Hub repo or a model's folder, as `AutoTokenizer` takes."""
     if os.path.isdir(name):
         return any(Path(name).glob("*config.json")) or Path(name, "tokenizer.json").exists()
     named = _HUB_NAME.fullmatch(name) and not _FILE_NAME.fullmatch(name)

@@ -41,7 +41,7 @@ class Conversion:
 
 
 def agrees(original: Original, converted: Tokenizer, name: str, texts: Sequence[str]) -> bool:
-    """Whether both give the same ids. A difference is an error, or a warning if not binding."""
+    """Tell whether both give the same ids. A difference raises, or warns if not binding."""
     rows = converted.encode_batch(list(texts), add_special_tokens=False)
     for text, row, right in zip(texts, rows, original.encode(texts, converted), strict=True):
         if row.ids == right:

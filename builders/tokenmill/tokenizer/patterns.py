@@ -81,7 +81,7 @@ def byte_level_splitter(given: str) -> pre_tokenizers.PreTokenizer:
 
 
 def is_known_split(steps: list[Json]) -> bool:
-    """Whether these pre-tokenizer steps split by a pattern above, then map bytes, and no more."""
+    """Tell whether these pre-tokenizer steps only split by a known pattern and map bytes."""
     if not steps or steps[-1]["type"] != "ByteLevel":
         return False
     *splits, last = steps

@@ -159,7 +159,7 @@ def _added_tokens(
 
 
 def _survives(content: str, normalizers: list[Json]) -> bool:
-    """Whether a token matches the normalised text just where it matches the raw text."""
+    """Tell whether a token matches the normalised text just where it matches the raw text."""
     if normalizers == [{"type": "NFC"}]:
         if content.isascii():
             return content.isspace()  # nothing composes with a space or newline

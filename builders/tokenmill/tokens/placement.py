@@ -12,6 +12,16 @@ from numpy.typing import NDArray
 from tokenmill.formats.protocol import Offsets
 
 
+def joined_ranges(starts: Offsets, stops: Offsets) -> tuple[Offsets, Offsets]:
+    """Join ranges that may be empty, touch, overlap and come in any order."""
+    order = np.argsort(starts, kind="stable")
+    order = order[starts[order] < stops[order]]
+    starts, reach = starts[order], np.maximum.accumulate(stops[order])
+    is_edge = np.ones(len(starts) + 1, np.bool_)
+    is_edge[1:-1] = starts[1:] > reach[:-1]
+    return starts[is_edge[:-1]], reach[is_edge[1:]]
+
+
 def runs(firsts: Offsets, counts: Offsets) -> Offsets:
     """Count up from each of `firsts`, as many numbers as `counts` says, and join the runs."""
     shifts = firsts - np.cumsum(counts) + counts
@@ -36,7 +46,7 @@ def around(bounds: Offsets, starts: Offsets, stops: Offsets) -> tuple[Offsets, O
 
 @dataclass(frozen=True)
 class Placement:
-    """The first four arrays have an entry for each piece."""
+    """The pieces that make some documents. The first four arrays have an entry for each piece."""
 
     starts: Offsets  # in the base's split
     sizes: Offsets

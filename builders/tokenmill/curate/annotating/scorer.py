@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from tokenmill import storage
 from tokenmill.curate.annotating.features import PAIRS, Features, features_of
 from tokenmill.curate.candidates import Candidates
-from tokenmill.documents import arrays
 from tokenmill.errors import DataError, NotFoundError, UsageError
 from tokenmill.output.guard import Inputs
 from tokenmill.output.landing import Family, land_folder
-from tokenmill.ragged import Ragged
+from tokenmill.ragged import Ragged, arrow_numbers
 from tokenmill.storage.checksums import digest
 from tokenmill.storage.marker import refuse_incomplete
 from tokenmill.tokenizer import TokenizerSpec
@@ -159,5 +158,5 @@ class Scores:
         ]
 
     def __call__(self, documents: Ragged) -> pa.Table:
-        columns = [arrays.from_numbers(one.scores(documents)) for one in self.scorers.values()]
+        columns = [arrow_numbers(one.scores(documents)) for one in self.scorers.values()]
         return pa.Table.from_arrays(columns, schema=self.schema)

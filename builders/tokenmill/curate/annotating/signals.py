@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tokenmill.curate.annotating.text_counts import REPEATED_SIZES, TOP_SIZES, count_texts
 from tokenmill.documents import arrays
-from tokenmill.ragged import Ragged
+from tokenmill.ragged import Ragged, arrow_numbers
 from tokenmill.tokenizer.decoding import body_ranges
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def signals_of(texts: Ragged) -> pa.Table:
     # The limits are rounded as the shares are, so a rule says what the same test in SQL would.
     broken = [rule.breaks(signals[rule.signal], np.float32(rule.limit)) for rule in RULES]
     first = np.argmax([*broken, np.ones(len(texts), np.bool_)], 0)
-    columns = [*map(arrays.from_numbers, signals.values()), arrays.take(_FLAWS, first)]
+    columns = [*map(arrow_numbers, signals.values()), arrays.take(_FLAWS, first)]
     return pa.Table.from_arrays(columns, schema=SCHEMA)
 
 

@@ -10,12 +10,13 @@ from itertools import pairwise
 import numpy as np
 
 from tokenmill.curate import key_ranges
-from tokenmill.curate.passages.job import PassageJob, batches_by_size
+from tokenmill.curate.passages.job import PassageJob
 from tokenmill.curate.passages.kernels import COUNT_BITS, match_windows
 from tokenmill.curate.passages.spans import expected_spans, spans_in
 from tokenmill.formats.protocol import Offsets
 from tokenmill.parallel.records import Record, Sections, records_for
 from tokenmill.parallel.units import Spread, Step, map_units
+from tokenmill.ragged import batches_by_size
 from tokenmill.tokens.placement import edges_of, runs
 
 _SPANS_AT_ONCE = 1 << 16
@@ -68,7 +69,7 @@ def _by_window(
     heads, sizes = key_ranges.equal_runs(anchors)
     is_wanted = (sizes > 1) & np.logical_or.reduceat(job.may_be_cut(positions), heads)
     heads, sizes, found = heads[is_wanted], sizes[is_wanted], []
-    for batch in batches_by_size(sizes, _SPANS_AT_ONCE):
+    for batch in batches_by_size(edges_of(sizes), _SPANS_AT_ONCE):
         spans = runs(heads[batch], sizes[batch])
         spans = spans[np.lexsort((positions[spans], anchors[spans]))]
         ids = job.read(positions[spans], counts[spans] + job.window - 1)

@@ -48,7 +48,7 @@ class Chooser:
         self._commonest, self._counts = np.empty(0, CUT), np.empty(0, np.int64)
 
     def choice(self, found: Sequence[UnitCuts], work: str) -> Choice:
-        """The cuts are kept in a file in `work`, from which the choice reads them."""
+        """Make the choice, which reads its cuts from a file in `work`."""
         gone = self._documents_that_go(found)
         firsts = [np.empty(0, _NAMED)]  # the first cut of each document that goes
         with storage.atomic_write(path := os.path.join(work, "named", "cuts")) as file:

@@ -15,15 +15,16 @@ from numpy.typing import NDArray
 
 from tokenmill.curate.passages import job as jobs
 from tokenmill.curate.passages.anchors import claim_records, claims_in
-from tokenmill.curate.passages.job import PassageJob, ScannedUnit, batches_by_size
+from tokenmill.curate.passages.job import PassageJob, ScannedUnit
 from tokenmill.curate.passages.kernels import AFTER_LINE, measure, note_places
 from tokenmill.curate.passages.spans import own_claims
 from tokenmill.formats.protocol import Ids, Offsets
 from tokenmill.parallel.records import Record, Sections, records_for
 from tokenmill.parallel.units import Spread, Step, map_units
+from tokenmill.ragged import batches_by_size
 from tokenmill.tokenizer import TokenizerSpec
 from tokenmill.tokenizer.decoding import check_ids, token_spellings
-from tokenmill.tokens.placement import Placement, runs
+from tokenmill.tokens.placement import Placement, edges_of, runs
 
 # All three are ranges of positions. `document` is a number in the source, and `is_bare` says that
 # the document has next to nothing left after its cuts.
@@ -127,7 +128,7 @@ def _true_repeats(job: PassageJob, claims: Offsets) -> tuple[Offsets, Offsets, O
     starts, twins = starts[heads], twins[heads]
     lengths = np.add.reduceat(counts, heads) + job.window - 1
     is_true = np.empty(len(starts), np.bool_)
-    for batch in batches_by_size(lengths, 4 * jobs.BLOCK_TOKENS):
+    for batch in batches_by_size(edges_of(lengths), 4 * jobs.BLOCK_TOKENS):
         ours, theirs = (job.read(each[batch], lengths[batch]) for each in (starts, twins))
         is_true[batch] = np.logical_and.reduceat(ours.values == theirs.values, ours.offsets[:-1])
     return starts[is_true], (starts + lengths)[is_true], twins[is_true]

@@ -49,7 +49,7 @@ class PassageJob:
 
     @lazy
     def keys(self) -> list[Any]:
-        """For each source, all that the record of its spans depends on."""
+        """Return, for each source, all that its records depend on."""
         way = [_VERSION, self.window, BLOCK_TOKENS, self.tokenizer.eos_id, self.tokenizer.bos_id]
         return [[*way, fingerprint(source.tokens)] for source in self.sources]
 
@@ -117,10 +117,3 @@ class PassageJob:
             read_pieces(tokens, positions[first:last] - origin, lengths[first:last], found)
             ids[edges[first] : edges[last]] = found
         return Ragged(ids, edges).take(np.argsort(order, kind="stable"))
-
-
-def batches_by_size(sizes: Offsets, most: int) -> Iterator[slice]:
-    """Cut a list of `sizes` into runs that begin within `most` of each other."""
-    edges = edges_of(sizes)
-    firsts = sorted({*edges[:-1].searchsorted(range(0, edges[-1], most)).tolist(), len(sizes)})
-    return map(slice, firsts, firsts[1:])

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tokenmill.errors import DataError, UsageError
 from tokenmill.formats.protocol import Ids, Offsets
+from tokenmill.ragged import arrow_numbers
 from tokenmill.tokens.kept_columns import conformed
 from tokenmill.tokens.labels import ids_and_labels
 
@@ -99,9 +100,13 @@ class RowFormat:
             )
             values.append(_as_int32(counted.reshape(-1)))
         if edges is None:
-            arrays = [pa.FixedSizeListArray.from_arrays(_arrow(v), self.context) for v in values]
+            arrays = [
+                pa.FixedSizeListArray.from_arrays(arrow_numbers(v), self.context) for v in values
+            ]
         else:
-            arrays = [pa.ListArray.from_arrays(_arrow(edges), _arrow(v)) for v in values]
+            arrays = [
+                pa.ListArray.from_arrays(arrow_numbers(edges), arrow_numbers(v)) for v in values
+            ]
         if self.sources:
             arrays.append(source_column(self.sources, source))
         if self.kept:
@@ -137,10 +142,6 @@ def _window_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
                 twin.insert(0, int(others[number, 0]))
             row = {first: ids, second: twin}
             yield row | {"src": sources[number]} if sources else row
-
-
-def _arrow(values: NDArray[np.int32]) -> pa.Array:
-    return pa.Array.from_buffers(pa.int32(), len(values), [None, pa.py_buffer(values)])
 
 
 def _as_int32(ids: Ids) -> NDArray[np.int32]:

@@ -1,4 +1,4 @@
-"""The files behind a loader's locations, whose sizes and versions show that data has changed."""
+"""Stamp a loader's locations that `storage/stamps.py` cannot list, so that a change is seen."""
 
 import contextlib
 import uuid
@@ -11,7 +11,7 @@ from tokenmill.storage.stamps import listed_stamps
 
 
 def unlisted_stamps(locations: Sequence[str], list_the_web: bool) -> Iterator[storage.File]:
-    """On plain web servers, and in buckets that may not be listed.
+    """Yield the stamps of files on plain web servers, and in buckets that may not be listed.
 
     What cannot be listed gets a stamp that never comes again.
     """

@@ -12,8 +12,9 @@ import numpy as np
 from tokenmill.errors import UsageError
 from tokenmill.formats.protocol import Tokens
 from tokenmill.report import log
-from tokenmill.stream.packing.pieces import Losses, Numbers, running_total
+from tokenmill.stream.packing.pieces import Losses, Numbers
 from tokenmill.tokens.compose import scan, span
+from tokenmill.tokens.placement import edges_of
 
 Overlong = Literal["drop", "truncate", "split"]
 UNSET = "unset"  # the rule of a masked source for which the user has not given `overlong`
@@ -61,7 +62,7 @@ def kept_parts(bounds: Numbers, mask: Tokens, context: int, overlong: str) -> Ke
     else:
         counts = ((lengths > 1) & (~is_long | (overlong == "truncate"))).astype(np.int64)
     documents = np.repeat(np.arange(len(lengths)), counts)
-    numbers = np.arange(len(documents)) - running_total(counts)[documents]
+    numbers = np.arange(len(documents)) - edges_of(counts)[documents]
     starts = bounds[documents] + numbers * stride
     stops = np.minimum(starts + context, bounds[documents + 1])
 

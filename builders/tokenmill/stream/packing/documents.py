@@ -13,7 +13,8 @@ from tokenmill.formats.masks import mask_of
 from tokenmill.formats.protocol import Tokens
 from tokenmill.stream.packing.best_fit import best_fit
 from tokenmill.stream.packing.conversations import KeptParts, kept_parts
-from tokenmill.stream.packing.pieces import Losses, Numbers, Pieces, running_total
+from tokenmill.stream.packing.pieces import Losses, Numbers, Pieces
+from tokenmill.tokens.placement import edges_of, runs
 
 # These three decide which documents share a row, so saved states depend on them.
 _MIN_GROUP, _MAX_GROUP = 1 << 11, 1 << 16
@@ -65,13 +66,13 @@ class PackedDocuments:
                 own = -(-np.maximum(lengths - 1, 0) // context)
             else:
                 own = lengths // context
-            own_before, documents = running_total(own), np.flatnonzero(own)
+            own_before, documents = edges_of(own), np.flatnonzero(own)
             rows, starts, tails = own_before[documents], bounds[documents], lengths % context
         else:
             rest = bounds[parts.documents + 1] - parts.starts
             alone = (rest >= context) | (rule.packing == "documents")
             documents, starts = parts.documents[alone], parts.starts[alone]
-            own_before = running_total(np.bincount(documents, minlength=len(lengths)))
+            own_before = edges_of(np.bincount(documents, minlength=len(lengths)))
             rows, tails = np.arange(len(documents)), np.zeros_like(lengths)
             tails[parts.documents[~alone]] = rest[~alone]
         shared_before = np.zeros(len(edges), np.int64)
@@ -80,7 +81,7 @@ class PackedDocuments:
             ends = np.zeros((len(edges) - 1, min(size, len(lengths))), np.int64)
             ends.flat[: len(lengths)] = tails
             bins = best_fit(ends, context)
-            shared_before = running_total(bins.max(1) + 1)
+            shared_before = edges_of(bins.max(1) + 1)
             first_shared = own_before[edges[1:]] + shared_before[:-1]
             sharing = np.flatnonzero(ends)
             shared_rows = (first_shared[:, None] + bins).ravel()[sharing]
@@ -103,8 +104,8 @@ class PackedDocuments:
         stops = self._rows.searchsorted(rows, "right")
         begun = self._rows[stops - 1]  # the row in which each row's entries begin
         counts = stops - self._rows.searchsorted(begun)
-        firsts = running_total(counts)
-        entries = np.arange(firsts[-1]) + np.repeat(stops - firsts[1:], counts)
+        firsts = edges_of(counts)
+        entries = runs(stops - counts, counts)
         context, documents = self._rule.context, self._documents[entries]
         starts = self._starts[entries] + np.repeat(rows - begun, counts) * context
         lengths = np.minimum(self._bounds[documents + 1] - starts, self._longest)

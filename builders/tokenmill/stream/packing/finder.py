@@ -15,9 +15,9 @@ import numpy as np
 from tokenmill.errors import DataError, TokenmillError
 from tokenmill.formats.protocol import Tokens
 from tokenmill.storage.read_ahead import ScatteredReads
-from tokenmill.stream.packing.pieces import Numbers, Pieces, running_total
+from tokenmill.stream.packing.pieces import Numbers, Pieces
 from tokenmill.tokens.index_pages import IndexPages
-from tokenmill.tokens.placement import around, runs
+from tokenmill.tokens.placement import around, edges_of, runs
 
 _MOST_HELD = 1 << 23  # bounds, of all sources together, so 64 MiB
 _SHORTEST_PAGE, _MOST_PAGES = 32, 1 << 22
@@ -118,6 +118,4 @@ class DocumentFinder:
         if page > 1:
             read, numbers = np.divmod(numbers, page + 1)
             numbers += firsts[read]
-        return Pieces(
-            cuts[inside], lengths[inside], numbers, inside.searchsorted(running_total(counts))
-        )
+        return Pieces(cuts[inside], lengths[inside], numbers, inside.searchsorted(edges_of(counts)))

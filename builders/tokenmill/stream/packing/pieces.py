@@ -12,16 +12,9 @@ from numpy.typing import NDArray
 
 from tokenmill.formats.protocol import Ids, Tokens
 from tokenmill.storage.read_ahead import ScatteredReads
-from tokenmill.tokens.placement import runs
+from tokenmill.tokens.placement import edges_of, runs
 
 Numbers = NDArray[np.int64]
-
-
-def running_total(counts: Numbers) -> Numbers:
-    """Return the sum before each count, and then the whole sum."""
-    totals = np.zeros(len(counts) + 1, np.int64)
-    counts.cumsum(out=totals[1:])
-    return totals
 
 
 class Losses(NamedTuple):
@@ -52,7 +45,7 @@ class Pieces(NamedTuple):
             np.concatenate([part.starts for part in parts]),
             np.concatenate([part.lengths for part in parts]),
             np.concatenate(documents) if documents else None,
-            running_total(counts),
+            edges_of(counts),
         )
 
     def span(self, first: int, last: int) -> "Pieces":
@@ -63,7 +56,7 @@ class Pieces(NamedTuple):
     def take(self, rows: Numbers) -> "Pieces":
         """Return these rows, in the order given."""
         counts = self.firsts[rows + 1] - self.firsts[rows]
-        return self._of(runs(self.firsts[rows], counts), running_total(counts))
+        return self._of(runs(self.firsts[rows], counts), edges_of(counts))
 
     def _of(self, chosen: Numbers | slice, firsts: Numbers) -> "Pieces":
         documents = None if self.documents is None else self.documents[chosen]
@@ -92,7 +85,7 @@ class Pieces(NamedTuple):
         if len(edges) == 2:
             return [(self, values)]
         cuts = self.firsts[edges]
-        ends = pairwise(running_total(self.lengths)[cuts].tolist())
+        ends = pairwise(edges_of(self.lengths)[cuts].tolist())
         return [
             (self._of(slice(low, high), self.firsts[first : stop + 1] - low), values[begin:end])
             for (first, stop), (low, high), (begin, end) in zip(
@@ -105,7 +98,7 @@ def start_reading(
     column: Tokens, starts: Numbers, lengths: Numbers, reads: ScatteredReads
 ) -> Callable[[], Ids]:
     """Begin to read ranges of local data. The result waits for them, and gives them end to end."""
-    offsets = running_total(lengths)
+    offsets = edges_of(lengths)
     values = np.empty(offsets[-1], column.dtype)
 
     def read(first: int, stop: int) -> None:

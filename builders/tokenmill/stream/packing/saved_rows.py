@@ -24,7 +24,8 @@ from tokenmill.storage.read_ahead import ScatteredReads
 from tokenmill.stream.packing.cache import WORD, SavedWork
 from tokenmill.stream.packing.conversations import KeptParts
 from tokenmill.stream.packing.documents import PackedDocuments, PackingRule, read_for_packing
-from tokenmill.stream.packing.pieces import Losses, Numbers, Pieces, running_total, start_reading
+from tokenmill.stream.packing.pieces import Losses, Numbers, Pieces, start_reading
+from tokenmill.tokens.placement import edges_of
 
 _PIECE = np.dtype([("place", "<u8"), ("length", WORD), ("checksum", WORD)])
 _PIECE_WORDS = _PIECE.itemsize // WORD.itemsize
@@ -50,9 +51,9 @@ class RowTable:
         by_group, losses = np.split(self._saved.summary, [3 * groups])
         self._row_counts, self._piece_counts, token_counts = by_group.reshape(3, -1)
         self.losses = Losses(*losses.tolist())
-        self.group_rows = running_total(self._row_counts)
-        self.group_starts = running_total(token_counts)
-        self._group_words = running_total(self._row_counts + 1 + _PIECE_WORDS * self._piece_counts)
+        self.group_rows = edges_of(self._row_counts)
+        self.group_starts = edges_of(token_counts)
+        self._group_words = edges_of(self._row_counts + 1 + _PIECE_WORDS * self._piece_counts)
 
     def locate(self, rows: Numbers) -> Pieces:
         return self._saved.read(lambda words: self._locate(words, rows))
@@ -72,7 +73,7 @@ class RowTable:
         documents, starts = np.divmod(pieces["place"], np.uint64(1 << _START_BITS))
         documents = documents.astype(np.int64) + np.repeat(groups * self._rule.group_size, counts)
         lengths = pieces["length"].astype(np.int64)
-        return Pieces(starts.astype(np.int64), lengths, documents, running_total(counts))
+        return Pieces(starts.astype(np.int64), lengths, documents, edges_of(counts))
 
     def rows_near(self, group: int, start: int, stop: int) -> Numbers:
         return self._saved.read(lambda words: self._rows_near(words, group, start, stop))

@@ -204,7 +204,7 @@ def _turns(value: Any, role: str) -> list[Any]:
 
 
 def _holds_prompt(messages: list[Message], said: list[Any], prompt: Any) -> bool:
-    """Whether the messages include a question, so that a `prompt` beside them only repeats it."""
+    """Tell whether the messages hold a question, which a `prompt` beside them only repeats."""
     if isinstance(prompt, list):
         return bool(without_nulls(said[: len(prompt)]) == without_nulls(_turns(prompt, USER)))
     first: str = next(m["role"] for m in messages if m["role"] in (USER, ASSISTANT))
