@@ -97,6 +97,8 @@ def test_the_targets_hold_every_weighted_answer_and_nothing_else(name):
 @pytest.mark.parametrize("in_parts", [0, 1])
 def test_json_parquet_and_a_dataset_agree(tmp_path, in_parts):
     rows, tokenizer = list(map(generated, range(in_parts, 80, 2))), tokenizer_for()
+    if pa.array([{"b": 0, "a": 0}]).type.field(0).name == "a":  # older Arrow sorts what it stores
+        rows = json.loads(json.dumps(rows, sort_keys=True))
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     table = pa.Table.from_pylist(rows)
     pq.write_table(table, tmp_path / "a.parquet")

@@ -15,7 +15,7 @@ from tokenmill import storage
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import InputRecord, Manifest
 
-SQL_FLAGS = ("--where", "--group-by", "--order-by", "--concat-by", "--repeat", "--on")
+SQL_FLAGS = ("--where", "--group-by", "--order-by", "--concat-by", "--repeat", "--on", "--label")
 HIDDEN = "..."
 
 
