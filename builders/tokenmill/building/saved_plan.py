@@ -140,7 +140,7 @@ def _other_setting(old: Plan, new: Plan) -> str | None:
 
 def _was(name: str, old: object, new: object) -> str:
     def shown(value: object) -> str:
-        return "not given" if value is None else f"{value!r:.200}"
+        return "not given" if value in (None, []) else f"{value!r:.200}"
 
     return f"{name} was {shown(old)}, and is now {shown(new)}"
 

@@ -5,6 +5,7 @@ Any other index is asked for its `bounds`.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokenmill import storage
 from tokenmill.formats.flat import FlatTokens
@@ -68,7 +69,7 @@ class _OffsetTables:
         self._blobs: dict[int, storage.Blob] = {}
         self._tables = np.full(len(parts), _UNASKED)  # the byte at which each part's table begins
 
-    def find(self, firsts: Offsets, counts: Offsets) -> tuple[Offsets, Offsets]:
+    def find(self, firsts: Offsets, counts: Offsets) -> tuple[Offsets, NDArray[np.bool_]]:
         """Return the part in which each run begins, and whether its table holds the whole run."""
         parts = self._firsts.searchsorted(firsts, "right") - 1
         for number in set(parts[self._tables[parts] == _UNASKED].tolist()):

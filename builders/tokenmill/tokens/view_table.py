@@ -143,7 +143,8 @@ class JoinedTables(ViewTable):
 
     def _bytes_at(self, records: Offsets) -> Offsets:
         own = self._first_records.searchsorted(records, "right") - 1
-        return (records - self._first_records[own]) * self.size + self._first_bytes[own]
+        places: Offsets = (records - self._first_records[own]) * self.size + self._first_bytes[own]
+        return places
 
     def _all_records(self) -> NDArray[np.void]:
         return np.concatenate([table._all_records() for table in self._tables])
