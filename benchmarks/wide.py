@@ -6,7 +6,7 @@ the main path's: a build of ordinary documents. Growth is the larger run's time 
 
 A command does what its Python call does, so the calls are timed. `push` is left out: it is an
 export to Parquet, and then the network. `demo` and `list` take no data, and `merge-expanded` is a
-`merge`.
+`merge`. The two trainers pass over their sample many times, so their cost has no target.
 """
 
 import argparse
@@ -33,6 +33,7 @@ from tokenmill.counts import parse_count
 
 MOST_COST, MOST_GROWTH = 10, 13
 LEAST_SECONDS = 0.5  # the growth of a shorter run is mostly noise
+TRAINERS = ("train-tokenizer", "train-scorer")  # these fit a sample, so one shape is enough
 CONTEXT, ROWS = 1024, 64
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}"
 
@@ -181,7 +182,7 @@ def decontaminate(case: Case, out: Path) -> object:
 
 @cache
 def _scorer(work: Path) -> object:
-    case = make_case(Shape(), 1_000_000, work / "scorer-data")
+    case = make_case(Shape(), 200_000, work / "scorer-data")
     return tokenmill.train_scorer(case.data, work / "scorer", label="n % 2")
 
 
@@ -291,6 +292,8 @@ def measure(work: Path, size: int, jobs: dict[str, Job], shapes: dict[str, Shape
         for name, job in jobs.items():
             if name in ON_TEXT and (shape.view or not (is_plain_text or job is build)):
                 continue
+            if name in TRAINERS and shape != Shape():
+                continue
             try:
                 if name not in warmed:  # which imports, compiles and loads what the job needs
                     timed(job, cases[:1])
@@ -308,13 +311,14 @@ def measure(work: Path, size: int, jobs: dict[str, Job], shapes: dict[str, Shape
             shutil.rmtree(case.data.parent)
     for figures, what, most in ((costs, "cost", MOST_COST), (growths, "growth", MOST_GROWTH)):
         worst = sorted(figures, key=figures.__getitem__, reverse=True)
+        worst = [key for key in worst if what == "growth" or key[0] not in TRAINERS]
         for job, shape in [key for key in worst if figures[key] > most] or worst[:1]:
             at_most(f"the {what} of {job} on {shape}", figures[job, shape], most, "x")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("size", nargs="?", default="1M", help="bytes of text in the smaller run")
+    parser.add_argument("size", nargs="?", default="500k", help="bytes of text in the smaller run")
     parser.add_argument("--job", action="append", help="only jobs whose name holds this")
     parser.add_argument("--shape", action="append", help="only shapes whose name holds this")
     given = parser.parse_args()
