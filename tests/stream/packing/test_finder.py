@@ -35,11 +35,12 @@ DATA = {
 }
 
 
-@pytest.mark.parametrize("most_held", [0, 1000])
+@pytest.mark.parametrize("most_held", [0, 50, 1000])
 @pytest.mark.parametrize("kind", DATA)
 def test_marks_give_what_a_search_of_the_index_does(tmp_path, monkeypatch, kind, most_held):
     for name, value in {"_MOST_HELD": most_held, "_SHORTEST_PAGE": 4, "_READ_FOR_A_ROW": 3}.items():
         monkeypatch.setattr(finder, name, value)
+    monkeypatch.setattr(finder, "_LONG_PAGE", 10)
     monkeypatch.setattr(finder, "_held", {})
     tokens, rng = tokenmill.open_tokens(DATA[kind](tmp_path)), np.random.default_rng(0)
     found = DocumentFinder(tokens)

@@ -19,12 +19,12 @@ from tokenmill.stream.packing.pieces import Numbers, Pieces
 from tokenmill.tokens.index_pages import IndexPages
 from tokenmill.tokens.placement import around, edges_of, runs
 
-_MOST_HELD = 1 << 23  # bounds, of all sources together, so 64 MiB
-_SHORTEST_PAGE, _MOST_PAGES = 32, 1 << 22
+_MOST_HELD = 1 << 23  # marks of all sources together, so 64 MiB; pages may take as much again
+_SHORTEST_PAGE, _LONG_PAGE, _MOST_PAGES = 32, 1024, 1 << 22
 _READ_FOR_A_ROW = 8192  # bounds, which take about twice as long as a row's plain search
 _READ_AT_ONCE = 1 << 16
 
-_held: dict[int, int] = {}  # by the `id` of each living finder that keeps every bound
+_held: dict[int, int] = {}  # marks, by the `id` of each living finder
 
 
 def search_index(tokens: Tokens, start: int, stop: int) -> Pieces:
@@ -40,17 +40,25 @@ def search_index(tokens: Tokens, start: int, stop: int) -> Pieces:
     return Pieces(cuts[inside], lengths[inside], first + inside, np.array([0, len(inside)]))
 
 
+def _page_size(documents: int) -> int:
+    """Choose how many documents lie between marks, by the room that other finders have left."""
+    held = sum(list(_held.values()))
+    if held + documents <= _MOST_HELD:
+        return 1
+    page = max(_SHORTEST_PAGE, -(-documents // _MOST_PAGES))
+    return page if held + documents // page <= 2 * _MOST_HELD else max(page, _LONG_PAGE)
+
+
 class DocumentFinder:
     """Finds the documents in ranges of `tokens`. Threads may share it."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._tokens, self._count = tokens, tokens.num_documents or 0
         self._reads, self._pages = ScatteredReads(), IndexPages(tokens)
-        self._page = max(_SHORTEST_PAGE, -(-self._count // _MOST_PAGES))
-        if sum(list(_held.values())) + self._count <= _MOST_HELD:
-            self._page, _held[id(self)] = 1, self._count
-            weakref.finalize(self, _held.pop, id(self))
+        self._page = _page_size(self._count)
         self._room = np.empty(-(-self._count // self._page) + 1, np.int64)
+        _held[id(self)] = len(self._room)
+        weakref.finalize(self, _held.pop, id(self), 0)
         self._marks = self._room[:0]  # those that are known
         self._can_mark, self._marking = not tokens.info.remote, threading.Lock()
 
