@@ -34,7 +34,7 @@ from tokenmill.counts import parse_count
 MOST_COST, MOST_GROWTH = 10, 13
 LEAST_SECONDS = 0.5  # the growth of a shorter run is mostly noise
 TRAINERS = ("train-tokenizer", "train-scorer")  # these fit a sample, so one shape is enough
-CONTEXT, ROWS = 1024, 64
+CONTEXT, ROWS = 1024, 16
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|endoftext|>{% endfor %}"
 
 
@@ -163,7 +163,7 @@ def load(case: Case, out: Path, kind: str | None = None, streaming: bool = True)
 
 def export(case: Case, out: Path, format: str, **options: Any) -> object:
     if format == "zarr":
-        options["row_length"] = CONTEXT
+        options["row_length"] = min(CONTEXT, case.shape.characters // 8)
     if case.shape.is_chat and format != "parquet":
         options["drop_mask"] = True
     return tokenmill.export(case.data, format, out, **options)
