@@ -9,6 +9,7 @@ import tokenmill
 from tests.support import builds, chats, views
 from tests.support.streams import saved_at
 from tokenmill import UsageError
+from tokenmill.tokenizer import load_tokenizer
 from tokenmill.tokens.held_out import held_out_tokens
 from tokenmill.tokens.open import open_corpus
 
@@ -114,3 +115,14 @@ def test_masked_data_is_refused(tmp_path, new):
     data = tokenmill.build(text, tmp_path / "data", tmp_path / "chatml", messages="messages")
     with pytest.raises(UsageError, match="loss mask"):
         tokenmill.build(data, tmp_path / "again", new)
+
+
+def test_documents_with_no_text_are_dropped_and_counted(tmp_path, old, new):
+    spec = load_tokenizer(old)
+    rows = [[70, 71, spec.eos_id], [spec.eos_id], [spec.bos_id, spec.eos_id], [72, spec.eos_id]]
+    (tmp_path / "ids.jsonl").write_text("".join(json.dumps({"tokens": r}) + "\n" for r in rows))
+    data = tokenmill.build(tmp_path / "ids.jsonl", tmp_path / "data", old)
+    again = tokenmill.build(data, tmp_path / "again", new)
+    assert [sum(one.documents["train"].values()) for one in (data, again)] == [4, 2]
+    assert open_corpus(again.path).manifest.dropped == {"empty": 2}
+    assert "2 empty documents were dropped" in str(again)

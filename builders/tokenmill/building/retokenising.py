@@ -61,8 +61,7 @@ class Retokenising:
         parts, firsts = decoder_of(self.old).utf8(ids, starts, stops), starts.searchsorted(bounds)
         columns = {name: column for name, column in documents.columns.items() if name != MASK}
         columns[PARTS] = Ragged(parts.lengths, firsts)
-        texts = Documents(Ragged(parts.values, parts.offsets[firsts]), True, columns)
-        return texts.keep(texts.lengths > 0)
+        return Documents(Ragged(parts.values, parts.offsets[firsts]), True, columns)
 
     def _among(self, ids: Ids, wanted: Sequence[int]) -> NDArray[np.bool_]:
         table = np.zeros(self.old.vocab_size, np.bool_)

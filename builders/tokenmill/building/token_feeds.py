@@ -123,6 +123,7 @@ def corpus_rows(corpus: Corpus, name: str) -> RowInput:
 class _TokenUnit(Unit):
     rows: RowUnit
     source: str
+    is_text: bool  # decoded, so that an empty document is dropped as one in a file of text is
 
     @property
     def key(self) -> str:
@@ -136,6 +137,9 @@ class _TokenUnit(Unit):
     def read(self, report: ReadReport) -> Generator[dict[str, Documents], None, None]:
         for documents in self.rows.read():
             report.position += documents.nbytes
+            if self.is_text and (empty := documents.lengths == 0).any():
+                report.empty += int(empty.sum())
+                documents = documents.keep(~empty)
             yield {self.source: documents}
 
     def prefetch(self) -> None:
@@ -151,7 +155,7 @@ def token_feeds(rows: RowInput, is_text: bool = False) -> list[Feed]:
             origin,
             split,
             [source],
-            [_TokenUnit(unit, source) for unit in units],
+            [_TokenUnit(unit, source, is_text) for unit in units],
             is_text=is_text,
             kept=rows.kept.get(source, {}),
             fixed_order=True,
