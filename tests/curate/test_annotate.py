@@ -1,6 +1,7 @@
 import os
 import sys
 import threading
+from collections import namedtuple
 from itertools import islice
 from pathlib import Path
 
@@ -144,6 +145,8 @@ def test_a_joined_column_that_clashes_is_refused(built, tmp_path, header, words)
         (lambda texts: np.full(len(texts), 0.65, np.float32), 0.65),
         (lambda texts: [np.float32(0.65) for _ in texts], 0.65),
         (lambda texts: (True for _ in texts), True),
+        (lambda texts: [(1, 0.5, None)] * len(texts), [1, 0.5, None]),
+        (lambda texts: [namedtuple("L", "a b")("en", 1)] * len(texts), {"a": "en", "b": 1}),
         (lambda texts: [None] * len(texts), None),
         (lambda texts: [float("nan")] * len(texts), None),
         (lambda texts: np.ones((len(texts), 2), np.int8), [1, 1]),
@@ -172,6 +175,8 @@ def test_the_type_holds_the_values_of_every_unit(built, tmp_path, small_units):
     [
         (lambda texts: texts[1:], "must give one for each"),
         (lambda texts: None, "gave NoneType"),
+        (lambda texts: [("en", np.float32(0.9))] * len(texts), "document 0 of code.* a dict"),
+        (lambda texts: [{"top": [["en", 1]]}] * len(texts), "document 0 of code.* a dict"),
         (lambda texts: {"a": texts}, "gave dict"),
         (lambda texts: [b""] * len(texts), "document 0 of code that no column can hold"),
     ],

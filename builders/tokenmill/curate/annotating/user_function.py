@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from tokenmill import storage
 from tokenmill.errors import DataError, UsageError
+from tokenmill.report import as_one_line
 from tokenmill.storage.checksums import digest
 
 Function = Callable[[list[str]], Any]
@@ -89,13 +90,21 @@ class UserFunction:
                 f"{describe(0)} on. It must give one for each, which may be None."
             )
         try:
-            return _ENCODER.encode(list(result))
+            encoded = _ENCODER.encode([_named(value) for value in result])
         except _UNFIT as error:
             place = next((n for n, value in enumerate(result) if not _fits(value)), 0)
             raise UsageError(
                 f"{self.title} gave a value for {describe(place)} that no column can hold "
                 f"({error}). Give numbers, strings, booleans, None, or lists or dicts of them."
             ) from None
+        for place, value in enumerate(json.loads(encoded)):
+            if _mixes_numbers_with_others(value):
+                raise UsageError(
+                    f"{self.title} gave {as_one_line(value)[:80]} for {describe(place)}. A list "
+                    "has one type, so its numbers would be stored as text. Give one of its items, "
+                    'or a dict such as {"code": "en", "score": 0.9}.'
+                )
+        return encoded
 
     def _call(self, texts: list[str]) -> Any:
         result = self.function(list(texts))  # a copy, which the function may change
@@ -164,6 +173,23 @@ def _cause(error: BaseException) -> str:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     is_theirs = frame.filename != __file__ and not frame.filename.startswith("<frozen")
     return f"{cause} ({frame.filename}, line {frame.lineno})" if is_theirs else cause
+
+
+def _named(value: Any) -> Any:
+    """Turn a named tuple into a dict, since JSON would drop its names."""
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
+
+
+def _mixes_numbers_with_others(value: Any) -> bool:
+    """Say whether a value holds, at any depth, a list such as `["en", 0.9]`."""
+    if isinstance(value, dict):
+        return any(map(_mixes_numbers_with_others, value.values()))
+    if not isinstance(value, list):
+        return False
+    sorts = set(map(type, value))
+    if sorts & {int, float}:
+        return bool(sorts - {int, float, type(None)})
+    return any(map(_mixes_numbers_with_others, value))
 
 
 def _plain(value: Any) -> Any:
