@@ -77,3 +77,20 @@ def test_a_loss_mask_and_a_compressed_name_are_refused(data, tmp_path):
     chat = tokenmill.build(text, tmp_path / "chat", tmp_path / "chatml", messages="messages")
     with pytest.raises(UsageError, match="--drop-mask"):
         tokenmill.export(chat, "jsonl", tmp_path / "out.jsonl")
+
+
+def test_a_float32_keeps_its_digits_wherever_it_is_shown(tmp_path, cli):
+    kept = {"score": 0.65, "deep": {"all": [0.1, None, 1e-7], "name": "x"}}
+    deep = pa.struct({"all": pa.list_(pa.float32()), "name": pa.string()})
+    schema = pa.schema({"text": pa.string(), "score": pa.float32(), "deep": deep})
+    table = pa.Table.from_pylist([{"text": "a", **kept}, {"text": "b"}], schema)
+    pq.write_table(table, tmp_path / "a.parquet")
+    tok = builds.train(tmp_path / "t")
+    built = tokenmill.build(tmp_path / "a.parquet", tmp_path / "d", tok, keep=[*kept], val_ratio=0)
+    said = cli("export", built.path, "--format", "jsonl", "--out", tmp_path / "out.jsonl").stdout
+    assert said.startswith("Wrote the text of 4 tokens")
+    first, second = lines(tmp_path / "out.jsonl")
+    assert second["score"] is None and second["deep"] is None
+    summary = {name: one["first"] for name, one in tokenmill.inspect(built)["columns"].items()}
+    for found in (first, tokenmill.open_tokens(built).columns(0), summary):
+        assert {name: found[name] for name in kept} == kept

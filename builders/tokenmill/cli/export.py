@@ -65,12 +65,15 @@ def export(**flags: Any) -> None:
     """
     flags["weight"] = pairs("--weight", flags["weight"])
     flags["argument"] = typed_pairs("--argument", flags["argument"])
-    print_written(tokenmill.export(**flags))
+    print_written(tokenmill.export(**flags), as_text=flags["format"] == "jsonl")
 
 
-def print_written(written: "Written") -> None:
+def print_written(written: "Written", *, as_text: bool = False) -> None:
     documents = "" if written.documents is None else f" in {written.documents:,} documents"
-    lines = [f"Wrote {written.tokens:,} {written.dtype} tokens{documents}."]
+    tokens = f"{written.tokens:,} {written.dtype} tokens"
+    if as_text:
+        tokens = f"the text of {written.tokens:,} tokens"
+    lines = [f"Wrote {tokens}{documents}."]
     for split, sources in written.splits.items():
         total = sum(sources.values())
         shares = ", ".join(f"{name} {size / (total or 1):.1%}" for name, size in sources.items())

@@ -18,6 +18,7 @@ from tokenmill.exporters.arrangement import Stretches
 from tokenmill.exporters.copying import BUFFER_TOKENS, common_dtype, read_stretches
 from tokenmill.exporters.options import Written
 from tokenmill.exporters.writers import Export
+from tokenmill.formats.column_values import python_rows
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.output.landing import land_file
 from tokenmill.report import plain, progress
@@ -94,7 +95,7 @@ class _Lines:
             table = columns_at(self._sources[source], self._numbers(source, batch.part(places)))
             if table is not None:
                 table = table.rename_columns([_key(name) for name in table.column_names])
-                for place, row in zip(places.tolist(), table.to_pylist(), strict=True):
+                for place, row in zip(places.tolist(), python_rows(table), strict=True):
                     rows[place] = row
         return rows
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokenmill.errors import UsageError
+from tokenmill.formats.column_values import python_rows
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -147,7 +148,7 @@ class Tokens(Protocol):
         self.bounds(0, 0)
         number = _checked(index, self.num_documents or 0, "document")
         table = self.column_table(number, number + 1)
-        return {} if table is None else dict(table.to_pylist()[0])
+        return {} if table is None else python_rows(table)[0]
 
     def __repr__(self) -> str:
         facts = [f"{len(self):,} {self.dtype.name} tokens"]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from tokenmill.formats.built import ShardTokens
+from tokenmill.formats.column_values import python_rows
 from tokenmill.formats.concat import Concat, as_type, joined_columns
 from tokenmill.formats.concat import take as take
 from tokenmill.formats.protocol import Names, Offsets, Tokens
@@ -110,4 +111,4 @@ def column_schema(sources: Iterable[Tokens]) -> "pa.Schema | None":
 def column_values(tokens: Tokens, documents: Sequence[int]) -> list[dict[str, Any]]:
     """Read the kept columns of each of `documents` as a dict."""
     table = columns_at(tokens, np.array(documents, np.int64))
-    return [{} for _ in documents] if table is None else list(table.to_pylist())
+    return [{} for _ in documents] if table is None else python_rows(table)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tokenmill.errors import TokenmillError
+from tokenmill.formats.column_values import python_rows
 from tokenmill.formats.concat import Concat, joint_info
 from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import StoredSource
@@ -86,7 +87,7 @@ def _columns(parts: Sequence[Tokens]) -> dict[str, Any]:
     """Give each kept column's type, and its value in the first document that has it."""
     columns: dict[str, Any] = {}
     for table in filter(None, map(first_columns, parts)):
-        for field, value in zip(table.schema, table.to_pylist()[0].values(), strict=True):
+        for field, value in zip(table.schema, python_rows(table)[0].values(), strict=True):
             columns.setdefault(field.name, {"type": str(field.type), "first": plain(value)})
     return {"columns": columns} if columns else {}
 
