@@ -101,7 +101,8 @@ class _Sources:
         """Begin to read `steps`. Return None if they are several, and must be read one by one."""
         leaders, rows = self._leaders[picks.slots[at := picks.among(steps)]], picks.rows[at]
         present = np.bincount(leaders.ravel()).nonzero()[0].tolist()
-        if len(steps) > 1 and not all(self.by_slot[slot].is_local for slot in present):
+        sources = [self.by_slot[slot] for slot in present]  # refuses one that a remix dropped
+        if len(steps) > 1 and not all(source.is_local for source in sources):
             return None  # a cache is sized for one step, and the next
         parts = []
         for slot in present:
