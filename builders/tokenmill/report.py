@@ -67,6 +67,18 @@ def as_one_line(values: Any) -> str:
     return json.dumps(plain(values), ensure_ascii=False)
 
 
+def columns_in_brief(columns: dict[str, Any]) -> str:
+    """Write a document's columns on one line, leaving out the middle of a great many.
+
+    The first ones say where it came from, and the last ones are the scores that were added to it.
+    """
+    items = list(columns.items())
+    if len(items) <= 16:
+        return as_one_line(columns)
+    first, last = as_one_line(dict(items[:6])), as_one_line(dict(items[-4:]))
+    return f"{first[:-1]}, ... {len(items) - 10} more in --json ..., {last[1:]}"
+
+
 def flag(name: str) -> str:
     """Spell a keyword argument as its command-line flag."""
     return f"--{name.replace('_', '-')}"

@@ -286,3 +286,12 @@ def test_show_and_a_push_have_the_columns_in_every_split(scored, hub):
         wanted = {row["id"]: (row["words"], row["flaw"]) for row in rows(scored, split)}
         for found in (rows(url, split), parquet_rows(hub.files("me/scored"), "documents", split)):
             assert {row["id"]: (row["words"], row["flaw"]) for row in found} == wanted
+
+
+def test_a_listing_leaves_out_most_signals_but_not_the_scores(scored, cli):
+    command, every = ("find", scored.path, "0-390 "), tokenmill.open_tokens(scored).columns(0)
+    line = cli(*command).stdout.splitlines()[1]
+    names = [name for name in every if f'"{name}":' in line]
+    assert names == [*every][:6] + [*every][-4:] and f"{len(every) - 10} more" in line
+    whole = cli(*command, "--json").stdout + cli("show", scored.path, "--document", "0").stdout
+    assert all(whole.count(f'"{name}":') >= 2 for name in every)

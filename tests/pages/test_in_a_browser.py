@@ -117,3 +117,15 @@ def test_shift_tab_keeps_the_focus_below_the_titles(browser, awkward):
             page.keyboard.press("Shift+Tab")
             titles = page.locator(".titles").bounding_box()
             assert page.locator(":focus").bounding_box()["y"] >= titles["y"] + titles["height"] - 1
+
+
+def test_every_signal_of_a_passage_is_in_sight(browser, site, tmp_path):
+    view = tokenmill.annotate(site[0] / "clean", tmp_path / "measured", signals=True)
+    state = saved_at(tokenmill.TokenStream(view, 64, 2, overlong="split"), 1)
+    tokenmill.show(view, state=state, html=tmp_path / "step.html")
+    with opened(browser, tmp_path / "step.html") as page:
+        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        columns = page.locator("dl").first
+        assert "flaw" in columns.inner_text()
+        assert columns.evaluate("one => one.scrollHeight <= one.clientHeight + 1")
+        assert columns.bounding_box()["height"] < 250

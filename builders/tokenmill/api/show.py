@@ -12,7 +12,7 @@ from tokenmill.formats.protocol import OutOfRangeError
 from tokenmill.order.weights import check_sources
 from tokenmill.pages.step import write_step_page
 from tokenmill.pages.writing import page_file
-from tokenmill.report import as_one_line, log, printable, table
+from tokenmill.report import as_one_line, columns_in_brief, log, printable, table
 from tokenmill.search.passages import Passage
 from tokenmill.search.run_data import open_looked_at
 from tokenmill.search.step import Row, by_source, most_repetitive_first, read_step
@@ -155,7 +155,7 @@ def _filter_note(every: list[Row], rows: list[Row], asked: list[Any], source: st
     return f"{' '.join(flags)} keeps {len(rows):,} of this step's {len(every):,} rows."
 
 
-def _passage(passage: Passage, documents_before: int = 0) -> str:
+def _passage(passage: Passage, documents_before: int = 0, *, is_brief: bool = False) -> str:
     start, stop, number = passage.start, passage.stop, passage.document
     file, at = passage.tokens.locate(start)
     own = f" ({number} of its source)" if documents_before else ""
@@ -169,7 +169,8 @@ def _passage(passage: Passage, documents_before: int = 0) -> str:
     text = "".join(f"⟦{r.text}⟧" if is_masked and r.is_target else r.text for r in passage.runs)
     if passage.left_out:
         text += f" [{passage.left_out:,} more tokens]"
-    columns = f"--- {as_one_line(found)}\n" if (found := passage.columns) else ""
+    spell = columns_in_brief if is_brief else as_one_line
+    columns = f"--- {spell(found)}\n" if (found := passage.columns) else ""
     return f"--- {', '.join(place)}\n{columns}{text}"
 
 
@@ -203,7 +204,7 @@ def _summary(step: int, every: list[Row], rows: list[Row], note: str) -> Iterato
         if not row.passages:
             continue
         longest = max(row.passages, key=lambda passage: passage.stop - passage.start)
-        excerpt = _passage(dataclasses.replace(longest, most=_EXCERPT))
+        excerpt = _passage(dataclasses.replace(longest, most=_EXCERPT), is_brief=True)
         *headings, text = excerpt.split("\n", 2 if longest.columns else 1)
         yield "\n".join([*headings, " ".join(text.split())])
     yield "\n--row N prints a row in full, and --row all or --json every one. --html draws them."

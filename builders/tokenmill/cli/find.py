@@ -9,7 +9,7 @@ import click
 
 from tokenmill.cli.flags import as_json, option, reading_tokens
 from tokenmill.counts import parse_count
-from tokenmill.report import as_one_line, plain, printable
+from tokenmill.report import columns_in_brief, plain, printable
 
 if TYPE_CHECKING:
     from tokenmill.api.find import Hit
@@ -55,7 +55,7 @@ def _lines(hit: "Hit", has_state: bool) -> Iterator[str]:
     document = "" if hit.document is None else f", document {hit.document}"
     yield f"=== source {hit.source}{document}, tokens {hit.offset} to {hit.stop}"
     if hit.columns:
-        yield f"    {as_one_line(hit.columns)}"
+        yield f"    {columns_in_brief(hit.columns)}"
     yield f"    {' '.join(hit.text.split())}"
     for visit in hit.steps[:_STEPS_SHOWN]:
         yield f"    step {visit.step}, row {visit.row}{'' if visit.whole else ' (a part of it)'}"
