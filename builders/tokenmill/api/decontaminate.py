@@ -142,7 +142,7 @@ def _findings(report: dict[str, Any], are_fields_named: bool) -> str:
         documents = {(each["source"], each["document"]) for each in own["found"]}
         counts = own["items"], len(by_item), len(documents), len(own["too_short"])
         rows.append([name, *(f"{count:,}" for count in counts)])
-        reading = f"In {name}, the question is {_fields(own, FieldKind.QUESTION)}."
+        reading = f"In {name}, the field with the question is {_fields(own, FieldKind.QUESTION)}."
         if not are_fields_named and (metadata := _fields(own, FieldKind.METADATA)):
             reading += f" Not sought, as metadata: {metadata}."
         readings.append(reading)

@@ -27,9 +27,11 @@ def summarise(folder: str, view: View, tallies: Sequence[Tally]) -> Selection:
     if len(rows) > 1:
         rows.append(["(all)", *kept])
     titles = ["source", "documents kept", "tokens kept", "documents removed", "tokens removed"]
+    share = f"{kept[1] / (len(candidates.tokens) or 1):.1%}"
+    if kept[1] and kept[3]:  # so that it does not seem to keep everything, or nothing
+        share = {"100.0%": "over 99.9%", "0.0%": "under 0.1%"}.get(share, share)
     lines = [
-        f"Wrote the view {folder}. It keeps {kept[1] / (len(candidates.tokens) or 1):.1%} of the "
-        "training tokens.",
+        f"Wrote the view {folder}. It keeps {share} of the training tokens.",
         _table(titles, rows),
     ]
     if choice.regrouped or choice.sequence:
