@@ -36,7 +36,7 @@ from tokenmill.stream.token_ranges import TokenRanges
 _TOKENS_A_BUNDLE, _STEPS_A_BUNDLE = 1 << 19, 8  # more tokens would leave the processor's cache
 
 
-class _SourceRows(NamedTuple):
+class _Fetching(NamedTuple):
     """The rows that one source, or one set of joined sources, gives to some steps."""
 
     fetcher: RowFetcher  # of the source, or of the first of them
@@ -47,7 +47,7 @@ class _SourceRows(NamedTuple):
 
 
 class _ReadRows(NamedTuple):
-    """What a `_SourceRows` gives to one step, read and ready for `fill`."""
+    """What a `_Fetching` gives to one step, read and ready for `fill`."""
 
     fetcher: RowFetcher
     where: Numbers | slice
@@ -66,7 +66,7 @@ class _Bundle(NamedTuple):
     due: dict[int, dict[int, int]]  # what `_Sources.due` gave
 
 
-def _wait(parts: list[_SourceRows]) -> list[list[_ReadRows]]:
+def _wait(parts: list[_Fetching]) -> list[list[_ReadRows]]:
     shares: list[list[_ReadRows]] = [[] for _ in parts[0].edges[1:]]
     for fetcher, fetch, edges, places, removed in parts:
         pieces, ids = fetch()
@@ -97,7 +97,7 @@ class _Sources:
         for slot, fetcher in self._fetchers.items():
             self._quiet[1, slot] = min(fetcher.hinted.stop, fetcher.source.rows)
 
-    def start(self, picks: Picks, steps: range) -> list[_SourceRows] | None:
+    def start(self, picks: Picks, steps: range) -> list[_Fetching] | None:
         """Begin to read `steps`. Return None if they are several, and must be read one by one."""
         leaders, rows = self._leaders[picks.slots[at := picks.among(steps)]], picks.rows[at]
         present = np.bincount(leaders.ravel()).nonzero()[0].tolist()
@@ -114,10 +114,10 @@ class _Sources:
             fetcher = self._fetchers[slot]
             if joint := self._joints.get(slot):
                 fetch = start_local(joint.tokens, joint.locate(picks, steps), self._reads)
-                parts.append(_SourceRows(fetcher, fetch, edges, places, joint.removed(picks)))
+                parts.append(_Fetching(fetcher, fetch, edges, places, joint.removed(picks)))
             else:
                 fetch = fetcher.start(own)
-                parts.append(_SourceRows(fetcher, fetch, edges, places, picks.removed.get(slot)))
+                parts.append(_Fetching(fetcher, fetch, edges, places, picks.removed.get(slot)))
         return parts
 
     def due(self, picks: Picks, steps: range) -> dict[int, dict[int, int]]:
