@@ -20,6 +20,8 @@ from tests.support import builds, chats, views
 from tokenmill import sparse
 from tokenmill.cli.main import app
 from tokenmill.hf.load import loader_names
+from tokenmill.tokens.held_out import held_out_tokens
+from tokenmill.tokens.open import open_corpus
 
 RECIPE = """tokenizer = "data"
 
@@ -155,6 +157,49 @@ def record_version_2(folder):
     return found | {"state": stream.state_dict(), "then": continuation(stream)}
 
 
+def open_restricted(folder):
+    """Over a view of pieces, with a restriction, which version 3 of the state records."""
+    restrict = {5: folder / "narrower"}
+    return tokenmill.TokenStream(folder / "pieces", 16, 4, boundaries=True, restrict=restrict)
+
+
+def scores(folder, out):
+    view = tokenmill.annotate(folder / "pages", out, scorer={"again": folder / "scorer"})
+    return [round(row["again"], 4) for row in views.rows(view)]
+
+
+def held_out(folder):
+    """A hash of every held-out document, those that no split stores included."""
+    sources = held_out_tokens(open_corpus(folder / "pages"))
+    return digest(one.document(n) for one in sources for n in range(one.num_documents))
+
+
+def record_version_3(folder):
+    texts, footer = builds.texts(80, 4, 20), "\n".join(builds.texts(3, 5, 20))
+    rows = [
+        {"text": f"{text}\n{footer}\nPage {n}: {text[::-1]}", "site": {"id": n % 9}, "good": n % 2}
+        for n, text in enumerate(texts)
+    ]
+    (folder / "crawl").mkdir()
+    for name, some in {"train": rows[:64], "val": rows[64:72], "test": rows[72:]}.items():
+        (folder / f"crawl/{name}.jsonl").write_text("".join(json.dumps(r) + "\n" for r in some))
+    pages = tokenmill.build(folder / "crawl", folder / "pages", folder / "data", keep="*")
+    tokenmill.train_scorer(pages, out=folder / "scorer", label="good = 1")
+    cut = tokenmill.dedup(pages, folder / "cut", passages=True, min_tokens=16)
+    scored = tokenmill.annotate(cut, folder / "scored", signals=True, scorer={"q": folder / "scorer"})
+    arranged = {"concat_by": "site.id", "order_by": "words DESC", "repeat": 1.5}
+    pieces = tokenmill.select(scored, folder / "pieces", where="document <> 3", **arranged)
+    tokenmill.select(pieces, folder / "narrower", where="site.id <> 2")
+    stream = open_restricted(folder)
+    stream.seek(7)
+    found = {name: contents(folder / name) for name in ("pages", "pieces")}
+    found |= {"held out": held_out(folder), "scores": scores(folder, folder / "again")}
+    work = [path for path in (folder / "pages/.tokenmill").iterdir() if path.name != "held-out"]
+    for path in [*work, *(folder / name for name in ("crawl", "cut", "scored", "again"))]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return found | {"state": stream.state_dict(), "then": continuation(stream)}
+
+
 def record(folder):
     folder.mkdir()
     builds.write_jsonl(folder / "long.jsonl", builds.texts(24, 1, 40))
@@ -180,6 +225,7 @@ def record(folder):
         streams.append({"state": stream.state_dict(), "then": continuation(stream)})
     expected = {"documents": documents(data), "streams": streams[:-1], "sparse": streams[-1]}
     expected["version 2"] = record_version_2(folder)
+    expected["version 3"] = record_version_3(folder)
     (folder / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
     (folder / "surface.txt").write_text("\n".join(surface()) + "\n")
 

@@ -51,6 +51,19 @@ def test_its_columns_masks_views_and_growing_states_are_whole(folder, tmp_path):
     assert record.continuation(stream) == expected["then"]
 
 
+@pytest.mark.parametrize("folder", [p.parent for p in sorted(HERE.glob("*/pieces"))], ids=lambda p: p.name)
+def test_its_pieces_own_columns_scorer_and_restricted_state_are_whole(folder, tmp_path):
+    expected = json.loads((folder / "expected.json").read_text())["version 3"]
+    for name in ("pages", "pieces"):
+        tokenmill.verify(folder / name)
+        assert record.contents(folder / name) == expected[name]
+    assert record.held_out(folder) == expected["held out"]
+    assert record.scores(folder, tmp_path / "view") == pytest.approx(expected["scores"], abs=2e-4)
+    stream = record.open_restricted(folder)
+    stream.load_state_dict(expected["state"])
+    assert record.continuation(stream) == expected["then"]
+
+
 def changed_on_purpose():
     return {line for line in (HERE / "changed.txt").read_text().splitlines() if line[0] != "#"}
 
