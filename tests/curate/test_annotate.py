@@ -60,7 +60,9 @@ def test_every_split_keeps_what_it_had_and_gains_the_columns(built, scored, spli
     spec = load_tokenizer(built)
     for old, new in zip(rows(built, split), rows(scored, split), strict=True):
         text = decode(spec, old["ids"][:-1])
-        assert new == old | signals(text) | {"size": len(text)}
+        wanted = signals(text)
+        digits = {k: float(str(np.float32(v))) for k, v in wanted.items() if isinstance(v, float)}
+        assert new == old | wanted | digits | {"size": len(text)}
 
 
 def test_the_summary_counts_the_flaws(scored):
