@@ -89,7 +89,14 @@ class _Queue:
     def _satisfied(self) -> bool:
         return all(self._wanted[dest] == 0 for dest in self._mains)
 
-    def start_next(self) -> bool:
+    def fill(self, slots: int) -> bool:
+        """Submit units until `slots` tasks run. Return False once the feed has no more to do."""
+        while len(self._dispatcher.running) < slots:
+            if not self._start_next():
+                return bool(self._flight)
+        return True
+
+    def _start_next(self) -> bool:
         """Submit the next unit if it is wanted now, and return whether one was submitted."""
         if not (self._coming or self._flight):
             self._raise_quotas()
@@ -180,15 +187,17 @@ def run_feeds(build: Build, executor: Executor) -> list[Outcome]:
     with progress("build", budget or size or None, "tok" if budget else "B") as advance:
         dispatcher = _Dispatcher(build, executor, _Meter(advance, by_tokens=bool(budget)))
         queues = [_Queue(dispatcher, index) for index in range(len(build.feeds))]
+        coming, begun = deque(queues), list[_Queue]()  # a turn visits only the feeds in progress
         while True:
             slots = executor.slots
-            for queue in queues:
-                while len(dispatcher.running) < slots and queue.start_next():
-                    pass
+            begun = [queue for queue in begun if queue.fill(slots)]
+            while coming and len(dispatcher.running) < slots:
+                if (queue := coming.popleft()).fill(slots):
+                    begun.append(queue)
             if not dispatcher.running:
                 return [queue.total for queue in queues]
             dispatcher.running = wait(dispatcher.running, return_when=FIRST_COMPLETED).not_done
-            for queue in queues:
+            for queue in begun:
                 queue.commit()
 
 
