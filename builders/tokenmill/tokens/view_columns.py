@@ -5,6 +5,7 @@ A document that was joined from several parts has a value only where all its par
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,13 +13,22 @@ from tokenmill import storage
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Names, Offsets, Tokens
 from tokenmill.formats.view import COLUMNS
-from tokenmill.tokens.kept_columns import column_schema, conformed, gather_columns, rows_at, take
+from tokenmill.tokens.kept_columns import (
+    column_schema,
+    conformed,
+    first_columns,
+    gather_columns,
+    rows_at,
+    take,
+)
 from tokenmill.tokens.placement import Placement
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from tokenmill.formats.column_file import ColumnFile
+
+_schemas: WeakKeyDictionary[Tokens, bytes] = WeakKeyDictionary()  # serialised, of bases' sources
 
 
 class OwnColumns:
@@ -52,7 +62,7 @@ class ViewColumns:
 
     @lazy
     def fields(self) -> list["pa.Field"]:
-        fields = {field.name: field for field in column_schema(self._drawn) or ()}
+        fields = {field.name: field for field in column_schema(_unlike(self._drawn)) or ()}
         if self.own:
             fields |= {field.name: field for field in self.own.schema}
         return list(fields.values())
@@ -85,6 +95,19 @@ class ViewColumns:
             tables.append(self.own.at(rows, ours))
         found = {name: table[name] for table in tables if table for name in table.column_names}
         return conformed(pa.table(found), fields, len(numbers))
+
+
+def _unlike(sources: Sequence[Tokens]) -> Sequence[Tokens]:
+    """Keep one source for each schema. Each is read once, however many groups draw on it."""
+    if len(sources) < 2:
+        return sources
+    by_schema: dict[bytes, Tokens] = {}
+    for source in sources:
+        if (schema := _schemas.get(source)) is None:
+            first = first_columns(source)
+            schema = _schemas[source] = first.schema.serialize().to_pybytes() if first else b""
+        by_schema.setdefault(schema, source)
+    return list(by_schema.values())
 
 
 def _where_agreed(table: "pa.Table", bounds: Offsets) -> "pa.Table":
