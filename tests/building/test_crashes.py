@@ -49,6 +49,17 @@ def test_data_is_flushed_before_the_rename_that_publishes_it(build):
     assert os.path.basename(renamed[-1]) == "manifest.json"
 
 
+def test_a_shards_folder_is_flushed_once_its_files_have_their_names(build):
+    with disk_faults() as disk:
+        build()
+    renamed = {path: at for at, (kind, path) in enumerate(disk.calls) if kind == "rename"}
+    stems = [path.removesuffix(".bin") for path in renamed if path.endswith(".bin")]
+    assert stems
+    for stem in stems:
+        last = max(at for path, at in renamed.items() if path.startswith(f"{stem}."))
+        assert ("flush", os.path.dirname(stem)) in disk.calls[last:]
+
+
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_disk_fault_at_any_step_is_mended_by_a_rerun(build, corpus, docs, overwrite, stride):

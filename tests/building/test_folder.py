@@ -16,11 +16,11 @@ def stop_at(monkeypatch, step, ending):
     """Fail `storage.<step>` once, on a file whose name has this ending."""
     real = getattr(storage, step)
 
-    def fail(location, *rest):
+    def fail(location, *rest, **options):
         if str(location).endswith(ending):
             monkeypatch.setattr(storage, step, real)
             raise StorageError("stopped")
-        return real(location, *rest)
+        return real(location, *rest, **options)
 
     monkeypatch.setattr(storage, step, fail)
     return pytest.raises(StorageError, match="stopped")

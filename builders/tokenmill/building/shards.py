@@ -58,7 +58,8 @@ class _OpenShard:
         if len(task.caps) > MAX_OPEN_SHARDS:
             write = self.stack.enter_context(_without_holding_open(f"{self._stem}.bin"))
         else:
-            write = self.stack.enter_context(storage.atomic_write(f"{self._stem}.bin")).write
+            file = storage.atomic_write(f"{self._stem}.bin", more_follow=True)
+            write = self.stack.enter_context(file).write
         self.stack.callback(self._wait)
         self.writer = ShardWriter(path, build.info.dtype, write)
         self._writing: pool.Call[None] | None = None
@@ -84,8 +85,8 @@ class _OpenShard:
     def finish(self, full: bool, input_hash: str | None) -> Stored:
         self.stack.close()
         shard, files, lengths, columns = self.writer.finish()
-        for suffix, data in files.items():
-            storage.write_bytes(self._stem + suffix, data)
+        for suffix, data in files.items():  # the `.sum` comes last, and flushes the folder for all
+            storage.write_bytes(self._stem + suffix, data, more_follow=suffix != ".sum")
         record_as_checked(self._build.folder, shard, self._build.info.dtype.itemsize, columns)
         table, table_hash = np.concatenate(self._tables), None
         if self._table_path:

@@ -190,9 +190,9 @@ class _Sink(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def atomic_write(path: str) -> Iterator[BinaryIO]:
-    if os.path.islink(path):
-        path = os.path.realpath(path)
+def atomic_write(path: str, more_follow: bool = False) -> Iterator[BinaryIO]:
+    if os.path.islink(path):  # its file may lie in another folder than those that follow
+        path, more_follow = os.path.realpath(path), False
     folder, name = os.path.split(path)
     if len(os.fsencode(name)) > _LONGEST_NAME:
         name = digest(os.fsencode(name))
@@ -226,7 +226,8 @@ def atomic_write(path: str) -> Iterator[BinaryIO]:
         raise
     with _writing(path):
         os.close(descriptor)
-        _flush_folder(folder)
+        if not more_follow:
+            _flush_folder(folder)
 
 
 def remove(path: str) -> None:

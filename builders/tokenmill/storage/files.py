@@ -151,14 +151,21 @@ def _writer(location: str) -> "ModuleType":
     return buckets
 
 
-def atomic_write(location: Location) -> AbstractContextManager[BinaryIO]:
-    """Open a file that appears whole and durable when the block ends, or else not at all."""
+def atomic_write(
+    location: Location, *, more_follow: bool = False
+) -> AbstractContextManager[BinaryIO]:
+    """Open a file that appears whole and durable when the block ends, or else not at all.
+
+    With `more_follow`, its name becomes durable only with the next ordinary write to its folder.
+    """
     location = _writable(location)
+    if more_follow and not is_remote(location):
+        return disk.atomic_write(location, more_follow)
     return cast(AbstractContextManager[BinaryIO], _writer(location).atomic_write(location))
 
 
-def write_bytes(location: Location, data: Any) -> None:
-    with atomic_write(location) as file:
+def write_bytes(location: Location, data: Any, *, more_follow: bool = False) -> None:
+    with atomic_write(location, more_follow=more_follow) as file:
         file.write(data)
 
 
