@@ -32,6 +32,8 @@ from tokenmill.formats.manifest import InputFile, add_histograms
 
 Watch = Callable[[int, int], None]  # is told input bytes and training tokens so far; may raise
 
+_COPIED_WITHOUT_A_THREAD = 128 << 10  # bytes of ids; a reading thread costs more than it saves
+
 
 class Worker:
     """Runs tasks in one process. Units take turns to read and tokenise, and flush side by side.
@@ -102,7 +104,9 @@ class Worker:
                     if dest.split == task.split:
                         limits[dest.source] = end
 
-            batches = read_ahead(self._in_turn(task, watch), Routed.nbytes)
+            batches = self._in_turn(task, watch)
+            if not (self.build.verbatim and 0 < task.unit.size <= _COPIED_WITHOUT_A_THREAD):
+                batches = read_ahead(batches, Routed.nbytes)
             pairs: Generator[tuple[Routed, Done], None, None] = ((batch, {}) for batch in batches)
             if self._takes_all(task, record, destinations):
                 pairs = self.tokenise.overlapped(batches, work)
