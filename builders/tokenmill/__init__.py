@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from tokenmill.stream.token_stream import TokenStream
     from tokenmill.tokens.open import open_tokens
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "DataError",
