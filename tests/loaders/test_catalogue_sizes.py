@@ -60,7 +60,6 @@ def test_c4s_multilingual_gives_a_row_within_100_calls(hub, languages, shards):
 
 
 @pytest.mark.full
-@pytest.mark.timeout(1800)
 def test_64_ranks_open_dclm_within_250_calls_and_a_second_run_lists_nothing(hub):
     add_dclm(hub, 278)
     code = "import tokenmill; tokenmill.load_dataset('loaders/dclm', streaming=True)"
