@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tokenmill
-from benchmarks.harness import DATA, Command, at_most, compare, warm
+from benchmarks.harness import DATA, Command, at_most, compare, run, warm
 from benchmarks.stream_cold import EOS, evict, write_pair
 from tokenmill.counts import parse_count
 
@@ -33,6 +33,11 @@ first = time.perf_counter() - began[0]
 for _ in itertools.islice(stream, steps):
     pass
 print(json.dumps([first, time.perf_counter() - began[0], time.process_time() - began[1]]))
+"""
+BUILD = """
+import sys, tokenmill
+tokens = tokenmill.open_tokens(sys.argv[1], eos_id=int(sys.argv[3]))
+tokenmill.build(tokens, sys.argv[2], val_ratio=0)
 """
 COLD_STEPS = 1000  # few enough that most rows still come from the disk
 
@@ -84,8 +89,9 @@ def main() -> None:
     os.environ["TOKENMILL_CACHE_DIR"] = str(work / "cache")
     try:
         write_pair(work / "train", parse_count(flags.tokens, "--tokens"))
-        tokens = tokenmill.open_tokens(work / "train.bin", eos_id=EOS)
-        tokenmill.build(tokens, work / "built", val_ratio=0)
+        builder = flags.released or sys.executable  # an earlier release opens no later dataset
+        run([builder, "-c", BUILD, work / "train.bin", work / "built", str(EOS)])
+        tokenmill.verify(work / "built")
         _measure(flags, work, work / "built")
     finally:
         shutil.rmtree(work, ignore_errors=True)
