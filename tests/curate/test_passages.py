@@ -118,6 +118,7 @@ def test_every_repeat_is_found_and_nothing_else_is_cut(tok, data):
         patch.setattr(job, "BLOCK_TOKENS", data.draw(st.sampled_from([37, 500, 1 << 19])))
         patch.setattr(units, "UNIT_TOKENS", data.draw(st.sampled_from([200, 1 << 22])))
         patch.setattr(key_ranges, "RANGE_ENTRIES", 64)
+        patch.setattr(job, "_MANY", data.draw(st.sampled_from([1, 4, 48])))
         window = data.draw(st.sampled_from([8, 21, 50]))
         built = build(folder, tok, a=texts)
         view = check_against(covered_by_search, built, f"{folder}/view", window)
@@ -196,9 +197,9 @@ def test_new_data_is_cut_against_old_which_is_hashed_once(tmp_path, tok, monkeyp
     assert [text.strip() for text in texts_of(view, tok)] == [own[1]]
     (row,) = views.removed(view)
     assert (row["twin_path"], row["twin_document"]) == (old.path, 0)
-    hashed, blocks = [], job.PassageJob.blocks
+    hashed, blocks = [], job.PassageJob.block
     monkeypatch.setattr(
-        job.PassageJob, "blocks", lambda s, u, *a: hashed.append(u) or blocks(s, u, *a)
+        job.PassageJob, "block", lambda s, u, *a: hashed.append(u) or blocks(s, u, *a)
     )
     assert views.ids(passages(new, tmp_path / "again", against=old)) == views.ids(view)
     assert {unit.source for unit in hashed} == {1}

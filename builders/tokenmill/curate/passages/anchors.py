@@ -19,7 +19,7 @@ from tokenmill.parallel.units import Spread, Step, map_units
 from tokenmill.ragged import batches_by_size
 from tokenmill.tokens.placement import edges_of, runs
 
-_SPANS_AT_ONCE = 1 << 16
+_SPANS_AT_ONCE = 1 << 18
 
 
 def claim_records(job: PassageJob, work: str) -> list[Record]:

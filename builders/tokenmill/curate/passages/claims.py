@@ -147,9 +147,12 @@ def _by_block(
     job: PassageJob, unit: ScannedUnit, lows: Offsets, highs: Offsets
 ) -> Iterator[tuple[Ids, int, slice, Offsets, Offsets]]:
     """Yield each block's ids and their offset, and the ranges that meet it, counted in them."""
-    for first, start, ids in job.blocks(unit, _LOOK_BACK, 1) if len(lows) else ():
+    for start in range(0, unit.documents.tokens, jobs.BLOCK_TOKENS):
         stop = start + jobs.BLOCK_TOKENS
         among = slice(highs.searchsorted(start, "right"), lows.searchsorted(stop))
+        if among.start >= among.stop:
+            continue
+        first, ids = job.block(unit, start, _LOOK_BACK, 1)
         check_ids(job.tokenizer, ids)
         inside = (edges[among].clip(start, stop) - first for edges in (lows, highs))
         yield ids, first, among, next(inside), next(inside)

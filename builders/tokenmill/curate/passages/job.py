@@ -1,11 +1,13 @@
 """What the steps of `dedup --passages` share: the ranked sources, as one sequence of positions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokenmill.curate.key_ranges import equal_runs
+from tokenmill.curate.passages.kernels import copy_ranges
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Ids, Offsets, Tokens
 from tokenmill.parallel.records import Record, records_for
@@ -13,12 +15,12 @@ from tokenmill.ragged import Ragged
 from tokenmill.tokenizer import TokenizerSpec
 from tokenmill.tokens.cutting import DocumentRange, fingerprint, scan_units
 from tokenmill.tokens.placement import edges_of
-from tokenmill.tokens.view_tokens import read_pieces
 
 BLOCK_TOKENS = 1 << 19  # that a step holds at once, however long a document is
 
-_VERSION = 1  # of the spans; raise it with any change to a hash
-_RANGES_A_READ = 256  # with the gaps between them, more would outgrow the cache
+_VERSION = 2  # of the spans; raise it with any change to a hash
+_STRETCH, _MANY = 1 << 18, 48  # so many tokens cost as much to read as so many short ranges
+_RANGES_A_READ = 4096
 
 
 class ScannedSource(NamedTuple):
@@ -92,28 +94,45 @@ class PassageJob:
         first, last, start, _ = unit.documents
         return self.sources[unit.source].tokens.bounds(first, last) - start
 
-    def blocks(self, unit: ScannedUnit, before: int, after: int) -> Iterator[tuple[int, int, Ids]]:
-        """Yield the unit's ids in blocks, each with some neighbours before and after it.
+    @lazy
+    def dtype(self) -> np.dtype[Any]:
+        """The type in which the compiled loops get ids."""
+        is_narrow = all(source.tokens.dtype == np.uint16 for source in self.sources)
+        return np.dtype(np.uint16 if is_narrow else np.uint32)
 
-        With the ids come the offsets in the unit of the first of them, and of the block itself.
+    def block(self, unit: ScannedUnit, start: int, before: int, after: int) -> tuple[int, Ids]:
+        """Read the block at the offset `start` of a unit, with some neighbours on each side.
+
+        The offset of the first id is returned too.
         """
         tokens, origin = self.sources[unit.source].tokens, unit.documents.start
-        for start in range(0, unit.documents.tokens, BLOCK_TOKENS):
-            low = max(start - before, 0)
-            high = min(start + BLOCK_TOKENS + after, unit.documents.tokens)
-            yield low, start, tokens[origin + low : origin + high].astype(np.uint32)
+        low, high = max(start - before, 0), min(start + BLOCK_TOKENS + after, unit.documents.tokens)
+        return low, tokens[origin + low : origin + high].astype(self.dtype, copy=False)
 
     def read(self, positions: Offsets, lengths: Offsets) -> Ragged:
-        """Read ranges that lie anywhere, though each within one source."""
-        order = np.argsort(positions, kind="stable")
-        positions, lengths = positions[order], lengths[order]
-        places, edges = self.source_at(positions), edges_of(lengths)
-        ids = np.empty(edges[-1], np.uint32)
-        apart = np.flatnonzero(np.diff(places)) + 1
-        firsts = sorted({*range(0, len(order), _RANGES_A_READ), *apart.tolist()})
-        for first, last in zip(firsts, [*firsts[1:], len(order)], strict=False):
-            tokens, origin = self.sources[places[first]].tokens, self.starts[places[first]]
-            found = np.empty(edges[last] - edges[first], tokens.dtype)
-            read_pieces(tokens, positions[first:last] - origin, lengths[first:last], found)
-            ids[edges[first] : edges[last]] = found
-        return Ragged(ids, edges).take(np.argsort(order, kind="stable"))
+        """Read ranges that lie anywhere, though each within one source.
+
+        Where many lie close together, the whole stretch is read at once.
+        """
+        edges, order = edges_of(lengths), np.argsort(positions)
+        ids = np.empty(edges[-1], self.dtype)
+        positions, lengths, targets = positions[order], lengths[order], edges[order]
+        places = self.source_at(positions)
+        offsets = positions - self.starts[places]
+        heads, sizes = equal_runs(places, offsets // _STRETCH)
+        is_dense = sizes >= _MANY
+        for head, size in zip(heads[is_dense].tolist(), sizes[is_dense].tolist(), strict=True):
+            rows, low = slice(head, head + size), int(offsets[head])
+            found = self.sources[places[head]].tokens[low : (offsets[rows] + lengths[rows]).max()]
+            found = found.astype(self.dtype, copy=False)
+            copy_ranges(found, offsets[rows] - low, lengths[rows], ids, targets[rows])
+        (apart,) = np.repeat(~is_dense, sizes).nonzero()
+        for head, size in zip(*equal_runs(places[apart], apart // _RANGES_A_READ), strict=True):
+            some = apart[head : head + size]
+            tokens, found_at = self.sources[places[some[0]]].tokens, edges_of(lengths[some])
+            tokens.read_ranges(
+                offsets[some], lengths[some], found := np.empty(found_at[-1], tokens.dtype)
+            )
+            found = found.astype(self.dtype, copy=False)
+            copy_ranges(found, found_at[:-1], lengths[some], ids, targets[some])
+        return Ragged(ids, edges)

@@ -15,7 +15,8 @@ Hashes = NDArray[np.uint64]
 
 _BASE, _MIX = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _ONE, _HALF = np.uint64(1), np.uint64(32)
-_RECENT_BITS = 17
+_RECENT_BITS = 16
+_OFFSET_MASK = np.uint64((1 << 20) - 1)  # a block, with what follows it, is shorter than this
 
 
 @compiled
@@ -30,7 +31,7 @@ def _prefix_hashes(ids: Ids, longest: int) -> tuple[Hashes, Hashes]:
     sums, powers = np.empty(len(ids) + 1, np.uint64), np.ones(longest + 1, np.uint64)
     total = sums[0] = np.uint64(0)
     for at in range(len(ids)):
-        total = sums[at + 1] = total * _BASE + np.uint64(ids[at]) + _ONE
+        total = sums[at + 1] = total * _BASE + (np.uint64(ids[at]) + _ONE)
     for power in range(longest):
         powers[power + 1] = powers[power] * _BASE
     return sums, powers
@@ -50,8 +51,9 @@ def list_spans(
     choices = window - size + 1
     sums, powers = _prefix_hashes(ids, 2 * window)
     hashes = np.empty(max(len(ids) - size + 1, 0), np.uint64)
-    for at in range(len(hashes)):
-        hashes[at] = _mixed(sums[at + size] - sums[at] * powers[size])
+    ends, power = sums[size:], powers[size]
+    for at in range(len(hashes)):  # with the offset in its low bits, a least value says where it is
+        hashes[at] = _mixed(ends[at] - sums[at] * power) & ~_OFFSET_MASK | np.uint64(at)
     keys, checks = np.empty(len(ids), np.uint64), np.empty(len(ids), np.uint64)
     offsets, claims = np.empty(len(ids), np.int64), np.empty((len(ids), 3), np.int64)
     recent = np.zeros((1 << _RECENT_BITS, 3), np.int32)  # a span's offset, its range's end, a tag
@@ -60,12 +62,12 @@ def list_spans(
         first, stop, anchor = starts[number], stops[number], -1
         while first + window <= stop:
             if anchor < first:
-                anchor, least = first, hashes[first]
-                for at in range(first + 1, first + choices):
-                    if hashes[at] < least:
-                        anchor, least = at, hashes[at]
+                among, least = hashes[first : first + choices], ~np.uint64(0)
+                for at in range(len(among)):
+                    least = min(least, among[at])
+                anchor = np.int64(least & _OFFSET_MASK)
             least, after, limit = hashes[anchor], first + 1, min(anchor, stop - window)
-            while after <= limit and hashes[after + choices - 1] >= least:
+            while after <= limit and hashes[np.uint64(after + choices - 1)] > least:
                 after += 1
             end = after - 1 + window
             check = _mixed(sums[end] - sums[first] * powers[end - first])
@@ -85,13 +87,23 @@ def list_spans(
                 first, anchor = first + same - window + 1, -1
                 continue
             recent[slot, 0], recent[slot, 1], recent[slot, 2] = first, stop, tag
-            # The least of many hashes is small, so it is mixed again to spread over the ranges.
-            key = _mixed(least + _BASE) >> np.uint64(COUNT_BITS) << np.uint64(COUNT_BITS)
+            # The least of many hashes is small, so the key is another hash of the anchor.
+            key = _mixed(ends[anchor] - sums[anchor] * power + _BASE)
+            key = key >> np.uint64(COUNT_BITS) << np.uint64(COUNT_BITS)
             keys[listed], checks[listed] = key | np.uint64(after - first), check
             offsets[listed] = first
             listed += 1
             first, anchor = after, after + choices - 1 if after <= limit else -1
     return keys[:listed], offsets[:listed], checks[:listed], claims[:claimed].copy()
+
+
+@compiled
+def copy_ranges(ids: Ids, starts: Offsets, lengths: Offsets, out: Ids, places: Offsets) -> None:
+    """Copy each range of `ids` to its place in `out`."""
+    for number in range(len(starts)):
+        source, target = ids[starts[number] :], out[places[number] :]
+        for at in range(lengths[number]):
+            target[at] = source[at]
 
 
 @compiled
@@ -208,7 +220,7 @@ def measure(
     """Add each range of `ids` to its row of `found`: a count of its tokens of text, and a hash."""
     for number in range(len(lows)):
         count, total = found[number, 0], found[number, 1]
-        for at in range(lows[number], highs[number]):
-            count += np.uint64(is_text[ids[at]])
-            total = total * _BASE + np.uint64(ids[at]) + _ONE
+        for token in ids[lows[number] : highs[number]]:
+            count += np.uint64(is_text[token])
+            total = total * _BASE + (np.uint64(token) + _ONE)
         found[number, 0], found[number, 1] = count, total

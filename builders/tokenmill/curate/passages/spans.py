@@ -8,6 +8,7 @@ import numpy as np
 
 from tokenmill.curate import key_ranges
 from tokenmill.curate.key_ranges import ENTRY, Entries
+from tokenmill.curate.passages import job as jobs
 from tokenmill.curate.passages.job import PassageJob, ScannedUnit
 from tokenmill.curate.passages.kernels import list_spans
 from tokenmill.formats.protocol import Offsets
@@ -46,7 +47,8 @@ def _section_bits(job: PassageJob, unit: ScannedUnit) -> int:
 def _list_unit(job: PassageJob, unit: ScannedUnit) -> Sections:
     retain_freed_memory()
     bounds, parts, claims = job.bounds(unit), [], [np.empty((0, 3), np.int64)]
-    for start, _, ids in job.blocks(unit, 0, job.window - 1):
+    for start in range(0, unit.documents.tokens, jobs.BLOCK_TOKENS):
+        _, ids = job.block(unit, start, 0, job.window - 1)
         inside = bounds[slice(*bounds.searchsorted([start, start + len(ids)]))] - start
         marks = np.flatnonzero(job.is_mark(unit.source, ids))
         edges = np.sort(np.concatenate([[0, len(ids)], inside, marks, marks + 1]))
