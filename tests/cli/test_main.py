@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -52,3 +53,11 @@ def test_build_lists_each_flag_once_under_a_title(capsys):
     declared = [one.opts[0] for one in app.commands["build"].params if one.opts[0][0] == "-"]
     assert [flag for own in flags.values() for flag in own] == declared
     assert "--prompt" in flags["Conversations"] and max(map(len, flags.values())) < 12
+
+
+@pytest.mark.parametrize("words", [["dedup"], ["annotate", "--signals"]])
+def test_a_command_with_compiled_loops_does_not_load_scipy_s_algebra(cli, tmp_path, words):
+    data = Path(__file__).parents[1] / "released" / "0.2.0" / "data"
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    imports = cli(*words, data, "--out", tmp_path / "view", env=environment).stderr
+    assert "numba.np.arraymath" in imports and "scipy.linalg._" not in imports
