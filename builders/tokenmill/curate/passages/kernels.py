@@ -65,7 +65,7 @@ def list_spans(
                 among, least = hashes[first : first + choices], ~np.uint64(0)
                 for at in range(len(among)):
                     least = min(least, among[at])
-                anchor = np.int64(least & _OFFSET_MASK)
+                anchor = int(np.int64(least & _OFFSET_MASK))
             least, after, limit = hashes[anchor], first + 1, min(anchor, stop - window)
             while after <= limit and hashes[np.uint64(after + choices - 1)] > least:
                 after += 1
