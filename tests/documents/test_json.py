@@ -85,7 +85,10 @@ def test_missing_text_is_dropped_and_lone_surrogates_replaced_and_all_are_counte
         (b'{"text": "caf\xe9"}', "UTF-8.\n.*--encoding"),
         (b'{"text": "a", "other": "caf\xe9"}', "UTF-8"),
         (
-            b'{"text": "a", "x": ' + b"[" * 1500 + b"]" * 1500 + b', "y": NaN}',
+            b'{"text": "a", "x": '
+            + b"[" * 1500
+            + b"]" * 1500
+            + b', "y": "\\ud800"}',  # which Arrow rejects
             "nested more than 100",
         ),
     ],

@@ -59,7 +59,10 @@ def test_text_of_any_arrow_type_is_read_and_nulls_are_counted(tmp_path, name, en
 def test_a_nested_field_is_found_among_maps_and_lists(tmp_path, name, encode):
     columns = {
         "tags": pa.array([[("k", [1])]] * 3, pa.map_(pa.string(), pa.list_(pa.int8()))),
-        "doc": [{"n": [1], "body": "a"}, None, {"n": [], "body": "b"}],
+        "doc": pa.array(
+            [{"n": [1], "body": "a"}, None, {"n": [], "body": "b"}],
+            pa.struct({"n": pa.list_(pa.int64()), "body": pa.string()}),
+        ),
     }
     path = write(tmp_path / name, encode(columns))
     assert read(path, text_field="doc.body") == ["a", "b"]

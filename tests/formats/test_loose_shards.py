@@ -76,5 +76,7 @@ def test_a_loader_state_of_0_2_continues_on_shards_that_then_stated_no_eos():
         "cropped_chunk_length": 0,
         "type": "RebatchedArrowExamplesIterable",
     }
-    rows.load_state_dict({"examples_iterable": {"examples_iterable": saved, **batches}, "epoch": 0})
+    if "batch_idx" in rows.state_dict()["examples_iterable"]:  # as newer `datasets` wraps it
+        saved = {"examples_iterable": saved, **batches}
+    rows.load_state_dict({"examples_iterable": saved, "epoch": 0})
     assert next(iter(rows))["input_ids"] == [310, 290, 276, 310, 0, 17, 13, 18]

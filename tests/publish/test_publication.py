@@ -205,6 +205,8 @@ def test_positions_are_pushed_with_their_targets_from_the_loader_or_a_build(hub,
 def test_push_to_hub_works_on_what_a_loader_returns(hub, mix, tmp_path, streaming):
     import datasets
 
+    if streaming and not hasattr(datasets.IterableDataset, "push_to_hub"):
+        pytest.skip("this release of datasets cannot push a stream")
     given = {"data_dir": mix, "split": "train", "streaming": streaming, "cache_dir": str(tmp_path)}
     ours = tokenmill.load_dataset("loaders/token_bin", "16k", **given)
     ours.push_to_hub(REPO, num_shards=1)

@@ -175,7 +175,7 @@ def test_the_template_is_found_wherever_a_tokenizer_keeps_it(tmp_path):
     expected = load_chat_template(tokenizer, spec).identity
     assert load_chat_template(tmp_path, spec).identity == expected
 
-    (tmp_path / "chat_template.jinja").unlink()
+    (tmp_path / "chat_template.jinja").unlink(missing_ok=True)  # older releases write none
     (tmp_path / "mine.j2").write_bytes(b"\xef\xbb\xbf" + INSTRUCTIONS.encode())
     assert load_chat_template(tmp_path, spec, tmp_path / "mine.j2").identity == expected
     config = json.loads((tmp_path / "tokenizer_config.json").read_text())

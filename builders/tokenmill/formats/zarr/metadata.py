@@ -116,6 +116,7 @@ def _array(location: str, file: storage.File, values: Json) -> ArrayMetadata:
     with warnings.catch_warnings(action="ignore"):  # about what other tools might not read
         array: Any = AsyncArray(stated, StorePath(MemoryStore()))
     parsed, dtype = array.metadata, array.dtype
+    parsed.encode_chunk_key((0,) * len(parsed.shape))  # zarr 3.1.0 lets a wrong separator through
     if dtype.kind not in "iu":
         raise ValueError(f"it holds {dtype}, and token ids are integers")
     shape, chunk, stored = map(_pair, (parsed.shape, parsed.chunks, parsed.shards or parsed.chunks))
