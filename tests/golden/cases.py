@@ -80,7 +80,11 @@ def _summary(name, data):
         table = pq.read_table(pa.BufferReader(data))
         return _hash([list(map(str, table.schema.types)), table.to_pylist()])
     if name.endswith(".json"):  # the size and hash of a Parquet input depend on its writer
-        return json.loads(re.sub(rb'(\.parquet"),\s*"size": ?\d+,\s*"hash": ?"\w+"', rb"\1", data))
+        data, hidden = re.subn(rb'(\.parquet"),\s*"size": ?\d+,\s*"hash": ?"\w+"', rb"\1", data)
+        values = json.loads(data)
+        if hidden:
+            del values["checksum"]  # which covers them
+        return values
     if name.endswith((".md", ".tokenizer")):
         return data.decode().splitlines()
     return _hash(data)

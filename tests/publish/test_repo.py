@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import huggingface_hub
 import pytest
 
 import tokenmill
@@ -200,6 +201,8 @@ def test_the_commit_limit_is_waited_out_for_as_long_as_its_message_says(
 
 
 def test_under_xet_a_refusal_has_the_hubs_message_and_an_outage_is_retried(hub, mix, cli):
+    if huggingface_hub.__version__.startswith("0."):
+        pytest.skip("this release asks a repo's `xetEnabled`, which the stand-in does not have")
     hub.use_xet(mix)
     env = {name: value for name, value in os.environ.items() if name != "HF_HUB_DISABLE_XET"}
     env |= {"HF_XET_CLIENT_RETRY_BASE_DELAY": "10ms", "HF_XET_CLIENT_RETRY_MAX_ATTEMPTS": "1"}
