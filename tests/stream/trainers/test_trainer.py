@@ -145,7 +145,12 @@ def test_the_ranks_of_one_replica_must_get_the_same_rows(
     monkeypatch.setattr(TrainingArguments, "world_size", 4)
     monkeypatch.setattr(TrainingArguments, "process_index", 2)
     monkeypatch.setattr(StreamTrainer, "get_tp_size", lambda _: 2, raising=False)
-    args.tp_size = 2  # where older releases keep it
+
+    def set_up(trainer, real=StreamTrainer.create_accelerator_and_postprocess):
+        real(trainer)  # which would look for real devices if it saw the size
+        args.tp_size = 2  # where older releases keep it
+
+    monkeypatch.setattr(StreamTrainer, "create_accelerator_and_postprocess", set_up)
     data = TorchStream(counting(299), 4, 2 * world_size, rank=rank, world_size=world_size)
     model = example("tiny_gpt").tiny_gpt(300, 4, width=8)
     refused = pytest.raises(UsageError, match="process_index // 2 and world_size=2")
