@@ -56,8 +56,10 @@ def test_build_lists_each_flag_once_under_a_title(capsys):
 
 
 @pytest.mark.parametrize("words", [["dedup"], ["annotate", "--signals"]])
-def test_a_command_with_compiled_loops_does_not_load_scipy_s_algebra(cli, tmp_path, words):
+def test_a_command_with_compiled_loops_does_not_load_the_compiler_again(cli, tmp_path, words):
     data = Path(__file__).parents[1] / "released" / "0.2.0" / "data"
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    cli(*words, data, "--out", tmp_path / "first")  # which compiles the loops if need be
     imports = cli(*words, data, "--out", tmp_path / "view", env=environment).stderr
-    assert "numba.np.arraymath" in imports and "scipy.linalg._" not in imports
+    assert "numba.core" in imports
+    assert not [name for name in ("scipy.linalg", "awkward", "pandas") if name in imports]

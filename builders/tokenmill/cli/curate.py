@@ -1,9 +1,7 @@
 """The commands that write a view, and the one that trains a scorer for `annotate`."""
 
-import contextlib
 import json
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -12,23 +10,7 @@ import tokenmill
 from tokenmill.cli.flags import as_json, option, reading_tokens, spreading, switch
 from tokenmill.cli.pairs import pairs
 
-_BLAS = "scipy.linalg.cython_blas"
 _TOKENIZER = option("--tokenizer NAME_OR_PATH", "For data that does not hold its own.")
-
-
-@contextlib.contextmanager
-def _without_blas() -> Iterator[None]:
-    """Keep Numba from importing SciPy, which takes a quarter of a second, to look for a BLAS.
-
-    No loop of ours uses one. A user's function might, so this is not for a command that runs one.
-    """
-    modules: dict[str, Any] = sys.modules
-    is_hidden = modules.setdefault(_BLAS, None) is None  # which makes its import fail
-    try:
-        yield
-    finally:
-        if is_hidden:
-            del modules[_BLAS]
 
 
 def _joining(command: Callable[..., None]) -> Callable[..., None]:
@@ -65,8 +47,7 @@ def annotate(scorer: tuple[str, ...], function: tuple[str, ...], **flags: Any) -
     Run it again to resume.
     """
     flags |= {"scorer": pairs("--scorer", scorer), "function": pairs("--function", function)}
-    with contextlib.nullcontext() if function else _without_blas():
-        print(tokenmill.annotate(**flags))
+    print(tokenmill.annotate(**flags))
 
 
 @click.command("train-scorer")
@@ -130,8 +111,7 @@ def dedup(**flags: Any) -> None:
     PATH is token data or a view. Line ends, wrapping and case do not matter. A training document
     that matches a held-out one goes too.
     """
-    with _without_blas():
-        print(tokenmill.dedup(**flags))
+    print(tokenmill.dedup(**flags))
 
 
 class _AgainstSeveral(click.Command):
@@ -165,6 +145,5 @@ def decontaminate(as_json: bool, **flags: Any) -> None:
     PATH is token data or a view. A document goes if it holds all or much of a text, or a short
     question with its answers. Case, punctuation and spacing do not matter.
     """
-    with _without_blas():
-        view = tokenmill.decontaminate(**flags)
+    view = tokenmill.decontaminate(**flags)
     print(json.dumps(view.report, indent=1) if as_json else view)

@@ -137,7 +137,16 @@ def _band_keys(
             for value in bins[band * rows : (band + 1) * rows]:
                 key = key * _ODD + value
             keys[number, band] = _mixed(key + _mixed(band))
-        keys[number, -1] = _mixed(_mixed(own.sum()) + more.sum())
+        keys[number, -1] = _mixed(_mixed(_total(own)) + _total(more))
+
+
+@compiled
+def _total(hashes: Hashes) -> Any:
+    """Add up hashes. Numba would import SciPy to load a loop that calls `hashes.sum()`."""
+    total = np.uint64(0)
+    for value in hashes:
+        total += value
+    return total
 
 
 @compiled

@@ -67,7 +67,7 @@ class Tally:
             }
         if (holders := columns.pop(RANGE_IN, None)) is not None:
             for name in ("offset", "stop"):
-                columns[name] = pa.array(columns[name], mask=holders != numbers)
+                columns[name] = arrays.with_nulls(columns[name], holders == numbers)
         self._add_rows(removed.named(candidates, numbers) | columns)
         lengths = chunk.lengths[gone]
         for place, reason in enumerate(choice.reasons):

@@ -71,6 +71,12 @@ def from_flags(flags: NDArray[np.bool_]) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), len(flags), [None, _bits(flags)])
 
 
+def with_nulls(numbers: NDArray[Any], valid: NDArray[np.bool_]) -> pa.Array:
+    """Wrap numbers as an Arrow array, with a null wherever `valid` is false."""
+    whole = arrow_numbers(numbers)
+    return pa.Array.from_buffers(whole.type, len(whole), [_bits(valid), whole.buffers()[1]])
+
+
 def is_list(kind: pa.DataType) -> bool:
     lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
     return isinstance(kind, lists) and not pa.types.is_map(kind)
