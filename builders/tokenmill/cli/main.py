@@ -106,7 +106,7 @@ def _out_of_memory(detail: str) -> str:
 
 def _collect_garbage_rarely() -> None:
     """Skip most collections during imports, and those at exit: they free nothing in 0.3 s."""
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(200_000, 10, 10)
     atexit.register(gc.freeze)
 
 

@@ -7,6 +7,7 @@ for the fast `word_hashes.py` and `letters.py`.
 import functools
 import re
 import unicodedata
+from bisect import bisect
 from enum import IntEnum
 from html.entities import html5
 from itertools import groupby
@@ -27,6 +28,7 @@ _UNSPACED = (
     range(0xF900, 0xFB00),  # more Han, as is the next
     range(0x20000, 0x40000),
 )
+_UNSPACED_EDGES = [edge for span in _UNSPACED for edge in (span.start, span.stop)]
 # Marks that are no accents, since words differ by them: the vowels of the scripts of South and
 # South-East Asia, and the voicing of kana.
 _SPELLING_MARKS = (range(0x0900, 0x1800), range(0x3099, 0x309B))
@@ -54,7 +56,7 @@ def _role(character: str) -> Role | None:
     if category == "Cf" or (is_mark and not any(point in span for span in _SPELLING_MARKS)):
         return None  # invisible, as a soft hyphen is, or an accent
     if is_mark or category[0] in "LN":
-        return Role.WORD if any(point in span for span in _UNSPACED) else Role.LETTER
+        return Role.WORD if bisect(_UNSPACED_EDGES, point) % 2 else Role.LETTER
     return Role.SPACE if character.isspace() or category == "Cc" else Role.SIGN
 
 

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -214,7 +215,7 @@ def _from_hub(repo: str, revision: str | None, eos: EosChoice) -> TokenizerSpec:
 
 
 def _from_tokenizer_json(files: TokenizerFiles, eos: EosChoice) -> TokenizerSpec | None:
-    if (config := files.parse("tokenizer.json")) is None:
+    if (data := files.read("tokenizer.json")) is None:
         return None
     stated: dict[str, object] = {
         key: value.get("content") if isinstance(value, dict) else value
@@ -224,7 +225,19 @@ def _from_tokenizer_json(files: TokenizerFiles, eos: EosChoice) -> TokenizerSpec
     if "eos_token" not in stated:
         model = files.parse("config.json") or {}
         stated |= {key: model.get(key) for key in ("eos_token_id", "bos_token_id")}
-    return make_spec(files.name, config, stated, eos)
+    return _parsed_spec(replace(files, read_member=_no_member), data, json.dumps(stated), eos)
+
+
+def _no_member(member: str) -> None:
+    return None
+
+
+@lru_cache(maxsize=2, typed=True)
+def _parsed_spec(files: TokenizerFiles, data: bytes, stated: str, eos: EosChoice) -> TokenizerSpec:
+    """Make a spec once for each content, since every step of a pipeline loads the same file."""
+    config = files.parse("tokenizer.json", data)
+    assert config is not None
+    return make_spec(files.name, config, json.loads(stated), eos)
 
 
 def _from_file(

@@ -41,7 +41,7 @@ _KNOWN = 256
 # How a line ends or begins, besides `_BULLET` and `_END`.
 _ELLIPSIS, _SHORT, _OPENS_PARAGRAPH = 1, 2, 4
 
-_PAGE = 256
+_PAGE = 16  # characters that are classed together, when the first of them is met
 _FACTOR = np.uint64(0x9E3779B97F4A7C15)
 _STOP_SPELLINGS = tuple(np.uint64(int.from_bytes(word.encode())) for word in STOP_WORDS)
 _kinds = np.zeros(0x110000, np.uint32)  # filled a page at a time, as characters are met
@@ -60,21 +60,20 @@ def _kind(character: str) -> int:
     kind = _KNOWN | unspaced_word_length(character)
     if character.isalnum():
         kind |= _SPELT | (ord(character.lower()) if character.isascii() else 0xFF) << 24
-    flags = {
-        _PLAIN: character.isascii() and character not in "#.",
-        _ALPHABETIC: character.isalpha(),
-        _BULLET: character in BULLETS,
-        _END: character in SENTENCE_ENDS,
-    }
-    return kind | sum(flag for flag, is_set in flags.items() if is_set)
+    if character.isascii() and character not in "#.":
+        kind |= _PLAIN
+    if character.isalpha():
+        kind |= _ALPHABETIC
+    if character in BULLETS:
+        kind |= _BULLET
+    if character in SENTENCE_ENDS:
+        kind |= _END
+    return kind
 
 
 def _learn(page: int) -> None:
     points = range(page * _PAGE, (page + 1) * _PAGE)
     _kinds[points.start : points.stop] = [_kind(chr(point)) for point in points]
-
-
-_learn(0)
 
 
 class _Scratch(NamedTuple):
