@@ -180,6 +180,22 @@ def test_the_engine_is_renewed_when_memory_has_grown_and_not_before(monkeypatch)
     assert encoder._fast._engine._tokenizer is not first
 
 
+@pytest.mark.parametrize(("batches", "is_renewed"), [(1, True), (20, False)])
+def test_memory_that_grows_fast_renews_the_engine_before_the_limit(
+    monkeypatch, batches, is_renewed
+):
+    texts = made.soup(0, 20)
+    monkeypatch.setattr(fast, "MIN_BYTES_BETWEEN_RENEWALS", len("".join(texts).encode()))
+    monkeypatch.setattr(fast, "_resident_bytes", lambda: 0)
+    encoder = Encoder(assemble(made.greedy_bytes(), made.byte_level()))
+    first = encoder._fast._engine._tokenizer
+    for _ in range(batches):
+        encoder.tokenise(pa.array(texts))
+    monkeypatch.setattr(fast, "_resident_bytes", lambda: fast.GROWTH_LIMIT * 3 // 4)
+    assert_exact(encoder, texts)
+    assert (encoder._fast._engine._tokenizer is not first) == is_renewed
+
+
 PEAK = """
     import resource, sys, numpy as np, pyarrow as pa
     from tokenmill.tokenizer import Encoder, load_tokenizer

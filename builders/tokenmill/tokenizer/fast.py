@@ -8,7 +8,7 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
@@ -25,8 +25,9 @@ from tokenmill.tokenizer.recast import Recast
 from tokenmill.tokenizer.spec import TokenizerSpec
 from tokenmill.tokenizer.translate import Unsupported, translate
 
-# The cache's tables double, which for a moment triples them, so a peak may be far above this.
-GROWTH_LIMIT = 320 << 20
+# Half of this goes to the batches' buffers. The cache's tables double, which for a moment triples
+# them, so a peak may be far above it.
+GROWTH_LIMIT = 400 << 20
 # Memory may be high for other reasons. This much text cannot have filled the cache by itself.
 MIN_BYTES_BETWEEN_RENEWALS = 24 << 20
 
@@ -98,9 +99,10 @@ class Engine:
     """A gigatoken tokenizer with a bounded cache."""
 
     def __init__(self, text: str, threads: int | None) -> None:
-        self._json, self._threads, self._lock = text, threads, threading.Lock()
+        self._json, self._threads = text, threads
+        self._borrowers, self._returned = 0, threading.Condition()
         self._renew()
-        self._ceiling = self._first_ceiling = _resident_bytes() + GROWTH_LIMIT
+        self._ceiling = self._first_ceiling = self._resident_when_new + GROWTH_LIMIT
 
     def _renew(self) -> None:
         import gigatoken
@@ -111,30 +113,47 @@ class Engine:
             self._tokenizer = gigatoken.Tokenizer.from_json(self._json)
         except (RuntimeError, ValueError) as error:
             raise Unsupported(f"gigatoken refuses it ({error})") from error
-        self._bytes_cached = 0
+        self._bytes_cached, self._resident_when_new = 0, _resident_bytes()
 
-    def _current(self, size: int) -> Any:
-        """Return the tokenizer for `size` more bytes, made anew if its cache is too large."""
-        if self._bytes_cached >= MIN_BYTES_BETWEEN_RENEWALS and _resident_bytes() > self._ceiling:
-            self._renew()
-            # Memory that stays in use is not the cache's, so it raises the limit, up to a bound.
-            crowding = _resident_bytes() + GROWTH_LIMIT * 2 // 3 - self._first_ceiling
-            self._ceiling = self._first_ceiling + min(max(crowding, 0), GROWTH_LIMIT)
-        self._bytes_cached += size
-        return self._tokenizer
+    def _is_full(self) -> bool:
+        """Tell whether the next batches would pass the ceiling, at the rate of growth so far."""
+        if self._bytes_cached < MIN_BYTES_BETWEEN_RENEWALS:
+            return False
+        resident = _resident_bytes()
+        rate = max(resident - self._resident_when_new, 0) / self._bytes_cached
+        return resident + rate * MIN_BYTES_BETWEEN_RENEWALS > self._ceiling
+
+    @contextlib.contextmanager
+    def _lent(self, size: int) -> Iterator[None]:
+        """Hold the tokenizer for `size` more bytes, made anew first if its cache is too large."""
+        with self._returned:
+            # While another thread has the old one, its memory would be taken for the process's.
+            self._returned.wait_for(lambda: not (self._borrowers and self._is_full()))
+            if not self._borrowers and self._is_full():
+                self._renew()
+                # Memory that stays in use is not the cache's. It raises the limit, up to a bound.
+                crowding = self._resident_when_new + GROWTH_LIMIT * 2 // 3 - self._first_ceiling
+                self._ceiling = self._first_ceiling + min(max(crowding, 0), GROWTH_LIMIT)
+            self._bytes_cached += size
+            self._borrowers += 1
+        try:
+            yield
+        finally:
+            with self._returned:
+                self._borrowers -= 1
+                self._returned.notify_all()
 
     def encode(self, texts: Ragged) -> Ragged:
         import awkward as ak
 
-        with self._lock:
-            tokenizer = self._current(len(texts.values))
         # By default gigatoken uses every core, except in a worker process. After a fork its
         # threads are gone, and asking for them would hang.
         parallel = self._threads and self._threads > 1 and os.getpid() == _IMPORTED_BY
         # `ak.from_arrow` would give an optional type, which gigatoken refuses.
         data = ak.contents.NumpyArray(texts.values)
         batch = ak.Array(ak.contents.ListOffsetArray(ak.index.Index64(texts.offsets), data))
-        rows = tokenizer.encode_batch(batch, parallel=parallel).layout
+        with self._lent(len(texts.values)):
+            rows = self._tokenizer.encode_batch(batch, parallel=parallel).layout
         return Ragged(np.asarray(rows.content.data), np.asarray(rows.offsets.data))
 
 
