@@ -1,5 +1,6 @@
 import gc
 import io
+import weakref
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tokenmill import DataError
-from tokenmill.formats import column_file
+from tokenmill.formats import column_file, spilled_table
 from tokenmill.storage.blob import LocalBlob
 
 
@@ -33,12 +34,13 @@ def test_wide_rows_come_in_small_groups_however_they_are_batched(monkeypatch, wi
     assert file.read() == table
 
 
-@pytest.mark.parametrize(("room", "is_held"), [(0, False), (1 << 20, True)])
-def test_a_file_that_is_read_at_random_is_held_if_there_is_room(
-    tmp_path, monkeypatch, room, is_held
-):
+@pytest.mark.parametrize("place", ["memory", "disk", None])
+def test_a_file_that_is_read_at_random_is_held_where_there_is_room(tmp_path, monkeypatch, place):
     monkeypatch.setattr(column_file, "GROUP_ROWS", 16)
-    monkeypatch.setattr(column_file, "_MOST_HELD", room)
+    monkeypatch.setattr(column_file, "_MOST_HELD", 1 << 20 if place == "memory" else 0)
+    monkeypatch.setattr(column_file, "_SPILLED_PART", 1000)
+    monkeypatch.setattr(spilled_table, "_SHARE_OF_FREE_SPACE", 0.25 if place else 0)
+    monkeypatch.setattr(spilled_table, "_scratches", weakref.WeakValueDictionary())
     monkeypatch.setattr(column_file, "_held_bytes", {})
     table, rng = (
         pa.table({"n": range(300), "word": [*map(str, range(300))]}),
@@ -53,9 +55,13 @@ def test_a_file_that_is_read_at_random_is_held_if_there_is_room(
         rows = np.unique(rng.integers(0, 300, rng.integers(1, 40)))
         assert file.take(rows) == table.take(rows)
         assert file.take(rows, ["word"]) == table.take(rows).select(["word"])
-    assert bool(column_file._held_bytes) == is_held
+    assert bool(column_file._held_bytes) == (place == "memory")
+    assert bool(spilled_table._scratches) == (place == "disk")
+    if place:
+        path.write_bytes(bytes(size))  # which shows that nothing more is decoded
+    assert file.rows(7, 293) == table.slice(7, 286)
     with pytest.raises(DataError, match="fewer rows"):
         file.take(np.array([3, 301]))
     del file
     gc.collect()
-    assert not column_file._held_bytes
+    assert not column_file._held_bytes and not spilled_table._scratches

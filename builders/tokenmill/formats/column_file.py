@@ -19,11 +19,13 @@ from tokenmill.errors import DataError
 from tokenmill.formats.concat import take
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.protocol import Names, Offsets
+from tokenmill.formats.spilled_table import SpilledTable, has_room
 
 GROUP_ROWS = 1 << 12  # the most in a row group
 GROUP_BYTES = 4 << 20  # wide rows come in smaller groups, of this size or up to twice as much
 
 _MOST_HELD = 128 << 20  # bytes of decoded files, in the whole process
+_SPILLED_PART = 32 << 20  # bytes that are decoded at once, for a file that is not held
 _held_bytes: dict[int, int] = {}  # by the `id` of each living `ColumnFile`
 
 _Key = tuple[str, ...] | None  # the names of the columns that are read
@@ -76,7 +78,8 @@ class ColumnFile:
     """Reads rows. It remembers the last row groups, for callers that go row by row.
 
     A caller that jumps about decodes a whole group for a few rows. Once that has cost twice what
-    the whole file would, the file is decoded and held, if there is room.
+    the whole file would, the file is decoded once more: into memory if there is room, and else
+    into a temporary file.
     """
 
     def __init__(self, blob: storage.Blob, name: str) -> None:
@@ -84,11 +87,14 @@ class ColumnFile:
         self._metadata: pq.FileMetaData | None = None
         self._last: tuple[object, pa.Table] | None = None
         self._held: dict[_Key, pa.Table] = {}
+        self._spilled: dict[_Key, SpilledTable] = {}
         self._unwanted: Counter[_Key] = Counter()  # rows that were decoded only to be dropped
         weakref.finalize(self, _held_bytes.pop, id(self), 0)
 
     def rows(self, first: int, last: int, names: Names = None) -> pa.Table:
         """Read rows `first` to `last - 1`, of which there must be at least one."""
+        if _key(names) in self._spilled:
+            return self.take(np.arange(first, last), names)
         table, start = self._holding(first, last, last - first, names)
         return table.slice(first - start, last - first)
 
@@ -96,12 +102,14 @@ class ColumnFile:
         """Read `rows`, which ascend, and of which there must be at least one."""
         parts, low = [], 0
         while low < len(rows):
-            first = int(rows[low])
-            stop = (first // self._group_rows + 1) * self._group_rows
+            first, spilled = int(rows[low]), self._spilled.get(_key(names))
+            size = spilled.part_rows if spilled else self._group_rows
+            stop = (first // size + 1) * size
             high = len(rows) if _key(names) in self._held else int(rows.searchsorted(stop))
             last = int(rows[high - 1]) + 1
             table, start = self._holding(first, last, high - low, names)
-            if last - first == high - low:
+            # A slice of a spilled table would keep its part mapped, with a file descriptor.
+            if last - first == high - low and not spilled:
                 parts.append(table.slice(first - start, last - first))
             else:
                 parts.append(take(table, rows[low:high] - start))
@@ -121,7 +129,9 @@ class ColumnFile:
     def _holding(self, first: int, last: int, wanted: int, names: Names) -> tuple[pa.Table, int]:
         """Return a table that holds rows `first` to `last - 1`, and the row that it begins with."""
         key, size, start = _key(names), self._group_rows, 0
-        if (table := self._held.get(key)) is None:
+        if spilled := self._spilled.get(key):
+            table, start = spilled.holding(first, last)
+        elif (table := self._held.get(key)) is None:
             groups = range(first // size, (last - 1) // size + 1)
             if (held := self._last) is None or held[0] != (groups, key):
                 held = (groups, key), self._read(groups, names)
@@ -140,15 +150,20 @@ class ColumnFile:
         if self._unwanted[key] <= 2 * rows + len(sample):
             return
         self._unwanted[key], room = 0, _MOST_HELD - sum(list(_held_bytes.values()))
-        stored = map(self._metadata.row_group, range(self._metadata.num_row_groups))
+        groups = range(self._metadata.num_row_groups)
+        stored = map(self._metadata.row_group, groups)
         size = sample.nbytes * rows // len(sample)
         if names is None:  # later rows may be wider than the sample's
             size = max(size, sum(group.total_byte_size for group in stored))
-        if size <= room:
-            with contextlib.suppress(DataError):  # whoever wants the damaged rows will be told
-                whole = self._read(range(self._metadata.num_row_groups), names).combine_chunks()
-                self._held[key] = whole
+        # Whoever wants damaged rows will be told, and a full disk costs only time.
+        with contextlib.suppress(DataError, OSError):
+            if size <= room:
+                whole = self._held[key] = self._read(groups, names).combine_chunks()
                 _held_bytes[id(self)] = _held_bytes.get(id(self), 0) + whole.nbytes
+            elif has_room(size):
+                step = max(len(groups) * _SPILLED_PART // max(size, 1), 1)
+                parts = (self._read(groups[at : at + step], names) for at in groups[::step])
+                self._spilled[key] = SpilledTable(parts, step * self._group_rows)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
