@@ -18,7 +18,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, repeat
 from operator import attrgetter
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -64,7 +64,7 @@ _SAMPLE = 4096
 _seek_lock = threading.Lock()
 
 
-def _seek_and_read(descriptor: int, buffers: list[Any], offset: int) -> int:
+def _seek_and_read(descriptor: int, buffers: Sequence[Any], offset: int) -> int:
     """Do what `preadv` does, on Windows."""
     with _seek_lock, open(descriptor, "rb", buffering=0, closefd=False) as file:
         file.seek(offset)
@@ -281,7 +281,8 @@ def read_ranges(
         if len(view) <= _SMALL_ROW * len(sizes):
             view[:] = b"".join(map(os.pread, numbers, sizes, offsets))
             return
-        places = [[view[low:high]] for low, high in pairwise(accumulate(sizes, initial=0))]
+        edges = list(accumulate(sizes, initial=0))
+        places = zip(map(view.__getitem__, map(slice, edges, edges[1:])))  # a list of one buffer
         if sum(map(_preadv, numbers, places, offsets)) == len(view):
             return
     except (AttributeError, OSError, OverflowError, ValueError):

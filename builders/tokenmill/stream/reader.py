@@ -2,7 +2,7 @@
 
 For each source in a step: its packer locates the rows, its `RowFetcher` reads them, and `fill`
 writes them into the batch. Local sources of one kind count as one here (`joint_rows.py`).
-For a caller that goes straight on, local rows are located and read a few steps at a time, which
+For a caller that goes straight on, local rows are located and read many steps at a time, which
 spreads NumPy's cost for each call. Where storage is slow, the steps that follow are started early.
 """
 
@@ -33,7 +33,8 @@ from tokenmill.stream.places import RowPlace, spans_by_row
 from tokenmill.stream.row_fetcher import Fetch, RowFetcher, start_local
 from tokenmill.stream.token_ranges import TokenRanges
 
-_TOKENS_A_BUNDLE, _STEPS_A_BUNDLE = 1 << 19, 8  # more tokens would leave the processor's cache
+# The most tokens and steps in a bundle. With more, one step would wait noticeably for the others.
+_WARM_BUNDLE, _COLD_BUNDLE = (1 << 21, 32), (1 << 19, 8)
 
 
 class _Fetching(NamedTuple):
@@ -257,8 +258,10 @@ class BatchReader:
         steps = range(step, step + 1)
         if stride:
             source = picks.sources[int(picks.slots[step - picks.steps.start, 0])]
-            most = _TOKENS_A_BUNDLE // (picks.slots.shape[1] * source.packer.context)
-            steps = range(step, picks.steps.stop, stride)[: max(min(most, _STEPS_A_BUNDLE), 1)]
+            rows = picks.slots.shape[1]
+            tokens, count = _COLD_BUNDLE if self._reads.batches_ahead(rows) else _WARM_BUNDLE
+            most = tokens // (rows * source.packer.context)
+            steps = range(step, picks.steps.stop, stride)[: max(min(most, count), 1)]
         if (sources := self._sources.get(id(picks.sources))) is None:
             sources = _Sources(picks, self._boundaries, self._reads)
             self._sources[id(picks.sources)] = sources
