@@ -1,8 +1,10 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from tokenmill.curate.bands import Bands
-from tokenmill.curate.sketches import band_keys, count_shared, join_groups, run_hashes
+from tokenmill.curate.sketches import band_keys, count_shared, join_groups, may_recur, run_hashes
 from tokenmill.ragged import Ragged
 
 
@@ -46,3 +48,15 @@ def test_shared_values_and_groups_agree_with_sets():
     for _ in range(8):
         parents = parents[parents]
     assert parents.tolist() == list(map(min, groups))
+
+
+@pytest.mark.parametrize("fixed", range(5))
+def test_every_hash_that_recurs_outside_the_fixed_parts_is_flagged_and_few_others(fixed):
+    rng = np.random.default_rng(fixed)
+    pool = rng.integers(0, 2**64, 40_000, np.uint64)
+    parts = [rng.choice(pool, size) for size in (9000, 0, 700, 300)]
+    counts = Counter(np.concatenate(parts).tolist())
+    later = {value for part in parts[fixed:] for value in part.tolist()}
+    wanted = np.array([counts[v] > 1 and v in later for v in np.concatenate(parts).tolist()])
+    flags = np.concatenate(may_recur(parts, fixed))
+    assert flags[wanted].all() and flags[~wanted].mean() < 0.1

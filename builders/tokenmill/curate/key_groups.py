@@ -58,7 +58,8 @@ def _recurring(job: Hashing, units: Sequence[HashedUnit], low: int, high: int) -
     """Return the key, check and rank of the entries whose key may recur, sorted by those three."""
     parts = [job.entries(unit, low, high) for unit in units]
     if job.bands:  # most of these many entries are unique, and it is quicker not to sort those
-        parts = key_ranges.that_may_recur(parts)
+        fixed = sum(unit.rank < job.first_removable for unit in units)
+        parts = key_ranges.that_may_recur(parts, fixed=fixed)
     entries = key_ranges.joined(parts)
     ranks = entries["place"] + np.repeat([unit.rank for unit in units], list(map(len, parts)))
     order = np.lexsort((entries["check"], entries["key"]))  # ranks ascend already

@@ -60,11 +60,16 @@ def read_range(record: Record, bits: int, low: int, high: int) -> Entries:
     return found
 
 
-def that_may_recur(parts: Sequence[Entries], ignored_bits: int = 0) -> list[Entries]:
-    """Drop most of the entries whose key occurs only once, which is quicker than sorting them."""
+def that_may_recur(
+    parts: Sequence[Entries], ignored_bits: int = 0, fixed: int = 0
+) -> list[Entries]:
+    """Drop most of the entries whose key occurs only once, which is quicker than sorting them.
+
+    Most of those whose key occurs only in the first `fixed` parts are dropped too.
+    """
     from tokenmill.curate.sketches import may_recur
 
-    wanted = may_recur([part["key"] >> np.uint64(ignored_bits) for part in parts])
+    wanted = may_recur([part["key"] >> np.uint64(ignored_bits) for part in parts], fixed)
     return [part.compress(flags) for part, flags in zip(parts, wanted, strict=True)]
 
 

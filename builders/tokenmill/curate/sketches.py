@@ -45,12 +45,29 @@ def band_keys(first: Ragged, second: Ragged, bands: Bands) -> Hashes:
     return keys
 
 
-def may_recur(parts: list[Hashes]) -> list[NDArray[np.bool_]]:
-    """Flag each hash that occurs twice among all `parts`, and about one in 20 of the others."""
-    slots = np.zeros(1 << (sum(map(len, parts)) // 2).bit_length(), np.uint64)
-    for hashes in parts:
+def may_recur(parts: list[Hashes], fixed: int = 0) -> list[NDArray[np.bool_]]:
+    """Flag each hash that occurs twice among all `parts`, and about one in 20 of the others.
+
+    A hash that only the first `fixed` parts hold counts among those others, however often it does.
+    """
+    size = min(sum(map(len, parts)), 4 * sum(map(len, parts[fixed:])))
+    slots = np.zeros(1 << (size // 2).bit_length(), np.uint64)
+    for hashes in parts[fixed:]:
         _count_to_two(hashes, slots)
-    return [_seen_twice(hashes, slots) for hashes in parts]
+    met = [_count_if_seen(hashes, slots) for hashes in parts[:fixed]]
+    return met + [_seen_twice(hashes, slots) for hashes in parts[fixed:]]
+
+
+@compiled
+def _count_if_seen(hashes: Hashes, slots: Hashes) -> NDArray[np.bool_]:
+    """Flag the hashes whose bits are set, and count only those."""
+    flags = np.empty(len(hashes), np.bool_)
+    for at in range(len(hashes)):
+        slot, bit = _slot_and_bit(hashes[at], slots)
+        flags[at] = is_seen = slots[slot] & bit != 0
+        if is_seen:
+            slots[slot] |= bit << _HALF
+    return flags
 
 
 @compiled

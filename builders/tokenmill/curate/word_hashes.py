@@ -1,6 +1,6 @@
 """A 64-bit hash of each folded word of many texts, as `folding.words` would give the words.
 
-One loop reads the UTF-8 and looks up what each character folds to in `foldTABLE.py`.
+One loop reads the UTF-8 and looks up what each character folds to in `fold_table.py`.
 """
 
 from typing import NamedTuple

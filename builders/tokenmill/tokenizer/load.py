@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -225,19 +225,25 @@ def _from_tokenizer_json(files: TokenizerFiles, eos: EosChoice) -> TokenizerSpec
     if "eos_token" not in stated:
         model = files.parse("config.json") or {}
         stated |= {key: model.get(key) for key in ("eos_token_id", "bos_token_id")}
-    return _parsed_spec(replace(files, read_member=_no_member), data, json.dumps(stated), eos)
+    return replace(_parsed_spec(_Content(data, json.dumps(stated), eos, files)), name=files.name)
 
 
-def _no_member(member: str) -> None:
-    return None
+@dataclass(frozen=True)
+class _Content:
+    """All that decides the spec of a tokenizer.json, but for its name."""
+
+    data: bytes
+    stated: str  # as JSON
+    eos: EosChoice
+    files: TokenizerFiles = field(compare=False)  # which errors name
 
 
-@lru_cache(maxsize=2, typed=True)
-def _parsed_spec(files: TokenizerFiles, data: bytes, stated: str, eos: EosChoice) -> TokenizerSpec:
+@lru_cache(maxsize=2)
+def _parsed_spec(content: _Content) -> TokenizerSpec:
     """Make a spec once for each content, since every step of a pipeline loads the same file."""
-    config = files.parse("tokenizer.json", data)
+    config = content.files.parse("tokenizer.json", content.data)
     assert config is not None
-    return make_spec(files.name, config, json.loads(stated), eos)
+    return make_spec(content.files.name, config, json.loads(content.stated), content.eos)
 
 
 def _from_file(
