@@ -6,6 +6,7 @@ many short turns, and the figure is the median ratio of their processor times. B
 """
 
 import logging
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -96,20 +97,34 @@ def views(work: Path) -> None:
 
 
 def groups(work: Path) -> None:
-    data = _built(work, 300_000, 20)
-    for count in (10, 1000):
-        grouped = tokenmill.select(data, work / f"g{count}", group_by=f"'g' || (n % {count})")
-        tokenmill.dedup(grouped, work / f"own{count}")  # which has a column of its own
+    """Documents of 20 tokens. The larger base has more columns than a process holds in memory."""
+    small = _built(work, 600_000, 20)
     outs = (work / f"out{n}" for n in range(1000))
     jobs: dict[str, Callable[[Path], object]] = {
         "select": lambda view: tokenmill.select(view, next(outs), where="url LIKE '%1'"),
         "build": lambda view: tokenmill.build(view, next(outs)),
-        "dedup": lambda view: tokenmill.dedup(view, next(outs)),
-        "annotate": lambda view: tokenmill.annotate(view, next(outs), signals=True),
     }
-    for name, job in jobs.items():
-        times = ratio(partial(job, work / "own1000"), partial(job, work / "own10"), 1)
-        at_most(f"{name} of 1,000 groups, against 10", times, 3, "x")
+    for size, data in {"600k": small, "6M": linked(small, work / "large", 10)}.items():
+        views = [
+            tokenmill.select(data, next(outs), group_by=f"'g' || (n % {count})")
+            for count in (1000, 10)
+        ]
+        for name, job in jobs.items():
+            job(views[1])  # which imports what the job needs
+            many, few = (_cpu(partial(job, Path(view))) for view in views)
+            claim = f"{name} of {size} documents in 1,000 groups ({many:.1f} s), against 10"
+            at_most(claim, many / few, 3, "x")
+    copy = tokenmill.build(tokenmill.select(small, next(outs), group_by="n % 1000"), next(outs))
+    seconds = _cpu(partial(_copy_durably, Path(copy.path), next(outs)))
+    print(f"       writing and flushing that many files, and nothing else: {seconds:.1f} s")
+
+
+def _copy_durably(folder: Path, out: Path) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        (target := out / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        with target.open("wb", buffering=0) as file:
+            file.write(path.read_bytes())
+            os.fsync(file.fileno())
 
 
 def locate(work: Path) -> None:

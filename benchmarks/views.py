@@ -128,6 +128,8 @@ def linked(one: Path, out: Path, times: int) -> Path:
         (out / copies[-1].path).parent.mkdir(parents=True, exist_ok=True)
         for suffix in shard.sizes(manifest.width):
             os.link(one / (shard.path + suffix), out / (copies[-1].path + suffix))
+    for path in one.glob("tokenizer*.json"):
+        os.link(path, out / path.name)
     whole = StoredSource(copies, [count * times for count in source.lengths])
     (out / MANIFEST).write_bytes(replace(manifest, splits={"train": {"default": whole}}).to_bytes())
     return out
