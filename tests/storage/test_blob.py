@@ -190,3 +190,23 @@ def test_a_shard_that_is_swapped_in_before_its_sum_file_is_refused(tmp_path, cac
     storage.write_bytes(path, DATA + 1)
     with pytest.raises(DataError, match="was replaced"):
         storage.open_blob(path, 2000, sums=sums, cache=cache).read(2, 2)
+
+
+@pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="only Linux says what is cached")
+@pytest.mark.parametrize(
+    ("count", "cached_bytes", "hints"), [(2000, 2000, 0), (2000, 1900, 2000), (50, 2000, 50)]
+)
+def test_many_ranges_are_hinted_only_if_some_would_wait(
+    tmp_path, monkeypatch, count, cached_bytes, hints
+):
+    def preadv(descriptor, buffers, offset, flags):
+        if offset >= cached_bytes:
+            raise BlockingIOError
+
+    (path := tmp_path / "ids").write_bytes(bytes(2000))
+    (file := module.LocalBlob(str(path), 2000)).read(0, 1)
+    hinted = []
+    monkeypatch.setattr(os, "preadv", preadv)
+    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: hinted.append(arguments))
+    storage.prefetch_ranges([file] * count, range(count), [1] * count)
+    assert len(hinted) == hints

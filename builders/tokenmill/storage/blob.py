@@ -253,6 +253,7 @@ class LocalBlob:
 
 
 _SMALL_ROW = 3000  # up to here, copying a row twice costs less than making a view of its place
+_MANY_HINTS, _PROBES = 1024, 64  # a hint costs as much as reading a short range that is cached
 _descriptor_of, _number_of = attrgetter("_descriptor"), attrgetter("number")
 _trusted_until = attrgetter("trusted_until")
 
@@ -293,12 +294,24 @@ def read_ranges(
         at += size
 
 
+def _seem_cached(numbers: Sequence[int], offsets: Sequence[int]) -> bool:
+    """Tell whether a sample of these places can be read without waiting for a disk."""
+    step, byte = len(numbers) // _PROBES, [bytearray(1)]
+    try:
+        for number, offset in zip(numbers[::step], offsets[::step], strict=True):
+            os.preadv(number, byte, offset, os.RWF_NOWAIT)
+    except (AttributeError, OSError):  # it would wait, or the system cannot tell
+        return False
+    return True
+
+
 def prefetch_ranges(blobs: Sequence[Blob], offsets: Sequence[int], sizes: Sequence[int]) -> None:
     """Say that these ranges, none of them empty, will be read soon."""
     try:
-        descriptors = list(map(_descriptor_of, blobs))
-        advice = repeat(os.POSIX_FADV_WILLNEED)
-        list(map(os.posix_fadvise, map(_number_of, descriptors), offsets, sizes, advice))
+        descriptors = list(map(_descriptor_of, blobs))  # which keep their files open
+        numbers = list(map(_number_of, descriptors))
+        if len(numbers) < _MANY_HINTS or not _seem_cached(numbers, offsets):
+            list(map(os.posix_fadvise, numbers, offsets, sizes, repeat(os.POSIX_FADV_WILLNEED)))
     except (AttributeError, OSError):  # a blob is remote or not open, or the system takes no hints
         for blob, offset, size in zip(blobs, offsets, sizes, strict=True):
             blob.prefetch(offset, size)
