@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import re
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,12 @@ _SECONDS_BETWEEN_LINES = 30
 def printable(text: str) -> str:
     """Spell out the characters that a terminal would obey. Tabs and newlines stay."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def shell_quoted(word: str) -> str:
+    """Quote a word for a shell. One that holds `'`, as SQL does, gets double quotes if it can."""
+    is_literal_in_double_quotes = not re.search(r'["$`\\!]', word)
+    return f'"{word}"' if "'" in word and is_literal_in_double_quotes else shlex.quote(word)
 
 
 @contextlib.contextmanager

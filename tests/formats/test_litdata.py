@@ -34,7 +34,7 @@ def test_a_listed_chunk_that_is_missing_is_refused_and_an_unlisted_one_passed_ov
     write_litdata(tmp_path, {"chunk-5-0.bin": C})
     write_litdata(tmp_path, {"chunk-0-0.bin": A, "chunk-0-1.bin": B})
     assert all_documents(open_tokens(tmp_path)) == A + B
-    assert "Passed over chunk-5-0.bin" in caplog.text
+    assert "chunk-5-0.bin is not read" in caplog.text
     (tmp_path / "chunk-0-1.bin").unlink()
     with pytest.raises(DataError, match=r"chunk-0-1\.bin, which is missing"):
         open_tokens(tmp_path)

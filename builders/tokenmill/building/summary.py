@@ -68,7 +68,7 @@ def summarise(
         *_masks(manifest),
         *_spelling(sum(outcome.spelling for outcome in outcomes)),
         *build.notes[:_SHOWN],
-        *_some("Passed over", build.passed_over, ", "),
+        *_some("Files that were not read", build.passed_over, ", "),
         *_some("Skipped, as manifest.json records", manifest.losses, "\n  "),
     ]
     notes = (note for outcome in outcomes for drops in outcome.drops for note in drops.notes)

@@ -1,10 +1,9 @@
 """Put other people's text into Markdown and shell commands so that it stays text, on one line."""
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 
-from tokenmill.report import printable
+from tokenmill.report import printable, shell_quoted
 
 _BREAKS = re.compile("[\n\t\u2028\u2029]")
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
@@ -35,7 +34,7 @@ def _entity(match: re.Match[str]) -> str:
 
 def shell_word(word: str) -> str:
     if _one_line(word) == word:
-        return shlex.quote(word)
+        return shell_quoted(word)
     data = word.encode(errors="surrogateescape")
     return "$'" + "".join(chr(b) if bytes([b]).isalnum() else f"\\x{b:02x}" for b in data) + "'"
 

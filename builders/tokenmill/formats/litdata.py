@@ -92,7 +92,7 @@ def listed_chunks(
                 "you have with a glob."
             )
         if stale := [name for name in by_name if name not in listed]:
-            log.warning("Passed over %s: %s does not list it.", ", ".join(stale), shown(index.url))
+            log.warning("%s is not read: %s does not list it.", ", ".join(stale), shown(index.url))
         instead |= {file.url: [] for file in found} | {found[0].url: [by_name[n] for n in listed]}
     return [kept for file in files for kept in instead.get(file.url, [file])], chunks
 

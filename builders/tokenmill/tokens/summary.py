@@ -3,7 +3,6 @@
 A built dataset answers from its manifest. Other data is sampled when it is large, and says so.
 """
 
-import shlex
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -17,7 +16,7 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.manifest import StoredSource
 from tokenmill.formats.protocol import Offsets, Tokens
 from tokenmill.formats.view import Removed, ViewSource
-from tokenmill.report import plain
+from tokenmill.report import plain, shell_quoted
 from tokenmill.storage import shown
 from tokenmill.tokens.compose import Restated, scan_bounds, span, with_bounds
 from tokenmill.tokens.kept_columns import first_columns
@@ -99,7 +98,7 @@ def _view(corpus: Corpus) -> dict[str, Any]:
     uncounted = [None] * (len(view.commands) - len(view.removed_by))
     return {
         "base": shown(corpus.base.location),
-        "commands": [shlex.join(words) for words in view.commands],
+        "commands": [" ".join(map(shell_quoted, words)) for words in view.commands],
         "removed": _by_reason(view.removed),
         "removed_by": [*uncounted, *map(_by_reason, view.removed_by)],
     }
