@@ -184,6 +184,23 @@ def test_against_agrees_with_a_dedup_of_both_and_hashes_the_old_once(
     assert sum(unit.documents.documents for unit in hashed) == len(new_texts)
 
 
+@pytest.mark.parametrize("exact", [False, True])
+def test_new_held_out_documents_go_only_if_the_old_data_trains_on_them(weeks, tok, tmp_path, exact):
+    old, _, (old_held, *old_texts), _ = weeks
+    own, near = prose(100), edited(old_texts[1])
+    held = [own, old_texts[0], near, own, edited(own), near, old_held]
+    new = build(tmp_path, tok, [prose(100)], validation=held)
+    view = tokenmill.dedup(new, tmp_path / "view", against=old, exact=exact)
+    twins = {
+        (r["split"], r["document"]): (r["twin_path"], r["twin_document"]) for r in removed(view)
+    }
+    expected = {1: 0} if exact else {1: 0, 2: 1, 5: 1}
+    assert twins == {("validation", n): (old, twin) for n, twin in expected.items()}
+    stay = [ids for n, ids in enumerate(views.ids(new, "validation")) if n not in expected]
+    assert views.ids(view, "validation") == stay and copies(view, "validation") == [1] * len(stay)
+    tokenmill.inspect(view, html=tmp_path / "page.html")
+
+
 def test_against_takes_views_and_other_tokenizers_and_sees_old_data_change(weeks, tok, tmp_path):
     old, new, old_texts, _ = weeks
     narrow = tokenmill.select(old, tmp_path / "narrow", where="document > 5")

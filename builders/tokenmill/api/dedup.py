@@ -54,7 +54,7 @@ def dedup(
 
     A training document goes if it is at least `threshold` (0.8) like one that stays, or with
     `exact` if it has the same ids. The first copy stays, or that of a source in `prefer`. Held-out
-    documents always stay, as does all of the old data in `against`, which the view does not hold.
+    documents stay, unless the old data in `against` trains on them. That data is left alone.
 
     With `passages`, it cuts out instead each run of `min_tokens` (50) that occurred earlier, but
     not from the sources in `spare`. `tokenizer` is for data that does not hold its own.
@@ -100,7 +100,11 @@ def dedup(
             summary = part_is_done(do_part(ranking.job, work, spread))
             return Selection(output.folder, {}, {}, {}, {}, summary)
         found = find_duplicates(ranking.job, least, work, spread)
-        view = write_view(candidates, ranking.choice(found), output)
+        others = []
+        for split in candidates.every_split()[1:] if old else ():
+            held = ranking.held_out(split, work)
+            others.append((split, held.choice(find_duplicates(held.job, least, work, spread))))
+        view = write_view(candidates, ranking.choice(found), output, others)
     lines = [view.summary]
     if bands and not ranking.by_words:
         lines.append("Documents were compared by their ids, as some of the data has no tokenizer.")

@@ -112,7 +112,7 @@ class _Judge:
 
     def __init__(self, job: Hashing, threshold: float) -> None:
         self._first_removable, self._threshold = job.first_removable, threshold
-        self._profiles = _Profiles(job)
+        self._profiles, self._only_with_fixed = _Profiles(job), job.only_with_fixed
         self._staying: dict[int, list[int]] = {}  # by bucket, until its last member is past
         self.near: list[tuple[int, int, float]] = []
         self.capped = 0
@@ -124,14 +124,14 @@ class _Judge:
         columns = (rows[name].tolist() for name in ("rank", "bucket", "last"))
         for rank, own in groupby(zip(*columns, strict=True), itemgetter(0)):
             buckets = list(own)
-            stays = rank < self._first_removable or not self._has_twin(rank, buckets)
+            is_fixed = rank < self._first_removable
+            stays = is_fixed or not self._has_twin(rank, buckets)
+            may_be_a_twin = is_fixed or (stays and not self._only_with_fixed)
             for _, bucket, last in buckets:
                 if rank == last:
                     self._staying.pop(bucket, None)
-                elif (
-                    stays and len(others := self._staying.setdefault(bucket, [])) <= MAX_CANDIDATES
-                ):
-                    others.append(rank)
+                elif may_be_a_twin and len(self._staying.setdefault(bucket, [])) <= MAX_CANDIDATES:
+                    self._staying[bucket].append(rank)
 
     def _has_twin(self, rank: int, buckets: list[tuple[int, ...]]) -> bool:
         candidates: dict[int, None] = {}

@@ -36,6 +36,15 @@ def do_part(job: Hashing, work: str, spread: Spread) -> str:
 
 
 def find_duplicates(job: Hashing, threshold: float, work: str, spread: Spread) -> Duplicates:
+    found = _with_any_twin(job, threshold, work, spread)
+    if not job.only_with_fixed:
+        return found
+    goes = found.twins < job.first_removable  # exact copies are found among the others too
+    ranks, twins, similarities, is_exact, capped = found
+    return Duplicates(ranks[goes], twins[goes], similarities[goes], is_exact[goes], capped)
+
+
+def _with_any_twin(job: Hashing, threshold: float, work: str, spread: Spread) -> Duplicates:
     hash_documents(job, units := job.units(), spread)
     buckets = group(job, units, work, spread)
     copies = np.concatenate(list(map(copies_in, buckets)))

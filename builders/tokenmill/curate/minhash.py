@@ -60,6 +60,7 @@ class Hashing:
     sources: Sequence[HashedSource]
     fixed: int
     bands: Bands | None  # None if only exact copies are sought
+    only_with_fixed: bool = False  # if so, the others are not compared with each other
 
     @lazy
     def firsts(self) -> list[int]:

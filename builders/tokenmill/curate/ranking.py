@@ -120,6 +120,19 @@ class Ranking:
         job = Hashing(sources, len(ranked) - len(candidates.sources), bands)
         return cls(candidates, job, [each.name for each in ranked])
 
+    def held_out(self, split: Candidates, work: str) -> "Ranking":
+        """Rank another split of the new data, which loses only what the old data trains on."""
+        pairs = zip(self.names, self.job.sources, strict=True)
+        trained = [(name, source) for name, source in pairs if name.path and name.split == TRAIN]
+        spec = self.job.sources[-1].tokenizer
+        ranked = trained + [
+            (SourceName(None, split.split, name), HashedSource(tokens, spec, work))
+            for name, tokens in split.sources.items()
+        ]
+        names, sources = zip(*ranked, strict=True)
+        job = Hashing(sources, len(trained), self.job.bands, only_with_fixed=True)
+        return Ranking(split, job, names)
+
     @property
     def by_words(self) -> bool:
         return self.job.sources[-1].tokenizer is not None
@@ -131,8 +144,10 @@ class Ranking:
         order = np.argsort(gone)
         gone, twins = gone[order], found.twins[order]
         choice.evidence = self._evidence(gone, twins, found.similarities[order])
-        is_own = twins >= self.job.first_removable
-        choice.columns = _copies(self.candidates, gone[is_own], self._numbered(twins[is_own])[1])
+        if not self.job.only_with_fixed:
+            is_own = twins >= self.job.first_removable
+            stay = self._numbered(twins[is_own])[1]
+            choice.columns = _copies(self.candidates, gone[is_own], stay)
         return choice
 
     def _numbered(self, ranks: Offsets) -> tuple[Offsets, Offsets]:

@@ -47,10 +47,11 @@ def summarise(folder: str, view: View, tallies: Sequence[Tally]) -> Selection:
         if gone:
             lines.append(f"From {split}, {gone:,} of {len(other.candidates):,} documents go too.")
         if not view.splits[split]:
+            is_select = view.commands[-1][1] == "select"
             log.warning(
-                "No document of the split %s stays, so the view has no such split. "
-                "--keep-validation leaves it as it was.",
+                "No document of the split %s stays, so the view has no such split.%s",
                 split,
+                " --keep-validation leaves it as it was." if is_select else "",
             )
     if not choice.regrouped:
         emptied = sorted(candidates.sources.keys() - view.sources.keys())

@@ -55,7 +55,7 @@ def write_view(
     if choice.labels.max(initial=-1) < 0:
         raise DataError(
             f"None of the {len(candidates):,} training documents would stay, so no view was "
-            f"written. They go for: {', '.join(choice.reasons)}."
+            f"written. All are removed by these rules: {', '.join(choice.reasons)}."
         )
     splits = _splits_to_list((candidates, choice), others)
     sizes = [_sizes(*split) for split in splits]
@@ -87,11 +87,13 @@ def _splits_to_list(train: Chosen, others: Sequence[Chosen]) -> list[Chosen]:
     for split in sorted(candidates.corpus.splits.keys() - {candidates.split}):
         is_listed = choice.columns is not None or (view is not None and split in view.splits)
         if split in given and (is_listed or not given[split][1].changes_nothing):
-            splits.append(given[split])
+            other, own = given[split]
         elif is_listed:
-            other = candidates.of_split(split)
-            columns = choice.columns and _constant(choice.columns)
-            splits.append((other, replace(Choice.of_all(other), columns=columns)))
+            own = Choice.of_all(other := candidates.of_split(split))
+        else:
+            continue
+        columns = own.columns or (choice.columns and _constant(choice.columns))
+        splits.append((other, replace(own, columns=columns)))
     return splits
 
 
