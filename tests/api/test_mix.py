@@ -71,11 +71,23 @@ def test_the_command_names_datasets_after_their_folders(cli, tmp_path):
     for path, size in zip(paths.values(), (90_000, 1000), strict=True):
         write_ids(path / "train.bin", size)
     flags = "--tokens", "10k", "--max-passes", 2, "--dtype", "uint16", "--json"
-    weights = json.loads(cli("mix", *paths.values(), *flags).stdout)
+    done = cli("mix", *paths.values(), *flags)
+    weights = json.loads(done.stdout)
+    assert "data={'web': " in done.stderr
     assert weights == {"web": 0.8, "wiki": 0.2}
     assert (
         TokenStream(paths, 10, 10, weights=weights, dtype="uint16").plan(100).tokens["wiki"] == 2000
     )
+
+
+def test_a_list_whose_sources_differ_in_name_gives_weights_for_the_same_list(tmp_path):
+    paths = []
+    for name, size in {"web": 90_000, "news": 1000}.items():
+        write_ids(file := tmp_path / name / "ids.bin", size)
+        options = {"source": {name: file}, "dtype": "uint16", "eos_id": 1, "no_eos": True}
+        paths.append(tokenmill.build(None, tmp_path / f"week of {name}", **options).path)
+    weights = tokenmill.mix(paths, tokens="10k", max_passes=2)
+    assert TokenStream(paths, 10, 10, weights=weights).plan(100).tokens["news"] == 2000
 
 
 @pytest.mark.parametrize("is_stored_in_rows", [True, False])

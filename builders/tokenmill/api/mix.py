@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
+from tokenmill import storage
 from tokenmill.counts import Count, Passes, parse_context, parse_count, parse_passes
 from tokenmill.errors import UsageError
 from tokenmill.order.weights import Weights, capped_shares, override_weights, replace_weights
-from tokenmill.report import printable, table
+from tokenmill.report import log, printable, table
 from tokenmill.splits import TRAIN
 from tokenmill.stream.inputs import Data, OpenedSource, by_source, open_inputs
 from tokenmill.stream.packing.packers import default_packing
@@ -68,8 +69,9 @@ def mix(
     """Choose weights for a run of `tokens` in which no source is read more than `max_passes` times.
 
     They are as near as they can be to `weight`, or to equal shares. `path` is what `TokenStream`
-    takes, except that a list names each dataset after its folder. With `context_size`, a pass is
-    the rows that a stream with that `packing` and `overlong` would cut.
+    takes. If the datasets of a list share a source's name, each is named after its folder, and the
+    stream must get them as a dict. With `context_size`, a pass is the rows that a stream with that
+    `packing` and `overlong` would cut.
     """
     budget = parse_count(tokens, "--tokens")
     context = None if context_size is None else parse_context(context_size)
@@ -79,7 +81,7 @@ def mix(
     elif packing or overlong:
         raise UsageError("--packing and --overlong say how rows are cut. Pass --context-size too.")
     spec = StreamSpec.parse(split=TRAIN, dtype=dtype, eos_id=eos_id, partial=partial, **cutting)
-    sources = open_inputs(_named(path), spec)
+    sources = open_inputs(_named(path, spec), spec)
     wanted, most = _wanted(sources, weight), {}
     a_pass = _tokens_in_a_pass(sources, spec, context, wanted)
     limits: list[Passes | None] = by_source(sources, max_passes)
@@ -125,8 +127,12 @@ def _tokens_in_a_pass(
     return counts
 
 
-def _named(path: Data) -> Data:
+def _named(path: Data, spec: StreamSpec) -> Data:
+    """Name a list's datasets if a stream would otherwise join sources that have one name."""
     if not isinstance(path, list | tuple) or len(path) < 2:
+        return path
+    names = [source.name for each in path for source in open_inputs(each, spec)]
+    if len(set(names)) == len(names):
         return path
     named = {os.path.basename(os.fspath(each).rstrip("/")): each for each in path}
     if len(named) < len(path):
@@ -134,6 +140,8 @@ def _named(path: Data) -> Data:
             "Two of these datasets have the same name. Give `tokenmill.mix` a dict of names to "
             "paths, or link to one of them under another name."
         )
+    data = {name: storage.shown(os.fspath(each)) for name, each in named.items()}
+    log.warning("These datasets share a source's name. Give the stream data=%s.", data)
     return named
 
 

@@ -23,8 +23,7 @@ from tokenmill.cli.pairs import pairs
 def mix(path: tuple[str, ...], weight: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Choose weights for a run, with a limit on repeats.
 
-    PATH is token data or a view. Several are named after their folders. --json prints what
-    TokenStream takes as weights=.
+    PATH is token data or a view. --json prints what TokenStream takes as weights=.
     """
     found = tokenmill.mix(list(path), weight=pairs("--weight", weight), **flags)
     print(json.dumps(found, indent=1) if as_json else found)
