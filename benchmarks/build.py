@@ -14,6 +14,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 
@@ -121,6 +122,7 @@ def datatrove_python() -> Path:
     return peer_python("datatrove", [*packages, "spacy", "xxhash<4"])  # it hashes `str`
 
 
+@cache
 def saved_gpt2() -> Path:
     """A tokenizer on the disk, as the peers have it, so that no run waits for a server."""
     return Path(hf_hub_download(GPT2, "tokenizer.json")).parent

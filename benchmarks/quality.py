@@ -78,8 +78,12 @@ def _flaws(texts: Sequence[str]) -> list[str | None]:
 
 def agreement(work: Path) -> None:
     """Nearly all Danish pages lack English stop words, so that rule is left out for them."""
-    for name, pattern in (("English", "text/*.gz"), ("Danish", "labelled/fineweb-c*")):
-        if not (texts := [row.get("text") or row["raw_content"] for row in _rows(pattern)]):
+    sets = {
+        name: [row.get("text") or row["raw_content"] for row in _rows(pattern)]
+        for name, pattern in (("English", "text/*.gz"), ("Danish", "labelled/fineweb-c*"))
+    }
+    for name, texts in (sets | {"corpus": _pages()[::30]}).items():
+        if not texts:
             continue
         file = _jsonl(work / name, [{"text": text} for text in texts])
         lines = run([datatrove_python(), FILTERS, "verdicts", file]).stdout[0].splitlines()
@@ -141,7 +145,7 @@ def _pages() -> list[str]:
 
 
 def signals(work: Path) -> None:
-    texts = [text for number, text in enumerate(_pages()) if number % 5 < 3]
+    texts = _pages()
     data = written_and_built(work, texts)
     print(f"  {_megabytes(texts):,.0f} MB of text")
     commands = {
@@ -175,16 +179,9 @@ def scoring(work: Path) -> None:
 
 
 def headline(work: Path) -> None:
-    """A twentieth of the pages are near copies, and a hundredth quote a benchmark of 1,000 items.
-
-    The corpus is mostly code, which the filters reject. So that the later steps have work, the
-    crawl has all of its pages that have no flaw, and a quarter of the others.
-    """
+    """A twentieth of the pages are near copies, and a hundredth quote a benchmark's items."""
     rng, pages = random.Random(0), _pages()
     items = quiz_items(pages, 1000, rng)
-    pages = [
-        p for p, flaw in zip(pages, _flaws(pages), strict=True) if not flaw or rng.random() < 0.25
-    ]
     texts = with_twins(pages, len(pages) // 20, rng)
     for item, at in zip(items, rng.sample(range(len(texts)), len(texts) // 100), strict=False):
         texts[at] += f"\n{item['question']} {item['answer']}"

@@ -10,6 +10,7 @@ export to Parquet, and then the network. `demo` and `list` take no data, and `me
 """
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -224,7 +225,9 @@ ON_TOKENS: dict[str, Job] = {
         c.data, out, scorer={"grade": _scorer(out.parent.parent)}
     ),
     "train-scorer": lambda c, out: tokenmill.train_scorer(c.data, out, label="tokens % 2"),
-    "select by a column": lambda c, out: tokenmill.select(c.data, out, where="url NOT LIKE '%1'"),
+    "select by a column": lambda c, out: tokenmill.select(
+        c.data, out, where="coalesce(url, '') NOT LIKE '%1'"
+    ),
     "select by text": lambda c, out: tokenmill.select(c.data, out, where="text LIKE '%e%'"),
     "select --order-by": lambda c, out: tokenmill.select(c.data, out, order_by="hash(n)"),
     "dedup": lambda c, out: tokenmill.dedup(c.data, out),
@@ -266,6 +269,8 @@ def cpu_seconds(job: Job, case: Case, scratch: Path) -> float:
         return sum(usage.ru_utime + usage.ru_stime for usage in both)
 
     scratch.mkdir()
+    gc.collect()
+    gc.freeze()  # or a job would pay for going through what the others imported
     try:
         began = now()
         job(case, scratch / "out")
