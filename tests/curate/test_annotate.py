@@ -210,6 +210,8 @@ def test_an_exception_names_the_document_and_loses_no_finished_work(
     number = next(row["document"] for row in rows(built) if row["id"] == "web-390")
     with pytest.raises(DataError, match=rf"document {number} of web.*KeyError.*theirs.py, line 5"):
         annotate(built, "view", function={"x": "theirs:size"})
+    with pytest.raises(tokenmill.NotFoundError, match=r"unfinished.*again"):
+        tokenmill.inspect("view")
     os.remove("broken")
     os.remove("seen")
     module(FAILING.format(mended))

@@ -154,7 +154,7 @@ def test_a_resume_that_leaves_a_view_out_or_rewrites_the_past_is_refused(views):
     first = TokenStream(data, 8, 4, restrict={5: half})
     for step, asked in [(9, None), (2, None), (9, {5: third}), (9, {10: half}), (2, {6: half})]:
         for remix in (False, True):
-            with pytest.raises(UsageError, match=r"bring them back.*restrict=\{5: VIEW\}"):
+            with pytest.raises(UsageError, match=r"could come back.*restrict=\{5: VIEW\}"):
                 loaded(saved_at(first, step), data, 8, 4, restrict=asked, remix=remix)
     with pytest.raises(UsageError, match=r"restrict=\{9: VIEW\}"):
         loaded(saved_at(first, 9), data, 8, 4, restrict={5: half, 7: third})

@@ -63,7 +63,7 @@ def merge_sources(
                 f"{old_data.tokens:,} tokens with identity {old_data.identity}, now "
                 f"{new.tokens:,} with {new.identity}. Open the same data. Or give this a new "
                 "name, as in {'more': path}, and load with remix=True, which reads it from its "
-                f"start.{advice}"
+                f"start. (A list of datasets joins the sources that share a name.){advice}"
             )
         else:
             slots[number] = len(records)
@@ -117,9 +117,9 @@ def _merged_restrictions(
         if asked is None or asked.step > max(saved.step, step):
             raise UsageError(
                 f"The state was saved with {saved.tokens:,} tokens of the source {new.name!r} "
-                f"removed from step {saved.step:,} on, and this stream would bring them back. "
-                f"Pass restrict={{{saved.step}: VIEW}} with the same view as then. A further view "
-                "goes beside it, under a step of its own."
+                f"removed from step {saved.step:,} on, and without that restriction they could "
+                f"come back. Pass restrict={{{saved.step}: VIEW}} with the same view as then. A "
+                "further view goes beside it, under a step of its own."
             )
         merged.append(saved._replace(step=min(saved.step, max(asked.step, step))))
     for asked in given.values():

@@ -58,6 +58,10 @@ class RowPlace(_RowPlaceFields):
 
     removed: Sequence[Span] = ()  # what `restrict` made padding, which is not among `spans`
 
+    def __repr__(self) -> str:
+        fields = super().__repr__()
+        return f"{fields[:-1]}, removed={self.removed!r})" if self.removed else fields
+
 
 def spans_by_row(
     tokens: Tokens, pieces: Pieces, removed: TokenRanges | None

@@ -16,7 +16,7 @@ from tokenmill.formats.corpus import Corpus
 from tokenmill.formats.layout import Layout
 from tokenmill.formats.lazy import lazy
 from tokenmill.formats.loose_shards import LooseShards
-from tokenmill.formats.manifest import MANIFEST, VIEW, manifest_of, read_values
+from tokenmill.formats.manifest import MANIFEST, VIEW, WORK, manifest_of, read_values
 from tokenmill.formats.options import READ_PART, OpenOptions, parse_cache, parse_dtype, parse_id
 from tokenmill.formats.parts import PartedFile, stored_files, whole_name
 from tokenmill.formats.protocol import Offsets, Tokens
@@ -218,6 +218,8 @@ def open_location(location: str, options: OpenOptions) -> Corpus:
         raise NotFoundError(
             f"{location} {'matches no file' if storage.is_glob(location) else 'does not exist'}."
         )
+    if os.path.isdir(os.path.join(location, WORK)):
+        raise NotFoundError(f"{location} is unfinished. Run the command that began it again.")
     raise NotFoundError(
         f"{shown(location)} has no token data: no manifest.json, zarr array, or .bin, .npy or .ds "
         "file. Text and Parquet go through `tokenmill build` first."
