@@ -196,6 +196,23 @@ def test_memory_that_grows_fast_renews_the_engine_before_the_limit(
     assert (encoder._fast._engine._tokenizer is not first) == is_renewed
 
 
+def test_a_process_forked_during_a_batch_does_not_wait_for_that_batch(monkeypatch):
+    encoder = Encoder(assemble(made.greedy_bytes(), made.byte_level()))
+    engine = encoder._fast._engine
+
+    def child():
+        first = engine._tokenizer
+        with engine._lent(0):
+            assert engine._tokenizer is not first
+
+    with engine._lent(0):
+        monkeypatch.setattr(engine, "_is_full", lambda: True)
+        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+        process.start()
+    process.join(20)
+    assert process.exitcode == 0
+
+
 PEAK = """
     import resource, sys, numpy as np, pyarrow as pa
     from tokenmill.tokenizer import Encoder, load_tokenizer

@@ -100,7 +100,8 @@ class Engine:
 
     def __init__(self, text: str, threads: int | None) -> None:
         self._json, self._threads = text, threads
-        self._borrowers, self._returned = 0, threading.Condition()
+        self._returned = threading.Condition()
+        self._borrowers: list[int] = []  # the process of each, since a fork leaves threads behind
         self._renew()
         self._ceiling = self._first_ceiling = self._resident_when_new + GROWTH_LIMIT
 
@@ -126,21 +127,22 @@ class Engine:
     @contextlib.contextmanager
     def _lent(self, size: int) -> Iterator[None]:
         """Hold the tokenizer for `size` more bytes, made anew first if its cache is too large."""
+        process = os.getpid()
         with self._returned:
             # While another thread has the old one, its memory would be taken for the process's.
-            self._returned.wait_for(lambda: not (self._borrowers and self._is_full()))
-            if not self._borrowers and self._is_full():
+            self._returned.wait_for(lambda: not (process in self._borrowers and self._is_full()))
+            if process not in self._borrowers and self._is_full():
                 self._renew()
                 # Memory that stays in use is not the cache's. It raises the limit, up to a bound.
                 crowding = self._resident_when_new + GROWTH_LIMIT * 2 // 3 - self._first_ceiling
                 self._ceiling = self._first_ceiling + min(max(crowding, 0), GROWTH_LIMIT)
             self._bytes_cached += size
-            self._borrowers += 1
+            self._borrowers.append(process)
         try:
             yield
         finally:
             with self._returned:
-                self._borrowers -= 1
+                self._borrowers.remove(process)
                 self._returned.notify_all()
 
     def encode(self, texts: Ragged) -> Ragged:
